@@ -1,0 +1,154 @@
+"""What went wrong and where: faults, outcomes and the exceptions that carry them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Dim3 = tuple[int, int, int]
+
+KINDS = (
+    "illegal_address",
+    "misaligned_address",
+    "device_assert",
+    "race",
+    "uninitialized_read",
+    "partial_warp",
+    "deadlock",
+    "crash",
+    "timeout",
+    "exception",
+)
+
+# The errors that the CUDA driver raises from inside a kernel. Each ends the process's GPU context.
+KIND_OF_CODE = {
+    700: "illegal_address",
+    702: "timeout",
+    710: "device_assert",
+    714: "crash",
+    715: "crash",
+    716: "misaligned_address",
+    717: "illegal_address",
+    718: "crash",
+    719: "crash",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of CUDA or Python source. `file` is a path, or "cell 5" in a notebook."""
+
+    file: str
+    number: int
+    text: str = ""
+
+    def __str__(self) -> str:
+        if self.file.startswith("cell "):
+            return f"{self.file}, line {self.number}"
+        return f"{self.file}:{self.number}"
+
+
+@dataclass(frozen=True)
+class Access:
+    """The accesses of one instruction that missed a buffer. Everything is in bytes."""
+
+    buffer_size: int
+    width: int
+    offsets: tuple[int, ...]  # from the buffer's start; at most 64, the named thread's first
+
+
+@dataclass(frozen=True, repr=False)
+class Fault:
+    """A failure, cause first. A field is None where the back end cannot know it."""
+
+    kind: str
+    message: str
+    code: int | None = None
+    kernel: str | None = None
+    cuda_line: Line | None = None
+    python_line: Line | None = None
+    surfaced_at: Line | None = None
+    block: Dim3 | None = None
+    thread: Dim3 | None = None
+    argument: str | None = None
+    other_line: Line | None = None  # the second access of a race
+    access: Access | None = None
+    source: str | None = None  # the kernel's CUDA source
+    stderr: str | None = None  # a crash's standard error, or an exception's traceback
+
+    @property
+    def headline(self) -> str:
+        text = self.kind
+        if self.code is not None:
+            text += f" (CUDA error {self.code})"
+        if self.kernel:
+            text += f" in kernel `{self.kernel}`"
+        if self.block is not None and self.thread is not None:
+            text += f", block {format_index(self.block)}, thread {format_index(self.thread)}"
+        return text
+
+    @property
+    def route(self) -> str:
+        """Where Python caused the fault, and where it noticed."""
+        steps = []
+        if self.python_line:
+            steps.append(f"{'launched at' if self.kernel else 'at'} {self.python_line}")
+        if self.surfaced_at and self.surfaced_at != self.python_line:
+            steps.append(f"noticed at {self.surfaced_at}")
+        return "; ".join(steps)
+
+    def __repr__(self) -> str:
+        code = [f"{line}   {line.text}" for line in (self.cuda_line, self.other_line) if line]
+        details = [*code, *self.message.splitlines(), self.route]
+        return "\n  ".join([self.headline, *(text.rstrip() for text in details if text)])
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """The result of an isolated run: a value, or a fault, and the back end that ran it."""
+
+    value: Any
+    fault: Fault | None
+    backend: str
+
+    def __repr__(self) -> str:
+        return f"[{self.backend}] {self.fault or 'clean run'}"
+
+
+def format_index(index: Dim3) -> str:
+    """A block or thread index, as a plain number where only x is in use."""
+    return str(tuple(index)) if any(index[1:]) else str(index[0])
+
+
+class GpulibError(Exception):
+    """The base of gpulib's own exceptions."""
+
+
+class DeviceError(GpulibError):
+    """A kernel faulted. As with CUDA itself, this process can do no more GPU work."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+class CompileError(GpulibError):
+    """NVRTC or the PTX loader rejected a kernel."""
+
+
+class BackendError(GpulibError):
+    """The back end that was asked for cannot be used."""
+
+
+class EmulatorRefusal(GpulibError):
+    """The emulator lacks an instruction, or the launch is past its limits."""
+
+
+class PackageUnavailable(GpulibError):
+    """A package version named in `requires` cannot be installed here."""
+
+
+class TransferError(GpulibError):
+    """A value cannot be sent to or from a worker."""
+
+
+class ExpectationError(GpulibError, AssertionError):
+    """An outcome was not the one given to `expect`."""

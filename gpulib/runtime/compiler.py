@@ -1,0 +1,137 @@
+"""CUDA C++ to PTX and machine code, through NVRTC and the disk cache."""
+
+import zipfile
+from dataclasses import dataclass
+from functools import cache
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from gpulib.faults import CompileError
+from gpulib.runtime.cache import cache_path, write_whole
+
+KERNELS = Path(__file__).parent.parent / "kernels"
+
+# NVRTC would put the working folder before a relative name, and so into the cached PTX.
+SOURCE_FOLDER = "/gpulib-source/"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ptx: str
+    cubin: bytes  # empty for a virtual architecture
+    symbol: str  # the kernel's name in the PTX
+
+
+def source_file(name: str) -> str:
+    """The file name under which the source of the kernel `name` is compiled and shown."""
+    return name.partition("<")[0].rpartition(":")[2].strip() + ".cu"
+
+
+@cache
+def nvrtc_version() -> tuple[int, int]:
+    from cuda.bindings import nvrtc
+
+    return tuple(nvrtc.nvrtcVersion()[1:])
+
+
+@cache
+def include_folders() -> tuple[str, ...]:
+    """CUDA's header folders. The `crt` headers that `mma.h` needs may lie only beside nvcc."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    found = [find_nvidia_header_directory(name) for name in ("cudart", "cccl")]
+    if not any(folder and Path(folder, "crt").is_dir() for folder in found):
+        found.append(find_nvidia_header_directory("nvcc"))
+    return tuple(dict.fromkeys(folder for folder in found if folder))
+
+
+def compile_kernel(source: str, name: str, arch: str, options: tuple[str, ...] = ()) -> Compiled:
+    """Compile for `arch`: "compute_80" gives PTX alone, "sm_90" machine code too.
+
+    `name` is a C++ name, such as `scale<float>`. The source may include gpulib's `.cuh` files.
+    """
+    headers = _own_headers(source)
+    key = (source, name, arch, options, headers, nvrtc_version(), include_folders())
+    # A header of the user's own can change with nothing in the key changing.
+    if any(option.startswith(("-I", "--include-path", "--pre-include")) for option in options) or (
+        '#include "/' in source
+    ):
+        return _run_nvrtc(source, name, arch, options, headers)
+    path = cache_path("kernels", *key)
+    try:
+        with zipfile.ZipFile(path) as entry:
+            ptx, cubin, symbol = (entry.read(part) for part in ("ptx", "cubin", "symbol"))
+        return Compiled(ptx.decode(), cubin, symbol.decode())
+    except (FileNotFoundError, zipfile.BadZipFile):
+        compiled = _run_nvrtc(source, name, arch, options, headers)
+    packed = BytesIO()
+    with zipfile.ZipFile(packed, "w") as entry:
+        entry.writestr("ptx", compiled.ptx)
+        entry.writestr("cubin", compiled.cubin)
+        entry.writestr("symbol", compiled.symbol)
+    write_whole(path, packed.getvalue())
+    return compiled
+
+
+@cache
+def _shipped_headers() -> dict[str, str]:
+    return {path.name: path.read_text() for path in sorted(KERNELS.glob("*.cuh"))}
+
+
+def _own_headers(source: str) -> dict[str, str]:
+    """The headers from `gpulib/kernels` that `source` includes, directly or not."""
+    found = {}
+    for name, text in _shipped_headers().items():
+        if f'#include "{name}"' in source:
+            found |= {name: text} | _own_headers(text)
+    return found
+
+
+def _run_nvrtc(
+    source: str, name: str, arch: str, options: tuple[str, ...], headers: dict[str, str]
+) -> Compiled:
+    from cuda.bindings import nvrtc
+
+    flags = [f"-arch={arch}", *(f"-I{folder}" for folder in include_folders()), *options]
+    if "-G" not in options:
+        flags.append("-lineinfo")
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.encode(),
+        (SOURCE_FOLDER + source_file(name)).encode(),
+        len(headers),
+        [text.encode() for text in headers.values()],
+        [header.encode() for header in headers],
+    )
+    try:
+        nvrtc.nvrtcAddNameExpression(program, name.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        if status:
+            log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            raise CompileError(_explain(name, log))
+        return Compiled(
+            ptx=_fetch(program, "PTX").rstrip(b"\0").decode(),
+            cubin=_fetch(program, "CUBIN") if arch.startswith("sm_") else b"",
+            symbol=nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode(),
+        )
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, part: str) -> bytes:
+    from cuda.bindings import nvrtc
+
+    _, size = getattr(nvrtc, f"nvrtcGet{part}Size")(program)
+    data = bytearray(size)
+    getattr(nvrtc, f"nvrtcGet{part}")(program, data)
+    return bytes(data)
+
+
+def _explain(name: str, log: str) -> str:
+    log = log.replace(SOURCE_FOLDER, "").strip()
+    if log.startswith("__nv_name_map"):
+        advice = "Check its spelling, its namespace and its template arguments."
+        return f"the source has no __global__ function `{name}`. {advice}\n{log}"
+    if "cannot open source file" in log:
+        log += "\nIf that header is CUDA's own, `gpulib doctor` names the package that holds it."
+    return f"kernel `{name}` does not compile:\n{log}"
