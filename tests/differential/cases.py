@@ -1,0 +1,109 @@
+"""The differential set: correct kernels whose results were recorded on a real GPU.
+
+Each kernel in `kernels/*.cu` follows a line that says how to run it:
+
+    // launch(grid, block, argument, ..., shared=0, ulps=0, atol=0)
+
+The arguments are written in the words of `inputs.py`. Floats must match bit for bit, any NaN
+for any other, unless `ulps` or `atol` allows for approximate instructions.
+"""
+
+import ctypes
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from differential import inputs as words
+
+from gpulib.runtime.compiler import compile_kernel
+
+FOLDER = Path(__file__).parent
+RECORDING = FOLDER / "recording.npz"
+ARCH = "compute_80"  # the GPU and the emulator are given the same PTX
+
+
+@dataclass(frozen=True)
+class Case:
+    topic: str
+    name: str
+    source: str  # the whole topic's
+    own_source: str  # without the topic's other kernels
+    grid: tuple
+    block: tuple
+    specs: tuple
+    shared: int = 0
+    ulps: int = 0
+    atol: float = 0
+
+    @property
+    def ptx(self):
+        first = re.search(r"^KERNEL (\w+)", self.source, re.M)[1]
+        return compile_kernel(self.source, first, ARCH, ("--device-int128",)).ptx
+
+    @cached_property
+    def arguments(self):
+        """Scalars and host arrays. The values in an output mean nothing."""
+        values, rank = [], 0
+        for position, spec in enumerate(self.specs):
+            if isinstance(spec, words.Spec):
+                size = spec.n or spec.rows * int(np.prod(self.grid + self.block))
+                draw = words.Draw(f"{self.name} {position}", size, rank)
+                values.append(spec.make(draw) if spec.make else np.zeros(size, spec.dtype))
+                rank += spec.is_edges
+            else:
+                values.append(spec)
+        return values
+
+    @property
+    def arrays(self):
+        return {k: v for k, v in enumerate(self.arguments) if isinstance(v, np.ndarray)}
+
+    def is_output(self, position):
+        return self.specs[position].make is None
+
+    @property
+    def fingerprint(self):
+        """Changes with the code, the launch or the inputs, but not with comments or spacing."""
+        code = "".join(re.sub("//.*", "", self.own_source).split())
+        digest = hashlib.sha256(repr((code, self.grid, self.block, self.shared)).encode())
+        for value in self.arguments:
+            digest.update(value.tobytes())
+        return digest.hexdigest()[:16]
+
+    def wrong(self, got, recorded):
+        """Which elements of an array differ from the recording by more than is allowed."""
+        bits = f"u{got.itemsize}"
+        wrong = got.view(bits) != recorded.view(bits)
+        if got.dtype.kind in "iu":
+            return wrong
+        with np.errstate(all="ignore"):
+            a, b = words.as_numbers(got).astype("f8"), words.as_numbers(recorded).astype("f8")
+            steps = np.maximum(got.view(bits), recorded.view(bits))
+            steps -= np.minimum(got.view(bits), recorded.view(bits))
+            near = (steps <= self.ulps) | (abs(a - b) < self.atol)
+        return wrong & ~(near & np.isfinite(a) & np.isfinite(b) | np.isnan(a) & np.isnan(b))
+
+
+def load_cases():
+    prelude = (FOLDER / "kernels" / "prelude.cuh").read_text()
+    for path in sorted(FOLDER.glob("kernels/*.cu")):
+        source = prelude + path.read_text()
+        head, *sections = re.split(r"^// (?=launch\()", source, flags=re.M)
+        for section in sections:
+            line, _, code = section.partition("\n")
+            name = re.search(r"^KERNEL (\w+)", code, re.M)[1]
+            declared = eval(line, {**vars(words), **words.TYPES, "launch": _launch})
+            yield Case(path.stem, name, source, head + code, **declared)
+
+
+def _launch(grid, block, *specs, **settings):
+    grid, block = ((size,) if isinstance(size, int) else size for size in (grid, block))
+    return {"grid": grid, "block": block, "specs": specs, **settings}
+
+
+def flush_printf():
+    """The driver prints through C's buffered stdout."""
+    ctypes.CDLL(None).fflush(None)
