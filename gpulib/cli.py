@@ -1,0 +1,100 @@
+"""The command line. Each command imports what it needs, so that one broken part stops no other."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from gpulib.faults import GpulibError
+
+app = typer.Typer(
+    help="Reproduce, survive, diagnose and shrink GPU failures, with a GPU or without.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Backend(StrEnum):
+    auto = "auto"
+    cuda = "cuda"
+    cpu = "cpu"
+
+
+def _positive(seconds: float) -> float:
+    if not seconds > 0:
+        raise typer.BadParameter("it must be more than 0 seconds.")
+    return seconds
+
+
+@app.command()
+def check(
+    paths: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="[NOTEBOOK_OR_FOLDER]...",
+            help="By default ./notebooks, or else the notebooks that come with gpulib.",
+        ),
+    ] = None,
+    backend: Annotated[
+        Backend, Option(envvar="GPULIB_BACKEND", case_sensitive=False, help="cpu is the emulator.")
+    ] = Backend.auto,
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", min=1, help="Cases at once. One a core, up to 8.")
+    ] = None,
+    timeout: Annotated[float, Option(callback=_positive, help="Seconds for each case.")] = 600,
+    out: Annotated[Path, Option(metavar="DIR", help="For the executed notebooks.")] = Path(
+        "results"
+    ),
+    json: Annotated[Path | None, Option(metavar="FILE", help="Write JSON.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    html: Annotated[Path | None, Option(metavar="DIR", help="Write a static site.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Run every case of some reproducer notebooks.
+
+    Exit status: 0 if a case passed and none failed, 2 for a wrong call or an unreadable file,
+    and 1 otherwise.
+    """
+    from gpulib.notebook.check import check
+    from gpulib.notebook.outputs import Outputs
+
+    outputs = Outputs(out, json, junit, html)
+    raise typer.Exit(check(paths or [], outputs, backend.value, timeout, jobs, scheduler))
+
+
+@app.command()
+def new(name: str) -> None:
+    """Write NAME.ipynb, a reproducer skeleton that runs."""
+    from gpulib.notebook.skeleton import new
+
+    print(f"Wrote {new(name)}. `gpulib check` on it runs its cases.")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(
+    context: typer.Context,
+    folder: Annotated[Path, Option("--dir", help="Where the notebooks go.")] = Path("notebooks"),
+) -> None:
+    """Copy out gpulib's notebooks and open them in JupyterLab.
+
+    Nothing is overwritten. Other options, such as --no-browser, go to JupyterLab.
+    """
+    from gpulib.notebook.bundle import lab
+
+    lab(folder, context.args)
+
+
+def main() -> None:
+    try:
+        app(prog_name="gpulib")
+    except (GpulibError, OSError) as error:
+        print(f"gpulib: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,46 @@
+"""The notebooks that come with gpulib, and `gpulib lab`, which copies them out and opens them."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from gpulib.faults import GpulibError
+from gpulib.runtime.cache import write_whole
+
+START = "00_start_here.ipynb"
+
+
+def bundled_folder() -> Path:
+    """Inside the package when it came from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "notebooks"
+    return installed if installed.is_dir() else package.parent / "notebooks"
+
+
+def copy_out(folder: Path) -> list[Path]:
+    """Copy the bundled files that `folder` lacks, and return them."""
+    source, copied = bundled_folder(), []
+    for path in sorted(source.rglob("*")):
+        name = path.relative_to(source)
+        wanted = path.is_file() and not any(part.startswith((".", "__")) for part in name.parts)
+        if wanted and not os.path.lexists(folder / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            write_whole(folder / name, path.read_bytes())
+            copied.append(folder / name)
+    return copied
+
+
+def lab(folder: Path, options: list[str]) -> None:
+    """Copy the notebooks out, and turn this process into JupyterLab."""
+    copied = copy_out(folder)
+    print(
+        f"Copied {len(copied)} files into {folder}. Any that were there are unchanged.", flush=True
+    )
+    if find_spec("jupyterlab") is None:
+        raise GpulibError('JupyterLab is not installed. Install gpulib\'s "lab" extra.')
+    # This environment's `python3` kernel must come before one that the user has registered.
+    environment = {"JUPYTER_PREFER_ENV_PATH": "1", **os.environ}
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.absolute()}"]
+    command += [f"--LabApp.default_url=/lab/tree/{START}", *options]
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,122 @@
+"""Where a check writes. It replaces what an earlier check wrote, and nothing of the user's."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+from gpulib.faults import GpulibError
+from gpulib.notebook import form, report
+from gpulib.notebook.report import Verdict
+from gpulib.runtime.cache import write_whole
+
+SIGNATURE = b"<!-- written by gpulib check -->\n"
+OPENINGS = {".json": b'{\n  "cases"', ".xml": b"<?xml"}
+
+
+@dataclass
+class Outputs:
+    """The folder of executed notebooks, and the reports that were asked for."""
+
+    out: Path
+    json: Path | None = None
+    junit: Path | None = None
+    html: Path | None = None
+    _taken: set[Path] = field(default_factory=set)
+    _pages: dict[str | None, str] = field(default_factory=dict)
+
+    def prepare(self, inputs: list[Path]) -> None:
+        """Refuse a destination that cannot be used before any case has run, not after."""
+        self._taken = {path.resolve() for path in inputs}
+        index = self.html / "index.html" if self.html else None
+        if index and index.exists() and not _is_our_page(index):
+            raise GpulibError(f"{index} is not a page of gpulib's. Give --html another folder.")
+        for file, suffix in ((self.json, ".json"), (self.junit, ".xml")):
+            if file and file.resolve() in self._taken:
+                raise GpulibError(f"{file} is already in use in this call. Name another file.")
+            if file and not _may_replace(file, suffix):
+                raise GpulibError(f"{file} exists and is not a report. Name a {suffix} file.")
+            self._taken |= {file.resolve()} if file else set()
+        files = [file for file in (self.json, self.junit, index) if file and not _is_stream(file)]
+        for folder in [self.out, *(file.parent for file in files)]:
+            folder.mkdir(parents=True, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                raise GpulibError(f"{folder} cannot be written to. Name another folder.")
+
+    def keep(self, notebook: NotebookNode, stem: str) -> Path:
+        """Save an executed notebook, and its page."""
+        notebook.metadata.setdefault("gpulib", {})["executed"] = _digest(notebook)
+        path = self._free(self.out, stem, ".ipynb", is_executed)
+        form.save(notebook, path)
+        if self.html:
+            page = self._free(self.html, stem, ".html", _is_our_page)
+            text = _exporter().from_notebook_node(notebook, {"metadata": {"name": stem}})[0]
+            write_whole(page, text.encode(errors="replace") + SIGNATURE)
+            self._pages[str(path)] = page.name
+        return path
+
+    def finish(self, verdicts: list[Verdict]) -> None:
+        for file, render in ((self.json, report.as_json), (self.junit, report.as_junit)):
+            if file and _is_stream(file):
+                file.write_bytes(render(verdicts))
+            elif file:
+                write_whole(file.resolve(), render(verdicts))
+        if self.html:
+            pages = [self._pages.get(verdict.executed) for verdict in verdicts]
+            write_whole(self.html / "index.html", report.as_html(verdicts, pages) + SIGNATURE)
+
+    def _free(self, folder: Path, stem: str, suffix: str, ours: Callable[[Path], bool]) -> Path:
+        names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
+        paths = (folder / f"{name}{suffix}" for name in names)
+        path = next(
+            p for p in paths if p.resolve() not in self._taken and (not p.exists() or ours(p))
+        )
+        self._taken.add(path.resolve())
+        return path
+
+
+def is_executed(path: Path) -> bool:
+    """Whether a check wrote this notebook. Once its cells are edited, it is the user's."""
+    try:
+        notebook = form.load(path)
+    except form.NotebookError:
+        return False
+    return notebook.metadata.get("gpulib", {}).get("executed") == _digest(notebook)
+
+
+def _digest(notebook: NotebookNode) -> str:
+    sources = json.dumps([cell.source for cell in notebook.cells])
+    return hashlib.sha256(sources.encode()).hexdigest()[:16]
+
+
+def _is_our_page(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().endswith(SIGNATURE)
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
+
+
+def _may_replace(path: Path, suffix: str) -> bool:
+    if not path.is_file():
+        return not path.is_dir()
+    with path.open("rb") as file:
+        return path.suffix.lower() == suffix or file.read(len(OPENINGS[suffix])) in (
+            b"",
+            OPENINGS[suffix],
+        )
+
+
+@cache
+def _exporter() -> Any:
+    from nbconvert import HTMLExporter
+
+    # Without these addresses, the pages load nothing from elsewhere.
+    return HTMLExporter(mathjax_url="", require_js_url="", mermaid_js_url="")

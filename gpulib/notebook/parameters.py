@@ -1,0 +1,95 @@
+"""`gpulib.parameters`: what a notebook's parameters may be."""
+
+import ast
+import os
+import sys
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from gpulib.faults import GpulibError
+
+Allowed = Sequence[Any] | type
+INJECTED = "# Parameters\n"  # how papermill's cell begins
+
+
+class ParameterError(GpulibError, ValueError):
+    """A notebook was given a parameter that it lacks, or a value that it does not take."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"ParameterError: {self}"]
+
+
+def parameters(**allowed: Allowed) -> None:
+    """Check the notebook's parameters and show them, in JupyterLab with a panel that reruns it.
+
+    Name each parameter of the `parameters` cell, with a list of its values, a range or a type.
+    """
+    namespace = sys._getframe(1).f_globals
+    for name in _injected(namespace.get("_ih", [])):
+        if name not in allowed:
+            raise ParameterError(unknown_name(name, list(allowed)))
+    for name, rule in allowed.items():
+        if not isinstance(rule, list | tuple | range | type):
+            raise ParameterError(f"{name}={rule!r}: give a list of values, a range or a type.")
+        if name not in namespace:
+            raise ParameterError(f"{name} has no default. Set it in the cell tagged `parameters`.")
+        _check(name, namespace[name], rule)
+    values = {name: namespace[name] for name in allowed}
+    print(describe(values))
+    # Jupyter's server tells each kernel which file it serves. papermill and nbval do not.
+    if allowed and (file := os.environ.get("JPY_SESSION_NAME")):
+        from gpulib.notebook.panel import Panel
+
+        Panel(Path(file), allowed, values).show()
+
+
+def describe(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items()) or "defaults"
+
+
+def unknown_name(name: str, names: list[str]) -> str:
+    known = f"It has {', '.join(names)}." if names else "It has no cell tagged `parameters`."
+    return f"the notebook has no parameter {name!r:.60}. {known}{_suggestion(name, names)}"
+
+
+def _injected(history: list[str]) -> list[str]:
+    """The names that papermill set since the last call. It only warns of unknown ones."""
+    for source in reversed(history[:-1]):
+        if source.startswith(INJECTED):
+            names = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]
+            return [node.id for node in names if isinstance(node.ctx, ast.Store)]
+        if "parameters(" in source:
+            break
+    return []
+
+
+def _check(name: str, value: Any, rule: Allowed) -> None:
+    if isinstance(rule, type):
+        if _is_a(value, rule):
+            return
+        wanted = f"of type {rule.__name__}."
+    elif isinstance(rule, range):
+        if _is_a(value, int) and value in rule:
+            return
+        steps = f" in steps of {rule.step}" if rule.step != 1 else ""
+        wanted = f"a whole number from {rule[0]} to {rule[-1]}{steps}."
+    else:
+        if any(_is_a(value, type(choice)) and value == choice for choice in rule):
+            return
+        words = [choice for choice in rule if isinstance(choice, str)]
+        wanted = f"one of {', '.join(map(repr, rule))}.{_suggestion(str(value), words)}"
+    raise ParameterError(f"{name} is {value!r:.60}, which is not {wanted}")
+
+
+def _is_a(value: Any, kind: type) -> bool:
+    if isinstance(value, bool):
+        return kind in (bool, object)
+    return isinstance(value, {float: (int, float), tuple: (list, tuple)}.get(kind, kind))
+
+
+def _suggestion(typed: str, words: list[str]) -> str:
+    spelling = {word.casefold(): word for word in words}
+    close = get_close_matches(typed[:100].casefold(), spelling, n=1)
+    return f" Did you mean {spelling[close[0]]!r}?" if close else ""

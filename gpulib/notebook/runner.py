@@ -1,0 +1,179 @@
+"""Running one case through papermill, in a kernel that cannot outlive this process."""
+
+import copy
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.provisioning import LocalProvisioner
+from nbformat import NotebookNode
+from papermill.clientwrap import PapermillNotebookClient
+from papermill.engines import NotebookExecutionManager
+from papermill.exceptions import PapermillExecutionError
+from papermill.execute import raise_for_execution_errors, remove_error_markers
+from papermill.parameterize import parameterize_notebook
+from papermill.translators import PythonTranslator
+
+from gpulib.faults import BackendError
+from gpulib.notebook.cases import Case
+from gpulib.runtime.backend import backend_name
+from gpulib.triage.lifeline import kill, spawn
+
+TIMEOUT = 600.0
+QUIET = logging.Logger(__name__, logging.CRITICAL)  # a result's reason says what went wrong
+
+
+@dataclass(frozen=True)
+class Result:
+    """A case's verdict: "passed", "failed" or "skipped". `executed` is None if it never began."""
+
+    status: str
+    reason: str | None
+    backend: str
+    seconds: float = 0.0
+    executed: NotebookNode | None = None
+    host: str | None = None
+    gpu: str | None = None
+
+
+def run_case(
+    case: Case,
+    backend: str | None = None,
+    timeout: float = TIMEOUT,
+    python: str | Path = sys.executable,
+    packages: Sequence[str | Path] = (),
+) -> Result:
+    """Run a case in its notebook's folder, with the folders of `packages` first on the path."""
+    try:
+        backend = backend_name(backend)
+    except BackendError as error:
+        return Result("failed", str(error), backend or "auto")
+    if case.problem:
+        return Result("failed", case.problem, backend)
+    environment = os.environ | {"GPULIB_BACKEND": backend}
+    environment.pop("JPY_SESSION_NAME", None)
+    if packages:
+        folders = [*map(os.path.abspath, packages), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    notebook = _parameterize(case)
+    start = time.monotonic()
+    try:
+        with _kernel(python, case.path.parent, environment) as kernel:
+            status, reason = _execute(notebook, kernel, timeout)
+    except OSError as error:
+        status, reason = "failed", f"the notebook's kernel could not start: {error}"
+    gpu = first_gpu()[0] if backend == "cuda" else None
+    seconds = time.monotonic() - start
+    return Result(status, reason, backend, seconds, notebook, socket.gethostname(), gpu)
+
+
+def first_gpu() -> tuple[str, str]:
+    """The name and the UUID of the GPU that a case would use. Opens no context."""
+    from cuda.bindings import driver
+
+    _, device = driver.cuDeviceGet(0)
+    name = driver.cuDeviceGetName(256, device)[1].partition(b"\0")[0].decode()
+    return name, bytes(driver.cuDeviceGetUuid(device)[1].bytes).hex()
+
+
+class _Translator(PythonTranslator):
+    """papermill's own would turn a tuple into text."""
+
+    @classmethod
+    def translate(cls, value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"({' '.join(cls.translate(item) + ',' for item in value)})"
+        return super().translate(value)
+
+
+def _parameterize(case: Case) -> NotebookNode:
+    notebook = remove_error_markers(copy.deepcopy(case.notebook))
+    notebook.metadata.papermill = {}
+    if case.parameters:
+        parameterize_notebook(notebook, {}, kernel_name="python", language="python")
+        for cell in notebook.cells:
+            if "injected-parameters" in cell.metadata.get("tags", []):
+                cell.source = _Translator.codify(case.parameters)
+    return notebook
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    manager: AsyncKernelManager
+    process: subprocess.Popen
+    log: Path
+
+    def cause_of_death(self) -> str:
+        code = self.process.wait()
+        cause = f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
+        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"{cause}: {last_words:.300}" if last_words else cause
+
+
+@contextmanager
+def _kernel(python: str | Path, folder: Path, environment: dict[str, str]) -> Iterator[_Kernel]:
+    """A kernel of this Python, whatever kernelspecs exist. Unix sockets need no free ports."""
+    with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
+        file, log = f"{scratch}/kernel.json", Path(scratch, "log")
+        manager = AsyncKernelManager(transport="ipc", ip=f"{scratch}/s", connection_file=file)
+        manager.write_connection_file()
+        command = [os.path.abspath(python), "-Xfrozen_modules=off", "-m", "ipykernel_launcher"]
+        command += ["-f", file, "--HistoryManager.hist_file=:memory:", "--log-level=ERROR"]
+        with log.open("wb") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = spawn(command, cwd=folder, env=environment, **streams)
+        manager.provisioner = LocalProvisioner(parent=manager)
+        manager.provisioner.process = process  # type: ignore[assignment]
+        try:
+            yield _Kernel(manager, process, log)
+        finally:
+            kill(process)
+            manager.context.destroy(linger=0)
+
+
+def _execute(notebook: NotebookNode, kernel: _Kernel, timeout: float) -> tuple[str, str | None]:
+    progress = NotebookExecutionManager(notebook, progress_bar=False, autosave_cell_every=0)
+    client = PapermillNotebookClient(
+        progress, km=kernel.manager, log=QUIET, iopub_timeout=60, startup_timeout=120
+    )
+    deadline = time.monotonic() + timeout
+    watchdog = threading.Timer(min(timeout, threading.TIMEOUT_MAX), kill, [kernel.process])
+    watchdog.daemon = True
+    watchdog.start()
+    progress.notebook_start()
+    try:
+        client.execute()
+        client.kc.shutdown()  # lets the notebook's files be flushed and its exit handlers run
+        with suppress(subprocess.TimeoutExpired):
+            kernel.process.wait(5)
+    except (RuntimeError, TimeoutError) as error:
+        cell = f"in cell {client.code_cells_executed}" if client.kc else "as it started"
+        if time.monotonic() >= deadline:
+            return "failed", f"timed out after {timeout:g} s, {cell}. --timeout sets the limit."
+        if kernel.process.poll() is None:
+            return "failed", f"the notebook's kernel stopped answering {cell} ({error})."
+        return "failed", f"the notebook's kernel died {cell} ({kernel.cause_of_death()})."
+    finally:
+        watchdog.cancel()
+        progress.notebook_complete()
+        if client.kc:
+            client.kc.stop_channels()
+    try:
+        raise_for_execution_errors(notebook, None)
+    except PapermillExecutionError as error:
+        if error.ename == "PackageUnavailable":
+            return "skipped", error.evalue
+        return "failed", f"cell {error.exec_count}: {error.ename}: {error.evalue}".rstrip(": ")
+    return "passed", None

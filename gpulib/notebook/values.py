@@ -1,0 +1,138 @@
+"""Reading YAML as people type it: each value goes by the type of its parameter's default."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from gpulib.notebook.form import NotebookError
+
+MAX_BYTES = 1_000_000
+MAX_EXPANDED = 10_000_000
+MAX_DEPTH = 20
+NODE_SIZE = 8  # what a node weighs besides its text, so that empty ones count too
+
+# The base loader leaves every scalar as text. YAML's own guesses read `no` and `010` wrongly.
+LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+TRUTH = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
+NULLS = ("null", "none", "~")
+NOTHING = ScalarNode("", "")
+SHAPES = {ScalarNode: "a single value", SequenceNode: "a list", MappingNode: "a mapping"}
+
+
+def compose(text: str) -> Node | None:
+    """The YAML document's tree, or None if it is empty."""
+    if len(text.encode(errors="replace")) > MAX_BYTES:
+        raise NotebookError("it is over the limit of 1 MB. Split the notebook.")
+    # Pasted text brings no-break spaces, and editors indent with tabs. YAML takes neither.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    text = re.sub(r"(?m)^[ \t]*(-[ \t]+)?", lambda indent: indent[0].expandtabs(2), text)
+    try:
+        _bound(text)
+        return yaml.compose(text, LOADER)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = " ".join(filter(None, [error.problem, error.context]))
+        raise NotebookError(f"line {mark.line + 1 if mark else 1}: not YAML: {cause}.") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise NotebookError(f"not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _bound(text: str) -> None:
+    """Refuse a document that is too deep or too large once its aliases are written out."""
+    size = 0
+    opened: list[tuple[str | None, int]] = []
+    heights = [0]  # of each open collection's tallest child
+    anchors: dict[str | None, tuple[int, int]] = {}
+    for event in yaml.parse(text, LOADER):
+        line, height = event.start_mark.line + 1, 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            heights.append(0)
+            size += NODE_SIZE
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, start), height = opened.pop(), heights.pop() + 1
+            anchors[anchor] = size - start, height
+        elif isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor] = NODE_SIZE + len(event.value), 0
+            size += NODE_SIZE + len(event.value)
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise NotebookError(f"line {line}: *{event.anchor} names no finished anchor.")
+            added, height = anchors[event.anchor]
+            size += added
+        heights[-1] = max(heights[-1], height)
+        if len(opened) + height > MAX_DEPTH:
+            raise NotebookError(f"line {line}: it nests past the limit of {MAX_DEPTH} levels.")
+        if size > MAX_EXPANDED:
+            raise NotebookError(f"line {line}: its aliases expand past the limit of 10 MB.")
+
+
+def entries(node: MappingNode) -> list[tuple[str, Node]]:
+    """A mapping's names and values, with those that `<<` merges in and it does not override."""
+    own, merged = [], {}
+    for key, value in node.value:
+        if not isinstance(key, ScalarNode):
+            raise ValueError(f"a name is {SHAPES[type(key)]}")
+        if key.value != "<<":
+            own.append((key.value.strip(), value))
+            continue
+        for base in value.value if isinstance(value, SequenceNode) else [value]:
+            if not isinstance(base, MappingNode):
+                raise ValueError("`<<` merges only mappings")
+            merged = dict(entries(base)) | merged
+    given = {name.casefold() for name, _ in own}
+    return [item for item in merged.items() if item[0].casefold() not in given] + own
+
+
+def convert(node: Node, default: Any) -> Any:
+    """The value that `node` means for a parameter with this default. Raises ValueError."""
+    if isinstance(node, SequenceNode) and isinstance(default, list | tuple | None):
+        uniform = default and len({type(item) for item in default}) == 1
+        items = [convert(item, default[0] if default and uniform else None) for item in node.value]
+        return tuple(items) if isinstance(default, tuple) else items
+    if isinstance(node, MappingNode) and isinstance(default, dict | None):
+        return {name: convert(item, (default or {}).get(name)) for name, item in entries(node)}
+    if not isinstance(node, ScalarNode):
+        raise ValueError(f"is {SHAPES[type(node)]}, but its default is {default!r}")
+    text, quoted = node.value, bool(node.style)
+    if not text and not quoted:
+        raise ValueError("has no value")
+    if not quoted and text[0] in "‘“" and text[-1] in "’”":
+        text, quoted = text[1:-1], True
+    if isinstance(default, str):
+        return text
+    if not quoted and text.lower() in NULLS:
+        return None
+    if default is None:
+        return text if quoted else _guess(text)
+    if isinstance(default, list | tuple | dict):
+        raise ValueError(f"is {text!r:.60}, but its default is {default!r}. Use brackets")
+    return _scalar(text.strip(), type(default))
+
+
+def _guess(text: str) -> Any:
+    if text.lower() in TRUTH:
+        return TRUTH[text.lower()]
+    try:
+        return _scalar(text, int if re.fullmatch(r"[-+]?[\d_]+|0[xX]\w+", text) else float)
+    except ValueError:
+        return text
+
+
+def _scalar(text: str, kind: type) -> Any:
+    plain = text.lower().replace("\N{MINUS SIGN}", "-")
+    try:
+        if kind is bool:
+            return (TRUTH | {"1": True, "0": False})[plain]
+        if kind is not int:
+            return float(re.sub(r"\.(?=inf|nan)", "", plain))
+        number = Decimal(int(plain[:90], 16) if re.match(r"[-+]?0x", plain) else plain)
+        if number.adjusted() < 100 and number == number.to_integral_value():
+            return int(number)
+    except (KeyError, ValueError, InvalidOperation, OverflowError):
+        pass
+    wanted = {bool: "true or false", int: "a whole number, such as 1000"}
+    raise ValueError(f"is {text!r:.60}, but must be {wanted.get(kind, 'a number, such as 0.5')}")

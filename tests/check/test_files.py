@@ -1,0 +1,79 @@
+"""What a check reads and writes, and in which order it starts. No kernel runs here."""
+
+import json
+
+import pytest
+from notebook_tools import write_notebook
+
+from gpulib.faults import GpulibError
+from gpulib.notebook import bundle, check, form, report, skeleton
+from gpulib.notebook.outputs import Outputs
+from gpulib.notebook.runner import Result
+
+
+def keep(folder, *stems):
+    outputs = Outputs(folder)
+    outputs.prepare([])
+    return [outputs.keep(form.build([form.code("1")]), stem).name for stem in stems]
+
+
+def test_an_earlier_result_is_replaced_but_a_users_file_is_not(tmp_path):
+    mine = write_notebook(tmp_path / "b.ipynb", "mine")
+    assert keep(tmp_path, "a", "b", "c", "c") == ["a.ipynb", "b.2.ipynb", "c.ipynb", "c.2.ipynb"]
+    edited = form.load(tmp_path / "c.ipynb")
+    edited.cells.append(form.markdown("My notes"))
+    form.save(edited, tmp_path / "c.ipynb")
+    assert keep(tmp_path, "a", "c") == ["a.ipynb", "c.2.ipynb"]
+    assert form.load(mine).cells[0].source == "mine"
+    assert form.load(tmp_path / "c.ipynb").cells[1].source == "My notes"
+
+
+def test_a_folder_is_searched_but_for_what_is_not_the_users_work(tmp_path):
+    names = ["a", "deep/b", ".ipynb_checkpoints/a", "env/lib/c"]
+    a, b, *_ = [write_notebook(tmp_path / f"{name}.ipynb", "1") for name in names]
+    (tmp_path / "env/pyvenv.cfg").touch()
+    keep(tmp_path / "results", "a-1")
+    assert check.find_notebooks([tmp_path, a]) == [a, b]
+
+
+def test_the_default_is_the_local_folder_and_then_the_bundle(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert bundle.bundled_folder() / bundle.START in check.find_notebooks([])
+    write_notebook(tmp_path / "notebooks/a.ipynb", "1")
+    assert [str(path) for path in check.find_notebooks([])] == ["notebooks/a.ipynb"]
+
+
+def test_the_longest_looking_case_starts_first(tmp_path, monkeypatch):
+    started = []
+
+    def run_case(case, backend, timeout):
+        started.append(case.parameters["n"])
+        return Result("passed", None, backend, seconds=1 / case.parameters["n"])
+
+    monkeypatch.setattr(check, "run_case", run_case)
+    monkeypatch.setenv("GPULIB_CACHE", str(tmp_path))
+    path = write_notebook(tmp_path / "a.ipynb", parameters="n = 1", cases="[n: 2, n: 900, n: 30]")
+    for _ in range(2):
+        assert check.check([path], Outputs(tmp_path / "out"), "cpu", 60, jobs=1) == 0
+    assert started == [900, 30, 2] + [2, 30, 900]  # by size, and then by the time that each took
+
+
+def test_the_json_is_strict_json():
+    verdict = report.Verdict("a.ipynb", {"x": float("inf")}, "cpu", "passed", None, 1.0)
+    assert json.loads(report.as_json([verdict]))["cases"][0]["parameters"] == {"x": "Infinity"}
+
+
+def test_copying_the_bundle_out_overwrites_nothing(tmp_path):
+    (tmp_path / bundle.START).write_text("mine")
+    copied = bundle.copy_out(tmp_path)
+    assert (tmp_path / bundle.START).read_text() == "mine"
+    assert len([path for path in copied if path.suffix == ".ipynb"]) >= 5
+    assert bundle.copy_out(tmp_path) == []
+
+
+def test_new_overwrites_nothing_and_keeps_the_name_as_text(tmp_path):
+    path = skeleton.new(str(tmp_path / "<b>v1.2"))
+    assert path.name == "<b>v1.2.ipynb" and "<" not in form.load(path).cells[0].source
+    for name, message in [(str(path), "exists"), (f"{tmp_path}/", "no name")]:
+        with pytest.raises(GpulibError, match=message):
+            skeleton.new(name)

@@ -1,0 +1,120 @@
+"""`gpulib.parameters` under plain papermill and nbval, and its panel."""
+
+import shutil
+import sys
+
+import pytest
+from notebook_tools import run, write_notebook
+
+import gpulib
+from gpulib.notebook import form
+from gpulib.notebook.bundle import bundled_folder
+from gpulib.notebook.cases import Case
+from gpulib.notebook.panel import Panel
+from gpulib.notebook.parameters import ParameterError
+from gpulib.notebook.refresh import refresh
+from gpulib.notebook.runner import run_case
+
+DECLARE = "import gpulib\ngpulib.parameters(variant=['reported', 'fixed'], n=range(1, 11))"
+DEFAULTS = "variant = 'reported'\nn = 3"
+
+
+def declare(value, rule):
+    exec("gpulib.parameters(x=rule)", {"gpulib": gpulib, "x": value, "rule": rule})
+
+
+@pytest.mark.parametrize(
+    ("value", "rule"),
+    [(1, float), (1, [0.5, 1.0]), (10, range(1, 11)), (None, [None, 1]), ([1], tuple)],
+)
+def test_an_allowed_value_is_shown(capsys, value, rule):
+    declare(value, rule)
+    assert capsys.readouterr().out == f"x={value!r}\n"
+
+
+@pytest.mark.parametrize(
+    ("value", "rule", "message"),
+    [
+        ("Fixed", ["reported", "fixed"], "Did you mean 'fixed'"),
+        (11, range(1, 11), "from 1 to 10"),
+        (2.0, range(1, 11), "whole number"),
+        (True, int, "of type int"),
+        (1, [True, False], "one of True, False"),
+        ("false", bool, "of type bool"),
+        (0.5, ["0.47", "0.50"], "one of '0.47', '0.50'"),
+        ("a", "abc", "a list of values, a range or a type"),
+    ],
+)
+def test_another_value_is_refused(value, rule, message):
+    with pytest.raises(ParameterError, match=message):
+        declare(value, rule)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("variant", "fixed", None),
+        ("varaint", "fixed", "no parameter 'varaint'"),
+        ("variant", "fxied", "variant is 'fxied'"),
+    ],
+)
+def test_plain_papermill(tmp_path, name, value, message):
+    write_notebook(tmp_path / "a.ipynb", DECLARE, parameters=DEFAULTS)
+    command = [sys.executable, "-m", "papermill", "a.ipynb", "out.ipynb", "-p", name, value]
+    done = run(command, tmp_path, JUPYTER_PREFER_ENV_PATH="1")
+    assert done.returncode == (1 if message else 0), done.stderr
+    if message:
+        assert message in done.stderr.strip().splitlines()[-1]
+    else:
+        assert "variant='fixed', n=3" in (tmp_path / "out.ipynb").read_text()
+
+
+def test_nbval_is_strict_but_for_addresses_and_times(tmp_path):
+    pytest.importorskip("nbval")
+    folder = tmp_path / "notebooks"
+    varying = """
+        import os, time
+        print(hex(os.getpid() << 24), f"{time.time()} s", os.environ["GPULIB_BACKEND"])
+        print(get_ipython().execution_count)
+    """
+    good = write_notebook(folder / "good.ipynb", DECLARE, varying, parameters=DEFAULTS)
+    assert refresh(good) is None
+    assert "papermill" not in good.read_text() and "iopub" not in good.read_text()
+    (folder / "stale.ipynb").write_text(good.read_text().replace("n=3", "n=4"))
+    unavailable = "raise type('PackageUnavailable', (Exception,), {})('no such wheel')"
+    write_notebook(folder / "unavailable.ipynb", unavailable, "1 / 0")
+    for name in ("conftest.py", "sanitize.cfg"):
+        shutil.copy(bundled_folder() / name, folder)
+    command = [sys.executable, "-m", "pytest", "--nbval", "notebooks", "-rfs"]
+    done = run(command, tmp_path, GPULIB_BACKEND="cuda")
+    assert "1 failed, 5 passed, 2 skipped" in done.stdout, done.stdout
+    assert "FAILED notebooks/stale.ipynb::Cell 1" in done.stdout
+    assert "no such wheel" in done.stdout
+
+
+def test_the_panel_runs_the_saved_notebook_with_the_chosen_values(tmp_path):
+    source = "print(repr((variant, n, shape)))\nassert n < 5, '<b>big</b>'"
+    path = write_notebook(tmp_path / "a.ipynb", source, parameters=DEFAULTS)
+    allowed = {"variant": ["reported", "fixed"], "n": range(1, 11), "shape": tuple}
+    panel = Panel(path, allowed, {"variant": "reported", "n": 3, "shape": (2, 3)})
+    for name, value in {"variant": "fixed", "n": 7, "shape": "[4, 5]"}.items():
+        panel.controls[name].value = value
+    panel.run()
+    assert panel.output.outputs[0]["text"] == "('fixed', 7, (4, 5))\n"
+    assert ">failed<" in panel.verdict.value and "&lt;b&gt;big" in panel.verdict.value
+    path.unlink()
+    panel.run()
+    assert "Save the notebook" in panel.verdict.value
+
+
+def test_a_case_can_run_with_packages_in_front_or_another_python(tmp_path):
+    (tmp_path / "front").mkdir()
+    (tmp_path / "front/llvmlite.py").write_text("__version__ = 'in front'")
+    path = write_notebook(tmp_path / "a.ipynb", "import llvmlite; print(llvmlite.__version__)")
+    case = Case(path, form.load(path), {})
+    result = run_case(case, packages=[tmp_path / "front"])
+    assert result.executed.cells[0].outputs[0].text == "in front\n"
+    assert (
+        "died as it started (exit status 1)" in run_case(case, python=shutil.which("false")).reason
+    )
+    assert "could not start" in run_case(case, python=tmp_path / "missing").reason
