@@ -1,0 +1,51 @@
+"""Reproduce, survive, diagnose and shrink GPU failures, with a GPU or without."""
+
+from gpulib import array as _array
+from gpulib import nn
+from gpulib.array import *  # noqa: F403
+from gpulib.faults import (
+    BackendError,
+    CompileError,
+    DeviceError,
+    EmulatorRefusal,
+    ExpectationError,
+    Fault,
+    GpulibError,
+    Outcome,
+    PackageUnavailable,
+    TransferError,
+)
+from gpulib.notebook.expect import expect
+from gpulib.notebook.magic import register as load_ipython_extension
+from gpulib.notebook.parameters import parameters
+from gpulib.runtime.backend import backend_name
+from gpulib.runtime.kernel import Kernel
+from gpulib.runtime.lines import current_shell as _current_shell
+from gpulib.runtime.memory import register_host, synchronize, unregister_host
+from gpulib.triage.isolation import isolate
+
+__all__ = [
+    "BackendError",
+    "CompileError",
+    "DeviceError",
+    "EmulatorRefusal",
+    "ExpectationError",
+    "Fault",
+    "GpulibError",
+    "Kernel",
+    "Outcome",
+    "PackageUnavailable",
+    "TransferError",
+    "backend_name",
+    "expect",
+    "isolate",
+    "nn",
+    "parameters",
+    "register_host",
+    "synchronize",
+    "unregister_host",
+]
+__all__ += _array.__all__
+
+if _current_shell():
+    load_ipython_extension(_current_shell())

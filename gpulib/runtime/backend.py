@@ -11,6 +11,7 @@ import numpy as np
 
 from gpulib.faults import BackendError, Fault
 from gpulib.runtime.compiler import Compiled
+from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import Launch
 
 
@@ -21,6 +22,7 @@ class Function:
     handle: Any
     static_shared: int
     max_threads: int
+    launch_bound: int | None
     registers: int | None = None
 
 
@@ -41,23 +43,30 @@ class Backend(Protocol):
 
     def allocate(self, nbytes: int, memory: str) -> Allocation: ...
     def free_memory(self) -> int: ...
-    def upload(self, ptr: int, data: np.ndarray) -> None: ...
+    def upload(self, ptr: int, data: np.ndarray, written: np.ndarray | None = None) -> None: ...
     def download(self, ptr: int, nbytes: int) -> np.ndarray: ...
     def register_host(self, address: int, nbytes: int) -> int: ...
     def unregister_host(self, address: int) -> None: ...
-    def load(self, compiled: Compiled, file: str) -> Function: ...
+    def load(self, compiled: Compiled, entry: Entry, file: str) -> Function: ...
     def launch(self, function: Function, launch: Launch) -> None: ...
     def synchronize(self) -> None: ...
+
+    def written(self, ptr: int, nbytes: int) -> np.ndarray | None:
+        """Which bytes hold a value. None if all do, or if the back end cannot tell."""
+
+    def mark_launches(self) -> None:
+        """From now on, know exactly which launch faults, even if that slows each one."""
 
     def running(self) -> Fault | None:
         """The launch in progress, as a `timeout` fault. Another thread may ask."""
 
 
-def backend_name() -> str:
-    """The back end that `GPULIB_BACKEND` selects here: "cuda" or "cpu". Opens no GPU context."""
-    choice = os.environ.get("GPULIB_BACKEND", "").strip().lower() or "auto"
+def backend_name(choice: str | None = None) -> str:
+    """What `choice`, or else `GPULIB_BACKEND`, selects here: "cuda" or "cpu". Opens no context."""
+    setting = "the back end" if choice else "GPULIB_BACKEND"
+    choice = choice or os.environ.get("GPULIB_BACKEND", "").strip().lower() or "auto"
     if choice not in ("auto", "cuda", "cpu"):
-        raise BackendError(f"GPULIB_BACKEND is {choice!r}. Set it to auto, cuda or cpu.")
+        raise BackendError(f"{setting} is {choice!r}. Set it to auto, cuda or cpu.")
     if choice == "cpu":
         return "cpu"
     problem = gpu_problem()

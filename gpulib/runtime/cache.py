@@ -17,8 +17,7 @@ def cache_path(section: str, *key: object) -> Path:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Write a file so that a reader, or a kill, never finds half of it."""
-    scratch = f".{uuid.uuid4().hex}.part"
-    partial = path.with_name(scratch)
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         partial.write_bytes(data)
         partial.replace(path)

@@ -3,6 +3,7 @@
 import zipfile
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -94,6 +95,8 @@ def _run_nvrtc(
     from cuda.bindings import nvrtc
 
     flags = [f"-arch={arch}", *(f"-I{folder}" for folder in include_folders()), *options]
+    if "<cupy/" in source and (cupy := find_spec("cupy")) and cupy.origin:
+        flags.append(f"-I{Path(cupy.origin).parent / '_core' / 'include'}")
     if "-G" not in options:
         flags.append("-lineinfo")
     _, program = nvrtc.nvrtcCreateProgram(

@@ -9,6 +9,8 @@ from gpulib.runtime.backend import Allocation, get_backend
 
 MEMORY_KINDS = ("device", "unified")
 
+_State = tuple[str, np.ndarray, np.ndarray | None]  # the memory kind, the bytes, which are written
+
 
 class Buffer:
     """Bytes in device or unified memory.
@@ -17,7 +19,7 @@ class Buffer:
     hold the arrays that workers send back without opening the GPU.
     """
 
-    __slots__ = ("_allocation", "_parked", "memory", "nbytes")
+    __slots__ = ("_allocation", "_parked", "_written", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: str = "device") -> None:
         if memory not in MEMORY_KINDS:
@@ -48,7 +50,7 @@ class Buffer:
         if self._allocation is None:
             allocation = self._allocate()
             if self._parked is not None:
-                get_backend().upload(allocation.ptr, self._parked)
+                get_backend().upload(allocation.ptr, self._parked, self._written)
             self._allocation, self._parked = allocation, None
         return self._allocation.ptr
 
@@ -62,12 +64,14 @@ class Buffer:
             return self._parked[offset : offset + nbytes].copy()
         return get_backend().download(self.ptr + offset, nbytes)
 
-    def __getstate__(self) -> tuple[int, str, np.ndarray | None]:
-        return self.nbytes, self.memory, self.read(0, self.nbytes)
+    def __getstate__(self) -> _State:
+        if self._parked is not None:
+            return self.memory, self._parked, self._written
+        return self.memory, self.read(0, self.nbytes), get_backend().written(self.ptr, self.nbytes)
 
-    def __setstate__(self, state: tuple[int, str, np.ndarray | None]) -> None:
-        self.nbytes, self.memory, self._parked = state
-        self._allocation = None
+    def __setstate__(self, state: _State) -> None:
+        self.memory, self._parked, self._written = state
+        self.nbytes, self._allocation = self._parked.nbytes, None
 
 
 class Strided:

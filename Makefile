@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lab lint pins outputs
+
+run: .venv  ## run every case of every notebook
+	$(BIN)/gpulib check notebooks --out results --json results/check.json --junit results/junit.xml
+
+test: .venv  ## run the tests, then validate the notebooks' stored outputs
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --nbval tests notebooks
+
+lab: .venv  ## open the notebooks in JupyterLab
+	$(BIN)/python -m jupyterlab notebooks
+
+lint: .venv
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+outputs: .venv  ## run the notebooks on the emulator, and store their outputs
+	$(BIN)/python -m gpulib.notebook.refresh notebooks/*.ipynb
+
+pins:  ## bring requirements.txt up to date with pyproject.toml
+	$(BIN)/uv pip compile -q pyproject.toml --extra cuda13 --extra dask --extra lab --group dev \
+		--universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
+
+# The stamp tells a finished environment from one whose set-up was interrupted.
+.PHONY: .venv
+.venv: .venv/complete
+.venv/complete: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "gpulib needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.txt
+	$(BIN)/uv pip install -q --python $(BIN)/python --no-deps -e .
+	touch $@

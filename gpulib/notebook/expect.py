@@ -1,0 +1,36 @@
+"""The check that makes a notebook a regression test."""
+
+import re
+
+from gpulib.faults import KINDS, ExpectationError, Outcome
+
+
+def expect(
+    outcome: Outcome, kind: str | None, *, kernel: str | None = None, match: str | None = None
+) -> None:
+    """Raise ExpectationError unless `outcome` is a fault of this kind. None expects a clean run.
+
+    `kernel` must be the kernel that caused it. `match` is a regular expression that must be found
+    in its message or its standard error.
+    """
+    if not isinstance(outcome, Outcome):
+        raise TypeError(f"expect() takes the Outcome of an isolated run, not {outcome!r:.60}.")
+    if kind is not None and kind not in KINDS:
+        raise ValueError(
+            f"{kind!r} is not a kind of fault. Use None, or one of {', '.join(KINDS)}."
+        )
+    if kind is None and (kernel or match):
+        raise ValueError("a clean run has no kernel or message to match. Give a kind of fault.")
+    fault = outcome.fault
+    if fault is None:
+        holds = kind is None
+    else:
+        text = f"{fault.message}\n{fault.stderr or ''}"
+        holds = kind == fault.kind and kernel in (None, fault.kernel)
+        holds = holds and re.search(match or "", text) is not None
+    if not holds:
+        wanted = kind or "a clean run"
+        wanted += f" in kernel `{kernel}`" * bool(kernel) + f" matching {match!r}" * bool(match)
+        raise ExpectationError(
+            f"expected {wanted}, but the {outcome.backend} back end gave {fault or 'a clean run'}"
+        )

@@ -1,0 +1,250 @@
+"""Turning Python values into a kernel's parameters, or saying why they cannot be."""
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gpulib.runtime.backend import get_backend
+from gpulib.runtime.entry import Slot
+from gpulib.runtime.foreign import reader_for
+from gpulib.runtime.layouts import both_layouts, element_names, same_layout, sole_element
+from gpulib.runtime.memory import Strided
+from gpulib.runtime.signature import CType
+
+# A converter gives what `struct` packs. Its errors continue the sentence "parameter 1, `T x`, ".
+Converter = Callable[[Any], Any]
+
+_SIGNED = {1: "b", 2: "h", 4: "i", 8: "q"}
+_FLOATS = {2: "e", 4: "f", 8: "d"}
+
+
+def slot_format(slot: Slot) -> str:
+    """The `struct` code for a slot. Integers are packed signed, whatever the C++ type."""
+    if slot.kind == "bytes" or slot.size > 8:
+        return f"{slot.size}s"
+    return (_FLOATS if slot.kind[0] == "f" else _SIGNED)[slot.size]
+
+
+def packer(slots: tuple[Slot, ...], formats: list[str]) -> Callable[..., bytes]:
+    """A function from one value per slot to the whole parameter buffer."""
+    text, end = "<", 0
+    for slot, code in zip(slots, formats, strict=True):
+        text += f"{slot.offset - end}x{code}"
+        end = slot.offset + slot.size
+    return struct.Struct(text).pack
+
+
+def converter_for(ctype: CType, slot: Slot) -> tuple[Converter, str]:
+    """The check for a parameter of a C++ type, and the `struct` code of what it gives."""
+    if ctype.pointee:
+        return _pointer(ctype.pointee), "Q"
+    if ctype.is_struct or not ctype.fields:
+        return _structure(ctype), f"{slot.size}s"
+    element = ctype.fields[0].element
+    if element == "bfloat16":
+        return _bfloat16, "H"
+    if element.startswith("float") and slot.size in _FLOATS:
+        return _float(slot.size), _FLOATS[slot.size]
+    bits = 8 * slot.size
+    if slot.size > 8:
+        whole = _integer(
+            -(2 ** (bits - 1)) * (element[0] == "i"), 2 ** (bits - (element[0] == "i"))
+        )
+        return lambda value: (whole(value) % 2**bits).to_bytes(slot.size, "little"), f"{slot.size}s"
+    if element.startswith(("int", "char")):
+        return _integer(-(2 ** (bits - 1)), 2 ** (bits - 1)), _SIGNED[slot.size]
+    if element.startswith("enum"):
+        return _bits(slot.size), _SIGNED[slot.size].upper()
+    return _integer(0, 2 if element == "bool" else 2**bits), _SIGNED[slot.size].upper()
+
+
+def ptx_converter_for(slot: Slot) -> tuple[Converter, str]:
+    """As `converter_for`, knowing only the PTX type. That tells no pointer from an integer."""
+    if slot.kind == "bytes" or slot.size > 8:
+        return _structure(CType("", slot.size)), f"{slot.size}s"
+    if slot.kind[0] == "f":
+        return _float(slot.size), _FLOATS[slot.size]
+    pointer, whole = _pointer(CType("void")), _bits(slot.size)
+
+    def convert(value: Any) -> int:
+        if slot.kind[0] == "b" and slot.size > 1 and isinstance(value, float | np.floating):
+            packed = struct.pack("<" + _FLOATS[slot.size], _float(slot.size)(value))
+            return int.from_bytes(packed, "little")
+        return pointer(value) if slot.size == 8 and not isinstance(value, Real) else whole(value)
+
+    return convert, _SIGNED[slot.size].upper()
+
+
+def _pointer(pointee: CType) -> Converter:
+    fitting: set[Any] = set()
+
+    def convert(value: Any) -> int:
+        reading = reader_for(type(value))(value)  # type: ignore[arg-type]
+        if reading is None:
+            return _address(value)
+        ptr, dtype, in_order = reading
+        if dtype not in fitting:
+            _check_dtype(pointee, dtype)
+            fitting.add(dtype)
+        if not in_order:
+            copy = ".contiguous()" if hasattr(value, "is_cuda") else ".copy()"
+            raise ValueError(
+                "got a view that is not contiguous (strided, transposed or broadcast). The kernel "
+                f"would read its parent's layout. Pass a copy, made with {copy}."
+            )
+        return ptr
+
+    return convert
+
+
+def _address(value: Any) -> int:
+    if value is None:
+        return 0
+    if isinstance(value, ctypes.c_void_p):
+        return value.value or 0
+    if type(value).__name__ == "MemoryPointer" and get_backend().name == "cuda":
+        return value.ptr
+    if hasattr(value, "__cuda_array_interface__"):
+        advice = "The cpu back end cannot reach GPU memory. Copy it with gpulib.asarray()."
+    elif hasattr(value, "__len__"):
+        advice = "That is host memory. Copy it to the device with gpulib.asarray()."
+    else:
+        advice = "Pass an array, or a raw address as ctypes.c_void_p(address)."
+    raise TypeError(f"got {_describe(value)}. {advice}")
+
+
+def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str) -> None:
+    element = sole_element(pointee)
+    if not pointee.fields or (element and str(dtype) in element_names(element)):
+        return
+    if not isinstance(dtype, str):
+        if same_layout(pointee, dtype):
+            return
+        if pointee.is_struct and (dtype.fields or not element):
+            if dtype == np.uint8:  # CuPy's structured arrays are often carried as their bytes
+                return
+            raise TypeError(f"got an array with another layout.{both_layouts(pointee, dtype)}")
+    wanted = element_names(element)[0] if element else f"`{pointee.spelling}`"
+    raise TypeError(
+        f'got {_article(str(dtype))} array, but it points to {wanted}. Pass {{}}.astype("{wanted}").'
+    )
+
+
+def _integer(low: int, high: int) -> Converter:
+    def convert(value: Any) -> int:
+        if type(value) is not int:
+            if not isinstance(value, Real | np.bool_):
+                raise _not_a_number(value)
+            if not isinstance(value, Integral) and not float(value).is_integer():
+                raise ValueError(f"got {value}, which is not a whole number.")
+            value = int(value)  # type: ignore[arg-type]
+        if not low <= value < high:
+            raise ValueError(f"got {value}, but it holds {low} to {high - 1}.")
+        return value
+
+    return convert
+
+
+def _bits(size: int) -> Converter:
+    """An integer that may be signed or not."""
+    limit = 1 << 8 * size
+    whole = _integer(-limit // 2, limit)
+    return lambda value: whole(value) % limit
+
+
+def _float(size: int) -> Converter:
+    limits = np.finfo(f"f{size}")
+    return _real(float(limits.smallest_subnormal), float(limits.max), limits.nmant)
+
+
+def _real(smallest: float, largest: float, fraction_bits: int) -> Converter:
+    vanishes, overflows = smallest / 2, largest + math.ulp(largest) * 2 ** (51 - fraction_bits)
+
+    def convert(value: Any) -> float:
+        if type(value) is not float:
+            if not isinstance(value, Real | np.bool_):
+                raise _not_a_number(value)
+            if type(value) is int and abs(value) > largest:
+                raise ValueError(f"got an integer over the largest that it holds, {largest:.3g}.")
+            value = float(value)
+        if not vanishes < abs(value) < overflows and value and math.isfinite(value):
+            raise ValueError(
+                f"got {value}, but it holds sizes from {smallest:.3g} to {largest:.3g}."
+            )
+        return value
+
+    return convert
+
+
+_in_bfloat16_range = _real(2.0**-133, 2.0**128 - 2.0**120, 7)
+
+
+def _bfloat16(value: Any) -> int:
+    bits = int.from_bytes(struct.pack("<f", _in_bfloat16_range(value)), "little")
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # to nearest, ties to even
+
+
+def _structure(ctype: CType) -> Converter:
+    fitting: set[np.dtype[Any]] = set()
+
+    def convert(value: Any) -> bytes:
+        if isinstance(value, bytes):
+            if len(value) != ctype.size:
+                raise ValueError(f"got {len(value)} bytes, but it has {ctype.size}.")
+            return value
+        if isinstance(value, Real | complex) and (sole_element(ctype), ctype.size) in _COMPLEX:
+            value = (
+                np.array(value, f"c{ctype.size}") if "complex" in ctype.spelling.lower() else value
+            )
+        if isinstance(value, ctypes.Structure | ctypes.Union):
+            data, dtype = bytes(value), _ctypes_dtype(type(value))
+        elif isinstance(value, np.ndarray | np.generic):
+            data = value.tobytes()
+            dtype = value.dtype if value.size == 1 else np.dtype((value.dtype, value.size))
+        else:
+            advice = "Pass a NumPy structured scalar or a ctypes.Structure."
+            raise TypeError(f"got {_describe(value)}. {advice}")
+        if dtype not in fitting:
+            if not same_layout(ctype, dtype):
+                raise TypeError(f"got a struct with another layout.{both_layouts(ctype, dtype)}")
+            fitting.add(dtype)
+        return data
+
+    return convert
+
+
+_COMPLEX = (("float32", 8), ("float64", 16))
+
+
+def _ctypes_dtype(kind: type) -> np.dtype[Any]:
+    try:
+        return np.dtype(kind)
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"got a struct whose layout NumPy cannot read ({error}). Declare its pointers as "
+            "ctypes.c_void_p, or pass bytes(value) to go without the check."
+        ) from None
+
+
+def _not_a_number(value: Any) -> TypeError:
+    return TypeError(f"got {_describe(value)}. Pass a number, or check the arguments' order.")
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Strided):
+        return f"{_article(str(value.dtype))} array"
+    if isinstance(value, np.ndarray):
+        return f"a NumPy {value.dtype} array"
+    if value is None or isinstance(value, Real):
+        return str(value)
+    kind = type(value)
+    return _article(f"{kind.__module__}.{kind.__name__}".removeprefix("builtins."))
+
+
+def _article(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeio' else 'a'} {noun}"

@@ -1,0 +1,234 @@
+"""Kernel: CUDA C++ or PTX, compiled on first use, checked, and launched on either back end."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
+from operator import call
+from typing import Any
+
+from gpulib.faults import Dim3, Fault, Line
+from gpulib.runtime.arguments import (
+    Converter,
+    converter_for,
+    packer,
+    ptx_converter_for,
+    slot_format,
+)
+from gpulib.runtime.backend import Function, get_backend
+from gpulib.runtime.compiler import KERNELS, Compiled, compile_kernel, source_file
+from gpulib.runtime.entry import Slot, read_entry
+from gpulib.runtime.launch import Launch, check_geometry, observers
+from gpulib.runtime.signature import CType, Parameter, read_parameters
+
+_SAME_SIZES_KEPT = 64
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    compiled: Compiled
+    function: Function
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class _Checks:
+    parameters: tuple[Parameter, ...]
+    converters: tuple[Converter, ...]
+    pack: Callable[..., bytes]
+
+
+class Kernel:
+    """A CUDA kernel, built and called like `cupy.RawKernel`, with every argument checked.
+
+    `name` is the C++ name, such as "scale" or "scale<float>". `options` go to NVRTC.
+    """
+
+    is_ptx = False
+    arch: str | None = None
+
+    def __init__(self, code: str, name: str, options: Sequence[str] = ()) -> None:
+        if not isinstance(code, str) or not isinstance(name, str):
+            raise TypeError("Kernel() takes the source and the kernel's name, both as str.")
+        if isinstance(options, str):
+            raise TypeError(f"options is a tuple of flags. Write options=({options!r},).")
+        self.code, self.name, self.options = code, name, tuple(options)
+
+    @staticmethod
+    def from_ptx(ptx: str, name: str) -> "Kernel":
+        """A kernel from ready PTX. Arguments are checked against its PTX types alone."""
+        kernel = Kernel(ptx, name)
+        kernel.is_ptx = True
+        return kernel
+
+    def __call__(self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: int = 0) -> None:
+        """Check the launch and start it. A fault surfaces at the next call that waits."""
+        if not isinstance(args, tuple | list):
+            raise TypeError(
+                f"{self.name}(): the arguments go in a tuple, but got {type(args).__name__}. "
+                "For one argument, write (x,)."
+            )
+        function, checks = self._loaded.function, self._checks
+        try:
+            grid, block, shared_mem = self._good_sizes[grid, block, shared_mem]
+        except (KeyError, TypeError):
+            grid, block, shared_mem = self._check_sizes(grid, block, shared_mem)
+        if len(args) != len(checks.converters):
+            raise self._wrong_count(len(args))
+        try:
+            params = checks.pack(*map(call, checks.converters, args))
+        except (TypeError, ValueError) as error:
+            raise self._wrong_argument(args) or error from None
+        launch = Launch(self, grid, block, args, params, shared_mem)
+        for observe in observers:
+            observe(launch)
+        get_backend().launch(function, launch)
+
+    def compile(self) -> None:
+        """Compile and load now, and not at the first call."""
+        _ = self._loaded
+
+    @property
+    def ptx(self) -> str:
+        """The PTX that the current back end was given."""
+        return self._loaded.compiled.ptx
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("code", "name", "options", "is_ptx", "arch")
+        return {name: getattr(self, name) for name in kept}
+
+    @property
+    def _file(self) -> str:
+        return self.name + ".ptx" if self.is_ptx else source_file(self.name)
+
+    @cached_property
+    def _loaded(self) -> _Loaded:
+        return _load(self.code, self.name, self.options, self.is_ptx, self.arch, self._file)
+
+    @cached_property
+    def _checks(self) -> _Checks:
+        slots = self._loaded.slots
+        if self.is_ptx:
+            parameters = tuple(Parameter(slot.name, CType(f".{slot.kind}")) for slot in slots)
+            rules = [ptx_converter_for(slot) for slot in slots]
+        else:
+            parameters = _parameters(self.code, self.name, self.options, self.arch)
+            rules = [converter_for(p.type, s) for p, s in zip(parameters, slots, strict=True)]
+        converters = tuple(convert for convert, _ in rules)
+        return _Checks(parameters, converters, packer(slots, [code for _, code in rules]))
+
+    @cached_property
+    def _good_sizes(self) -> dict[tuple[Any, Any, Any], tuple[Dim3, Dim3, int]]:
+        return {}
+
+    def _check_sizes(self, grid: Any, block: Any, shared_mem: Any) -> tuple[Dim3, Dim3, int]:
+        limit = get_backend().shared_limit
+        try:
+            sizes = check_geometry(grid, block, shared_mem, self._loaded.function, limit)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self.name}(): {error}") from None
+        if len(self._good_sizes) >= _SAME_SIZES_KEPT:
+            self._good_sizes.clear()
+        if isinstance(grid, tuple | int) and isinstance(block, tuple | int):
+            self._good_sizes[grid, block, shared_mem] = sizes
+        return sizes
+
+    def _wrong_count(self, given: int) -> TypeError:
+        parameters = self._checks.parameters
+        missing = ", ".join(f"`{parameter}`" for parameter in parameters[given:])
+        return TypeError(
+            f"{self.name}({', '.join(map(str, parameters))}) takes {len(parameters)} "
+            f"argument{'s' * (len(parameters) != 1)}, but got {given}"
+            + (f". Missing: {missing}." if missing else ".")
+        )
+
+    def _wrong_argument(self, args: Sequence[Any]) -> Exception | None:
+        checks = zip(self._checks.parameters, self._checks.converters, args, strict=True)
+        for number, (parameter, convert, value) in enumerate(checks, 1):
+            try:
+                convert(value)
+            except (TypeError, ValueError) as error:
+                reason = str(error).replace("Pass {}.", f"Pass {parameter.name}.")
+                return type(error)(f"{self.name}(): parameter {number}, `{parameter}`, {reason}")
+        return None
+
+    def _blame(self, fault: Fault) -> Fault:
+        """`fault`, as caused by this kernel: with its name, its source and its lines' text."""
+        lines = self.code.split("\n")
+
+        def quoted(line: Line | None) -> Line | None:
+            if line and line.file == self._file and 0 < line.number <= len(lines):
+                return replace(line, text=lines[line.number - 1].strip())
+            return line
+
+        return replace(
+            fault,
+            kernel=self.name,
+            source=self.code,
+            cuda_line=quoted(fault.cuda_line),
+            other_line=quoted(fault.other_line),
+        )
+
+
+class LibraryKernel(Kernel):
+    """One of gpulib's own kernels, whose caller is trusted and whose launch must be quick.
+
+    Sizes are 3-tuples. Pointers are ints, and structs and halves are bytes.
+    """
+
+    def __init__(
+        self, code: str, name: str, options: Sequence[str] = (), arch: str | None = None
+    ) -> None:
+        super().__init__(code, name, options)
+        self.arch = arch
+
+    def __call__(self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0) -> None:
+        try:
+            params = self._pack(*args)
+        except struct.error:
+            params = self._pack(*map(_as_signed, args, self._loaded.slots))
+        launch = Launch(self, grid, block, args, params, shared_mem)
+        for observe in observers:
+            observe(launch)
+        get_backend().launch(self._loaded.function, launch)
+
+    @cached_property
+    def _pack(self) -> Callable[..., bytes]:
+        slots = self._loaded.slots
+        return packer(slots, [slot_format(slot) for slot in slots])
+
+
+def _as_signed(value: Any, slot: Slot) -> Any:
+    limit = 1 << 8 * slot.size
+    wraps = slot.kind[0] != "f" and isinstance(value, int) and limit // 2 <= value < limit
+    return value - limit if wraps else value
+
+
+@cache
+def library_source(file: str) -> str:
+    return (KERNELS / file).read_text()
+
+
+@lru_cache(maxsize=1024)
+def _load(
+    code: str, name: str, options: tuple[str, ...], is_ptx: bool, arch: str | None, file: str
+) -> _Loaded:
+    backend = get_backend()
+    if is_ptx:
+        compiled = Compiled(code, b"", name)
+    else:
+        compiled = compile_kernel(code, name, arch or backend.arch, options)
+    entry = read_entry(compiled.ptx, compiled.symbol)
+    return _Loaded(compiled, backend.load(compiled, entry, file), entry.slots)
+
+
+@lru_cache(maxsize=1024)
+def _parameters(
+    code: str, name: str, options: tuple[str, ...], arch: str | None
+) -> tuple[Parameter, ...]:
+    virtual = (arch or get_backend().arch).replace("sm_", "compute_")
+    debug = compile_kernel(code, name, virtual, (*options, "-G"))
+    return read_parameters(debug.ptx, debug.symbol)

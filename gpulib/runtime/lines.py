@@ -1,0 +1,65 @@
+"""Finding the user's own Python line, and naming it as they know it."""
+
+import linecache
+import sys
+import sysconfig
+from functools import cache
+from pathlib import Path
+from traceback import walk_tb
+from types import FrameType
+from typing import Any
+
+from gpulib.faults import Line
+
+Site = tuple[str, int]  # a code object's file name, and a line in it
+
+_LIBRARIES = (
+    str(Path(__file__).parent.parent) + "/",
+    *(sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")),
+    "<frozen ",
+)
+
+# A notebook's cells, by the file name that their code carries: "cell 5".
+cell_names: dict[str, str] = {}
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Whether code from `file` is the user's, and not gpulib's or an installed package's."""
+    return not (file.startswith(_LIBRARIES) or "/site-packages/" in file or file.endswith(".pyx"))
+
+
+def user_site(frame: FrameType | None = None) -> Site | None:
+    """The innermost line of the user's code, from `frame` or the caller outwards."""
+    frame = frame or sys._getframe(1)
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
+
+
+def raising_site(error: BaseException) -> Site | None:
+    """The innermost line of the user's code that `error` passed through."""
+    sites = [(frame.f_code.co_filename, number) for frame, number in walk_tb(error.__traceback__)]
+    return next((site for site in reversed(sites) if is_users(site[0])), None)
+
+
+def locate(site: Site | None) -> Line | None:
+    if site is None:
+        return None
+    file, number = site
+    return Line(cell_name(file) or file, number, linecache.getline(file, number).strip())
+
+
+def current_shell() -> Any:
+    """The IPython shell that is running, if any. This does not import IPython."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def cell_name(file: str) -> str | None:
+    """A name like "cell 5", if IPython gave the file name `file` to a cell's code."""
+    shell = current_shell()
+    if shell and (label := shell.compile.format_code_name(file)):
+        return f"cell {label[1].removeprefix('In[').removesuffix(']')}"
+    return cell_names.get(file)

@@ -1,0 +1,213 @@
+"""Starting, watching and ending workers, and keeping a spare one warm."""
+
+import atexit
+import codecs
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Pipe, wait
+from typing import Any
+
+from gpulib.faults import BackendError, Fault
+from gpulib.runtime.lines import is_users, locate
+from gpulib.triage import lifeline
+from gpulib.triage.worker import Display, Reply, Request
+
+_START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
+_GRACE = 2  # seconds for a worker that is out of time to say where it is
+_STDERR_KEPT = 1 << 16
+_IDLE_KEPT = 3
+_BOOT = (
+    "import sys; channel, log, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "from gpulib.triage.worker import main; main(int(channel), int(log))"
+)
+
+
+class Worker:
+    """A worker process, as its parent sees it."""
+
+    def __init__(self, backend: str, packages: tuple[str, ...]) -> None:
+        self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
+        self.cells_sent: set[str] = set()
+        self._modules: dict[str, float] = {}
+        self._ready, self._stderr = False, ""
+        self._channel, theirs = Pipe()
+        self._crash_log = os.memfd_create("gpulib-crash")
+        with theirs:
+            inherited = (theirs.fileno(), self._crash_log)
+            self._process = lifeline.spawn(
+                [sys.executable, "-uP", "-c", _BOOT, *map(str, inherited), *self.path],
+                pass_fds=inherited,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._streams: dict[Any, tuple[str, codecs.IncrementalDecoder]] = {
+            getattr(self._process, name): (name, decoder("replace"))
+            for name in ("stdout", "stderr")
+        }
+        for pipe in self._streams:
+            os.set_blocking(pipe.fileno(), False)
+
+    @property
+    def path(self) -> list[str]:
+        return [*self.packages, *map(str, sys.path)]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return os.environ | {
+            "GPULIB_BACKEND": self.backend,
+            "GPULIB_SPARE": "0",
+            "MPLBACKEND": "module://gpulib.triage.figures",
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+        }
+
+    @property
+    def usable(self) -> bool:
+        """Whether it is alive, and none of the user's modules changed since it imported them."""
+        return self._process.poll() is None and all(
+            os.path.exists(file) and os.path.getmtime(file) == then
+            for file, then in self._modules.items()
+        )
+
+    def wait_until_ready(self) -> None:
+        if not self._ready:
+            message = self._listen(time.monotonic() + _START_LIMIT)
+            if isinstance(message, Exception):
+                raise message
+            if message != "ready":
+                raise BackendError(f"a worker could not start. It wrote:\n{self._stderr}")
+            self._ready = True
+
+    def run(self, request: Request, show: Callable[[dict[str, Any]], None]) -> Reply:
+        """Run a job, passing on its output as it comes."""
+        self.wait_until_ready()
+        self._stderr = ""
+        self._send(request)
+        deadline = time.monotonic() + (request.timeout or float("inf")) + _GRACE
+        while isinstance(reply := self._listen(deadline), Display):
+            show(reply.data)
+            self._send(None)
+        if reply is None:
+            late = time.monotonic() > deadline
+            reply = Reply(fault=Fault("timeout", "") if late else self._post_mortem(), spent=True)
+        if reply.fault and reply.fault.kind == "timeout" and reply.fault.code is None:
+            message = f"still running after {request.timeout:g} seconds, so the worker was stopped"
+            reply.fault = replace(reply.fault, message=message)
+        self._modules = reply.modules
+        return reply
+
+    def close(self) -> None:
+        lifeline.kill(self._process)
+        if not self._channel.closed:
+            for pipe in (self._channel, self._process.stdout, self._process.stderr):
+                pipe.close()  # type: ignore[union-attr]
+            os.close(self._crash_log)
+
+    def _send(self, message: Any) -> None:
+        try:
+            self._channel.send(message)
+        except ConnectionError:
+            return  # it is dead, which `_listen` is about to find
+
+    def _listen(self, deadline: float) -> Any:
+        """The worker's next message, or None if it dies or time runs out first."""
+        while time.monotonic() <= deadline:
+            # A process that the worker forked can hold the channel open after the worker's death.
+            dead = self._process.poll() is not None
+            ready = wait([self._channel, *self._streams], timeout=0 if dead else 0.25)
+            self._relay_output()
+            if self._channel in ready:
+                try:
+                    return self._channel.recv()
+                except (EOFError, OSError):
+                    dead = True
+            if dead:
+                self._relay_output()
+                break
+        return None
+
+    def _relay_output(self) -> None:
+        for pipe, (name, decoder) in list(self._streams.items()):
+            try:
+                data = os.read(pipe.fileno(), 1 << 20)
+            except BlockingIOError:
+                continue
+            if not data:
+                del self._streams[pipe]
+            text = decoder.decode(data)
+            getattr(sys, name).write(text)
+            if name == "stderr":
+                self._stderr = (self._stderr + text)[-_STDERR_KEPT:]
+
+    def _post_mortem(self) -> Fault:
+        status = lifeline.kill(self._process)
+        if status >= 0:
+            message = f"the worker exited with status {status}"
+        else:
+            names = {number.value: number.name for number in signal.Signals}
+            message = f"the worker was killed by {names.get(-status, f'signal {-status}')}"
+        log = os.pread(self._crash_log, _STDERR_KEPT, 0).decode()
+        # faulthandler writes what is not ASCII as Python escapes.
+        frames = [
+            (file.encode().decode("unicode_escape"), int(number))
+            for file, number in re.findall(r'File "(.*)", line (\d+)', log)
+        ]
+        line = locate(next((frame for frame in frames if is_users(frame[0])), None))
+        last_words = self._stderr.strip().splitlines()[-3:]
+        message = "\n".join([message, *last_words])
+        return Fault("crash", message, python_line=line, surfaced_at=line, stderr=self._stderr)
+
+
+_idle: list[Worker] = []  # the most recently used first, spares last
+_lock = threading.Lock()
+
+
+def take(backend: str, packages: tuple[str, ...]) -> Worker:
+    """An idle worker of this kind, or a new one."""
+    key = _key(backend, packages)
+    with _lock:
+        for worker in [worker for worker in _idle if worker.key == key]:
+            _idle.remove(worker)
+            if worker.usable:
+                return worker
+            worker.close()
+    return Worker(backend, packages)
+
+
+def release(worker: Worker, spent: bool) -> None:
+    """Keep a healthy worker for the next job, and see that a spare stands behind it."""
+    if spent:
+        worker.close()
+    wants_spare = not worker.packages and os.environ.get("GPULIB_SPARE") != "0"
+    with _lock:
+        alike = [worker] * (not spent) + [other for other in _idle if other.key == worker.key]
+        if wants_spare and len(alike) < 2:
+            alike.append(Worker(worker.backend, worker.packages))
+        _idle[:] = alike + [other for other in _idle if other not in alike]
+        while len(_idle) > _IDLE_KEPT:
+            _idle.pop().close()
+
+
+@atexit.register
+def close_all() -> None:
+    with _lock:
+        while _idle:
+            _idle.pop().close()
+
+
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _key(backend: str, packages: tuple[str, ...]) -> tuple[Any, ...]:
+    """What a worker cannot change once it has started."""
+    fixed = {name: os.environ[name] for name in os.environ if name.startswith(("CUDA_", "LD_"))}
+    return backend, packages, fixed
