@@ -1,0 +1,91 @@
+"""Plans for the kernels that run on every GPU and on the emulator."""
+
+from typing import NamedTuple
+
+from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Plan, Product, ceil_div, instance
+from gpulib.runtime.backend import get_backend
+from gpulib.runtime.memory import Buffer
+
+SHORT_K = 32  # a thread sums this many terms by itself
+BUSY = 256  # blocks that keep a large GPU busy
+
+
+class Tiling(NamedTuple):
+    """The shape of `gemm_wmma`: see its template parameters."""
+
+    rows: int
+    columns: int
+    warp: int
+    depth_bytes: int
+    stages: int
+
+    @property
+    def shared_bytes(self) -> int:
+        """The larger of the ring, under its widest padding, and the staged sums."""
+        ring = self.stages * (self.rows + self.columns) * (self.depth_bytes + 16)
+        return max(ring, self.rows * (self.columns + 8) * 4)
+
+
+LARGE, SMALL = Tiling(128, 128, 64, 64, 4), Tiling(64, 64, 32, 64, 3)
+
+
+def capability() -> int:
+    """The compute capability that kernels are compiled for, such as 90."""
+    return int(get_backend().arch.partition("_")[2])
+
+
+def dot(p: Product) -> Plan:
+    if p.k <= SHORT_K:
+        return _plan(p, "gemm_dot.cu", "gemm_by_thread", (), ceil_div(p.m * p.n, 128), 128)
+    threads = min(ceil_div(p.k, 128) * 32, 256)
+    return _plan(p, "gemm_dot.cu", "gemm_by_block", (), p.m * p.n, threads, least_k=4096)
+
+
+def tiled(p: Product) -> Plan:
+    wide = p.dtype.name == "float32" and min(p.m, p.n) > 64 and p.tiles(128, 128) >= BUSY // 2
+    tile = 128 if wide else 64
+    shape = (tile, p.a.along_k, p.b.along_k)
+    return _plan(p, "gemm_tiled.cu", "gemm_tiled", shape, p.tiles(tile, tile), 256)
+
+
+def wmma(p: Product) -> Plan:
+    large = min(p.m, p.n) > 64 and p.tiles(LARGE.rows, LARGE.columns) >= BUSY // 2
+    t = LARGE if large and LARGE.shared_bytes <= get_backend().shared_limit else SMALL
+    packed = capability() >= 80 and p.a.packed(p.dtype.itemsize) and p.b.packed(p.dtype.itemsize)
+    shape = (*t, p.a.along_k, p.b.along_k, packed)
+    blocks, threads = p.tiles(t.rows, t.columns), t.rows * t.columns // t.warp**2 * 32
+    return _plan(p, "gemm_wmma.cu", "gemm_wmma", shape, blocks, threads, t.shared_bytes)
+
+
+def _plan(
+    p: Product,
+    file: str,
+    name: str,
+    shape: tuple[int, ...],
+    blocks: int,
+    threads: int,
+    shared: int = 0,
+    least_k: int = 256,
+) -> Plan:
+    """Launch a kernel. With too few blocks, split k into parts of `least_k` or more."""
+    operand, total, result = TYPES[p.dtype.name]
+    activation, block = ACTIVATIONS[p.activation], (threads, 1, 1)
+    part_bytes = p.m * p.n * (8 if total.endswith(("long", "double")) else 4)
+    affordable = (p.m + p.n) * p.k * p.dtype.itemsize // part_bytes  # one copy of the operands
+    parts = max(min(BUSY // blocks, p.k // least_k, affordable), ceil_div(p.k, 2**30))
+    if parts <= 1:
+        kernel = instance(file, name, operand, total, result, activation, *shape)
+        grid, sizes = (blocks, 1, 1), p.as_struct(p.k)
+        return lambda a, b, bias, c: kernel(grid, block, (a, b, bias, c, sizes), shared)
+
+    k_part = ceil_div(p.k, parts * 64) * 64  # every part starts as well aligned as the first
+    parts, sizes = ceil_div(p.k, k_part), p.as_struct(k_part)
+    kernel = instance(file, name, operand, total, total, "none", *shape)
+    combine = instance("gemm_dot.cu", "gemm_combine", total, result, activation)
+
+    def launch(a: int, b: int, bias: int, c: int) -> None:
+        partial = Buffer(parts * part_bytes)
+        kernel((blocks, parts, 1), block, (a, b, 0, partial.ptr, sizes), shared)
+        combine((ceil_div(p.m * p.n, 128), 1, 1), (128, 1, 1), (partial.ptr, bias, c, sizes))
+
+    return launch

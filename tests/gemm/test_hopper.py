@@ -1,0 +1,35 @@
+"""The kernel that only Hopper runs."""
+
+from functools import partial
+
+import pytest
+from gemm_cases import LAYOUTS, check
+
+from gpulib.array.gemm import PATHS, hopper
+from gpulib.runtime.backend import get_backend
+
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kind", ["float16", "tf32", "int8"])]
+
+
+@pytest.fixture(autouse=True)
+def on_hopper():
+    if get_backend().arch != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_ragged_views(kind, layout):
+    check(kind, 301, 264, 333, (layout, "padded columns"), path="hopper")
+    check(kind, 301, 264, 333, ("padded rows", layout), path="hopper")
+
+
+@pytest.mark.parametrize("tiling", hopper.TILINGS, ids=str)
+def test_each_tiling_over_several_waves(kind, tiling, monkeypatch):
+    monkeypatch.setitem(PATHS, str(tiling), partial(hopper.plan, tiling=tiling))
+    activation = "relu" if kind == "int8" else "tanh"
+    check(kind, 4097, 2056, 400, ("rows", "columns"), activation, biased=True, path=str(tiling))
+    check(kind, 2049, 2307, 130, ("padded columns", "padded rows"), path=str(tiling))
+
+
+def test_the_smallest_product(kind):
+    check(kind, 32, 32, 32, path="hopper")
