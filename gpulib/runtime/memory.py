@@ -1,5 +1,6 @@
 """Allocations, and the strided views of them that kernels take as arguments."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -54,6 +55,11 @@ class Buffer:
             self._allocation, self._parked = allocation, None
         return self._allocation.ptr
 
+    @property
+    def parked(self) -> bool:
+        """Whether the bytes are still on the host."""
+        return self._parked is not None
+
     def write(self, data: np.ndarray, offset: int = 0) -> None:
         """Copy the bytes of a host array in, in C order."""
         get_backend().upload(self.ptr + offset, np.ascontiguousarray(data).reshape(-1).view("u1"))
@@ -105,6 +111,7 @@ class Strided:
         return prod(self.shape)
 
 
+@lru_cache(maxsize=4096)
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     strides = []
     for length in reversed(shape):
@@ -113,6 +120,7 @@ def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+@lru_cache(maxsize=4096)
 def is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
     """Whether the elements lie one after another in C order."""
     steps = zip(shape, strides, c_strides(shape, itemsize), strict=True)
