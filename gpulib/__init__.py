@@ -15,6 +15,7 @@ from gpulib.faults import (
     PackageUnavailable,
     TransferError,
 )
+from gpulib.nn import custom_gradient, stop_gradient, value_and_grad
 from gpulib.notebook.expect import expect
 from gpulib.notebook.magic import register as load_ipython_extension
 from gpulib.notebook.parameters import parameters
@@ -37,13 +38,16 @@ __all__ = [
     "PackageUnavailable",
     "TransferError",
     "backend_name",
+    "custom_gradient",
     "expect",
     "isolate",
     "nn",
     "parameters",
     "register_host",
+    "stop_gradient",
     "synchronize",
     "unregister_host",
+    "value_and_grad",
 ]
 __all__ += _array.__all__
 

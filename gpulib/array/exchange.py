@@ -1,0 +1,74 @@
+"""Sharing GPU memory with CuPy, PyTorch and other libraries, without a copy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpulib.array.core import Array
+from gpulib.array.dtypes import as_dtype
+from gpulib.array.layout import span
+from gpulib.runtime.backend import get_backend
+from gpulib.runtime.memory import Buffer
+
+DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+
+
+@dataclass
+class Borrowed:
+    """Another library's memory, which lives as long as `owner` does."""
+
+    ptr: int
+    owner: Any
+
+
+def is_on_gpu(data: Any) -> bool:
+    if hasattr(type(data), "__dlpack_device__"):
+        return data.__dlpack_device__()[0] in (DLPACK_CUDA, DLPACK_MANAGED)
+    return hasattr(data, "__cuda_array_interface__")
+
+
+def _cupy() -> Any:
+    if get_backend().name != "cuda":
+        raise BufferError(
+            "the emulator's memory cannot be shared with another library. "
+            "Copy through NumPy, with get() and gpulib.asarray()."
+        )
+    import cupy
+
+    return cupy
+
+
+def from_dlpack(data: Any) -> Array:
+    """A view of another library's GPU array. Writes through either are seen by both."""
+    if isinstance(data, Array):
+        return data
+    if not is_on_gpu(data):
+        raise TypeError(
+            f"from_dlpack() shares GPU memory, and this {type(data).__name__} has none. "
+            "Copy it with gpulib.asarray()."
+        )
+    cupy = _cupy()
+    speaks_dlpack = hasattr(data, "__dlpack__") and not isinstance(data, cupy.ndarray)
+    view = cupy.from_dlpack(data) if speaks_dlpack else cupy.asarray(data)
+    dtype, ptr, memory = as_dtype(view.dtype), view.data.ptr, "device"
+    if any(number % dtype.itemsize for number in (ptr, *view.strides)):
+        raise ValueError(f"this array's elements are not aligned for {dtype}. Pass a copy of it.")
+    if view.size:
+        runtime = cupy.cuda.runtime
+        if runtime.pointerGetAttributes(ptr).type == runtime.memoryTypeManaged:
+            memory = "unified"
+        elif view.device.id != runtime.getDevice():
+            raise ValueError(
+                f"this array is on GPU {view.device.id}, and gpulib runs on GPU "
+                f"{runtime.getDevice()}. Move it there first."
+            )
+    low, high = span(view.shape, view.strides, dtype.itemsize)
+    buffer = Buffer.borrow(Borrowed(ptr + low, view), high - low, memory)
+    return Array(buffer, view.shape, dtype, view.strides, -low)
+
+
+def to_cupy(x: Array) -> Any:
+    """A CuPy view of `x`, which keeps it alive. CuPy speaks the exchange protocols for it."""
+    cupy = _cupy()
+    cuda = cupy.cuda
+    memory = cuda.UnownedMemory(x.buffer.ptr, x.buffer.nbytes, x.buffer, cuda.runtime.getDevice())
+    return cupy.ndarray(x.shape, x.dtype, cuda.MemoryPointer(memory, x.offset), x.strides)

@@ -1,0 +1,91 @@
+"""Arithmetic on shapes and strides, and the Layout struct of kernels/layout.cuh."""
+
+import operator
+import struct
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+Shape = tuple[int, ...]
+Axes = int | Sequence[int] | None
+Run = tuple[int, tuple[int, ...]]  # an axis: its length, and each array's stride along it
+
+THREADS = 256
+VECTOR_BYTES = 16
+VECTOR_FROM = 2**15  # below this many elements, a vector kernel would not repay its compile
+
+
+def as_shape(shape: Any) -> Shape:
+    """A length, or a sequence of them, as a tuple of Python integers."""
+    try:
+        return tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is an integer or a tuple of integers, not {shape!r}.") from None
+
+
+def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    """The axes that `axis` names, counted from zero. None names them all."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
+    """The strides with which an array of `shape` repeats to fill `target`."""
+    added = len(target) - len(shape)
+    if added < 0 or any(n not in (1, m) for n, m in zip(shape, target[added:], strict=True)):
+        raise ValueError(f"an array of shape {shape} does not broadcast to {target}.")
+    return (0,) * added + tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+
+
+def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """The range of bytes that a view touches, counted from its first element."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
+
+
+def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Run]:
+    """The fewest axes that visit the same elements in the same order, fastest first."""
+    runs: list[Run] = []
+    for axis in reversed(range(len(shape))):
+        steps = tuple(each[axis] for each in strides)
+        if runs and steps == tuple(step * runs[-1][0] for step in runs[-1][1]):
+            runs[-1] = (runs[-1][0] * shape[axis], runs[-1][1])
+        elif shape[axis] != 1:
+            runs.append((shape[axis], steps))
+    return runs or [(1, (0,) * len(strides))]
+
+
+def in_vectors(runs: list[Run], vector: int) -> list[Run]:
+    """The same axes, with the fastest counted in steps of `vector` elements."""
+    (length, steps), *slower = runs
+    return [(length // vector, tuple(step * vector for step in steps)), *slower]
+
+
+def capacity(runs: list[Run]) -> int:
+    """The RANK of a Layout for these axes. Most ranks share one, and so one compiled kernel."""
+    return max(4, len(runs))
+
+
+def pack_layout(runs: list[Run], rank: int) -> bytes:
+    numbers = [prod(length for length, _ in runs), len(runs)]
+    for length, steps in runs:
+        numbers += [length, *steps]
+    unused = (rank - len(runs)) * (1 + len(runs[0][1]))
+    return struct.pack(f"{len(numbers)}q{8 * unused}x", *numbers)
+
+
+def index_type(size: int) -> str:
+    """The C type for a flat index into `size` elements, with room to step past the end."""
+    return "u32" if size < 2**31 else "u64"
+
+
+def power_of_two(least: int) -> int:
+    """The smallest power of two that is at least `least`."""
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def ceil_div(count: int, each: int) -> int:
+    return -(-count // each)

@@ -1,0 +1,196 @@
+"""The arrays that any Python object holds: finding them, and rebuilding it around others."""
+
+import copy
+import gc
+import types
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from gpulib.runtime.kernel import Kernel
+
+# How an object holds a part, as a format for its path. A hidden part cannot be replaced.
+ITEM, ATTRIBUTE, HIDDEN = "[{!r}]", ".{}", ".<{}>"
+Part = tuple[str, Any, Any]  # how it is held, its key, and the part itself
+
+# What these refer to is no part of a model.
+ATOMS = (
+    *(type(None), int, float, complex, str, bytes, np.generic, np.dtype, type),
+    *(types.ModuleType, types.FrameType, types.CodeType, Kernel),
+    *(np.random.Generator, np.random.RandomState),
+)
+
+
+@lru_cache(maxsize=1024)
+def _role(cls: type) -> str:
+    if issubclass(cls, ATOMS):
+        return "atom"
+    arrays = ("__dlpack__", "__cuda_array_interface__")
+    return "array" if any(hasattr(cls, name) for name in arrays) else "holder"
+
+
+@lru_cache(maxsize=1024)
+def _slots(cls: type) -> dict[str, Any]:
+    return {
+        name: slot
+        for base in cls.__mro__
+        if "__slots__" in vars(base)
+        for name, slot in vars(base).items()
+        if isinstance(slot, types.MemberDescriptorType)
+    }
+
+
+@lru_cache(maxsize=1024)
+def _is_plain(cls: type) -> bool:
+    """Whether instances hold nothing but their attributes."""
+    native = next(base for base in cls.__mro__ if "__new__" in vars(base) and _is_native(base))
+    return native in (object, types.SimpleNamespace)
+
+
+def _is_native(cls: type) -> bool:
+    return isinstance(vars(cls)["__new__"], types.BuiltinFunctionType)
+
+
+def _parts(holder: Any) -> list[Part]:
+    cls: Any = type(holder)
+    if cls is types.FunctionType:  # gpulib's hold no arrays, and globals belong to the module
+        if (holder.__module__ or "").startswith("gpulib."):
+            return []
+        cells = zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True)
+        return [
+            *((HIDDEN, f"closure variable {name}", cell) for name, cell in cells),
+            (HIDDEN, "defaults", (holder.__defaults__, holder.__kwdefaults__)),
+            *((HIDDEN, f"attribute {name}", part) for name, part in vars(holder).items()),
+        ]
+    if cls is types.MethodType:
+        return [(ATTRIBUTE, "__self__", holder.__self__), (HIDDEN, "function", holder.__func__)]
+    attributes = vars(holder) if cls.__dictoffset__ else {}
+    parts: list[Part] = [(ATTRIBUTE, name, part) for name, part in attributes.items()]
+    for name, slot in _slots(cls).items():
+        try:
+            parts.append((ATTRIBUTE, name, slot.__get__(holder)))
+        except AttributeError:
+            continue  # a slot that was never set
+    if _is_plain(cls):
+        return parts
+    if isinstance(holder, dict):
+        parts += [(ITEM, key, part) for key, part in holder.items()]
+        return parts + [(HIDDEN, "key", key) for key in holder]
+    if isinstance(holder, tuple) and hasattr(cls, "_fields"):
+        return parts + [(ATTRIBUTE, *field) for field in zip(cls._fields, holder, strict=True)]
+    if isinstance(holder, list | tuple | deque):
+        return parts + [(ITEM, index, part) for index, part in enumerate(holder)]
+    if cls is partial:
+        return parts + [(ATTRIBUTE, n, getattr(holder, n)) for n in ("func", "args", "keywords")]
+    known = {id(attributes), *(id(part) for _, _, part in parts)}
+    inside = (part for part in gc.get_referents(holder) if id(part) not in known)
+    return parts + [(HIDDEN, f"inside a {cls.__name__}", part) for part in inside]
+
+
+class Tree:
+    """Everything that `root` holds, through containers, attributes and slots.
+
+    `arrays` maps a path, such as `layers[0].bias`, to each array of any library, once each.
+    `hidden` does so for those that are held where they cannot be replaced, as in a closure.
+    `holders` lists the objects on the way.
+    """
+
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        self._parts: dict[int, list[Part]] = {}
+        self.holders: list[Any] = []
+        self._held_by: dict[int, list[int]] = {}
+        concealed: list[tuple[str, Any]] = []
+        self.arrays = self._search([("", root)], concealed, self._parts)
+        self.hidden = self._search(concealed, None, {}) if concealed else {}
+
+    def _search(
+        self,
+        queue: list[tuple[str, Any]],
+        concealed: list[tuple[str, Any]] | None,
+        seen: dict[int, list[Part]],
+    ) -> dict[str, Any]:
+        """Go breadth first. Hidden parts are set aside in `concealed`, or else followed."""
+        arrays = {}
+        for path, node in queue:
+            role = _role(type(node))
+            if role == "atom" or id(node) in seen:
+                continue
+            if role == "array":
+                seen[id(node)] = []
+                name = path.removeprefix(".")
+                while name in arrays:  # keys may print alike
+                    name += "'"
+                arrays[name] = node
+                continue
+            seen[id(node)] = parts = _parts(node)
+            if concealed is not None:
+                self.holders.append(node)
+            for how, key, part in parts:
+                if _role(type(part)) == "atom":
+                    continue
+                step = "" if type(node) is types.CellType else how.format(key)
+                if concealed is not None and how is HIDDEN:
+                    concealed.append((path + step, part))
+                    continue
+                queue.append((path + step, part))
+                if concealed is not None:
+                    self._held_by.setdefault(id(part), []).append(id(node))
+        return arrays
+
+    def replace(self, replacements: dict[int, Any]) -> Any:
+        """A copy of the root with other values for the arrays whose ids are given.
+
+        Only what leads to one of them is copied. Sharing and cycles are kept, and no
+        `__init__` runs.
+        """
+        stale, queue = set(), list(replacements)
+        for node in queue:
+            if node not in stale:
+                stale.add(node)
+                queue += self._held_by.get(node, ())
+        made = dict(replacements)
+
+        def rebuild(node: Any) -> Any:
+            if id(node) not in stale:
+                return node
+            if id(node) not in made:
+                _copy(node, self._parts[id(node)], rebuild, made)
+            return made[id(node)]
+
+        return rebuild(self.root)
+
+
+def _copy(
+    holder: Any, parts: list[Part], rebuild: Callable[[Any], Any], made: dict[int, Any]
+) -> None:
+    """Put a copy of `holder` in `made` before its parts are rebuilt, where its type allows."""
+    cls: Any = type(holder)
+    new: Any
+    if _is_plain(cls):
+        new = (types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object).__new__(
+            cls
+        )
+    elif isinstance(holder, tuple):
+        new = tuple.__new__(cls, [rebuild(item) for item in holder])
+    elif cls is types.MethodType:
+        new = cls(holder.__func__, rebuild(holder.__self__))
+    elif cls is partial:
+        new = partial(rebuild(holder.func), *rebuild(holder.args), **rebuild(holder.keywords))
+    else:
+        new = copy.copy(holder)
+    if made.setdefault(id(holder), new) is not new:
+        return  # a cycle came back through it, and made the copy
+    slots = _slots(cls)
+    attributes = vars(holder) if cls.__dictoffset__ and cls is not types.MethodType else {}
+    for how, key, part in parts:
+        if how is ITEM and not isinstance(holder, tuple):
+            if (value := rebuild(part)) is not part:
+                new[key] = value
+        elif how is ATTRIBUTE and key in slots:
+            slots[key].__set__(new, rebuild(part))
+        elif how is ATTRIBUTE and key in attributes:
+            vars(new)[key] = rebuild(part)

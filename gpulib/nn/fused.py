@@ -1,0 +1,20 @@
+"""What the launchers of the layers' own kernels share."""
+
+from functools import cache
+
+from gpulib.array import Array
+from gpulib.array.dtypes import C_NAMES, DType
+from gpulib.runtime.kernel import LibraryKernel, library_source
+
+
+@cache
+def kernel(name: str, dtype: DType, *template_arguments: object) -> LibraryKernel:
+    """The kernel `name` for `dtype`. One named `x_gradient` is in x.cu, beside `x`."""
+    arguments = ", ".join([C_NAMES[dtype], *map(str, template_arguments)])
+    source = library_source(name.removesuffix("_gradient") + ".cu")
+    return LibraryKernel(source, f"gpulib::{name}<{arguments}>", ("-std=c++17",))
+
+
+def dense(x: Array) -> Array:
+    """`x` with its elements one after another, as these kernels and the user's take them."""
+    return x if x.contiguous else x.copy()

@@ -1,0 +1,147 @@
+"""The gradient rule of each array operation.
+
+A rule takes the gradient of the result, the result, and the operation's own arguments. It gives a
+gradient for each leading argument: an array, None, or a function that is called only if that
+gradient is needed. The walk undoes broadcasting and promotion afterwards.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpulib.array import Array, broadcast_to, where, zeros_like
+from gpulib.array.creation import pieces
+from gpulib.array.elementwise import Elementwise
+from gpulib.array.layout import as_axes
+from gpulib.array.products import affine
+
+Rule = Callable[..., Any]
+
+# The derivative of an elementwise function by each operand, as C++ in its operands `c` and `d` and
+# its result `b`. Each becomes one kernel, which also multiplies by the incoming gradient `a`.
+SLOPES: dict[str, tuple[str, ...]] = {
+    "divide": ("1 / d", "-b / d"),
+    "remainder": ("1", "-numpy::floor_divide(c, d)"),
+    "power": ("d == 0 ? 0 : d * numpy::power(c, d - 1)", "c == 0 ? 0 : b * log(c)"),
+    "maximum": ("c == d ? T(0.5) : c > d", "c == d ? T(0.5) : d > c"),
+    "minimum": ("c == d ? T(0.5) : c < d", "c == d ? T(0.5) : d < c"),
+    "arctan2": ("d / (c * c + d * d)", "-c / (c * c + d * d)"),
+    "hypot": ("c / b", "d / b"),
+    "absolute": ("(c > 0) - (c < 0)",),
+    "square": ("2 * c",),
+    "reciprocal": ("-b * b",),
+    "sqrt": ("T(0.5) / b",),
+    "exp": ("b",),
+    "expm1": ("b + 1",),
+    "log": ("1 / c",),
+    "log1p": ("1 / (1 + c)",),
+    "log2": (f"T({1 / math.log(2)}) / c",),
+    "log10": (f"T({1 / math.log(10)}) / c",),
+    "sin": ("cos(c)",),
+    "cos": ("-sin(c)",),
+    "tan": ("1 + b * b",),
+    "arcsin": ("rsqrt(1 - c * c)",),
+    "arccos": ("-rsqrt(1 - c * c)",),
+    "arctan": ("1 / (1 + c * c)",),
+    "sinh": ("cosh(c)",),
+    "cosh": ("sinh(c)",),
+    "tanh": ("1 - b * b",),
+    "sigmoid": ("b * (1 - b)",),
+    "relu": ("b > 0",),
+    "squared_error": ("2 * (c - d)", "2 * (d - c)"),
+    "surprise": ("-d / (c + T(1e-30))", "-log(c + T(1e-30))"),
+    "logit_surprise": ("-d", "-c"),
+}
+KERNELS = {
+    name: [Elementwise(f"{name}_gradient", f"a * ({slope})") for slope in slopes]
+    for name, slopes in SLOPES.items()
+}
+
+
+def _by_slopes(name: str, grad: Array, result: Array, *operands: Any) -> Any:
+    return [partial(kernel, grad, result, *operands) for kernel in KERNELS[name]]
+
+
+def _subscript(grad: Array, result: Array, x: Array, index: Any) -> Any:
+    whole = zeros_like(x)
+    whole[index] = grad
+    return (whole,)
+
+
+def _transpose(grad: Array, result: Array, x: Array, axes: Any = None) -> Any:
+    if axes is None:
+        return (grad.T,)
+    order = as_axes(axes, x.ndim)
+    return (grad.transpose([order.index(axis) for axis in range(x.ndim)]),)
+
+
+def _spread(reduced: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    """A reduction's result, repeated along the axes of `x` that it lacks."""
+    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    return broadcast_to(reduced.reshape(kept), x.shape)
+
+
+def _sum(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...], *_: Any) -> Any:
+    if name == "mean":
+        count = math.prod(x.shape[axis] for axis in axes)
+        grad = grad / (np.float32(count) if grad.dtype == np.float16 else count)
+    return (_spread(grad, x, axes),)
+
+
+def _best(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...], *_: Any) -> Any:
+    """Equal winners share the gradient."""
+    winners = x == _spread(result, x, axes)
+    return (where(winners, _spread(grad, x, axes) / winners.sum(axes, keepdims=True), 0),)
+
+
+def _prod(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...], *_: Any) -> Any:
+    """The product of the other elements, without dividing by a zero."""
+    is_zero = x == 0
+    factors = where(is_zero, 1, x)
+    others = factors.prod(axes, keepdims=True) / factors
+    no_other_zero = is_zero.sum(axes, keepdims=True) == is_zero
+    return (where(no_other_zero, _spread(grad, x, axes) * others, 0),)
+
+
+def _affine(
+    grad: Array, result: Array, a: Array, b: Array, bias: Any, activation: Any, precision: str
+) -> Any:
+    if activation:
+        grad = KERNELS[activation][0](grad, result)
+
+    def times(left: Array, right: Array, like: Array) -> Array:
+        """`left @ right`, in the order in memory that `like` has."""
+        if like.contiguous:
+            return affine(left, right, None, None, precision)
+        return affine(right.T, left.T, None, None, precision).T
+
+    return lambda: times(grad, b.T, a), lambda: times(a.T, grad, b), grad
+
+
+RULES: dict[str, Rule] = {
+    **{name: partial(_by_slopes, name) for name in SLOPES},
+    **dict.fromkeys(("positive", "convert", "broadcast_to"), lambda grad, *_, **__: (grad,)),
+    **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint", "floor_divide"), lambda *_: ()),
+    "add": lambda grad, *_: (grad, grad),
+    "subtract": lambda grad, *_: (grad, lambda: -grad),
+    "negative": lambda grad, *_: (-grad,),
+    "multiply": lambda grad, _, a, b: (lambda: grad * b, lambda: grad * a),
+    "where": lambda grad, _, on, a, b: (
+        None,
+        lambda: where(on, grad, 0),
+        lambda: where(on, 0, grad),
+    ),
+    "subscript": _subscript,
+    "reshape": lambda grad, _, x, shape: (grad.reshape(x.shape),),
+    "transpose": _transpose,
+    "join": lambda grad, _, *arrays, axis: pieces(grad, arrays, axis),
+    "sum": _sum,
+    "mean": _sum,
+    "max": _best,
+    "min": _best,
+    "prod": _prod,
+    "affine": _affine,
+}
