@@ -78,21 +78,25 @@ def new(name: str) -> None:
     print(f"Wrote {new(name)}. `gpulib check` on it runs its cases.")
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@app.command(context_settings={"ignore_unknown_options": True})
 def lab(
-    context: typer.Context,
-    folder: Annotated[Path, Option("--dir", help="Where the notebooks go.")] = Path("notebooks"),
+    arguments: Annotated[list[str] | None, Argument(metavar="[FOLDER] [JUPYTER_OPTION]...")] = None,
 ) -> None:
-    """Copy out gpulib's notebooks and open them in JupyterLab.
+    """Copy gpulib's notebooks into FOLDER, and open them in JupyterLab.
 
-    Nothing is overwritten. Other options, such as --no-browser, go to JupyterLab.
+    The default is ./notebooks. Nothing is overwritten. Options such as --no-browser go to Jupyter.
     """
     from gpulib.notebook.bundle import lab
 
-    lab(folder, context.args)
+    options = list(arguments or [])
+    folder = options.pop(0) if options and not options[0].startswith("-") else "notebooks"
+    lab(Path(folder), options)
 
 
 def main() -> None:
+    # jsonschema loads this optional grammar wherever JupyterLab is installed. It takes seconds,
+    # and no notebook's schema uses it.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         app(prog_name="gpulib")
     except (GpulibError, OSError) as error:

@@ -63,7 +63,7 @@ def read_defaults(notebook: NotebookNode) -> dict[str, Any]:
         tree = ast.parse(TransformerManager().transform_cell(cell.source) if cell else "")
     except SyntaxError as error:
         raise NotebookError(f"the `parameters` cell: line {error.lineno}: {error.msg}.") from None
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for statement in tree.body:
         if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
             continue

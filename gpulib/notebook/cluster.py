@@ -29,7 +29,7 @@ def run_on_cluster(
 ) -> Iterator[tuple[int, Result]]:
     """One result for each case. Dask runs a case again if its worker dies."""
     try:
-        from distributed import Client, as_completed
+        from distributed import Client, Future, as_completed
     except ImportError:
         raise GpulibError('--scheduler needs Dask. Install gpulib\'s "dask" extra.') from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
@@ -40,7 +40,8 @@ def run_on_cluster(
     with client:
         if not client.nthreads():
             print(f"Waiting for a worker to join {address}", file=sys.stderr)
-        waiting, keys = enumerate(cases), {}
+        waiting = enumerate(cases)
+        keys: dict[Future, int] = {}
         running = as_completed(loop=client.loop)
         while True:
             for rank, key in islice(waiting, MAX_IN_FLIGHT - len(keys)):

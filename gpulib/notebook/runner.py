@@ -135,7 +135,7 @@ def _kernel(python: str | Path, folder: Path, environment: dict[str, str]) -> It
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = spawn(command, cwd=folder, env=environment, **streams)
         manager.provisioner = LocalProvisioner(parent=manager)
-        manager.provisioner.process = process  # type: ignore[assignment]
+        manager.provisioner.process = process
         try:
             yield _Kernel(manager, process, log)
         finally:

@@ -26,8 +26,8 @@ def compose(text: str) -> Node | None:
     """The YAML document's tree, or None if it is empty."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise NotebookError("it is over the limit of 1 MB. Split the notebook.")
-    # Pasted text brings no-break spaces, and editors indent with tabs. YAML takes neither.
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    # Pasted text brings fences and no-break spaces, and editors indent with tabs. YAML takes none.
+    text = re.sub(r"(?m)^```\w*", "", text.replace("\N{NO-BREAK SPACE}", " "))
     text = re.sub(r"(?m)^[ \t]*(-[ \t]+)?", lambda indent: indent[0].expandtabs(2), text)
     try:
         _bound(text)
@@ -47,7 +47,7 @@ def _bound(text: str) -> None:
     heights = [0]  # of each open collection's tallest child
     anchors: dict[str | None, tuple[int, int]] = {}
     for event in yaml.parse(text, LOADER):
-        line, height = event.start_mark.line + 1, 0
+        line, height = event.start_mark.line + 1 if event.start_mark else 1, 0
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, size))
             heights.append(0)
@@ -72,7 +72,8 @@ def _bound(text: str) -> None:
 
 def entries(node: MappingNode) -> list[tuple[str, Node]]:
     """A mapping's names and values, with those that `<<` merges in and it does not override."""
-    own, merged = [], {}
+    own = []
+    merged: dict[str, Node] = {}
     for key, value in node.value:
         if not isinstance(key, ScalarNode):
             raise ValueError(f"a name is {SHAPES[type(key)]}")

@@ -36,6 +36,7 @@ def read(tmp_path):
         ("- {}\r\n# a comment\r\n- steps: 5  # five\r\n", [{}, {"steps": 5}]),
         ("\ufeff---\n- steps:\u00a05", [{"steps": 5}]),
         ("-\tsteps: 5\n\trate: 1", [{"steps": 5, "rate": 1.0}]),
+        ("```yaml\n- steps: 5\n```", [{"steps": 5}]),
         ("steps: 5", [{"steps": 5}]),
         ("cases:\n  - steps: 5", [{"steps": 5}]),
         ("- rate: 1e-3\n- rate: '0.001'\n- rate: .001", [{"rate": 0.001}] * 3),

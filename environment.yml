@@ -1,0 +1,37 @@
+# micromamba create -f environment.yml    (or mamba, or conda env create), in this folder
+name: gpulib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - cuda-version=13.0
+  - cuda-bindings>=13,<14
+  - cuda-cccl
+  - cuda-crt-dev_linux-64
+  - cuda-cudart-dev
+  - cuda-nvrtc
+  - cuda-pathfinder>=1.3
+  - cupy-core>=14
+  - cloudpickle>=3
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jinja2>=3.1
+  - jupyterlab>=4.2
+  - llvmlite>=0.48
+  - matplotlib-base>=3.8
+  - nbconvert-core>=7.16
+  - nbformat>=5.10
+  - nbval
+  - numpy>=2
+  - packaging>=24
+  - papermill>=2.6
+  - platformdirs>=4
+  - pyelftools>=0.32
+  - pytest
+  - pyyaml>=6
+  - rich>=13
+  - typer>=0.15
+  - pip
+  - pip:
+      - --editable .

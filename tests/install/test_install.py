@@ -1,0 +1,99 @@
+"""gpulib in environments of its own: from a wheel, from a git URL, and from environment.yml."""
+
+import json
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from notebook_tools import run
+
+pytestmark = pytest.mark.network
+ROOT = Path(__file__).parents[2]
+UV = [sys.executable, "-m", "uv"]
+
+
+def succeed(command, folder):
+    done = run(command, folder, GPULIB_BACKEND="cpu", GPULIB_CACHE=str(folder / "cache"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A copy of the working tree, once a package index is known to answer."""
+    pytest.importorskip("uv")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    probe = [*UV, "pip", "install", "--dry-run", "--refresh", "--target", "probe", "hatchling"]
+    if run(probe, tmp_path).returncode:
+        pytest.skip("no package index answers")
+    source = tmp_path / "source"
+    for name in ("gpulib", "notebooks"):
+        shutil.copytree(
+            ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", ".*")
+        )
+    for name in ("pyproject.toml", "README.md", "environment.yml"):
+        shutil.copy(ROOT / name, source)
+    return source
+
+
+@pytest.fixture
+def empty(tmp_path):
+    """An empty folder. The environment beside it is too large to keep."""
+    (tmp_path / "empty").mkdir()
+    yield tmp_path / "empty"
+    shutil.rmtree(tmp_path / "env", ignore_errors=True)
+
+
+def install(requirement, empty):
+    environment = empty.parent / "env"
+    succeed([*UV, "venv", "--python", sys.executable, environment], empty.parent)
+    succeed([*UV, "pip", "install", "--python", environment, requirement], empty.parent)
+    return environment / "bin"
+
+
+def assert_passes(command, empty):
+    succeed([*command, "--json", "r.json"], empty)
+    cases = json.loads((empty / "r.json").read_text())["cases"]
+    assert {(case["status"], case["backend"]) for case in cases} == {("passed", "cpu")}
+
+
+def assert_runs_its_own_notebooks(programs, empty):
+    listing = "from gpulib.notebook.check import *; print(*find_notebooks([]), sep='\\n')"
+    bundled = list(map(Path, succeed([programs / "python", "-c", listing], empty).splitlines()))
+    assert [path.name for path in bundled] == sorted(p.name for p in ROOT.glob("notebooks/*.ipynb"))
+    assert bundled[0].is_relative_to(programs.parent)
+    assert_passes([programs / "gpulib", "check", bundled[0], "--html", "site"], empty)
+
+
+def test_the_wheel(source, empty):
+    wanted = {str(path.relative_to(source)) for path in source.glob("gpulib/**/*.*")}
+    wanted |= {f"gpulib/{path.relative_to(source)}" for path in source.glob("notebooks/**/*.*")}
+    succeed([*UV, "build", "--python", sys.executable, "-o", "dist", source], source.parent)
+    (wheel,) = source.parent.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if name.startswith("gpulib/")} == wanted
+    shutil.rmtree(source)
+    programs = install(wheel, empty)
+    assert_runs_its_own_notebooks(programs, empty)
+
+    for command, extra in (["lab"], "lab"), (["check", "--scheduler", "unused"], "dask"):
+        done = run([programs / "gpulib", *command], empty)
+        assert done.returncode == 2 and f'"{extra}" extra' in done.stderr
+    assert (empty / "notebooks/00_start_here.ipynb").exists()
+
+
+def test_a_git_url(source, empty):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
+        succeed([*git, *step], source)
+    assert_runs_its_own_notebooks(install(f"gpulib @ git+{source.as_uri()}", empty), empty)
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+def test_the_conda_environment(source, empty):
+    environment = empty.parent / "env"
+    succeed(["micromamba", "create", "-y", "-p", environment, "-f", "environment.yml"], source)
+    (wmma,) = source.glob("notebooks/*wmma*.ipynb")  # of them all, it needs the most headers
+    assert_passes(["micromamba", "run", "-p", environment, "gpulib", "check", wmma], empty)
