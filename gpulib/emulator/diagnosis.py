@@ -1,0 +1,133 @@
+"""Puts a bad memory access into words."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpulib.emulator.memory import (
+    HOST_WINDOWS,
+    ON_CHIP_BITS,
+    ON_CHIP_WINDOW,
+    WINDOW_BITS,
+    Region,
+    heap_base,
+    source_name,
+)
+from gpulib.emulator.values import Lanes, Value, at
+from gpulib.faults import Access, DeviceError
+
+if TYPE_CHECKING:
+    from gpulib.emulator.access import Site
+    from gpulib.emulator.batch import Batch, Group
+
+SPACE_NAMES = {"const": "constant", "param": "parameter"}
+
+
+def count_bytes(count: int) -> str:
+    return f"{count:,} byte{'' if count == 1 else 's'}"
+
+
+def _argument(batch: Batch, start: int, size: int, otherwise: str) -> tuple[str | None, str]:
+    found = batch.launch.describe(start, size)
+    return (found[0], f"`{found[0]}` ({found[1]})") if found else (None, otherwise)
+
+
+def name_region(batch: Batch, region: Region) -> tuple[str | None, str]:
+    """The argument or variable that a region is, and the words for it."""
+    start, size = region.base + region.skip, region.size - region.skip
+    if not region.name:
+        kind = "registered host memory" if region.space == "host" else "an allocation"
+        return _argument(batch, start, size, f"{kind} of {count_bytes(size)}")
+    if region.name.startswith("__local_depot"):
+        return None, f"a local array ({count_bytes(size)})"
+    if region.space == "param":
+        return None, f"parameter {region.name.rpartition('_')[2]} ({count_bytes(size)})"
+    name, space = source_name(region.name), SPACE_NAMES.get(region.space, region.space)
+    if region is batch.placed.get("dynamic"):
+        return name, f"`{name}` (dynamic shared memory; the launch gave shared_mem={size})"
+    return name, f"`{name}` ({space} memory, {count_bytes(size)})"
+
+
+def bad_access(
+    group: Group,
+    site: Site,
+    writes: bool,
+    region: Region | None,
+    base: int,
+    addresses: Value,
+    lanes: Lanes,
+) -> DeviceError:
+    """The fault of the first of `lanes`."""
+    batch, width = group.batch, site.width
+    address = at(addresses, lanes.first)
+    action = f"{'wrote' if writes else 'read'} {count_bytes(width)}"
+    kind, code, access = "illegal_address", 700, None
+    if region is None:
+        argument, where = _nowhere(batch, site, address)
+    else:
+        argument, what = name_region(batch, region)
+        size, offset = region.size - region.skip, address - base - region.skip
+        offsets = lanes.pick(addresses) - base - region.skip
+        wrong = (offsets < 0) | (offsets > size - width)
+        if wrong[0]:
+            where = _outside(offset, width, size, what)
+        elif address % width:
+            kind, code, wrong = "misaligned_address", 716, lanes.pick(addresses) % width != 0
+            where = f"at byte {offset:,} of {what}, an address that is not a multiple of {width}"
+        elif writes and region.space in ("const", "param"):
+            where = f"into {what}, which is read-only"
+        else:
+            where = f"in {what} with an instruction for {site.space} memory"
+        bits = ON_CHIP_BITS if region.space in ("shared", "local", "param") else WINDOW_BITS
+        missed = offsets[wrong & (abs(offsets) < 1 << bits - 1)]
+        if missed.size:
+            access = Access(size, width, tuple(dict.fromkeys(missed.tolist()))[:64])
+    fields = {"code": code, "argument": argument, "access": access}
+    return group.fault(kind, f"{action} {where}", site.instruction, lanes.first, **fields)
+
+
+def _outside(offset: int, width: int, size: int, what: str) -> str:
+    if offset == size:
+        return f"just past the end of {what}"
+    if offset == -width:
+        return f"just before the start of {what}"
+    if 0 <= offset < size:
+        return f"at byte {offset:,}, running {count_bytes(offset + width - size)} past the end of {what}"
+    if offset > 0:
+        return f"at byte offset {offset:,}, {count_bytes(offset - size)} past the end of {what}"
+    overflow = "; an index may have overflowed 32 bits" if offset <= -(1 << 30) else ""
+    return f"at byte offset {offset:,}, before the start of {what}{overflow}"
+
+
+def _nowhere(batch: Batch, site: Site, address: int) -> tuple[str | None, str]:
+    """Words for an address that belongs to no living allocation."""
+    heap, window = batch.heap, address >> WINDOW_BITS
+    place = f"at {address % 2**64:#x}"
+    if site.space in ("shared", "local", "param") or window == ON_CHIP_WINDOW >> WINDOW_BITS:
+        return None, f"far outside every {site.space or 'shared or local'} variable"
+    if heap.was_issued(address):
+        base, what = heap_base(window), "an allocation"
+        size = dict(heap.freed.copy()).get(base)
+        argument = None
+        if size is not None:
+            argument, what = _argument(batch, base, size, f"an allocation of {count_bytes(size)}")
+        return argument, f"at byte {address - base:,} of {what} after it was freed"
+    if abs(address) < 1 << 20:
+        return None, f"{place}, through a null pointer, which is not device memory"
+    if not 0 <= window < HOST_WINDOWS:
+        return None, f"{place}, which is not device memory"
+    for start, size in reversed(heap.unregistered.copy()):
+        if start <= address < start + size:
+            argument, _ = _argument(batch, start, size, "")
+            return (
+                argument,
+                f"{place}, which is not device memory: it is host memory that was unregistered",
+            )
+    for start, region in list(heap.host.items()):
+        size = region.size - region.skip
+        if -4096 <= address - start < size + 4096:
+            argument, what = name_region(batch, region)
+            outside = _outside(address - start, site.width, size, what)
+            return argument, f"{outside}, which is not device memory"
+    argument, _ = _argument(batch, address, site.width, "")
+    return argument, f"{place}, which is a host address and not device memory"

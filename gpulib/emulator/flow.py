@@ -1,0 +1,169 @@
+"""A function's control flow: its blocks, the order to run them in, and which registers are live."""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpulib.emulator.lowering import Code
+from gpulib.emulator.syntax import Address, Instruction
+from gpulib.faults import CompileError
+
+JUMPS = ("bra", "brx", "ret", "exit", "trap", "call")
+MEETINGS = ("bar", "barrier", "shfl", "vote", "match", "redux", "wmma", "mma", "ldmatrix")
+_NO_RESULT = ("bra", "brx", "ret", "bar", "barrier", "nanosleep", "cp", "pmevent")
+
+
+@dataclass(eq=False)
+class Block:
+    """Instructions that run straight through. One that waits for other threads stands alone."""
+
+    code: list[Instruction] = field(default_factory=list)
+    successors: list["Block"] = field(default_factory=list)  # the one fallen into comes last
+    rank: int = 0  # of the threads that can run, those at the lowest rank go first
+    live: set[str] = field(default_factory=set)  # the registers that matter on entry
+    loop: list["Block"] = field(default_factory=list)  # in the empty block that closes a loop
+
+    # What decoding adds.
+    steps: list[Callable[[list[Any], Any], None]] = field(default_factory=list)
+    end: Any = None  # takes a group, and gives its next block, or None if it cannot go on
+    live_slots: list[int] = field(default_factory=list)
+    meeting: Any = None
+
+
+def names_in(operands: list[Any]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, str):
+            yield operand.lstrip("!")
+        elif isinstance(operand, Address):
+            yield operand.base
+        else:
+            yield from operand
+
+
+def effects(item: Instruction, registers: Container[str]) -> tuple[list[str], list[str]]:
+    """The registers that an instruction writes, and those that it reads."""
+    operands = item.operands
+    has_result = item.name not in _NO_RESULT or item.has("red")
+    results = int(bool(operands) and has_result and not isinstance(operands[0], Address))
+    return (
+        [name for name in names_in(operands[:results]) if name in registers],
+        [name for name in names_in([*operands[results:], item.guard]) if name in registers],
+    )
+
+
+def build_blocks(code: Code) -> list[Block]:
+    """The reachable blocks, in an order in which threads that part ways meet again soonest."""
+    blocks, labels = [Block()], {}
+    for item in code:
+        if (isinstance(item, str) or item.name in MEETINGS) and blocks[-1].code:
+            blocks.append(Block())
+        if isinstance(item, str):
+            labels[item] = blocks[-1]
+            continue
+        blocks[-1].code.append(item)
+        if item.name in JUMPS or item.name in MEETINGS:
+            blocks.append(Block())
+    for block, following in zip(blocks, blocks[1:], strict=False):
+        last = block.code[-1]
+        if last.name in ("bra", "brx"):
+            if missing := [label for label in last.operands[-1] if label not in labels]:
+                raise CompileError(f"the PTX is malformed: it has no label `{missing[0]}`.")
+            block.successors = [labels[label] for label in last.operands[-1]]
+        if last.guard or last.name not in ("bra", "brx", "ret", "exit", "trap"):
+            block.successors.append(following)
+    return _order(_reverse_postorder(blocks[0]))
+
+
+def _reverse_postorder(entry: Block) -> list[Block]:
+    order, seen, path = [], {entry}, [(entry, iter(entry.successors))]
+    while path:
+        following = next((block for block in path[-1][1] if block not in seen), None)
+        if following is None:
+            order.append(path.pop()[0])
+        else:
+            seen.add(following)
+            path.append((following, iter(following.successors)))
+    return order[::-1]
+
+
+def _order(blocks: list[Block]) -> list[Block]:
+    """Keep each loop together, and close it with one block at which its threads gather."""
+    number = {block: index for index, block in enumerate(blocks)}
+    predecessors: dict[Block, list[Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for successor in block.successors:
+            predecessors[successor].append(block)
+    keys: dict[Block, list[int]] = {block: [] for block in blocks}
+    for head in blocks:
+        tails = [block for block in predecessors[head] if number[block] >= number[head]]
+        if tails:
+            members, pending = {head}, list(tails)
+            while pending:
+                block = pending.pop()
+                if block not in members and number[block] > number[head]:
+                    members.add(block)
+                    pending += predecessors[block]
+            for block in members:
+                keys[block].append(number[head])
+            latch = Block(successors=[head], loop=list(members))
+            keys[latch] = [*keys[head], len(blocks)]
+            for tail in tails:
+                tail.successors = [latch if block is head else block for block in tail.successors]
+        keys[head].append(number[head])
+    ordered = sorted(keys, key=keys.__getitem__)
+    for rank, block in enumerate(ordered):
+        block.rank = rank
+    return ordered
+
+
+def reachable(start: Block) -> set[Block]:
+    return set(_reverse_postorder(start))
+
+
+Effects = dict[Instruction, tuple[list[str], list[str]]]
+
+
+def find_live(blocks: list[Block], table: Effects) -> None:
+    written: dict[Block, set[str]] = {}
+    for block in blocks:
+        written[block] = set()
+        for item in reversed(block.code):
+            results, sources = table[item]
+            written[block].update(results)
+            block.live.difference_update(results)
+            block.live.update(sources)
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            before = len(block.live)
+            for successor in block.successors:
+                block.live |= successor.live - written[block]
+            changed |= len(block.live) != before
+
+
+def assign_slots(blocks: list[Block], table: Effects) -> dict[str, int]:
+    """Let registers that are never live together share a slot, so that dead arrays are freed."""
+    spans: dict[str, list[int]] = {}
+    clock = 0
+    for block in blocks:
+        leaving = set().union(*(successor.live for successor in block.successors))
+        moments = [block.live, *(table[item][0] + table[item][1] for item in block.code), leaving]
+        for names in moments:
+            clock += 1
+            for name in names:
+                spans.setdefault(name, [clock, clock])[1] = clock
+    events = sorted(
+        (time, ends, name) for name, span in spans.items() for ends, time in enumerate(span)
+    )
+    slots: dict[str, int] = {}
+    free: list[int] = []
+    count = 0
+    for _, ends, name in events:
+        if ends:
+            free.append(slots[name])
+        elif free:
+            slots[name] = free.pop()
+        else:
+            slots[name], count = count, count + 1
+    return slots

@@ -1,0 +1,167 @@
+"""Arithmetic. Each rule hands floating-point types on to `floating.py`."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulib.emulator.instructions.floating import FLOAT_MODIFIERS, floating
+from gpulib.emulator.instructions.rounding import FORMATS
+from gpulib.emulator.program import Program, Step, Unsupported, rule
+from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.values import (
+    BOOL,
+    DTYPES,
+    I32,
+    I64,
+    SIGNED,
+    U32,
+    UNSIGNED,
+    Value,
+    cast,
+    choose,
+    split,
+    unsigned,
+)
+
+
+def _is_float(item: Instruction) -> bool:
+    return item.types[0].removesuffix("x2") in FORMATS
+
+
+def _saturate(wide: Value) -> Value:
+    return np.clip(wide, -(2**31), 2**31 - 1).astype(I32)
+
+
+def _double(dtype: np.dtype) -> np.dtype:
+    return (SIGNED if dtype.kind == "i" else UNSIGNED)[2 * dtype.itemsize]
+
+
+def _high_product(a: Value, b: Value) -> Value:
+    if a.itemsize < 8:
+        wide = _double(a.dtype)
+        return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+    x, y, low = unsigned(a), unsigned(b), 2**32 - 1
+    middle = (x >> 32) * (y & low) + ((x & low) * (y & low) >> 32)
+    high = (x >> 32) * (y >> 32) + (middle >> 32) + ((x & low) * (y >> 32) + (middle & low) >> 32)
+    return cast(high - y * (a < 0) - x * (b < 0), a.dtype)
+
+
+def _product(item: Instruction) -> tuple[Callable[..., Value], np.dtype, np.dtype]:
+    """How a multiplication works, the type of its factors, and that of its result."""
+    dtype = DTYPES[item.types[0]]
+    if item.name.endswith("24"):
+        shift = 16 if item.has("hi") else 0
+
+        def narrow_product(a: Value, b: Value) -> Value:
+            return ((a << 8 >> 8).astype(I64) * (b << 8 >> 8).astype(I64) >> shift).astype(dtype)
+
+        return narrow_product, dtype, dtype
+    if item.has("wide"):
+        wide = SIGNED[2 * dtype.itemsize]
+        return lambda a, b: a.astype(wide) * b.astype(wide), dtype, wide
+    if item.has("hi"):
+        return _high_product, dtype, dtype
+    return operator.mul, SIGNED[dtype.itemsize], SIGNED[dtype.itemsize]
+
+
+def _with_carry(item: Instruction, a: Value, b: Value, carry: Value = np.False_) -> Value:
+    a, b = unsigned(a), unsigned(b)
+    if item.name.startswith("sub"):
+        total, out = a - b - carry, (a < b) | (a == b) & carry
+    else:
+        total = a + b + carry
+        out = (total < a) | (total == a) & carry
+    return (total, out) if item.has("cc") else total
+
+
+@rule("add sub addc subc", f"cc {FLOAT_MODIFIERS}")
+def add(program: Program, item: Instruction) -> Step:
+    if _is_float(item):
+        return floating(program, item)
+    dtype = SIGNED[DTYPES[item.types[0]].itemsize]
+    if item.has("cc") or item.name.endswith("c"):
+        types = [dtype, dtype, BOOL][: len(item.operands) - 1]
+        return program.compute(item, lambda *values: _with_carry(item, *values), *types)
+    apply = getattr(operator, item.name)
+    if item.has("sat"):
+        return program.compute(item, lambda a, b: _saturate(apply(a.astype(I64), b)), I32, I32)
+    return program.compute(item, apply, dtype, dtype)
+
+
+@rule("mul mul24", f"lo hi wide {FLOAT_MODIFIERS}")
+def multiply(program: Program, item: Instruction) -> Step:
+    if _is_float(item):
+        return floating(program, item)
+    product, dtype, _ = _product(item)
+    return program.compute(item, product, dtype, dtype)
+
+
+@rule("mad mad24 madc", f"lo hi wide cc {FLOAT_MODIFIERS}")
+def multiply_add(program: Program, item: Instruction) -> Step:
+    if _is_float(item):
+        return floating(program, item)
+    product, dtype, result = _product(item)
+
+    def carrying(a: Value, b: Value, *rest: Value) -> Value:
+        return _with_carry(item, product(a, b), *rest)
+
+    def saturating(a: Value, b: Value, c: Value) -> Value:
+        return _saturate(product(a, b).astype(I64) + c)
+
+    types = [dtype, dtype, result, BOOL][: len(item.operands) - 1]
+    if item.has("cc") or item.name == "madc":
+        return program.compute(item, carrying, *types)
+    if item.has("sat"):
+        return program.compute(item, saturating, *types)
+    return program.compute(item, lambda a, b, c: product(a, b) + c, *types)
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    """Rounded towards zero. The manual leaves division by zero open; hardware sets every bit."""
+    quotient = a // b
+    if a.dtype.kind == "i":
+        quotient = quotient + (((a ^ b) < 0) & (quotient * b != a))
+    return choose(b == 0, ~a.dtype.type(0), quotient)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    return choose(b == 0, ~a.dtype.type(0), a - _quotient(a, b) * b)
+
+
+_SIMPLE: dict[str, Callable[..., Value]] = {
+    "div": _quotient,
+    "rem": _remainder,
+    "abs": np.abs,
+    "neg": np.negative,
+    "min": np.minimum,
+    "max": np.maximum,
+    "sad": lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c,
+}
+
+
+@rule(" ".join(_SIMPLE), FLOAT_MODIFIERS)
+def simple(program: Program, item: Instruction) -> Step:
+    if _is_float(item):
+        return floating(program, item)
+    if item.modifiers:
+        raise Unsupported
+    types = [DTYPES[item.types[0]]] * (len(item.operands) - 1)
+    return program.compute(item, _SIMPLE[item.name], *types)
+
+
+@rule("dp4a dp2a", "lo hi")
+def dot_product(program: Program, item: Instruction) -> Step:
+    count, skip = int(item.name[2]), 2 * item.has("hi")
+
+    def fields(word: Value, number: int, kind: str) -> list[Value]:
+        parts = split(word, number)
+        return [(part if kind == "s32" else unsigned(part)).astype(I32) for part in parts]
+
+    def dot(a: Value, b: Value, c: Value) -> Value:
+        pairs = zip(
+            fields(a, count, item.types[0]), fields(b, 4, item.types[1])[skip:], strict=False
+        )
+        return sum((x * y for x, y in pairs), c)
+
+    return program.compute(item, dot, U32, U32, I32)

@@ -1,0 +1,101 @@
+"""Comparison and selection."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulib.emulator.instructions.bits import LOGIC
+from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, narrow
+from gpulib.emulator.program import Program, Step, rule
+from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.undefined import doubtful, never_written
+from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split
+
+Test = Callable[..., Value]
+
+
+def _equal(a: Value, b: Value) -> Value:
+    result = a == b
+    if result.ndim == 3:  # four guesses are unlikely to hit the one value that is equal
+        return np.where(doubtful(a) | doubtful(b), never_written(BOOL), result)
+    return result
+
+
+TESTS: dict[str, Test] = {
+    "eq": _equal,
+    "ne": lambda a, b: ~_equal(a, b),
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
+    **{"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge},
+}
+FLOAT_TESTS: dict[str, Test] = TESTS | {
+    "ne": lambda a, b: (a < b) | (a > b),
+    "equ": lambda a, b: ~((a < b) | (a > b)),
+    "neu": TESTS["ne"],
+    "ltu": lambda a, b: ~(a >= b),
+    "leu": lambda a, b: ~(a > b),
+    "gtu": lambda a, b: ~(a <= b),
+    "geu": lambda a, b: ~(a < b),
+    "num": lambda a, b: (a == a) & (b == b),
+    "nan": lambda a, b: (a != a) | (b != b),
+}
+
+
+def _test(item: Instruction, kind: str) -> Test:
+    test = (FLOAT_TESTS if kind in FORMATS else TESTS)[item.which(*FLOAT_TESTS)]
+    if item.has("ftz"):
+        return lambda a, b: test(flush(a, kind), flush(b, kind))
+    if kind == "bf16":
+        return lambda a, b: test(as_number(a, kind), as_number(b, kind))
+    return test
+
+
+@rule("set setp", f"and or xor ftz {' '.join(FLOAT_TESTS)}")
+def compare(program: Program, item: Instruction) -> Step:
+    source = item.types[-1]
+    kind, packed = source.removesuffix("x2"), source.endswith("x2")
+    test, combine = _test(item, kind), LOGIC.get(item.which("and", "or", "xor"))
+    types = [DTYPES[source]] * 2 + [BOOL] * bool(combine)
+    single = isinstance(item.operands[0], str)
+    if item.name == "setp" and single and not combine:
+        return program.compute(item, test, *types)
+
+    def outcomes(a: Value, b: Value, *other: Value) -> list[Value]:
+        """One for each half, or else the outcome and its opposite."""
+        if packed:
+            halves = zip(split(a, 2), split(b, 2), strict=True)
+            pair = [test(cast(x, DTYPES[kind]), cast(y, DTYPES[kind])) for x, y in halves]
+        else:
+            pair = [test(a, b), ~test(a, b)]
+        return [combine(outcome, *other) for outcome in pair] if combine else pair
+
+    if item.name == "setp":
+        return program.compute(item, (lambda *v: outcomes(*v)[0]) if single else outcomes, *types)
+    result = item.types[0].removesuffix("x2")
+    integers = SIGNED[2 if packed else DTYPES[result].itemsize]
+    true = cast(narrow(np.float64(1), result), integers) if result in FORMATS else integers.type(-1)
+
+    def as_value(*values: Value) -> Value:
+        low, high = outcomes(*values)
+        return join(low * true, high * true) if packed else low * true
+
+    return program.compute(item, as_value, *types)
+
+
+@rule("selp")
+def select(program: Program, item: Instruction) -> Step:
+    def apply(a: Value, b: Value, condition: Value) -> Value:
+        result = choose(condition, a, b)
+        return result[0] if result.ndim == 3 and not doubtful(result).any() else result
+
+    dtype = DTYPES[item.types[0]]
+    return program.compute(item, apply, dtype, dtype, BOOL)
+
+
+@rule("slct", "ftz")
+def select_by_sign(program: Program, item: Instruction) -> Step:
+    def apply(a: Value, b: Value, c: Value) -> Value:
+        return choose((flush(c, "f32") if item.has("ftz") else c) >= 0, a, b)
+
+    dtype = DTYPES[item.types[0]]
+    return program.compute(item, apply, dtype, dtype, DTYPES[item.types[1]])

@@ -1,0 +1,126 @@
+"""The functions that the driver provides: `printf`, `assert`, `malloc` and `free`."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpulib.emulator import access
+from gpulib.emulator.batch import Group
+from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.undefined import require
+from gpulib.emulator.values import F64, I32, I64, Lanes, Value, at
+
+CONVERSION = re.compile(
+    r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|)([diouxXcpsfFeEgGaA%])"
+)
+DEVICE_HEAP = 8 << 20  # the driver's default
+
+
+def _strings(group: Group, item: Instruction, pointers: Value) -> Iterator[tuple[str, Lanes]]:
+    pointers = require(group, item, pointers, "an address")
+    for address in np.unique(group.lanes.pick(pointers)).tolist():
+        lanes = group.lanes.where(pointers == address)
+        yield access.read_string(group.part(lanes), item, address) if address else "(null)", lanes
+
+
+def _format(
+    flags: str, width: str, precision: str | None, size: str, kind: str, value: Value
+) -> str:
+    if kind == "p":
+        kind, value, precision = "s", f"{value % 2**64:#x}" if value else "(nil)", None
+    elif kind in "diouxXc":
+        bits = 8 if kind == "c" else {"hh": 8, "h": 16, "": 32}.get(size, 64)
+        value %= 2**bits
+        if kind in "di":
+            value -= value >> bits - 1 << bits
+        elif "#" in flags and (kind == "o" or not value):  # Python writes these otherwise than C
+            flags, precision = flags.replace("#", ""), str(len(f"{value:o}") + bool(value))
+    elif kind in "aA":
+        text = re.sub(r"\.?0*p", "p", value.hex())
+        kind, value, precision = "s", text.upper() if kind == "A" else text, None
+    return f"%{flags}{width}{'' if precision is None else '.' + precision}{kind}" % value
+
+
+def _print_all(
+    group: Group, item: Instruction, template: str, buffer: Value
+) -> tuple[list[str], int]:
+    """Each lane's text, and how many arguments it took."""
+    offset = count = 0
+
+    def argument(dtype: np.dtype, is_string: bool = False) -> list[Value]:
+        nonlocal offset, count
+        start = -(-offset // dtype.itemsize) * dtype.itemsize
+        offset, count = start + dtype.itemsize, count + 1
+        (value,) = access.load(group, access.Site(item, "", dtype), buffer, start)
+        value = require(group, item, value, "printed text")
+        if not is_string:
+            return group.lanes.pick(value).tolist()
+        texts = {at(value, lanes.first): text for text, lanes in _strings(group, item, value)}
+        return [texts[address] for address in group.lanes.pick(value).tolist()]
+
+    def constant(text: str | None) -> list[Value]:
+        return list(map(str, argument(I32))) if text == "*" else [text] * group.lanes.count
+
+    columns, end = [], 0
+    for found in CONVERSION.finditer(template):
+        flags, width, precision, size, kind = found.groups()
+        columns.append([template[end : found.start()] + "%" * (kind == "%")] * group.lanes.count)
+        end = found.end()
+        if kind != "%":
+            widths, precisions = constant(width), constant(precision)
+            wide = kind in "ps" or size not in ("", "h", "hh")
+            values = argument(F64 if kind in "fFeEgGaA" else I64 if wide else I32, kind == "s")
+            rows = zip(widths, precisions, values, strict=True)
+            columns.append([_format(flags, w, p, size, kind, value) for w, p, value in rows])
+    return [
+        "".join(row) + template[end:] for row in zip(*columns, constant(""), strict=True)
+    ], count
+
+
+def printf(group: Group, item: Instruction, template: Value, buffer: Value) -> Value:
+    result = np.int64(0)
+    for text, lanes in _strings(group, item, template):
+        lines, count = _print_all(group.part(lanes), item, text, buffer)
+        sys.stdout.write("".join(lines))
+        result = np.where(lanes.mask, count, result)
+    return result
+
+
+def assert_failed(group: Group, item: Instruction, condition: Value, *_: Value) -> Value:
+    text = access.read_string(group, item, at(condition, group.lanes.first))
+    raise group.fault("device_assert", f"assertion `{text}` failed", item, code=710)
+
+
+def malloc(group: Group, item: Instruction, size: Value) -> Value:
+    heap, addresses = group.batch.heap, []
+    for nbytes in group.lanes.pick(require(group, item, size, "a size")).tolist():
+        fits = 0 <= nbytes <= DEVICE_HEAP - heap.malloc_total
+        addresses.append(heap.allocate(nbytes).base if fits else 0)
+        if fits:
+            heap.from_malloc[addresses[-1]] = nbytes
+            heap.malloc_total += nbytes
+    return group.lanes.place(np.array(addresses, I64))
+
+
+def free(group: Group, item: Instruction, pointer: Value) -> Value:
+    heap, lanes = group.batch.heap, group.lanes
+    for index, address in enumerate(
+        lanes.pick(require(group, item, pointer, "an address")).tolist()
+    ):
+        if address in heap.from_malloc:
+            heap.malloc_total -= heap.from_malloc.pop(address)
+            heap.free(address)
+        elif address:
+            message = f"freed {address:#x}, which is already free or did not come from malloc"
+            lane = divmod(int(lanes.flat[index]), lanes.shape[1])
+            raise group.fault("illegal_address", message, item, lane)
+
+
+LIBRARY: dict[str, Callable[..., Value]] = {
+    "vprintf": printf,
+    "__assertfail": assert_failed,
+    "malloc": malloc,
+    "free": free,
+}

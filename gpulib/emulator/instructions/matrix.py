@@ -1,0 +1,266 @@
+"""Tensor-core instructions: `wmma`, `mma.sync` and `ldmatrix`.
+
+Fragments are laid out as the manual gives for `mma.sync`. It leaves `wmma`'s layout open, so those
+fragments follow the same pattern.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpulib.emulator import access
+from gpulib.emulator.batch import Group
+from gpulib.emulator.diagnosis import name_region
+from gpulib.emulator.instructions.moves import SPACES, space_of
+from gpulib.emulator.instructions.rounding import as_number
+from gpulib.emulator.instructions.warp import ballot, by_thread, by_warp
+from gpulib.emulator.lowering import listed
+from gpulib.emulator.program import Meeting, Program, Reader, Unsupported, rule
+from gpulib.emulator.special import thread_numbers
+from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.undefined import require
+from gpulib.emulator.values import (
+    DTYPES,
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    SIGNED,
+    U8,
+    Value,
+    at,
+    cast,
+    join,
+    split,
+)
+
+SHAPE = r"m(\d+)n(\d+)k(\d+)"
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """One matrix's share in each lane's registers."""
+
+    role: str  # "a", "b", or "c" for an accumulator
+    rows: int
+    columns: int
+    kind: str
+
+    @cached_property
+    def bits(self) -> int:
+        return int(self.kind.lstrip("bfstu"))
+
+    @cached_property
+    def per_register(self) -> int:
+        return max(32 // self.bits, 1)
+
+    @cached_property
+    def registers(self) -> int:
+        return self.rows * self.columns // 32 // self.per_register
+
+    @cached_property
+    def word(self) -> np.dtype:
+        return I64 if self.bits == 64 else I32
+
+    @cached_property
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each [lane, element]."""
+        run = 2 if self.role == "c" else self.per_register  # neighbours that one lane holds
+        lane = np.arange(32)[:, None]
+        tile, within = divmod(np.arange(self.rows * self.columns // 32), run)
+        across, along = lane // 4, lane % 4 * run + within
+        if self.role == "b":
+            tiles = self.rows // (4 * run)
+            return along + tile % tiles * 4 * run, across + tile // tiles * 8
+        tiles = self.rows // 8
+        return across + tile % tiles * 8, along + tile // tiles * 4 * run
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The index in the flattened matrix of each lane's elements."""
+        return (self.places[0] * self.columns + self.places[1]).ravel()
+
+    def to_matrix(self, words: list[Value], threads: int) -> np.ndarray:
+        """As numbers, [..., block, warp, row, column]."""
+        warps = [by_warp(word, threads) for word in words[: self.registers]]
+        packed = np.stack(np.broadcast_arrays(*warps), axis=-1)
+        if self.bits < 8:
+            shifts = np.arange(0, 8, self.bits, dtype=U8)
+            numbers = (packed.view(U8)[..., None] >> shifts & 2**self.bits - 1).astype(F64)
+            numbers -= 16 * (numbers >= 8) * (self.kind == "s4")
+        elif self.kind == "tf32":
+            numbers = (packed & -(1 << 13)).view(F32)
+        else:
+            numbers = as_number(packed.view(DTYPES[self.kind]), self.kind)
+            numbers = numbers.astype(F32 if self.kind in ("f16", "bf16", "f32") else F64)
+        outer = packed.shape[:-2]
+        flat = numbers.reshape(*outer, -1).take(self.order.argsort(), axis=-1)
+        return flat.reshape(*outer, self.rows, self.columns)
+
+    def from_matrix(self, matrix: np.ndarray, threads: int) -> list[Value]:
+        outer = matrix.shape[:-2]
+        elements = matrix.reshape(*outer, -1).take(self.order, axis=-1).reshape(*outer, 32, -1)
+        words = np.moveaxis(elements.view(self.word), -1, 0).copy()
+        return [by_thread(word, threads) for word in words]
+
+
+def _fragment(item: Instruction, role: str, kind: str) -> Fragment:
+    shape = next(filter(None, (re.fullmatch(SHAPE, modifier) for modifier in item.modifiers)))
+    m, n, k = map(int, shape.groups())
+    if (m, n, k) == (8, 8, 4) and kind != "f64":  # four small products in one warp, for Volta
+        raise Unsupported
+    return Fragment(role, *{"a": (m, k), "b": (k, n), "c": (m, n)}[role], kind)
+
+
+def _whole_warp(
+    program: Program,
+    item: Instruction,
+    inputs: list[Reader],
+    results: list[str],
+    perform: Callable[..., list[Value]],
+) -> Meeting:
+    def complete(group: Group, absent: Value, *_: Value) -> Value:
+        lanes = group.lanes
+        if lanes.full and not lanes.shape[1] % 32:
+            return np.True_
+        present = ballot(lanes.mask, lanes.shape[1])
+        coming = 0 if group.batch.in_step else ballot(absent, lanes.shape[1])
+        short = lanes.where(present | coming != -1)
+        if short.count:
+            count = (at(present, short.first) % 2**32).bit_count()
+            name = ".".join(item.opcode.split(".")[: 1 + (item.name == "wmma")])
+            message = f"`{name}` needs all 32 threads of a warp, but only {count} reached it"
+            if lanes.shape[1] % 32 == count:
+                message += f": the block's size, {lanes.shape[1]}, is not a multiple of 32"
+            raise group.fault("partial_warp", message, item, short.first)
+        return present == -1
+
+    targets = [program.target(name) for name in results]
+    return Meeting(item, item, inputs, targets, complete, perform)
+
+
+def _multiply(program: Program, item: Instruction) -> Meeting:
+    kinds = item.types if len(item.types) == 4 else (item.types[0], "f16", "f16", item.types[1])
+    d, a, b, c = (_fragment(item, role, kind) for role, kind in zip("cabc", kinds, strict=True))
+    results, *sources = map(listed, item.operands)
+    inputs = [
+        program.reader(name, fragment.word)
+        for fragment, names in zip((a, b, c), sources, strict=True)
+        for name in names[: fragment.registers]
+    ]
+
+    def perform(group: Group, *words: Value) -> list[Value]:
+        threads = group.lanes.shape[1]
+        left = a.to_matrix(list(words[: a.registers]), threads)
+        right = b.to_matrix(list(words[a.registers : -c.registers]), threads)
+        product = left @ right
+        if item.has("xor"):
+            product = left @ (1 - right) + (1 - left) @ right
+        total = product + c.to_matrix(list(words[-c.registers :]), threads)
+        if d.kind == "s32":
+            total = (
+                np.clip(total, -(2**31), 2**31 - 1) if item.has("satfinite") else total.astype(I64)
+            )
+        return d.from_matrix(total.astype(DTYPES[d.kind]), threads)
+
+    return _whole_warp(program, item, inputs, results, perform)
+
+
+def _check_tile(group: Group, site: access.Site, pointer: Value, pitch: Value, align: int) -> None:
+    """A tile starts at a multiple of its fragment's size, and its rows at multiples of 16 bytes."""
+    step = min(align, 16)
+    wrong = group.lanes.where((pointer % align != 0) | (pitch % step != 0))
+    if not wrong.count:
+        return
+    first = group.part(wrong)
+    region, offsets, _ = access.locate(first, site._replace(dtype=U8), pointer, 0, False)[0]
+    argument, what = name_region(group.batch, region)
+    address, row = at(pointer, wrong.first), at(pitch, wrong.first)
+    if address % align:
+        offset = at(offsets, wrong.first)
+        message = (
+            f"a WMMA tile starts at byte {offset:,} of {what}, which is not a multiple of {align}"
+        )
+    else:
+        message = (
+            f"a WMMA tile in {what} has rows {row:,} bytes apart, which is not a multiple of {step}"
+        )
+    code = 716 if (address | row) % 4 else None
+    raise first.fault("misaligned_address", message, site.instruction, code=code, argument=argument)
+
+
+def _transfer(program: Program, item: Instruction) -> Meeting:
+    loads, by_rows = item.has("load"), item.has("row")
+    fragment = _fragment(item, item.which("a", "b") or "c", item.types[0])
+    data, (base, offset) = item.operands[:2] if loads else item.operands[1::-1]
+    names = listed(data)
+    major, minor = fragment.places if by_rows else fragment.places[::-1]
+    default = str(fragment.columns if by_rows else fragment.rows)
+    # A register's elements move as one word where they are neighbours in memory.
+    pieces = 1 if by_rows != (fragment.role == "b") else fragment.per_register
+    stride = fragment.per_register // pieces
+    major, minor = major[:, ::stride].T, minor[:, ::stride].T * fragment.bits // 8
+    dtype = SIGNED[fragment.word.itemsize // pieces]
+    site = access.Site(item, space_of(item), F32 if fragment.kind == "f32" else dtype)
+    align = min(32, len(names) * fragment.word.itemsize)
+    inputs = [
+        program.reader(base, SIGNED[program.size(base) or 8]),
+        program.reader((item.operands[2:] or [default])[0], I32),
+        *([] if loads else [program.reader(name, fragment.word) for name in names]),
+    ]
+
+    def perform(group: Group, pointer: Value, leading: Value, *words: Value) -> list[Value]:
+        pointer = require(group, item, pointer, "an address").astype(I64) + offset
+        pitch = require(group, item, leading, "an address").astype(I64) * fragment.bits // 8
+        _check_tile(group, site, pointer, pitch, align)
+        lane = thread_numbers(group.lanes.shape[1]) & 31
+        addresses = [
+            pointer + (row[lane] * pitch + byte[lane])
+            for row, byte in zip(major, minor, strict=True)
+        ]
+        group.batch.order.happen("warp", group.lanes)
+        parts = [part for word in words for part in split(word, pieces)]
+        for address, part in zip(addresses, parts, strict=False):
+            access.store(group, site, address, 0, [cast(part, site.dtype)])
+        if loads:
+            parts = [access.load(group, site, address)[0] for address in addresses]
+            if pieces > 1:
+                parts = [join(*parts[n : n + pieces]) for n in range(0, len(parts), pieces)]
+        group.batch.order.happen("warp", group.lanes)
+        return parts * (len(names) // len(parts)) if loads else []
+
+    return _whole_warp(program, item, inputs, names if loads else [], perform)
+
+
+@rule(
+    "wmma mma",
+    f"load store mma [abcd] sync aligned row col satfinite xor and popc rn {SHAPE} {SPACES}",
+)
+def matrix(program: Program, item: Instruction) -> Meeting:
+    return (_transfer if item.which("load", "store") else _multiply)(program, item)
+
+
+@rule("ldmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
+def load_matrices(program: Program, item: Instruction) -> Meeting:
+    names, (base, offset) = listed(item.operands[0]), item.operands[1]
+    site = access.Site(item, space_of(item), I32, 4)
+
+    def perform(group: Group, pointer: Value) -> list[Value]:
+        threads = group.lanes.shape[1]
+        givers = group.lanes.where(thread_numbers(threads) & 31 < 8 * len(names))
+        group.batch.order.happen("warp", group.lanes)
+        words = access.load(group.part(givers), site, pointer, offset)
+        group.batch.order.happen("warp", group.lanes)
+        rows = np.stack(np.broadcast_arrays(*[by_warp(word, threads) for word in words]), axis=-1)
+        tiles = rows.view(F16).reshape(*rows.shape[:-2], 4, 8, 8)
+        if item.has("trans"):
+            tiles = tiles.swapaxes(-1, -2).copy()
+        lanes = tiles.view(I32).reshape(*rows.shape[:-2], 4, 32)
+        return [by_thread(lanes[..., number, :], threads) for number in range(len(names))]
+
+    inputs = [program.reader(base, SIGNED[program.size(base) or 8])]
+    return _whole_warp(program, item, inputs, names, perform)

@@ -1,0 +1,165 @@
+"""Rewrites a function into fewer, plainer forms, so that the rules need not know the others."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpulib.emulator.syntax import Address, Body, Function, Instruction, Variable, integer
+from gpulib.emulator.values import DTYPES
+
+Code = list[Instruction | str]
+
+
+def lower(function: Function, body: Body) -> Code:
+    _separate_local_arrays(body)
+    body.registers["%carry"] = "pred"
+    return list(_widen_tiles(list(_Lowering(function, body).run()), body))
+
+
+def words(name: str, variable: Variable) -> list[str]:
+    """The 64-bit registers that carry a call's parameter."""
+    if variable.space == "reg":
+        return [name]
+    return [f"{name}#{index}" for index in range(-(-variable.size // 8))]
+
+
+def listed(operand: str | list[str]) -> list[str]:
+    return operand if isinstance(operand, list) else [operand]
+
+
+class _Lowering:
+    def __init__(self, function: Function, body: Body) -> None:
+        self.function, self.body = function, body
+        own = [] if function.is_kernel else function.parameters + function.results
+        self.parameters = {variable.name: variable for variable in own}
+        self.parameters |= {n: v for n, v in body.variables.items() if v.space == "param"}
+        for name, variable in self.parameters.items():
+            kind = variable.type if variable.space == "reg" else "b64"
+            body.registers |= dict.fromkeys(words(name, variable), kind)
+        self.results = self.words([variable.name for variable in function.results])
+        self.begun: set[str] = set()
+
+    def words(self, names: list[str]) -> list[str]:
+        return [
+            word
+            for name in names
+            for word in (words(name, self.parameters[name]) if name in self.parameters else [name])
+        ]
+
+    def run(self) -> Iterator[Instruction | str]:
+        yield from self.prologue()
+        for number, item in enumerate([*self.body.code, Instruction("ret", [])]):
+            if isinstance(item, str):
+                yield item
+            elif item.guard and item.name != "bra":
+                opposite = item.guard[1:] if item.guard[0] == "!" else "!" + item.guard
+                yield Instruction("bra", [[f"#{number}"]], item.line, opposite)
+                item.guard = ""
+                yield from self.rewrite(item)
+                yield f"#{number}"
+            else:
+                yield from self.rewrite(item)
+
+    def prologue(self) -> Iterator[Instruction]:
+        """Clear the results, and copy to local memory each parameter whose address is taken."""
+        for word in self.results:
+            yield Instruction(f"mov.{self.body.registers[word]}", [word, "0"])
+        self.begun.update(self.results)
+        moved = {
+            str(item.operands[-1])
+            for item in self.body.code
+            if isinstance(item, Instruction) and item.name in ("mov", "cvta")
+        }
+        for name, variable in self.parameters.items():
+            if name in moved and variable.space == "param":
+                size = -(-variable.size // 8) * 8
+                self.body.variables[name] = replace(variable, space="local", size=size)
+                for index, word in enumerate(words(name, variable)):
+                    yield Instruction("st.local.b64", [Address(name, 8 * index), word])
+
+    def rewrite(self, item: Instruction) -> Iterator[Instruction]:
+        operands = item.operands
+        if item.name in ("ld", "st") and item.has("param"):
+            address, data = operands[::-1] if item.name == "ld" else operands
+            if address.base in self.parameters:
+                yield from self.parameter_access(item, address, listed(data))
+                return
+        elif item.name == "call":
+            results = operands.pop(0) if isinstance(operands[0], list) else []
+            arguments = next((part for part in operands if isinstance(part, list)), [])
+            item.operands = [self.words(results), operands[0], self.words(arguments)]
+        elif item.name == "ret":
+            item.operands = [self.results]
+        if item.name in ("addc", "subc", "madc"):
+            operands.append("%carry")
+        if item.has("cc"):
+            operands[0] = [operands[0], "%carry"]
+        yield item
+
+    def parameter_access(
+        self, item: Instruction, address: Address, names: list[str]
+    ) -> Iterator[Instruction]:
+        kind = item.types[0]
+        for index, name in enumerate(names):
+            number, byte = divmod(address.offset + index * DTYPES[kind].itemsize, 8)
+            word, shift = f"{address.base}#{number}", str(8 * byte)
+            if item.name == "ld":
+                yield Instruction(f"getparam.{kind}", [name, word, shift], item.line)
+            else:
+                before = word if word in self.begun else "0"
+                self.begun.add(word)
+                yield Instruction(f"setparam.{kind}", [word, before, name, shift], item.line)
+
+
+def _separate_local_arrays(body: Body) -> None:
+    """Make each local array a variable of its own, so that an overrun into the next one shows.
+
+    The compiler packs them into one depot, and finds each by adding its offset to %SP or %SPL.
+    """
+    depot = next((name for name in body.variables if name.startswith("__local_depot")), None)
+    if depot is None:
+        return
+    uses = {
+        index: item
+        for index, item in enumerate(body.code)
+        if isinstance(item, Instruction)
+        and "%SP" in str(item.operands)
+        and item.operands[0] not in ("%SP", "%SPL")
+    }
+    if not all(use.opcode == "add.u64" and use.operands[2].isdigit() for use in uses.values()):
+        return
+    whole = body.variables[depot]
+    starts = sorted({integer(use.operands[2]) for use in uses.values()})
+    for start, end in zip(starts, [*starts[1:], whole.size], strict=False):
+        body.variables[f"{depot}#{start}"] = replace(whole, size=end - start)
+    for index, use in uses.items():
+        target, pointer, offset = use.operands
+        opcode = "mov.u64" if pointer == "%SPL" else "cvta.local.u64"
+        body.code[index] = Instruction(opcode, [target, f"{depot}#{offset}"], use.line, use.guard)
+
+
+def _widen_tiles(code: Code, body: Body) -> Iterator[Instruction | str]:
+    """In a register-tiled product, convert each factor to float64 once, not at each of its uses."""
+    products = [item for item in code if not isinstance(item, str) and item.opcode == "fma.rn.f32"]
+    uses = Counter(name for item in products for name in item.operands[1:3])
+    tiled = {
+        item
+        for item in products
+        if all(uses[name] >= 4 and name in body.registers for name in item.operands[1:3])
+    }
+    widened: set[str] = set()
+    for item in code:
+        if isinstance(item, str):
+            widened.clear()
+        elif item in tiled:
+            target, *factors, addend = item.operands
+            for name in factors:
+                if name not in widened:
+                    widened.add(name)
+                    body.registers[f"{name}#wide"] = "f64"
+                    yield Instruction("cvt.f64.f32", [f"{name}#wide", name], item.line)
+            wide = [f"{name}#wide" for name in factors]
+            item = Instruction("tilefma.f32", [target, *wide, addend], item.line)
+        if widened and not isinstance(item, str) and item.operands:
+            widened.difference_update(listed(item.operands[0]))
+        yield item

@@ -1,0 +1,143 @@
+"""Allocations, and the address space in which an address names the one that it came from.
+
+Each allocation lies in the middle of a window of its own, 2**40 bytes wide, so even a pointer that
+an overflowing index threw far off still tells its origin. Shared and local variables have narrower
+windows, since their addresses must fit 32 bits.
+"""
+
+import ctypes
+import itertools
+import re
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+WINDOW_BITS, ON_CHIP_BITS = 40, 21
+HOST_WINDOWS = 256  # every host address lies in one of these
+ON_CHIP_WINDOW = HOST_WINDOWS << WINDOW_BITS  # a generic pointer to shared or local memory
+CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
+HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
+ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
+
+
+class Region:
+    """An allocation or a variable. `data` has a row for each block or thread that has a copy.
+
+    `written` is 1 for each byte that has a value, or None once all have. It keeps a single row for
+    as long as all blocks have written alike.
+    """
+
+    __slots__ = ("base", "size", "space", "name", "data", "written", "stored", "history", "skip")
+
+    def __init__(self, base: int, size: int, space: str, name: str = "", copies: int = 1) -> None:
+        self.base, self.size, self.space, self.name = base, size, space, name
+        pitch = -(-size // 16) * 16
+        self.data = np.zeros((copies, pitch), np.uint8)
+        self.written: Any = np.zeros((1, pitch), np.uint8) if size else None
+        self.stored = 0  # bytes stored since `written` was last looked over
+        self.history: Any = None  # of a shared variable's accesses, to find races
+        self.skip = 0  # host memory starts this far past `base`, which is aligned
+
+    def settle(self) -> None:
+        """Drop `written` if it is all ones. Looking costs no more than the stores since did."""
+        if self.written is not None and self.stored >= self.size * len(self.written):
+            self.stored = 0
+            if self.written[:, : self.size].all():
+                self.written = None
+
+    def shadow(self, rows: int = 1) -> np.ndarray:
+        """`written`, made real and given at least `rows` rows."""
+        if self.written is None:
+            self.written = np.ones((rows, self.data.shape[1]), np.uint8)
+        elif len(self.written) < rows:
+            self.written = self.written.repeat(rows, axis=0)
+        return self.written
+
+    def mark(self, start: int, nbytes: int, written: np.ndarray | None = None) -> None:
+        """Record the host's write."""
+        if written is not None:
+            self.shadow()[0, start : start + nbytes] = written
+        elif nbytes == self.size:
+            self.written = None
+        elif self.written is not None:
+            self.written[0, start : start + nbytes] = 1
+            self.stored += nbytes
+
+
+def on_chip_base(window: int) -> int:
+    """Staggered, so that an index that is off by a round number does not hit another variable."""
+    return (window << ON_CHIP_BITS) + (1 << ON_CHIP_BITS - 1) + window * 0x3D400 % (1 << 19)
+
+
+def heap_base(window: int) -> int:
+    return (window << WINDOW_BITS) + (1 << WINDOW_BITS - 1)
+
+
+class Heap:
+    """`free` may interrupt any other method, so each change is one step on a built-in container."""
+
+    def __init__(self) -> None:
+        self.regions: dict[int, Region] = {}
+        self.host: dict[int, Region] = {}
+        self.freed: deque[tuple[int, int]] = deque(maxlen=4096)  # recent bases and sizes
+        self.unregistered: deque[tuple[int, int]] = deque(maxlen=4096)
+        self.counter = itertools.count()
+        self.issued = 0
+        self.from_malloc: dict[int, int] = {}  # what kernels have allocated, with its size
+        self.malloc_total = 0
+
+    def allocate(self, nbytes: int, space: str = "global", name: str = "") -> Region:
+        if not 0 <= nbytes < 1 << WINDOW_BITS - 1:
+            raise MemoryError(f"the emulator cannot allocate {nbytes:,} bytes.")
+        while True:
+            number = next(self.counter)
+            window = HEAP_WINDOWS[number % len(HEAP_WINDOWS)]
+            if window not in self.regions:
+                self.issued = number + 1
+                region = self.regions[window] = Region(heap_base(window), nbytes, space, name)
+                return region
+
+    def free(self, address: int) -> None:
+        region = self.regions.pop(address >> WINDOW_BITS, None)
+        if region is not None:
+            self.freed.append((region.base, region.size))
+
+    def was_issued(self, address: int) -> bool:
+        return address >> WINDOW_BITS in HEAP_WINDOWS[: self.issued]
+
+    def register(self, address: int, nbytes: int) -> None:
+        region = Region(address & ~15, 0, "host")
+        region.skip = address - region.base
+        region.size = region.skip + nbytes
+        # Rounding out to 16 bytes stays within the same pages, and no access goes there.
+        memory = (ctypes.c_uint8 * (-(-region.size // 16) * 16)).from_address(region.base)
+        region.data = np.frombuffer(memory, np.uint8)[None]
+        self.host[address] = region
+
+    def unregister(self, address: int) -> None:
+        region = self.host.pop(address, None)
+        if region is None:
+            raise ValueError(f"host memory at {address:#x} is not registered.")
+        self.unregistered.append((address, region.size - region.skip))
+
+    def find(self, address: int) -> Region | None:
+        """The allocation that an address came from, even if it now points outside it."""
+        if address >> WINDOW_BITS >= HOST_WINDOWS:
+            return self.regions.get(address >> WINDOW_BITS)
+        for start, region in list(self.host.items()):
+            if start <= address < region.base + region.size:
+                return region
+        return None
+
+
+def source_name(symbol: str) -> str:
+    """A variable's name as the source spells it: the last part of its mangled name."""
+    if symbol.startswith("_Z"):
+        whole = re.sub(r"(?<=\D)(_\d|__\d+_)$", "", symbol)  # tells apart variables of one name
+        for text in (symbol.removesuffix("E"), symbol, whole):
+            for start, character in enumerate(text):
+                name = text[start:]
+                if not character.isdigit() and text[:start].endswith(str(len(name))):
+                    return name
+    return symbol

@@ -1,0 +1,106 @@
+"""A loaded PTX module: its variables in device memory, and its kernels, decoded on demand."""
+
+import re
+import weakref
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
+from gpulib.emulator.memory import CODE_WINDOW, Heap, Region, source_name
+from gpulib.emulator.program import Program, literal
+from gpulib.emulator.syntax import Source, Variable, integer, parse_variable
+from gpulib.emulator.values import DTYPES
+from gpulib.faults import CompileError
+
+POINTER = re.compile(r"(?:(0x[0-9A-Fa-f]+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
+
+_read = lru_cache(8)(Source)  # a module with many kernels is loaded once for each
+
+
+@dataclass(frozen=True)
+class Kernel:
+    program: Program
+    static_shared: int
+    local: int  # bytes a thread
+    registers: int
+    retries: bool  # it has a compare-and-swap in a loop
+
+
+class Module:
+    def __init__(self, heap: Heap, ptx: str, file: str) -> None:
+        self.heap, self.file = heap, file
+        self.source = _read(ptx, file)
+        self.variables: dict[str, Variable] = {}
+        self.regions: dict[str, Region] = {}
+        self.programs: dict[str, Program] = {}
+        self.kernels: dict[str, Kernel] = {}
+        self.code = {CODE_WINDOW + 16 * n: name for n, name in enumerate(self.source.functions)}
+        self.entries = [name for name, found in self.source.functions.items() if found.is_kernel]
+        if len(self.entries) == 1:
+            self.kernel(self.entries[0])
+
+    def static_shared(self, symbol: str) -> int:
+        return self.kernel(symbol).static_shared
+
+    def symbol(self, name: str) -> tuple[int, int]:
+        """The address and size of a `__device__` or `__constant__` variable."""
+        declared = self.source.declarations
+        name = name if name in declared else {source_name(n): n for n in declared}.get(name, name)
+        variable = self.variable(name)
+        if variable is None or variable.space == "shared":
+            raise KeyError(f"{self.file} has no __device__ or __constant__ variable `{name}`.")
+        return self.address_of(name), variable.size
+
+    def kernel(self, symbol: str) -> Kernel:
+        if symbol not in self.kernels:
+            if symbol not in self.entries:
+                known = ", ".join(self.entries) or "none"
+                raise CompileError(f"the PTX has no kernel `{symbol}`. Its kernels: {known}.")
+            programs = [self.program(symbol)]
+            for program in programs:
+                programs += {self.program(name) for name in program.callees}.difference(programs)
+            variables = {variable for program in programs for variable in program.on_chip}
+            loops = [member for p in programs for block in p.blocks for member in block.loop]
+            self.kernels[symbol] = Kernel(
+                programs[0],
+                static_shared=sum(v.size for v in variables if v.space == "shared"),
+                local=sum(v.size for v in variables if v.space == "local"),
+                registers=max(program.register_count for program in programs),
+                retries=any(item.has("cas") for block in loops for item in block.code),
+            )
+        return self.kernels[symbol]
+
+    def program(self, name: str) -> Program:
+        if name not in self.programs:
+            self.programs[name] = Program(self, self.source.functions[name])
+        return self.programs[name]
+
+    def variable(self, name: str) -> Variable | None:
+        if name not in self.variables and name in self.source.declarations:
+            self.variables[name] = parse_variable(self.source.declarations[name])
+        return self.variables.get(name)
+
+    def address_of(self, name: str) -> int:
+        """Where a function, or a variable in global or constant memory, lies."""
+        variable = self.variable(name)
+        if variable is None:
+            return {function: address for address, function in self.code.items()}[name]
+        if name not in self.regions:
+            region = self.regions[name] = self.heap.allocate(variable.size, variable.space, name)
+            weakref.finalize(self, self.heap.free, region.base)
+            dtype = DTYPES[variable.type]
+            texts = re.findall(r"[^\s{},]+", variable.initial)
+            initial = np.array([self.initial_value(text, dtype) for text in texts], dtype)
+            region.data[0, : initial.nbytes] = initial.view(np.uint8)
+            region.written = None
+        return self.regions[name].base
+
+    def initial_value(self, text: str, dtype: np.dtype) -> object:
+        pointer = POINTER.fullmatch(text)
+        if pointer is None:
+            return literal(text, dtype)
+        address = self.address_of(pointer[2]) + int(pointer[3] or 0)
+        mask = integer(pointer[1] or "-1")  # picks one byte of a pointer in a packed struct
+        return literal(str((address & mask) // (mask & -mask)), dtype)

@@ -1,0 +1,271 @@
+"""Decodes a function once, into closures over numbered register slots."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpulib.emulator import flow
+from gpulib.emulator.lowering import listed, lower, words
+from gpulib.emulator.special import SPECIAL_REGISTERS
+from gpulib.emulator.syntax import Function, Instruction, Variable, integer
+from gpulib.emulator.undefined import never_written
+from gpulib.emulator.values import BOOL, DTYPES, F32, F64, SIGNED, UNSIGNED, Value, cast, resize
+from gpulib.faults import CompileError, EmulatorRefusal
+
+if TYPE_CHECKING:
+    from gpulib.emulator.batch import Batch, Group
+    from gpulib.emulator.module import Module
+
+Registers = list[Value]
+Step = Callable[[Registers, "Group"], None]
+Reader = Callable[[Registers], Value]
+Rule = Callable[["Program", Instruction], Any]
+
+RULES: dict[str, tuple[Rule, re.Pattern[str]]] = {}
+HOPPER_ONLY = re.compile(
+    r"wgmma|cluster|bulk|tensormap|setmaxnreg|elect|stmatrix|mapa|getctarank|griddepcontrol"
+    r"|multimem|fence\.proxy|expect_tx|complete_tx|try_wait|(st|red)\.async|e4m3|e5m2"
+)
+
+
+class Unsupported(Exception):
+    """A rule does not cover this form of its instruction."""
+
+
+def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:
+    """Register the decoder of some instructions, with a pattern for each modifier that it knows.
+
+    It returns a Step; for a jump, the end of a block; or a Meeting.
+    """
+
+    def register(decode: Rule) -> Rule:
+        known = re.compile("|".join(modifiers.split()))
+        RULES.update(dict.fromkeys(names.split(), (decode, known)))
+        return decode
+
+    return register
+
+
+@dataclass
+class Meeting:
+    """An instruction that threads carry out together. Each callable gets the inputs' values."""
+
+    instruction: Instruction
+    family: object  # threads at different instructions of one family can meet
+    inputs: list[Reader]
+    targets: list[int]
+    complete: Callable[..., Value]  # (batch, present lanes, absent mask): which lanes can go on
+    perform: Callable[..., list[Value]]  # (group): the results
+
+
+def literal(text: str, dtype: np.dtype) -> Value:
+    if text[:2] in ("0f", "0F", "0d", "0D"):
+        kind = F32 if text[1] in "fF" else F64
+        number = UNSIGNED[kind.itemsize].type(int(text[2:], 16)).view(kind)
+        return number.view(dtype) if kind.itemsize == dtype.itemsize else number.astype(dtype)
+    if re.fullmatch(r"-?\d*\.\d*(e.*)?|-?\d+e.*", text):
+        return dtype.type(text)
+    if dtype is BOOL:
+        return np.bool_(integer(text))
+    return UNSIGNED[dtype.itemsize].type(integer(text) % 256**dtype.itemsize).view(dtype)
+
+
+class Program:
+    def __init__(self, module: Module, function: Function) -> None:
+        self.module, self.function = module, function
+        self.body = module.source.parse(function)
+        self.blocks = flow.build_blocks(lower(function, self.body))
+        self.effects = {
+            item: flow.effects(item, self.body.registers)
+            for block in self.blocks
+            for item in block.code
+        }
+        self.read = {name for _, sources in self.effects.values() for name in sources}
+        flow.find_live(self.blocks, self.effects)
+        self.slots = flow.assign_slots(self.blocks, self.effects)
+        self.register_count = max(self.slots.values(), default=0) + 1
+        self.template: Registers = [None] * (self.register_count + 1)  # the last one is a sink
+        self.fixed: dict[object, int] = {}
+        self.inputs: list[tuple[int, Callable[[Batch, int], Value]]] = []
+        self.on_chip: set[Variable] = set()
+        self.callees: set[str] = set()
+        for name in self.blocks[0].live:
+            self.template[self.slots[name]] = never_written(DTYPES[self.body.registers[name]])
+        self.parameter_slots = [
+            self.slots[word] if word in self.blocks[0].live else self.register_count
+            for variable in function.parameters
+            for word in words(variable.name, variable)
+        ]
+        for block in self.blocks:
+            self.decode_block(block)
+
+    def new_frame(self, batch: Batch, depth: int) -> Registers:
+        registers = self.template.copy()
+        for slot, supply in self.inputs:
+            registers[slot] = supply(batch, depth)
+        return registers
+
+    def decode_block(self, block: flow.Block) -> None:
+        self.block = block  # for the rules of jumps and barriers
+        block.live_slots = [self.slots[name] for name in block.live]
+        for item in block.code:
+            decoded = self.decode(item)
+            if isinstance(decoded, Meeting):
+                block.meeting, block.end = decoded, lambda group: group.batch.arrive(group)
+            elif item.name in flow.JUMPS:
+                block.end = decoded
+            elif decoded is not None:
+                block.steps.append(decoded)
+        if block.end is None:
+            following = block.successors[0]
+            block.end = lambda group: following
+        if block.loop:
+            polls = any(self.polls(item) for member in block.loop for item in member.code)
+            block.end = lambda group: group.batch.repeat(group, polls)
+
+    def polls(self, item: Instruction) -> bool:
+        """Whether this could be how a thread waits for another."""
+        if item.name == "atom":
+            return item.operands[0] in self.read
+        return item.name == "ld" and bool(item.which("volatile", "relaxed", "acquire"))
+
+    def decode(self, item: Instruction) -> Any:
+        try:
+            if item.name not in RULES:
+                raise Unsupported
+            decode, known = RULES[item.name]
+            if not all(map(known.fullmatch, item.modifiers)):
+                raise Unsupported
+            return decode(self, item)
+        except (Unsupported, KeyError):
+            raise self.refusal(f"the instruction `{item.opcode}`", item) from None
+        except (ValueError, IndexError, TypeError, AttributeError) as error:
+            place = f"`{item.opcode}` at {self.module.file}:{item.line}"
+            raise CompileError(f"the PTX is malformed: {place} has wrong operands.") from error
+
+    def refusal(self, what: str, item: Instruction | None = None) -> EmulatorRefusal:
+        place = f" ({self.module.file}:{item.line})" if item and item.line else ""
+        if HOPPER_ONLY.search(what):
+            reason = "is Hopper-only, and the emulator models compute capability 8.0"
+        else:
+            reason = "is not one that the emulator has"
+        return EmulatorRefusal(f"{what}{place} {reason}. Run this kernel on a GPU.")
+
+    def size(self, name: str) -> int:
+        """A register's size in bytes; 0 for any other operand."""
+        kind = self.body.registers.get(name)
+        return DTYPES[kind].itemsize if kind else 0
+
+    def target(self, name: str) -> int:
+        if name != "_" and name not in self.slots:
+            raise CompileError(f"the PTX is malformed: `{name}` is not a declared register.")
+        return self.slots.get(name, self.register_count)
+
+    def source(self, name: str, dtype: np.dtype) -> int:
+        """The slot that holds an operand. Numbers and addresses get slots too."""
+        if name in self.slots:
+            return self.slots[name]
+        if (name, dtype) not in self.fixed:
+            slot = self.fixed[name, dtype] = len(self.template)
+            self.template.append(None)
+            found = self.operand(name, dtype)
+            if callable(found):
+                self.inputs.append((slot, found))
+            else:
+                self.template[slot] = found
+        return self.fixed[name, dtype]
+
+    def operand(self, text: str, dtype: np.dtype) -> Any:
+        """An operand's value or, if that depends on the batch, a function that supplies it."""
+        if text[0] in "-.0123456789":
+            return literal(text, dtype)
+        if text in SPECIAL_REGISTERS:
+            special = SPECIAL_REGISTERS[text]
+            return lambda batch, depth: resize(special(batch), dtype.itemsize)
+        name, _, rest = text.partition("+")
+        offset, number = integer(rest or "0"), SIGNED[dtype.itemsize].type
+        own = {variable.name: variable for variable in self.function.parameters}
+        variable = self.body.variables.get(name) or own.get(name) or self.module.variable(name)
+        if variable and variable.space in ("shared", "local", "param"):
+            self.on_chip.add(variable)
+            return lambda batch, depth: number(batch.address_of(variable, depth) + offset)
+        if variable or name in self.module.source.functions:
+            return np.int64(self.module.address_of(name) + offset).astype(number)
+        if re.fullmatch(r"%[a-z]{1,2}\d+|[^%].*", text):
+            raise CompileError(f"the PTX is malformed: `{text}` is not declared.")
+        raise self.refusal(f"the special register `{text}`")
+
+    def reader(self, name: str, dtype: np.dtype) -> Reader:
+        """Reads an operand that may be negated, or held in a wider register."""
+        slot = self.source(name.lstrip("!"), dtype)
+        if name[0] == "!":
+            return lambda registers: ~registers[slot]
+        if self.size(name) > dtype.itemsize:
+            return lambda registers: cast(resize(registers[slot], dtype.itemsize), dtype)
+        return lambda registers: cast(registers[slot], dtype)
+
+    def compute(self, item: Instruction, function: Callable[..., Value], *types: np.dtype) -> Step:
+        """The step that applies `function` to the sources, read as `types`."""
+        result, *operands = item.operands
+        names = [name for operand in operands for name in listed(operand)]
+        typed = list(zip(names, types, strict=True))
+        plain = all(name[0] != "!" and self.size(name) in (0, t.itemsize) for name, t in typed)
+        if plain and isinstance(result, str) and len(types) in _PLAIN_STEPS:
+            slots = [self.source(name, dtype) for name, dtype in typed]
+            return _PLAIN_STEPS[len(types)](function, self.target(result), *slots, *types)
+        readers = [self.reader(name, dtype) for name, dtype in typed]
+        targets = [self.target(name) for name in listed(result)]
+
+        def step(registers: Registers, group: Group) -> None:
+            values = function(*[read(registers) for read in readers])
+            if isinstance(result, str):
+                values = [values]
+            for slot, value in zip(targets, values, strict=True):
+                registers[slot] = value
+
+        return step
+
+
+# Nearly every instruction runs through one of these three, so they spell out `cast`.
+
+
+def _unary(function: Callable[..., Value], out: int, a: int, a_type: np.dtype) -> Step:
+    def step(registers: Registers, group: Group) -> None:
+        x = registers[a]
+        registers[out] = function(x if x.dtype is a_type else x.view(a_type))
+
+    return step
+
+
+def _binary(
+    function: Callable[..., Value], out: int, a: int, b: int, a_type: np.dtype, b_type: np.dtype
+) -> Step:
+    def step(registers: Registers, group: Group) -> None:
+        x, y = registers[a], registers[b]
+        registers[out] = function(
+            x if x.dtype is a_type else x.view(a_type), y if y.dtype is b_type else y.view(b_type)
+        )
+
+    return step
+
+
+def _ternary(function: Callable[..., Value], out: int, a: int, b: int, c: int, *types: Any) -> Step:
+    a_type, b_type, c_type = types
+
+    def step(registers: Registers, group: Group) -> None:
+        x, y, z = registers[a], registers[b], registers[c]
+        registers[out] = function(
+            x if x.dtype is a_type else x.view(a_type),
+            y if y.dtype is b_type else y.view(b_type),
+            z if z.dtype is c_type else z.view(c_type),
+        )
+
+    return step
+
+
+_PLAIN_STEPS: dict[int, Callable[..., Step]] = {1: _unary, 2: _binary, 3: _ternary}

@@ -1,0 +1,290 @@
+"""PTX text to variables, functions and instructions. A body is parsed only when it is needed."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+from gpulib.emulator.values import DTYPES
+from gpulib.faults import CompileError, EmulatorRefusal
+
+COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.S)
+TOP_LEVEL = re.compile(
+    r"""\s*(?:
+      \.file\s+(?P<number>\d+)\s+(?:"[^"]*"\s+)?"(?P<path>[^"]*)"[^\n]*
+    | \.(?:version|target|address_size)\b[^\n]*
+    | \.section[^{]*\{[^}]*\}
+    | \.(?:pragma|alias)[^;]*;
+    | (?:\.(?:visible|weak|extern|common)\s+)*
+      (?: \.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>[\w$]+)\s*
+          (?:\((?P<parameters>[^)]*)\))?(?:\.pragma[^;]*;|[^{;])*(?P<opening>[{;])
+        | (?P<variable>\.(?:global|const|shared)\b[^;=]*?(?P<symbol>[\w$]+)[\s\[\]\d]*(?:=[^;]*)?);
+      ))""",
+    re.X,
+)
+STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s([^\n]*)|([\w$]+)\s*:(?!:)|([^;]+);)")
+INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
+OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,]+")
+DECLARATOR = re.compile(r"([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)$")
+TYPE_NAME = re.compile(r"pred|[bsuf]\d+(x2)?|bf16(x2)?|tf32|e\dm\d(x2)?")
+
+
+class Address(NamedTuple):
+    base: str
+    offset: int
+
+
+@cache
+def _parts(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    name, *rest = opcode.split(".")
+    types = tuple(part for part in rest if TYPE_NAME.fullmatch(part))
+    return name, tuple(part for part in rest if part not in types), types
+
+
+class Instruction:
+    """An operand is a name or a number as text, an Address, or a list of names."""
+
+    __slots__ = ("opcode", "name", "modifiers", "types", "operands", "guard", "line", "merged")
+
+    def __init__(self, opcode: str, operands: list[Any], line: int = 0, guard: str = "") -> None:
+        self.opcode = opcode
+        self.name, self.modifiers, self.types = _parts(opcode)
+        self.operands = operands
+        self.guard = guard
+        self.line = line  # in the user's file; 0 inside a library function
+        self.merged = False  # the compiler made it from several lines
+
+    def has(self, modifier: str) -> bool:
+        return modifier in self.modifiers
+
+    def which(self, *choices: str) -> str:
+        """The first modifier that is among `choices`, or ""."""
+        return next((modifier for modifier in self.modifiers if modifier in choices), "")
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    space: str
+    type: str
+    size: int  # 0 for an array whose size the launch gives
+    align: int
+    initial: str = ""
+
+
+@dataclass
+class Body:
+    code: list[Instruction | str] = field(default_factory=list)  # a string is a label
+    registers: dict[str, str] = field(default_factory=dict)  # each one's type
+    variables: dict[str, Variable] = field(default_factory=dict)
+
+
+@dataclass
+class Function:
+    name: str
+    is_kernel: bool
+    parameters: list[Variable]
+    results: list[Variable]
+    text: str
+    first_line: int
+
+    @cached_property
+    def offsets(self) -> dict[str, int]:
+        """Where each parameter lies in a kernel's parameter buffer."""
+        offsets, end = {}, 0
+        for variable in self.parameters:
+            offsets[variable.name] = -(-end // variable.align) * variable.align
+            end = offsets[variable.name] + variable.size
+        return offsets
+
+
+def integer(text: str) -> int:
+    text = text.rstrip("U")
+    return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
+
+
+def parse_variable(text: str) -> Variable:
+    declaration, _, initial = text.partition("=")
+    words = re.findall(r"\.(\w+)", declaration)
+    declarator = DECLARATOR.search(declaration.strip())
+    kind = next((word for word in words if word in DTYPES), None)
+    if kind is None or declarator is None:
+        raise EmulatorRefusal(f"the emulator cannot hold the variable `{declaration.strip()}`.")
+    element = DTYPES[kind].itemsize * (4 if "v4" in words else 2 if "v2" in words else 1)
+    counts = [int(count or 0) for count in re.findall(r"\[\s*(\d*)", declarator[2])]
+    size = element * prod(counts) or bool(initial) * element * (initial.count(",") + 1)
+    # After `.ptr`, an alignment is that of the memory pointed to.
+    align = re.search(r"\.align\s+(\d+)", declaration.partition(".ptr")[0])
+    return Variable(
+        declarator[1], words[0], kind, size, int(align[1]) if align else element, initial.strip()
+    )
+
+
+class Source:
+    """The top level of a PTX module."""
+
+    def __init__(self, ptx: str, file: str) -> None:
+        self.functions: dict[str, Function] = {}
+        self.declarations: dict[str, str] = {}
+        self.own_files: set[int] = set()
+        text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), ptx).rstrip()
+        position = 0
+        while position < len(text):
+            found = TOP_LEVEL.match(text, position)
+            if found is None:
+                raise _malformed(text, position, 1)
+            position = found.end()
+            if found["variable"]:
+                self.declarations[found["symbol"]] = found["variable"]
+            elif found["path"] and found["path"].rpartition("/")[2] == file:
+                self.own_files.add(int(found["number"]))
+            elif found["opening"] == "{":
+                end = _closing_brace(text, position)
+                parameters, results = (
+                    [parse_variable(part) for part in (listed or "").split(",") if part.strip()]
+                    for listed in found.group("parameters", "results")
+                )
+                name, line = found["name"], text.count("\n", 0, position) + 1
+                self.functions[name] = Function(
+                    name, found["kind"] == "entry", parameters, results, text[position:end], line
+                )
+                position = end + 1
+
+    def parse(self, function: Function) -> Body:
+        return _BodyParser(function, self.own_files).parse()
+
+
+def _malformed(text: str, position: int, first_line: int) -> CompileError:
+    rest = text[position:].lstrip()
+    number = first_line + text.count("\n", 0, len(text) - len(rest))
+    excerpt = rest.partition("\n")[0][:80]
+    return CompileError(f"the PTX is malformed at line {number}: {excerpt}")
+
+
+def _closing_brace(text: str, position: int) -> int:
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, position):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return brace.start()
+    raise CompileError("the PTX is malformed: it ends inside a function.")
+
+
+class _BodyParser:
+    """Names declared inside braces get a suffix, so that the result needs no scopes."""
+
+    def __init__(self, function: Function, own_files: set[int]) -> None:
+        self.function, self.own_files = function, own_files
+        self.body = Body()
+        self.scopes: list[dict[str, str]] = []
+        self.line, self.merged = 0, False
+        self.own_lines: dict[tuple[int, ...], int] = {}
+        self.jumps: list[tuple[Instruction, list[dict[str, str]]]] = []
+        self.jump_tables: dict[str, list[str]] = {}
+        self.position = 0
+
+    def parse(self) -> Body:
+        text, label = self.function.text.rstrip(), ""
+        text_line, counted = self.function.first_line, 0
+        while self.position < len(text):
+            found = STATEMENT.match(text, self.position)
+            if found is None:
+                raise _malformed(text, self.position, self.function.first_line)
+            brace, location, new_label, statement = found.groups()
+            if brace:
+                self.scopes = [*self.scopes, {}] if brace == "{" else self.scopes[:-1]
+            elif location:
+                self.locate(location)
+            elif new_label:
+                label = self.declare(new_label)
+                self.body.code.append(label)
+            else:
+                if not self.own_files:
+                    text_line += text.count("\n", counted, found.start(4))
+                    self.line, counted = text_line, found.start(4)
+                try:
+                    self.statement(statement, label)
+                except (ValueError, KeyError):
+                    raise _malformed(text, self.position, self.function.first_line) from None
+            self.position = found.end()
+        for jump, scopes in self.jumps:
+            self.scopes = scopes
+            target = self.resolve(jump.operands[-1])
+            jump.operands[-1] = self.jump_tables.get(target, [target])
+        return self.body
+
+    def locate(self, text: str) -> None:
+        """Follow a `.loc` out through what it was inlined into, to the user's own file."""
+        here, _, caller = text.partition("inlined_at")
+        place = tuple(map(int, here.partition(",")[0].split()))
+        self.merged = not place[1]
+        if self.merged:
+            return
+        outer = tuple(map(int, caller.split()))
+        if place[0] in self.own_files:
+            self.line = place[1]
+        elif outer and outer[0] in self.own_files:
+            self.line = outer[1] or self.line
+        else:
+            self.line = self.own_lines.get(outer, self.line if outer else 0)
+        self.own_lines[place] = self.line
+
+    def declare(self, name: str) -> str:
+        if not self.scopes:
+            return name
+        self.scopes[-1][name] = f"{name}@{self.position}"
+        return self.scopes[-1][name]
+
+    def resolve(self, name: str) -> str:
+        if name[:1] == "!":
+            return "!" + self.resolve(name[1:])
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope[name]
+        return name
+
+    def statement(self, text: str, label: str) -> None:
+        if text.startswith(".reg"):
+            self.registers(text)
+        elif text.startswith((".local", ".shared", ".param")):
+            variable = parse_variable(text)
+            name = self.declare(variable.name)
+            self.body.variables[name] = variable
+        elif text.startswith(".branchtargets"):
+            self.jump_tables[label] = text.replace(",", " ").split()[1:]
+        elif not text.startswith((".pragma", ".callprototype", ".calltargets")):
+            self.instruction(text)
+
+    def registers(self, text: str) -> None:
+        found = re.fullmatch(r"\.reg\s*\.(\w+)\s*([^.]+)", text)
+        if found is None or found[1] not in DTYPES:
+            raise EmulatorRefusal(f"the emulator cannot hold the register `{text}`.")
+        for declared in found[2].split(","):
+            stem, _, count = declared.strip().rstrip(">").partition("<")
+            for name in [f"{stem}{n}" for n in range(int(count))] if count else [stem]:
+                self.body.registers[self.declare(name)] = found[1]
+
+    def instruction(self, text: str) -> None:
+        found = INSTRUCTION.match(text)
+        if found is None:
+            raise ValueError(text)
+        guard, opcode, rest = found.groups("")
+        operands = [self.operand(part) for part in OPERAND.findall("".join(rest.split()))]
+        instruction = Instruction(opcode, operands, self.line, self.resolve(guard.replace(" ", "")))
+        instruction.merged = self.merged
+        self.body.code.append(instruction)
+        if instruction.name in ("bra", "brx"):
+            if not operands:
+                raise ValueError(text)
+            self.jumps.append((instruction, self.scopes))
+
+    def operand(self, text: str) -> Any:
+        if text[0] == "[":
+            if "," in text:  # a texture's or a tensor's coordinates, which no rule takes
+                return text
+            base, _, offset = text[1:-1].partition("+")
+            return Address(self.resolve(base), integer(offset) if offset else 0)
+        if text[0] in "{(" or "|" in text:
+            return [self.resolve(name) for name in re.findall(r"[^{}(),|]+", text)]
+        return self.resolve(text) if self.scopes else text

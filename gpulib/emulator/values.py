@@ -1,0 +1,137 @@
+"""How the values of many threads are held.
+
+A batch is a grid of lanes, [block, thread]. A register's value is anything that broadcasts to it:
+a scalar, one row that all blocks share, one column, or the whole grid. Values are never changed in
+place. One that stems from unwritten memory has a third, leading axis (see `undefined.py`).
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+Value = Any
+Lane = tuple[int, int]
+
+BOOL, F16, F32, F64 = map(np.dtype, ("bool", "float16", "float32", "float64"))
+I8, I16, I32, I64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
+U8, U16, U32, U64 = map(np.dtype, ("uint8", "uint16", "uint32", "uint64"))
+SIGNED = {1: I8, 2: I16, 4: I32, 8: I64}
+UNSIGNED = {1: U8, 2: U16, 4: U32, 8: U64}
+
+# Untyped bits are held as signed integers, like most indices and addresses, which saves views.
+DTYPES: dict[str, np.dtype] = {
+    **{f"{kind}{8 * size}": dtype for kind in "bs" for size, dtype in SIGNED.items()},
+    **{f"u{8 * size}": dtype for size, dtype in UNSIGNED.items()},
+    **{"pred": BOOL, "f16": F16, "f32": F32, "f64": F64, "bf16": I16},
+    **dict.fromkeys(("f16x2", "bf16x2", "tf32"), I32),
+}
+
+
+def cast(value: Value, dtype: np.dtype) -> Value:
+    """The same bits as another type of the same size."""
+    return value if value.dtype is dtype else value.view(dtype)
+
+
+def unsigned(value: Value) -> Value:
+    return cast(value, UNSIGNED[value.itemsize])
+
+
+def resize(value: Value, size: int) -> Value:
+    """Cut a value down to `size` bytes, or extend it as its signedness asks."""
+    if value.itemsize == size:
+        return value
+    return (unsigned(value) if value.dtype.kind == "f" else value).astype(SIGNED[size])
+
+
+def split(value: Value, count: int) -> list[Value]:
+    """A value's `count` equal parts, the lowest first."""
+    size, bits = value.itemsize // count, unsigned(value)
+    return [(bits >> 8 * size * part).astype(SIGNED[size]) for part in range(count)]
+
+
+def join(*parts: Value) -> Value:
+    """The inverse of `split`."""
+    size = parts[0].itemsize
+    dtype = SIGNED[size * len(parts)]
+    whole = unsigned(parts[0]).astype(dtype)
+    for index, part in enumerate(parts[1:], 1):
+        whole = whole | unsigned(part).astype(dtype) << 8 * size * index
+    return whole
+
+
+def choose(condition: Value, a: Value, b: Value) -> Value:
+    """`a` where the condition holds and `b` elsewhere, bit for bit."""
+    if not condition.ndim:
+        return a if condition else b
+    return np.where(condition, a, cast(b, a.dtype))
+
+
+def spread(value: Value, shape: tuple[int, ...]) -> np.ndarray:
+    """A value with an element of its own for every lane."""
+    if value.shape == shape:
+        return value
+    whole = np.empty(shape, value.dtype)
+    whole[...] = value
+    return whole
+
+
+def at(value: Value, lane: Lane) -> Any:
+    """One lane's value, as a Python number."""
+    if not value.ndim:
+        return value.item()
+    blocks, threads = value.shape
+    return value.item(lane[0] % blocks, lane[1] % threads)
+
+
+def same_in_all_blocks(value: Value) -> bool:
+    return not value.ndim or value.shape[0] == 1
+
+
+class Lanes:
+    """Some of a batch's lanes. The mask broadcasts like any value."""
+
+    def __init__(self, shape: tuple[int, int], mask: Value = np.True_) -> None:
+        total = shape[0] * shape[1]
+        self.shape = shape
+        self.count = int(np.count_nonzero(mask)) * (total // mask.size)
+        self.full = self.count == total
+        self.mask = np.True_ if self.full else mask
+
+    def where(self, condition: Value) -> "Lanes":
+        return Lanes(self.shape, condition if self.full else self.mask & condition)
+
+    def __or__(self, other: "Lanes") -> "Lanes":
+        return Lanes(self.shape, self.mask | other.mask)
+
+    @cached_property
+    def first(self) -> Lane:
+        return (0, 0) if self.full else divmod(int(self.mask.argmax()), self.mask.shape[1])
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        return spread(self.mask, self.shape).ravel().nonzero()[0]
+
+    @cached_property
+    def indices(self) -> tuple[np.ndarray, np.ndarray]:
+        """The block and the thread of each lane."""
+        blocks = self.flat // self.shape[1]
+        return blocks, self.flat - blocks * self.shape[1]
+
+    @cached_property
+    def threads(self) -> np.ndarray:
+        """The threads, where they are the same in all blocks."""
+        return spread(self.mask, (1, self.shape[1]))[0].nonzero()[0]
+
+    def pick(self, value: Value) -> np.ndarray:
+        """These lanes' values, in a row."""
+        whole = spread(value, self.shape).ravel()
+        return whole if self.full else whole.take(self.flat)
+
+    def place(self, picked: np.ndarray) -> np.ndarray:
+        """The inverse of `pick`, with zeros in the other lanes."""
+        if self.full:
+            return picked.reshape(self.shape)
+        whole = np.zeros(self.shape, picked.dtype)
+        whole.ravel()[self.flat] = picked
+        return whole
