@@ -16,7 +16,7 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"%%isolate: {message}\n{self.format_usage()}")
 
 
-_PARSER = _Parser(prog="%%%%isolate", add_help=False)
+_PARSER = _Parser(prog="%%isolate", add_help=False)
 _PARSER.add_argument("name", nargs="?")
 _PARSER.add_argument("--timeout", type=float, default=60)
 _PARSER.add_argument("--requires", action="append", default=[])

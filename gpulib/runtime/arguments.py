@@ -130,9 +130,8 @@ def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str) -> None:
                 return
             raise TypeError(f"got an array with another layout.{both_layouts(pointee, dtype)}")
     wanted = element_names(element)[0] if element else f"`{pointee.spelling}`"
-    raise TypeError(
-        f'got {_article(str(dtype))} array, but it points to {wanted}. Pass {{}}.astype("{wanted}").'
-    )
+    advice = f'Pass {{}}.astype("{wanted}").' if element else "Pass a structured array."
+    raise TypeError(f"got {_article(str(dtype))} array, but it points to {wanted}. {advice}")
 
 
 def _integer(low: int, high: int) -> Converter:

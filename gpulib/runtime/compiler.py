@@ -82,7 +82,7 @@ def _shipped_headers() -> dict[str, str]:
 
 def _own_headers(source: str) -> dict[str, str]:
     """The headers from `gpulib/kernels` that `source` includes, directly or not."""
-    found = {}
+    found: dict[str, str] = {}
     for name, text in _shipped_headers().items():
         if f'#include "{name}"' in source:
             found |= {name: text} | _own_headers(text)

@@ -17,6 +17,7 @@ _LIBRARIES = (
     str(Path(__file__).parent.parent) + "/",
     *(sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")),
     "<frozen ",
+    "<string>",
 )
 
 # A notebook's cells, by the file name that their code carries: "cell 5".

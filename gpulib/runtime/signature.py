@@ -160,5 +160,6 @@ def _members(die: Any) -> tuple[Field, ...]:
             return ()
         if not isinstance(place, int):
             place = DWARFExprParser(die.cu.structs).parse_expr(place)[0].args[0]
-        fields += nest(inner.fields, _text(member, "name"), place)
+        name = _text(member, "name")
+        fields += nest(inner.fields, "" if name.startswith("__b_") else name, place)  # a base class
     return tuple(fields)

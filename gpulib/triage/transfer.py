@@ -1,8 +1,9 @@
 """Sending named values between a notebook and its worker."""
 
+import marshal
 import pickle
 from io import BytesIO
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -41,6 +42,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self.received:
             return _receivers_own, (self.received[id(value)],)
+        if isinstance(value, CodeType):  # cloudpickle would drop the file name that blame needs
+            return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, type | FunctionType):
             self.definitions.append(value)
