@@ -93,6 +93,19 @@ def lab(
     lab(Path(folder), options)
 
 
+@app.command()
+def bench(
+    json: Annotated[Path | None, Option(metavar="FILE", help="Write JSON.")] = None,
+) -> None:
+    """Time gpulib's kernels on this GPU, beside PyTorch and CuPy where they are installed.
+
+    Exit status: 1 if a kernel's result was wrong, and 2 without a GPU.
+    """
+    from gpulib.bench.command import bench
+
+    raise typer.Exit(bench(json))
+
+
 def main() -> None:
     # jsonschema loads this optional grammar wherever JupyterLab is installed. It takes seconds,
     # and no notebook's schema uses it.

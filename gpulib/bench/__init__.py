@@ -1,0 +1,1 @@
+"""`gpulib bench`: gpulib's kernels beside PyTorch's and CuPy's, on this machine's GPU."""

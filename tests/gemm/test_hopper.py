@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from gemm_cases import LAYOUTS, check
 
-from gpulib.array.gemm import PATHS, hopper
+from gpulib.array.gemm import hopper
 from gpulib.runtime.backend import get_backend
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kind", ["float16", "tf32", "int8"])]
@@ -19,17 +19,17 @@ def on_hopper():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_ragged_views(kind, layout):
-    check(kind, 301, 264, 333, (layout, "padded columns"), path="hopper")
-    check(kind, 301, 264, 333, ("padded rows", layout), path="hopper")
+    check(kind, 301, 264, 333, (layout, "padded columns"), path=hopper.plan)
+    check(kind, 301, 264, 333, ("padded rows", layout), path=hopper.plan)
 
 
 @pytest.mark.parametrize("tiling", hopper.TILINGS, ids=str)
-def test_each_tiling_over_several_waves(kind, tiling, monkeypatch):
-    monkeypatch.setitem(PATHS, str(tiling), partial(hopper.plan, tiling=tiling))
+def test_each_tiling_over_several_waves(kind, tiling):
+    path = partial(hopper.plan, tiling=tiling)
     activation = "relu" if kind == "int8" else "tanh"
-    check(kind, 4097, 2056, 400, ("rows", "columns"), activation, biased=True, path=str(tiling))
-    check(kind, 2049, 2307, 130, ("padded columns", "padded rows"), path=str(tiling))
+    check(kind, 4097, 2056, 400, ("rows", "columns"), activation, biased=True, path=path)
+    check(kind, 2049, 2307, 130, ("padded columns", "padded rows"), path=path)
 
 
 def test_the_smallest_product(kind):
-    check(kind, 32, 32, 32, path="hopper")
+    check(kind, 32, 32, 32, path=hopper.plan)

@@ -35,13 +35,15 @@ def test_every_dtype(kind):
 @pytest.mark.parametrize("layouts", [*ORDERS, ("offset", "stepped")])
 @pytest.mark.parametrize("kind", TENSOR_KINDS)
 def test_wmma_on_ragged_views(kind, layouts):
-    check(kind, 77, 70, 301, layouts, biased=True, path="wmma")
+    check(kind, 77, 70, 301, layouts, biased=True, path=portable.wmma)
 
 
 @pytest.mark.parametrize("kind", ["float32", *TENSOR_KINDS])
 def test_large_tiles(kind, monkeypatch):
     monkeypatch.setattr(portable, "BUSY", 2)
-    check(kind, 259, 264, 333, ORDERS[0], path="tiled" if kind == "float32" else "wmma")
+    check(
+        kind, 259, 264, 333, ORDERS[0], path=portable.tiled if kind == "float32" else portable.wmma
+    )
 
 
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh"])

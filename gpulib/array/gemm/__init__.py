@@ -1,5 +1,6 @@
 """The matrix product, with bias and activation fused: its checks, and the choice of a kernel."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,8 +11,7 @@ from gpulib.array.gemm import hopper, portable
 from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Operand, Plan, Product
 from gpulib.runtime.memory import Buffer
 
-PATHS = {"dot": portable.dot, "tiled": portable.tiled, "wmma": portable.wmma, "hopper": hopper.plan}
-
+Planner = Callable[[Product], Plan]
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # shape, strides, dtype
 
 
@@ -23,12 +23,12 @@ def gemm(
     activation: str | None = None,
     precision: str = "full",
     memory: str = "device",
-    path: str | None = None,
+    path: Planner | None = None,
 ) -> Array:
     """`activation(a @ b + bias)` for a (m, k) and b (k, n) of one dtype, in C order.
 
-    int8 gives int32. `bias` is (n,), of the result's dtype. `path` names one of `PATHS`, for tests
-    and benchmarks; without it the fastest is chosen.
+    int8 gives int32. `bias` is (n,), of the result's dtype. `path`, such as `portable.wmma`,
+    overrides the choice of kernel, for tests and benchmarks.
     """
     a_ptr, b_ptr = a.ptr, b.ptr
     launch, shape, dtype, nbytes = _prepare(
@@ -47,15 +47,15 @@ def gemm(
     return Array(out, shape, dtype)
 
 
-def choose(p: Product, precision: str) -> str:
-    """The name of the path that suits a product."""
+def choose(p: Product, precision: str) -> Planner:
+    """The path that suits a product."""
     few = p.m * p.n <= 256 or p.m * p.n * p.k <= 2**16
     tf32 = p.dtype == np.float32 and precision == "tf32" and portable.capability() >= 80
     if p.k < 8 or min(p.m, p.n) < 4:
-        return "dot"
+        return portable.dot
     if tf32 or p.dtype in (np.float16, np.int8):
-        return "hopper" if hopper.suits(p) else "wmma"
-    return "dot" if few else "tiled"
+        return hopper.plan if hopper.suits(p) else portable.wmma
+    return portable.dot if few else portable.tiled
 
 
 @lru_cache(maxsize=1024)
@@ -67,7 +67,7 @@ def _prepare(
     b_aligned: bool,
     activation: str | None,
     precision: str,
-    path: str | None,
+    path: Planner | None,
 ) -> tuple[Plan | None, tuple[int, int], np.dtype[Any], int]:
     (a_shape, a_strides, dtype), (b_shape, b_strides, b_dtype) = a, b
     if len(a_shape) != 2 or len(b_shape) != 2 or a_shape[1] != b_shape[0]:
@@ -100,5 +100,5 @@ def _prepare(
         bias[1][0] // result.itemsize if bias else 0,
         activation,
     )
-    launch = PATHS[path or choose(product, precision)](product) if m and n else None
+    launch = (path or choose(product, precision))(product) if m and n else None
     return launch, (m, n), result, m * n * result.itemsize
