@@ -1,0 +1,186 @@
+"""Kernels with one planted fault each, and correct controls, for `planted_faults.py`.
+
+Run as a script, it launches one of them through CuPy alone: plants.py NUMBER on|off [NVRTC flags]
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import int32
+
+ALL_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+TOOL_FOR = {"race": "racecheck", "uninitialized_read": "initcheck", "partial_warp": "synccheck"}
+
+
+@dataclass(frozen=True)
+class Plant:
+    """`arguments` is given a library: `array`, `empty` and `dangling` make its memory."""
+
+    title: str
+    kind: str | None  # the fault that gpulib owes; None for a correct kernel
+    source: str
+    arguments: Callable
+    threads: int = 1
+    could_hang: bool = False
+
+    @property
+    def tools(self):
+        return (TOOL_FOR.get(self.kind, "memcheck"),) if self.kind else ALL_TOOLS
+
+
+def kernel(parameters, body, before=""):
+    return f'{before}\nextern "C" __global__ void planted({parameters}) {{\n{body}\n}}'
+
+
+def ones(*sizes, then=(), dtype="f4"):
+    """Arguments: an array of ones for each size, and then some ints."""
+    return lambda lib: (*(lib.array(np.ones(n, dtype)) for n in sizes), *map(int32, then))
+
+
+def bytes_at(index, size=256):
+    return ones(size, size, then=[index], dtype="u1")
+
+
+BYTES = "unsigned char* x, unsigned char* y, int i"
+WRITE, READ = kernel(BYTES, "x[i] = y[0];"), kernel(BYTES, "y[0] = x[i];")
+SHARED = kernel(BYTES, "volatile __shared__ char s[256];\ns[i] = 1;\ny[0] = s[i];")
+TWO_SHARED = kernel(
+    BYTES,
+    "volatile __shared__ char a[256], b[256];\na[0] = b[0] = 1;\na[i] = 2;\ny[0] = a[0] + b[0];",
+)
+LOCAL = kernel(
+    BYTES, "volatile char a[64];\nfor (int k = 0; k < 64; k++) a[k] = x[k];\ny[0] = a[i];"
+)
+CONSTANT = kernel(BYTES, "y[0] = table[i];", "__constant__ char table[64] = {1, 2};")
+VARIABLE = kernel(BYTES, "table[i] = x[0];", "__device__ char table[64];")
+VECTOR = kernel("float* x, float* y, int i", "*(float4*)y = *(float4*)(x + i);")
+SHARED_WORD = kernel(
+    BYTES, "__shared__ int s[8];\n*(volatile int*)((char*)s + i) = 1;\ny[0] = s[x[0]];"
+)
+COPY = kernel("const float* x, float* y", "y[threadIdx.x] = x[threadIdx.x] + 1;")
+GATHER = kernel(
+    "const float* x, const int* at, float* y", "y[threadIdx.x] = x[at[threadIdx.x] & 31];"
+)
+LABEL = kernel("float* x, int label", "assert(label < 10);\nx[label] = 0;")
+WIDE = kernel("float* x, int row, int width", "x[row * width] = 0;")
+FIELD = kernel("Job job, float* y", "y[0] = job.scale;", "struct Job { char on; double scale; };")
+TILE = kernel(
+    "const half* a, float* c, int i",
+    """fragment<matrix_a, 16, 16, 16, half, row_major> fa;
+    fragment<matrix_b, 16, 16, 16, half, col_major> fb;
+    fragment<accumulator, 16, 16, 16, float> sum;
+    fill_fragment(sum, 0);
+    load_matrix_sync(fa, a + i, 16);
+    load_matrix_sync(fb, a, 16);
+    mma_sync(sum, fa, fb, sum);
+    store_matrix_sync(c, sum, 16, mem_row_major);""",
+    "#include <mma.h>\nusing namespace nvcuda::wmma;",
+)
+
+
+def tile_at(offset):
+    return lambda lib: (lib.array(np.ones(512, "f2")), lib.empty(256), int32(offset))
+
+
+def after_free(lib):
+    y = lib.empty(1)  # first, so that it cannot take the freed block
+    return lib.dangling(1), y
+
+
+def staged(*statements):
+    """A kernel in which thread `t` works on shared memory `s`."""
+    start = "__shared__ float s[64];\nint t = threadIdx.x;\n"
+    return kernel("float* x", start + "\n".join(statements))
+
+
+FILL, SYNC, REVERSE = "s[t] = x[t];", "__syncthreads();", "x[t] = s[63 - t];"
+WARP_SUM = "for (int k = 16; k; k /= 2) {{ {} if (t < k) s[t] += s[t + k]; }}\nx[t] = s[t];"
+PACKED_JOB = np.array([(1, 2.0)], [("on", "i1"), ("scale", "f8")])
+
+ADDRESS, ALIGNMENT, UNWRITTEN = "illegal_address", "misaligned_address", "uninitialized_read"
+REFUSED = "refused"  # a TypeError or ValueError before the launch
+
+# fmt: off
+PLANTS = [
+    Plant("Global: write 1 byte past 256", ADDRESS, WRITE, bytes_at(256)),
+    Plant("Global: write 1 byte past 101", ADDRESS, WRITE, bytes_at(101, size=101)),
+    Plant("Global: read 1 byte past 256", ADDRESS, READ, bytes_at(256)),
+    Plant("Global: read 1 byte before", ADDRESS, READ, bytes_at(-1)),
+    Plant("Global: write into the next array", ADDRESS, WRITE, bytes_at(512)),
+    Plant("Global: write 1 GiB past", ADDRESS, WRITE, bytes_at(2**30)),
+    Plant("Global: `int` index wraps to -8 GiB", ADDRESS, WIDE, ones(64, then=[2**16, 2**15])),
+    Plant("Global: read after free", ADDRESS, COPY, after_free),
+    Plant("Shared: write 1 byte past", ADDRESS, SHARED, bytes_at(256)),
+    Plant("Shared: write 1 byte before", ADDRESS, SHARED, bytes_at(-1)),
+    Plant("Shared: write into the next array", ADDRESS, TWO_SHARED, bytes_at(256)),
+    Plant("Shared: write 1 MiB past", ADDRESS, SHARED, bytes_at(2**20)),
+    Plant("Local: read 1 byte past", ADDRESS, LOCAL, bytes_at(64)),
+    Plant("Local: read 1 byte before", ADDRESS, LOCAL, bytes_at(-1)),
+    Plant("Local: read 1 MiB past", ADDRESS, LOCAL, bytes_at(2**20)),
+    Plant("Constant: read 1 byte past", ADDRESS, CONSTANT, bytes_at(64)),
+    Plant("Constant: read 1 MiB past", ADDRESS, CONSTANT, bytes_at(2**20)),
+    Plant("`__device__` array: write 1 byte past", ADDRESS, VARIABLE, bytes_at(64)),
+    Plant("Misaligned `float4`", ALIGNMENT, VECTOR, ones(8, 8, then=[1])),
+    Plant("Misaligned `int` in shared memory", ALIGNMENT, SHARED_WORD, bytes_at(2)),
+    Plant("Misaligned WMMA tile", ALIGNMENT, TILE, tile_at(1), 32),
+    Plant("Race: read after write", "race", staged(FILL, REVERSE), ones(64), 64),
+    Plant("Race: write after read", "race",
+          staged(FILL, SYNC, REVERSE, "s[t] = t;", SYNC, "x[t] += s[0];"), ones(64), 64),
+    Plant("Race: two writes", "race", staged("s[t % 32] = t;", SYNC, "x[t] = s[0];"), ones(64), 64),
+    Plant("Race: within a warp", "race", staged(FILL, WARP_SUM.format("")), ones(32), 32),
+    Plant("Race: `volatile` in place of a barrier", "race",
+          staged("volatile float* v = s;", "v[t] = x[t];", "x[t] = v[63 - t];"), ones(64), 64),
+    Plant("Unwritten global memory", UNWRITTEN, COPY,
+          lambda lib: (lib.empty(32), lib.empty(32)), 32),
+    Plant("Unwritten indices", UNWRITTEN, GATHER,
+          lambda lib: (lib.array(np.ones(32, "f4")), lib.empty(32, "i4"), lib.empty(32)), 32),
+    Plant("Unwritten shared memory", UNWRITTEN, staged(FILL, SYNC, REVERSE), ones(32), 32),
+    Plant("WMMA with one thread", "partial_warp", TILE, tile_at(0)),
+    Plant("Shuffle from lanes that have exited", "partial_warp",
+          staged("if (t >= 20) return;", "x[t] = __shfl_down_sync(~0u, x[t], 16);"), ones(32), 32),
+    Plant("Threads wait at different barriers", "deadlock",
+          staged(FILL, "if (t < 32) __barrier_sync(1); else __barrier_sync(2);"), ones(64), 64,
+          could_hang=True),
+    Plant("Failed `assert`", "device_assert", LABEL, ones(64, then=[10])),
+    Plant("float64 array for `float*`", REFUSED, COPY, ones(32, 32, dtype="f8"), 32),
+    Plant("Strided view", REFUSED, COPY,
+          lambda lib: (lib.array(np.ones(64, "f4"))[::2], lib.empty(32)), 32),
+    Plant("2⁴⁰ for an `int`", REFUSED, LABEL, lambda lib: (lib.empty(64), 2**40)),
+    Plant("Host array for a pointer", REFUSED, COPY,
+          lambda lib: (np.ones(32, "f4"), lib.empty(32))),
+    Plant("Missing argument", REFUSED, COPY, ones(32)),
+    Plant("Struct without C's padding", REFUSED, FIELD, lambda lib: (PACKED_JOB, lib.empty(1))),
+    Plant("Correct: the last byte", None, WRITE, bytes_at(100, size=101)),
+    Plant("Correct: warp sum with `__syncwarp`", None,
+          staged(FILL, WARP_SUM.format("__syncwarp();")), ones(32), 32),
+    Plant("Correct: WMMA tile", None, TILE, tile_at(16), 32),
+]
+# fmt: on
+
+
+def launch_with_cupy(plant, pool, options):
+    import cupy
+
+    class Library:
+        array = cupy.asarray
+
+        def empty(n, dtype="f4"):
+            return cupy.empty(n, dtype)
+
+        def dangling(n):
+            return np.uint64(cupy.asarray(np.ones(n, "f4")).data.ptr)
+
+    if not pool:
+        cupy.cuda.set_allocator(None)
+    raw = cupy.RawKernel(plant.source, "planted", options)
+    raw.compile()
+    arguments = plant.arguments(Library)
+    print("launching", flush=True)
+    raw((1,), (plant.threads,), arguments)
+    cupy.cuda.runtime.deviceSynchronize()
+
+
+if __name__ == "__main__":
+    launch_with_cupy(PLANTS[int(sys.argv[1])], sys.argv[2] == "on", tuple(sys.argv[3:]))
