@@ -27,7 +27,7 @@ from gpulib.emulator.values import (
 if TYPE_CHECKING:
     from gpulib.emulator.batch import Batch, Group
 
-ALL_WRITTEN = {size: dtype.type(256**size // 255) for size, dtype in UNSIGNED.items()}
+ALL_WRITTEN = {size: ~dtype.type(0) for size, dtype in UNSIGNED.items()}
 ON_CHIP = ("shared", "local", "param")
 
 
@@ -130,7 +130,7 @@ def read(group: Group, site: Site, region: Region, offsets: Value, lanes: Lanes)
     if region.written is None:
         return values
     table = region.written.view(UNSIGNED[size])
-    gaps = [gather(batch, region, table, index) ^ ALL_WRITTEN[size] for index in indices]
+    gaps = [~gather(batch, region, table, index) for index in indices]
     if not lanes.full:
         gaps = [gap * lanes.mask for gap in gaps]
     if not any(map(np.count_nonzero, gaps)):

@@ -18,7 +18,7 @@ import numpy as np
 from gpulib.emulator.flow import Block
 from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
 from gpulib.emulator.races import History, Order
-from gpulib.emulator.special import coordinate
+from gpulib.emulator.special import RESERVED, coordinate
 from gpulib.emulator.syntax import Instruction, Variable
 from gpulib.emulator.values import I32, Lane, Lanes, Value, choose
 from gpulib.faults import DeviceError, Dim3, EmulatorRefusal, Fault, Line
@@ -147,7 +147,9 @@ class Batch:
                 )
             copies = {"shared": self.shape[0], "local": prod(self.shape), "param": 1}[space]
             region = Region(on_chip_base(window), size, space, variable.name, copies)
-            if space == "shared":
+            if variable is RESERVED:
+                region.written = None
+            elif space == "shared":
                 region.history = History(region, self.order)
             elif space == "param":
                 start = self.launch.kernel.program.function.offsets[variable.name]

@@ -24,7 +24,7 @@ ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
 class Region:
     """An allocation or a variable. `data` has a row for each block or thread that has a copy.
 
-    `written` is 1 for each byte that has a value, or None once all have. It keeps a single row for
+    `written` has a 1 for each bit that has a value, or None once all have. It keeps a single row for
     as long as all blocks have written alike.
     """
 
@@ -43,13 +43,13 @@ class Region:
         """Drop `written` if it is all ones. Looking costs no more than the stores since did."""
         if self.written is not None and self.stored >= self.size * len(self.written):
             self.stored = 0
-            if self.written[:, : self.size].all():
+            if self.written[:, : self.size].min() == 255:
                 self.written = None
 
     def shadow(self, rows: int = 1) -> np.ndarray:
         """`written`, made real and given at least `rows` rows."""
         if self.written is None:
-            self.written = np.ones((rows, self.data.shape[1]), np.uint8)
+            self.written = np.full((rows, self.data.shape[1]), 255, np.uint8)
         elif len(self.written) < rows:
             self.written = self.written.repeat(rows, axis=0)
         return self.written
@@ -57,21 +57,21 @@ class Region:
     def mark(self, start: int, nbytes: int, written: np.ndarray | None = None) -> None:
         """Record the host's write."""
         if written is not None:
-            self.shadow()[0, start : start + nbytes] = written
+            self.shadow()[0, start : start + nbytes] = written * np.uint8(255)
         elif nbytes == self.size:
             self.written = None
         elif self.written is not None:
-            self.written[0, start : start + nbytes] = 1
+            self.written[0, start : start + nbytes] = 255
             self.stored += nbytes
 
 
+# Bases are staggered, so that an index that is off by a round number hits no other window's data.
 def on_chip_base(window: int) -> int:
-    """Staggered, so that an index that is off by a round number does not hit another variable."""
     return (window << ON_CHIP_BITS) + (1 << ON_CHIP_BITS - 1) + window * 0x3D400 % (1 << 19)
 
 
 def heap_base(window: int) -> int:
-    return (window << WINDOW_BITS) + (1 << WINDOW_BITS - 1)
+    return (window << WINDOW_BITS) + (1 << WINDOW_BITS - 1) + (window * 0x9E3779 % (1 << 24) << 12)
 
 
 class Heap:
@@ -88,7 +88,7 @@ class Heap:
         self.malloc_total = 0
 
     def allocate(self, nbytes: int, space: str = "global", name: str = "") -> Region:
-        if not 0 <= nbytes < 1 << WINDOW_BITS - 1:
+        if not 0 <= nbytes < 1 << WINDOW_BITS - 2:
             raise MemoryError(f"the emulator cannot allocate {nbytes:,} bytes.")
         while True:
             number = next(self.counter)
@@ -133,6 +133,7 @@ class Heap:
 
 def source_name(symbol: str) -> str:
     """A variable's name as the source spells it: the last part of its mangled name."""
+    symbol = symbol.partition("_$_")[0]  # a part of a variable that the compiler split
     if symbol.startswith("_Z"):
         whole = re.sub(r"(?<=\D)(_\d|__\d+_)$", "", symbol)  # tells apart variables of one name
         for text in (symbol.removesuffix("E"), symbol, whole):

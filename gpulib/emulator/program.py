@@ -86,6 +86,7 @@ class Program:
             for item in block.code
         }
         self.read = {name for _, sources in self.effects.values() for name in sources}
+        self.stored_to = {item.operands[0] for item in self.effects if item.name == "st"}
         flow.find_live(self.blocks, self.effects)
         self.slots = flow.assign_slots(self.blocks, self.effects)
         self.register_count = max(self.slots.values(), default=0) + 1
@@ -132,7 +133,18 @@ class Program:
         """Whether this could be how a thread waits for another."""
         if item.name == "atom":
             return item.operands[0] in self.read
-        return item.name == "ld" and bool(item.which("volatile", "relaxed", "acquire"))
+        return item.name != "st" and bool(item.which("volatile", "relaxed", "acquire", "test_wait"))
+
+    def spins_on(self, load: Instruction) -> bool:
+        """Whether a load watches a flag, in a loop that stores nothing or just before that loop."""
+        loops = ([item for member in block.loop for item in member.code] for block in self.blocks)
+        return any(
+            item.opcode == load.opcode
+            and (item.line == load.line or item.operands[1] == load.operands[1])
+            for code in loops
+            if all(item.name != "st" for item in code)
+            for item in code
+        )
 
     def decode(self, item: Instruction) -> Any:
         try:

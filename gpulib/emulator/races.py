@@ -31,6 +31,8 @@ class Order:
         self.histories: list[History] = []
         self.events: dict[str, Value] = {}  # when each thread last took part in one of a kind
         self.pairs: np.ndarray | None = None  # [block, thread, lane]: when the two last met
+        self.warps: np.ndarray | None = None  # [block, warp, warp]: likewise
+        self.arrivals: dict[int, np.ndarray] = {}  # [block, warp]: at each numbered barrier
 
     def barrier(self, blocks: np.ndarray | None) -> None:
         """Forget the accesses so far: of all blocks, or of those marked."""
@@ -60,6 +62,16 @@ class Order:
         known[parties[starts, None] >> np.arange(32) & 1 == 1] = self.time
         self.pairs[blocks, threads] = known[starts.cumsum() - 1]
 
+    def sync_warps(self, barrier: int, warps: np.ndarray, waits: bool) -> None:
+        """Some [block, warp] come to a numbered barrier. Those that wait learn who else has."""
+        self.time += 1
+        if self.warps is None:
+            self.warps = np.zeros((*warps.shape, warps.shape[1]), np.int32)
+        known = np.where(warps, self.time, (self.warps * warps[..., None]).max(axis=1))
+        known = self.arrivals[barrier] = np.maximum(known, self.arrivals.get(barrier, 0))
+        if waits:
+            self.warps = np.where(warps[..., None], known[:, None], self.warps)
+
     def orders(self, blocks: Value, earlier: Value, time: Value, later: Value) -> Value:
         """Whether thread `earlier`'s access at `time` comes before what `later` does now."""
 
@@ -68,10 +80,22 @@ class Order:
                 return np.False_
             return spread(self.events[event], self.shape)[blocks, threads] > time
 
+        def by_warp_since(event: str, threads: Value) -> Value:
+            """The thread itself, or another lane on behalf of a warp that has synced."""
+            if event not in self.events:
+                return np.False_
+            starts = np.arange(0, self.shape[1], 32)
+            latest = np.maximum.reduceat(spread(self.events[event], self.shape), starts, axis=1)
+            return since(event, threads) | since("warp", threads) & (
+                latest[blocks, threads >> 5] > time
+            )
+
         met = since("warp", later)
         if self.pairs is not None:
             met = met | (self.pairs[blocks, later, earlier & 31] > time)
-        handed_over = since("release", earlier) & since("acquire", later)
+        handed_over = by_warp_since("release", earlier) & by_warp_since("acquire", later)
+        if self.warps is not None:
+            handed_over = handed_over | (self.warps[blocks, later >> 5, earlier >> 5] > time)
         return met & (earlier >> 5 == later >> 5) | handed_over
 
 
@@ -202,8 +226,6 @@ class _Check:
             for stamps, others, clash in zip(both, owners * foreign, foreign, strict=True):
                 time = stamps % (1 << WARP_SHIFT) >> TIME_SHIFT
                 clash = clash & ~history.order.orders(self.blocks, others, time, threads)
-                if kind[1] == self.site.strength == "volatile":  # a flag between warps
-                    clash = clash & (others >> 5 == threads >> 5)
                 if kind[0] and kind[1] != "atomic" and self.values and clash.any():
                     clash = clash & self.changes(self.values)
                 if clash.any():

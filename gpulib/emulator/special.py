@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpulib.emulator.syntax import Variable
 from gpulib.emulator.values import I32, Value
 from gpulib.faults import Dim3
 
 if TYPE_CHECKING:
     from gpulib.emulator.batch import Batch
+
+# Where cooperative groups keeps the barriers of tiles wider than a warp.
+RESERVED = Variable("reserved", "shared", "b8", 1024, 16)
 
 
 def coordinate(number: Value, extent: Dim3, axis: int) -> Value:
@@ -61,6 +65,7 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Value]] = {
     "%lanemask_le": lambda batch: ~(-2 << lane_numbers(batch)),
     "%lanemask_ge": lambda batch: -1 << lane_numbers(batch),
     "%lanemask_gt": lambda batch: -2 << lane_numbers(batch),
+    "%reserved_smem_offset_1": lambda batch: np.int32(batch.address_of(RESERVED, 0)),
     "%dynamic_smem_size": lambda batch: np.int32(batch.launch.dynamic_shared),
     "%total_smem_size": lambda batch: np.int32(
         batch.launch.dynamic_shared + batch.launch.kernel.static_shared

@@ -16,7 +16,7 @@ import numpy as np
 from gpulib.emulator.diagnosis import count_bytes, name_region
 from gpulib.emulator.memory import Region
 from gpulib.emulator.syntax import Address, Instruction
-from gpulib.emulator.values import BOOL, U8, Lane, Lanes, Value, at, cast, spread, unsigned
+from gpulib.emulator.values import BOOL, U8, Lane, Lanes, Value, at, cast, unsigned
 from gpulib.faults import Access, DeviceError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class Hole(NamedTuple):
     region: Region | None = None
     offsets: Value = None
     width: int = 0
+    copy: Instruction | None = None  # a `cp.async` into the region that was still on its way
 
 
 def _filled(guesses: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -44,11 +45,11 @@ def _filled(guesses: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def never_written(dtype: np.dtype) -> Value:
     """A register's first value. Compilers store such registers into padding."""
-    return _filled(PADDING & 1 if dtype is BOOL else PADDING, dtype)
+    return arbitrary(BOOL) if dtype is BOOL else _filled(PADDING, dtype)
 
 
 def arbitrary(dtype: np.dtype) -> Value:
-    return _filled(GUESSES, dtype)
+    return _filled(GUESSES == 0xFF if dtype is BOOL else GUESSES, dtype)
 
 
 def doubtful(value: Value) -> Value:
@@ -88,19 +89,19 @@ def loaded(
     gaps: list[Value],
     near_data: Value,
 ) -> list[Value]:
-    """Put guesses into the bytes of `values` that have a 1 in `gaps`."""
+    """Put guesses into the bits of `values` that are set in `gaps`."""
     item, dtype = site.instruction, gaps[0].dtype
-    missing = np.atleast_2d(reduce(or_, gaps) != 0)
-    record(
-        group, item, Hole(group.lanes.where(missing), group.line(item), region, offsets, site.width)
-    )
+    lanes = group.lanes.where(reduce(or_, gaps) != 0)
+    pending = (copy.site.instruction for copy in group.batch.state.get("copies", ()))
+    copy = next((copy for copy in pending if copy in group.batch.carriers.get(region, ())), None)
+    record(group, item, Hole(lanes, group.line(item), region, offsets, site.width, copy))
     guesses = arbitrary(dtype)
     if site.dtype.kind != "f" or site.count > 1:
-        guesses = np.where(near_data, never_written(dtype), guesses)
+        # Setting a bit-field loads its word, and stores the other bits back as they were.
+        put_back = item.name == "ld" and item.operands[1] in group.program.stored_to
+        guesses = np.where(near_data | put_back, never_written(dtype), guesses)
     return [
-        cast(unsigned(value) & ~(gap * 255) | guesses & gap * 255, site.dtype)
-        if gap.any()
-        else value
+        cast(unsigned(value) & ~gap | guesses & gap, site.dtype) if gap.any() else value
         for value, gap in zip(values, gaps, strict=True)
     ]
 
@@ -108,22 +109,19 @@ def loaded(
 def stored(
     group: Group, item: Instruction, region: Region, lanes: Lanes, values: list[Value]
 ) -> tuple[list[Value], list[Value]]:
-    """What to store, and which of its bytes count as written. Only padding may leave the chip."""
+    """What to store, and which of its bits count as written. Only padding may leave the chip."""
     marks = []
-    for value in values:
-        dtype = unsigned(value).dtype
-        if not lanes.where(doubtful(value)).count:
-            marks.append(np.ones(dtype.itemsize, U8).view(dtype)[0])
+    for bits in map(unsigned, values):
+        if not lanes.where(doubtful(bits)).count:
+            marks.append(~bits.dtype.type(0))
             continue
-        octets = np.ascontiguousarray(spread(value, (4, *lanes.shape)))[..., None].view(U8)
-        certain = (octets[1:] == octets[0]).all(axis=0)
+        unknown = np.bitwise_or.reduce(bits ^ bits[0])
         if region.space not in ("shared", "local"):
-            padding = (octets == PADDING[:, None, None, None]).all(axis=0)
-            wrong = lanes.where(~(certain | padding).all(axis=-1))
+            wrong = lanes.where(((bits ^ never_written(bits.dtype)) & unknown).any(axis=0))
             if wrong.count:
                 raise _fault(group, item, wrong.first, "a result in global memory")
         group.batch.carriers.setdefault(region, set()).add(item)
-        marks.append(certain.view(dtype)[..., 0])
+        marks.append(~unknown)
     return [value[0] if value.ndim == 3 else value for value in values], marks
 
 
@@ -161,7 +159,8 @@ def _fault(group: Group, item: Instruction, lane: Lane, use: str) -> DeviceError
     ]
     if not holes:
         bases = [operand.base for operand in item.operands if isinstance(operand, Address)]
-        name = next((f" ({name})" for name in [*bases, *unwritten] if name in unwritten), "")
+        culprits = [name.partition("@")[0] for name in [*bases, *unwritten] if name in unwritten]
+        name = f" ({culprits[0]})" if culprits else ""
         message = f"{use} comes from a register{name} that was never written"
         return group.fault("uninitialized_read", message, item, lane)
     _, hole = min(
@@ -183,10 +182,11 @@ def _fault(group: Group, item: Instruction, lane: Lane, use: str) -> DeviceError
     argument, what = name_region(batch, hole.region)
     offset = at(hole.offsets, lane)
     offsets = tuple(dict.fromkeys([offset, *hole.lanes.pick(hole.offsets).tolist()]))[:64]
-    message = (
-        f"read {count_bytes(hole.width)} at byte {offset:,} of {what}, which was never written, "
-        f"and {effect}"
-    )
+    read = f"read {count_bytes(hole.width)} at byte {offset:,} of {what}"
+    kind, message = "uninitialized_read", f"{read}, which was never written, and {effect}"
+    if hole.copy:
+        other = batch.source_line(group.line(hole.copy))
+        kind, message = "race", f"{read} without waiting for the asynchronous copy that fills it"
     access = Access(hole.region.size, hole.width, offsets)
     fields = {"argument": argument, "other_line": other, "access": access}
-    return DeviceError(batch.fault("uninitialized_read", message, hole.line, lane, **fields))
+    return DeviceError(batch.fault(kind, message, hole.line, lane, **fields))

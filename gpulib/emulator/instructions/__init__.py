@@ -2,6 +2,7 @@
 
 from gpulib.emulator.instructions import (  # noqa: F401
     arithmetic,
+    asynchronous,
     atomics,
     barriers,
     bits,

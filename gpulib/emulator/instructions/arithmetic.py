@@ -20,6 +20,7 @@ from gpulib.emulator.values import (
     Value,
     cast,
     choose,
+    join,
     split,
     unsigned,
 )
@@ -150,18 +151,35 @@ def simple(program: Program, item: Instruction) -> Step:
     return program.compute(item, _SIMPLE[item.name], *types)
 
 
+def _fields(word: Value, count: int, kind: str) -> list[Value]:
+    return [(part if kind == "s32" else unsigned(part)).astype(I32) for part in split(word, count)]
+
+
 @rule("dp4a dp2a", "lo hi")
 def dot_product(program: Program, item: Instruction) -> Step:
     count, skip = int(item.name[2]), 2 * item.has("hi")
 
-    def fields(word: Value, number: int, kind: str) -> list[Value]:
-        parts = split(word, number)
-        return [(part if kind == "s32" else unsigned(part)).astype(I32) for part in parts]
-
     def dot(a: Value, b: Value, c: Value) -> Value:
         pairs = zip(
-            fields(a, count, item.types[0]), fields(b, 4, item.types[1])[skip:], strict=False
+            _fields(a, count, item.types[0]), _fields(b, 4, item.types[1])[skip:], strict=False
         )
         return sum((x * y for x, y in pairs), c)
 
     return program.compute(item, dot, U32, U32, I32)
+
+
+@rule("vabsdiff2 vabsdiff4", "add")
+def packed_difference(program: Program, item: Instruction) -> Step:
+    """The only video instructions that the compiler emits for the SIMD intrinsics."""
+    count = int(item.name[-1])
+    if any("." in operand for operand in item.operands):  # picks parts of a register
+        raise Unsupported
+
+    def difference(a: Value, b: Value, c: Value) -> Value:
+        pairs = zip(_fields(a, count, item.types[1]), _fields(b, count, item.types[2]), strict=True)
+        parts = [abs(x - y) for x, y in pairs]
+        if item.has("add"):
+            return sum(parts, c)
+        return join(*[part.astype(SIGNED[4 // count]) for part in parts])
+
+    return program.compute(item, difference, U32, U32, I32)

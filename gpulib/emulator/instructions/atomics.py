@@ -115,7 +115,7 @@ def atomic(program: Program, item: Instruction) -> Step:
                     (old,) = access.read(group, site, region, offsets, lanes)
                     require(group.part(lanes), item, old, use)
                 else:
-                    region.shadow(len(table)).reshape(-1, dtype.itemsize)[index] = 1
+                    region.shadow(len(table)).reshape(-1, dtype.itemsize)[index] = 255
             memory, picked = table.ravel(), [lanes.pick(operand) for operand in operands]
             flushes = dtype is F32 and region.space != "shared"
             if flushes:

@@ -78,7 +78,7 @@ def _whole_block(program: Program, item: Instruction) -> Meeting:
 
     inputs = [program.reader(item.operands[-1], BOOL)] if reduction else []
     targets = [program.target(item.operands[0])] if reduction else []
-    family = (item.opcode, item.operands[bool(reduction)], item.line if aligned else 0)
+    family = item if aligned else (item.opcode, item.operands[bool(reduction)])
     return Meeting(item, family, inputs, targets, complete, perform)
 
 
@@ -112,9 +112,9 @@ def _counted(program: Program, item: Instruction) -> Meeting:
         for one, mask, arrived in tally(group, number):
             needed = (mask * count).max(axis=1, keepdims=True)
             early[one] = np.where(needed > 0, arrived % np.maximum(needed, 1), arrived)
-        order.happen("release", group.lanes)
-        if not item.has("arrive"):
-            order.happen("acquire", group.lanes)
+            order.sync_warps(
+                one, by_warp(mask, mask.shape[1]).any(axis=-1), waits=not item.has("arrive")
+            )
         return []
 
     inputs = [program.reader(name, I32) for name in item.operands]

@@ -9,7 +9,7 @@ from gpulib.emulator.instructions.bits import LOGIC
 from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, narrow
 from gpulib.emulator.program import Program, Step, rule
 from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import doubtful, never_written
+from gpulib.emulator.undefined import arbitrary, doubtful
 from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split
 
 Test = Callable[..., Value]
@@ -18,7 +18,7 @@ Test = Callable[..., Value]
 def _equal(a: Value, b: Value) -> Value:
     result = a == b
     if result.ndim == 3:  # four guesses are unlikely to hit the one value that is equal
-        return np.where(doubtful(a) | doubtful(b), never_written(BOOL), result)
+        return np.where(doubtful(a) | doubtful(b), arbitrary(BOOL), result)
     return result
 
 

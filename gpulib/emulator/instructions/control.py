@@ -116,6 +116,10 @@ def leave(program: Program, item: Instruction) -> End:
     def end(group: Group) -> Block | None:
         if not group.callers:
             return None
+        for variable in program.on_chip:
+            if variable.space == "local":  # whatever still points here finds nothing
+                region = group.batch.placed[variable, len(group.callers)]
+                region.shadow(len(region.data))[group.lanes.flat] = 0
         caller, block, registers = group.callers[-1]
         registers = registers.copy()  # other parts of the group have yet to return to them
         for name, source in zip(block.code[-1].operands[0], sources, strict=False):

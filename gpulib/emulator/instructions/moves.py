@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,20 +12,13 @@ from gpulib.emulator.access import ON_CHIP, Site
 from gpulib.emulator.lowering import listed
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
-from gpulib.emulator.syntax import Instruction, integer
-from gpulib.emulator.undefined import require
+from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.values import (
-    BOOL,
     DTYPES,
-    I32,
     I64,
     SIGNED,
-    U8,
-    U32,
     U64,
-    Lanes,
     Value,
-    choose,
     join,
     resize,
     split,
@@ -143,6 +135,8 @@ def load(program: Program, item: Instruction) -> Step:
                 registers[slot] = resize(values[element], size)
 
         return load_argument
+    if site.strength == "volatile" and program.spins_on(item):
+        site = site._replace(strength="atomic")
     if site.space == "param" and not program.function.is_kernel:
         site = site._replace(space="local")
     pointer = program.source(base, I64)
@@ -151,7 +145,7 @@ def load(program: Program, item: Instruction) -> Step:
         values = access.load(group, site, registers[pointer], offset)
         for element, (slot, size) in enumerate(targets):
             registers[slot] = resize(values[element], size)
-        if site.strength != "plain":
+        if site.strength == "atomic":
             group.batch.order.happen("acquire", group.lanes)
 
     return step
@@ -179,74 +173,3 @@ def fence(program: Program, item: Instruction) -> Step:
 @rule("prefetch prefetchu nanosleep pmevent", f"L1 L2 mask {SPACES} {HINTS}")
 def no_effect(program: Program, item: Instruction) -> None:
     return None
-
-
-@dataclass
-class Copy:
-    """A `cp.async` on its way. It lands when it is waited for, so a missing wait shows."""
-
-    site: Site
-    lanes: Lanes
-    address: Value
-    words: list[Value]
-    commits: Value  # how many groups each thread had committed before it
-
-
-def _land(group: Group, keep: int) -> None:
-    """Finish each thread's copies, but for those in its `keep` latest groups."""
-    state = group.batch.state
-    for copy in state.get("copies", []):
-        due = group.lanes.mask & (copy.commits < state.get("commits", np.int32(0)) - keep)
-        lanes = copy.lanes.where(due)
-        if lanes.count:
-            access.store(group.part(lanes), copy.site, copy.address, 0, copy.words)
-            copy.lanes = copy.lanes.where(~due)
-    state["copies"] = [copy for copy in state.get("copies", []) if copy.lanes.count]
-
-
-def _fetch(group: Group, site: Site, address: Value, length: Value) -> list[Value]:
-    """The first `length` bytes at an address, and zeros after them."""
-    words = [np.int32(0)] * site.count
-    whole = group.lanes.where(length >= site.width)
-    if whole.count:
-        loaded = access.load(group.part(whole), site, address)
-        words = [choose(whole.mask, word, np.int32(0)) for word in loaded]
-    for byte in range(site.width - 1 if whole.count < group.lanes.count else 0):
-        lanes = group.lanes.where((length > byte) & (length < site.width))
-        if not lanes.count:
-            break
-        (octet,) = access.load(
-            group.part(lanes), Site(site.instruction, "global", U8), address, byte
-        )
-        words[byte // 4] = words[byte // 4] | (octet * lanes.mask).astype(I32) << 8 * (byte % 4)
-    return words
-
-
-@rule("cp", f"async commit_group wait_group wait_all {SPACES} {HINTS}")
-def copy_async(program: Program, item: Instruction) -> Step:
-    def commit(registers: Registers, group: Group) -> None:
-        state = group.batch.state
-        state["commits"] = state.get("commits", np.int32(0)) + group.lanes.mask
-
-    if item.has("commit_group"):
-        return commit
-    if item.which("wait_group", "wait_all"):
-        keep = integer(item.operands[0]) if item.operands else -1
-        return lambda registers, group: _land(group, keep)
-    target, source, width, *rest = item.operands[: -1 if item.has("L2::cache_hint") else None]
-    into, out_of = (Site(item, space, I32, integer(width) // 4) for space in ("shared", "global"))
-    to, origin = program.source(target.base, I64), program.source(source.base, I64)
-    skips = bool(rest) and program.body.registers.get(rest[0].lstrip("!")) == "pred"
-    read_length = program.reader(rest[0] if rest else width, BOOL if skips else U32)
-
-    def step(registers: Registers, group: Group) -> None:
-        length = read_length(registers)
-        length = ~length * np.uint32(into.width) if skips else length
-        length = require(group, item, length, "the size of a copy")
-        words = _fetch(group, out_of, registers[origin] + source.offset, length)
-        address, state = registers[to] + target.offset, group.batch.state
-        access.locate(group, into, address, 0, True)
-        copy = Copy(into, group.lanes, address, words, state.get("commits", np.int32(0)))
-        state.setdefault("copies", []).append(copy)
-
-    return step
