@@ -106,6 +106,58 @@ def bench(
     raise typer.Exit(bench(json))
 
 
+@app.command()
+def triage(
+    program: Annotated[Path, Argument(metavar="SCRIPT_OR_NOTEBOOK")],
+    args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default a new ./triage.")] = None,
+    budget: Annotated[float, Option(min=0, help="Seconds for shrinking.")] = 90,
+    timeout: Annotated[float, Option(callback=_positive, help="Seconds for each run.")] = 3600,
+) -> None:
+    """Run a failing program, name the launch at fault, and write a small reproducer.
+
+    Exit status: 0 if it is clean, 1 for a fault, 2 for a wrong call.
+    """
+    from gpulib.notebook.triage import triage
+
+    raise typer.Exit(triage(program, args or [], out, budget, timeout))
+
+
+@app.command()
+def bisect(
+    notebook: Path,
+    package: str,
+    old: str,
+    new: str,
+    values: Annotated[
+        list[str] | None,
+        Option("--parameter", "-p", metavar="NAME=VALUE", help="Set a notebook's parameter."),
+    ] = None,
+    timeout: Annotated[float, Option(callback=_positive, help="Seconds for each run.")] = 600,
+) -> None:
+    """Find the release of PACKAGE at which the verdict of a notebook's first case changes.
+
+    Exit status: 0 if it is found, 1 if nothing changes, 2 for a wrong call.
+    """
+    from gpulib.notebook.bisect import bisect
+
+    if not all("=" in text for text in values or []):
+        raise typer.BadParameter("write it as NAME=VALUE.", param_hint="-p")
+    typed = dict(text.split("=", 1) for text in values or [])
+    raise typer.Exit(0 if bisect(notebook, package, old, new, typed, timeout) else 1)
+
+
+@app.command()
+def doctor(json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Check this machine's CUDA set-up, and say what cures each problem.
+
+    Exit status: 1 if something is broken, and 0 otherwise.
+    """
+    from gpulib.triage.doctor import doctor
+
+    raise typer.Exit(doctor(json))
+
+
 def main() -> None:
     # jsonschema loads this optional grammar wherever JupyterLab is installed. It takes seconds,
     # and no notebook's schema uses it.

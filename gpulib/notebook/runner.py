@@ -33,6 +33,21 @@ from gpulib.triage.lifeline import kill, spawn
 
 TIMEOUT = 600.0
 QUIET = logging.Logger(__name__, logging.CRITICAL)  # a result's reason says what went wrong
+# Every case pays for a kernel's start. Nobody can attach a debugger to it, and the garbage
+# collector need not walk the modules that it begins with.
+LAUNCH = """
+import gc, sys
+del sys.path[0]  # IPython puts the folder back once it has loaded
+sys.modules["debugpy"] = None
+gc.disable()
+from ipykernel.kernelapp import IPKernelApp
+app = IPKernelApp.instance()
+app.initialize()
+del sys.modules["debugpy"]
+gc.freeze()
+gc.enable()
+app.start()
+"""
 
 
 @dataclass(frozen=True)
@@ -62,7 +77,8 @@ def run_case(
         return Result("failed", str(error), backend or "auto")
     if case.problem:
         return Result("failed", case.problem, backend)
-    environment = os.environ | {"GPULIB_BACKEND": backend}
+    # With every core running a case, a spare worker would only be one more process to start.
+    environment = {"GPULIB_SPARE": "0", **os.environ, "GPULIB_BACKEND": backend}
     environment.pop("JPY_SESSION_NAME", None)
     if packages:
         folders = [*map(os.path.abspath, packages), os.environ.get("PYTHONPATH")]
@@ -115,11 +131,11 @@ class _Kernel:
     process: subprocess.Popen
     log: Path
 
-    def cause_of_death(self) -> str:
+    def cause_of_death(self, started: bool) -> str:
         code = self.process.wait()
         cause = f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
         last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"{cause}: {last_words:.300}" if last_words else cause
+        return f"{cause}: {last_words:.300}" if last_words and not started else cause
 
 
 @contextmanager
@@ -129,7 +145,7 @@ def _kernel(python: str | Path, folder: Path, environment: dict[str, str]) -> It
         file, log = f"{scratch}/kernel.json", Path(scratch, "log")
         manager = AsyncKernelManager(transport="ipc", ip=f"{scratch}/s", connection_file=file)
         manager.write_connection_file()
-        command = [os.path.abspath(python), "-Xfrozen_modules=off", "-m", "ipykernel_launcher"]
+        command = [os.path.abspath(python), "-c", LAUNCH]
         command += ["-f", file, "--HistoryManager.hist_file=:memory:", "--log-level=ERROR"]
         with log.open("wb") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
@@ -164,7 +180,8 @@ def _execute(notebook: NotebookNode, kernel: _Kernel, timeout: float) -> tuple[s
             return "failed", f"timed out after {timeout:g} s, {cell}. --timeout sets the limit."
         if kernel.process.poll() is None:
             return "failed", f"the notebook's kernel stopped answering {cell} ({error})."
-        return "failed", f"the notebook's kernel died {cell} ({kernel.cause_of_death()})."
+        cause = kernel.cause_of_death(started=client.kc is not None)
+        return "failed", f"the notebook's kernel died {cell} ({cause})."
     finally:
         watchdog.cancel()
         progress.notebook_complete()

@@ -91,7 +91,7 @@ def test_reasons_name_the_cause(mixed):
     assert reasons[0] is None
     assert "AssertionError: <script>" in reasons[1]
     assert reasons[2] == "llvmlite==0.0 cannot be installed"
-    assert "kernel died in cell 4" in reasons[3] and "Aborted" in reasons[3]
+    assert reasons[3] == "the notebook's kernel died in cell 4 (signal 6, Aborted)."
     assert "'claen'" in reasons[4] and "Did you mean 'clean'?" in reasons[4]
     assert "'endnig'" in reasons[5] and "Did you mean 'ending'?" in reasons[5]
     assert all(reason in mixed.done.stdout for reason in reasons[2:])

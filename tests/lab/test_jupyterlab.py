@@ -82,7 +82,7 @@ def test_a_fault_a_changed_control_and_the_stop_button(tmp_path, page, server):
     page.goto(f"{server['url']}doc/tree/{path.name}?token={server['token']}")
     expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.locator(".lm-Menu-item").get_by_text("Run All Cells", exact=True).click()
     outputs = page.locator(".jp-Cell-outputArea")
     expect(outputs.nth(3)).to_contain_text("illegal_address")
     expect(outputs.nth(5)).to_contain_text("alive, n is 1024")
