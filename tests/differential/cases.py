@@ -5,7 +5,8 @@ Each kernel in `kernels/*.cu` follows a line that says how to run it:
     // launch(grid, block, argument, ..., shared=0, ulps=0, atol=0)
 
 The arguments are written in the words of `inputs.py`. Floats must match bit for bit, any NaN
-for any other, unless `ulps` or `atol` allows for approximate instructions.
+for any other, unless `ulps` or `atol` allows for approximate instructions. A line
+`// options: FLAG` gives the compiler a flag for the whole file.
 """
 
 import ctypes
@@ -41,7 +42,8 @@ class Case:
     @property
     def ptx(self):
         first = re.search(r"^KERNEL (\w+)", self.source, re.M)[1]
-        return compile_kernel(self.source, first, ARCH, ("--device-int128",)).ptx
+        options = re.findall(r"^// options: (.*)", self.source, re.M)
+        return compile_kernel(self.source, first, ARCH, ("--device-int128", *options)).ptx
 
     @cached_property
     def arguments(self):
@@ -67,7 +69,7 @@ class Case:
     @property
     def fingerprint(self):
         """Changes with the code, the launch or the inputs, but not with comments or spacing."""
-        code = "".join(re.sub("//.*", "", self.own_source).split())
+        code = "".join(re.sub("//(?! options:).*", "", self.own_source).split())
         digest = hashlib.sha256(repr((code, self.grid, self.block, self.shared)).encode())
         for value in self.arguments:
             digest.update(value.tobytes())

@@ -12,7 +12,6 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
-from pathlib import Path
 
 import cupy
 import numpy as np
@@ -22,14 +21,13 @@ from gpulib.runtime.compiler import nvrtc_version
 
 POISONS = (0x00, 0xFF, 0x5A, 0xA5, 0x3C)
 MARGIN = 4096  # bytes after each array, which must keep their poison
+MAX_DYNAMIC_SHARED = 8  # a CUfunction_attribute
 
 
 @cache
 def module(ptx):
-    with tempfile.NamedTemporaryFile("w", suffix=".ptx") as file:
-        Path(file.name).write_text(ptx)
-        loaded = cupy.RawModule(path=file.name)
-        loaded.compile()
+    loaded = cupy.cuda.function.Module()
+    loaded.load(ptx.encode())
     return loaded
 
 
@@ -58,7 +56,7 @@ def run(case, poison):
             padded[:-MARGIN] = array.view("u1")
         args[position] = cupy.asarray(padded)
     kernel = module(case.ptx).get_function(case.name)
-    kernel.max_dynamic_shared_size_bytes = case.shared
+    cupy.cuda.driver.funcSetAttribute(kernel.ptr, MAX_DYNAMIC_SHARED, case.shared)
     printed = printed_by(lambda: kernel(case.grid, case.block, tuple(args), shared_mem=case.shared))
     after = {position: args[position].get() for position in case.arrays}
     if any((data[-MARGIN:] != poison).any() for data in after.values()):
