@@ -1,6 +1,5 @@
 """Rewrites a function into fewer, plainer forms, so that the rules need not know the others."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ Code = list[Instruction | str]
 def lower(function: Function, body: Body) -> Code:
     _separate_local_arrays(body)
     body.registers["%carry"] = "pred"
-    return list(_widen_tiles(list(_Lowering(function, body).run()), body))
+    return list(_Lowering(function, body).run())
 
 
 def words(name: str, variable: Variable) -> list[str]:
@@ -136,30 +135,3 @@ def _separate_local_arrays(body: Body) -> None:
         target, pointer, offset = use.operands
         opcode = "mov.u64" if pointer == "%SPL" else "cvta.local.u64"
         body.code[index] = Instruction(opcode, [target, f"{depot}#{offset}"], use.line, use.guard)
-
-
-def _widen_tiles(code: Code, body: Body) -> Iterator[Instruction | str]:
-    """In a register-tiled product, convert each factor to float64 once, not at each of its uses."""
-    products = [item for item in code if not isinstance(item, str) and item.opcode == "fma.rn.f32"]
-    uses = Counter(name for item in products for name in item.operands[1:3])
-    tiled = {
-        item
-        for item in products
-        if all(uses[name] >= 4 and name in body.registers for name in item.operands[1:3])
-    }
-    widened: set[str] = set()
-    for item in code:
-        if isinstance(item, str):
-            widened.clear()
-        elif item in tiled:
-            target, *factors, addend = item.operands
-            for name in factors:
-                if name not in widened:
-                    widened.add(name)
-                    body.registers[f"{name}#wide"] = "f64"
-                    yield Instruction("cvt.f64.f32", [f"{name}#wide", name], item.line)
-            wide = [f"{name}#wide" for name in factors]
-            item = Instruction("tilefma.f32", [target, *wide, addend], item.line)
-        if widened and not isinstance(item, str) and item.operands:
-            widened.difference_update(listed(item.operands[0]))
-        yield item

@@ -5,20 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpulib.emulator.instructions.fused import fma
 from gpulib.emulator.instructions.rounding import (
     as_number,
     directed,
     directed_exactly,
     flush,
-    fma32,
-    fma64,
     narrow,
     odd_sum,
     two_sum,
 )
 from gpulib.emulator.program import Program, Step, Unsupported, rule
 from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.values import DTYPES, F32, F64, I64, Value, cast, choose, join, split, unsigned
+from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, split, unsigned
 
 Function = Callable[..., Value]
 
@@ -71,7 +70,7 @@ RESIDUALS: dict[str, Function] = {
 
 
 def _double(name: str, mode: str) -> Function:
-    nearest = (NATIVE | {"fma": fma64, "rsqrt": WIDE["rsqrt"]})[name]
+    nearest = fma() if name == "fma" else (NATIVE | {"rsqrt": WIDE["rsqrt"]})[name]
     if mode == "rn":
         return nearest
 
@@ -104,7 +103,7 @@ def _operation(item: Instruction, kind: str) -> Function:
     if name == "div" and item.has("approx"):
         return lambda a, b: choose(abs(b) > 2.0**126, a * (0 * np.sign(b)), a / b)
     if kind == "f32" and mode == "rn" and (name in NATIVE or name == "fma"):
-        return NATIVE.get(name, fma32)
+        return NATIVE.get(name) or fma()
     wide = WIDE[name]
     return lambda *values: narrow(wide(*[value.astype(F64) for value in values]), kind, mode)
 
@@ -157,20 +156,6 @@ def floating(program: Program, item: Instruction) -> Step:
     if item.types[0].endswith("x2"):
         function = per_half(function, kind)
     return program.compute(item, function, *[DTYPES[item.types[0]]] * (len(item.operands) - 1))
-
-
-@rule("tilefma")
-def tile_product(program: Program, item: Instruction) -> Step:
-    """A float32 `fma` whose factors are already float64. For speed it lets the sum round twice."""
-
-    def fma(a: Value, b: Value, c: Value) -> Value:
-        total = a * b
-        if total.shape != c.shape:
-            return (total + c).astype(F32)
-        total += c
-        return total.astype(F32)
-
-    return program.compute(item, fma, F64, F64, F32)
 
 
 @rule("testp", "finite infinite number notanumber normal subnormal")

@@ -4,7 +4,6 @@ Narrow formats are computed in float64 and rounded to odd, which keeps enough of
 the second rounding to be right.
 """
 
-import math
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
@@ -89,63 +88,9 @@ def directed(nearest: Value, lost: Value, mode: str) -> Value:
     return np.where(step, np.nextafter(nearest, goal), nearest)
 
 
-def fma32(a: Value, b: Value, c: Value) -> Value:
-    product = a.astype(F64) * b.astype(F64)
-    total = product + c
-    # Rounding twice goes wrong only from an exact tie, or among the subnormal numbers.
-    single = total.astype(F32)
-    risky = cast(total, I64).astype(I32) << 3 == -(2**31)
-    small = abs(single) <= FORMATS["f32"].tiny
-    if (
-        np.count_nonzero(risky)
-        or np.count_nonzero(small)
-        and np.count_nonzero(small & (total != 0))
-    ):
-        return odd_sum(product, c.astype(F64)).astype(F32)
-    return single
-
-
-def _halves(value: Value) -> tuple[Value, Value]:
-    scaled = value * (2.0**27 + 1)
-    high = scaled - (scaled - value)
-    return high, value - high
-
-
-def fma64(a: Value, b: Value, c: Value) -> Value:
-    """Boldo and Melquiond's emulation, with exact fractions where it would leave the range."""
-    product = a * b
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    product_lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    total, sum_lost = two_sum(c, product)
-    rest = odd_sum(sum_lost, product_lost)
-    result = np.where(rest == 0, total, total + rest)
-    unsafe = ~np.isfinite(result) | (abs(product) < 2.0**-900)
-    if not unsafe.any():
-        return result
-    finite = np.isfinite(a) & np.isfinite(b)
-    result = np.where(unsafe, np.where(finite & np.isinf(c), c, product + c), result)
-    hard = (
-        unsafe
-        & finite
-        & np.isfinite(c)
-        & (a != 0)
-        & (b != 0)
-        & ~((abs(c) > 2.0**-800) & (abs(product) < 1e-270))
-    )
-    result[hard] = [_nearest(x * y + z) for x, y, z in _fractions(hard, a, b, c)]
-    return result
-
-
 def _fractions(where: np.ndarray, *values: Value) -> "zip[tuple[Fraction, ...]]":
     columns = (np.broadcast_to(value, where.shape)[where].tolist() for value in values)
     return zip(*(map(Fraction, column) for column in columns), strict=True)
-
-
-def _nearest(exact: Fraction) -> float:
-    try:
-        return float(exact)
-    except OverflowError:
-        return math.inf if exact > 0 else -math.inf
 
 
 def directed_exactly(
