@@ -102,3 +102,18 @@ def check(kind, m, n, k, layouts=("rows", "rows"), activation=None, biased=False
         f"{case}: {wrong.sum()} wrong, first at {np.argwhere(wrong)[0]}: "
         f"{found[wrong][0]} for {exact[wrong][0]}"
     )
+
+
+def check_every_path():
+    """Ragged products whose operands end with their allocations, for the memory checkers."""
+    for kind in ("float32", "float16", "tf32", "int8"):
+        for layouts in (("rows", "columns"), ("columns", "rows")):
+            for shape in ((304, 272, 336), (131, 77, 205), (131, 77, 1023), (48, 16, 4112)):
+                check(kind, *shape, layouts, biased=True)
+                if kind != "float32":
+                    check(kind, *shape, layouts, biased=True, path=product.portable.wmma)
+    for kind in ("float32", "float16"):
+        check(kind, 4090, 4088, 72)  # the large tiles, and clusters
+    check("float16", 4090, 4088, 72, path=product.portable.wmma)
+    check("float32", 1001, 3, 2, biased=True)
+    check("float32", 2, 3, 10_001, biased=True)

@@ -27,9 +27,13 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T at[N];
 };
 
-template <Activation F, class Sum>
+// COARSE is for products of 11-bit operands, which the hardware's 11-bit tanh suits.
+template <Activation F, bool COARSE = false, class Sum>
 __device__ Sum activate(Sum x) {
-  if constexpr (F == relu) return x < Sum(0) ? Sum(0) : x;  // keeps NaN
+  if constexpr (F == hyperbolic && COARSE) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  } else if constexpr (F == relu) return x < Sum(0) ? Sum(0) : x;  // keeps NaN
   else if constexpr (F == sigmoid) return 1 / (1 + exp(-x));
   else if constexpr (F == hyperbolic) return tanh(x);
   else return x;

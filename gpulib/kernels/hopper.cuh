@@ -33,19 +33,16 @@ __device__ inline void barrier_wait(unsigned barrier, unsigned parity) {
       "trap; DONE: }" ::"r"(barrier), "r"(parity) : "memory");
 }
 
-__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// Copy the box at (x, y) into the shared memory of BLOCKS blocks, and tell each one's barrier.
+// Copy a box into the shared memory of BLOCKS blocks, and tell each one's barrier.
 template <int BLOCKS>
-__device__ void load_box(unsigned to, const TensorMap& map, int x, int y, unsigned barrier) {
+__device__ void load_box(unsigned to, const TensorMap& map, int2 at, unsigned barrier) {
 #define LOAD "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
   if constexpr (BLOCKS == 1)
-    asm volatile(LOAD " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(x), "r"(y),
+    asm volatile(LOAD " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y),
                  "r"(barrier) : "memory");
   else
     asm volatile(LOAD ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
-                 "r"(x), "r"(y), "r"(barrier), "h"((unsigned short)((1 << BLOCKS) - 1)) : "memory");
+                 "r"(at.x), "r"(at.y), "r"(barrier), "h"(short((1 << BLOCKS) - 1)) : "memory");
 #undef LOAD
 }
 
@@ -54,10 +51,23 @@ __device__ inline void store_box(const TensorMap& map, int x, int y, unsigned fr
                "cp.async.bulk.commit_group;" ::"l"(&map), "r"(x), "r"(y), "r"(from) : "memory");
 }
 
+// Store four 8 x 8 matrices of 16-bit elements. Each lane names one row, and holds a pair of each.
+__device__ inline void store_matrices(void* row, const unsigned* pairs) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::
+               "r"(unsigned(__cvta_generic_to_shared(row))), "r"(pairs[0]), "r"(pairs[1]),
+               "r"(pairs[2]), "r"(pairs[3]) : "memory");
+}
+
 // Wait until all but this thread's last PENDING stores have read their shared memory.
 template <int PENDING>
 __device__ void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 template <int PENDING>
@@ -68,8 +78,8 @@ __device__ void await_products() {
 constexpr int BOX = 64 * 128;  // bytes: operands lie in boxes of 64 swizzled runs of 128 bytes
 
 // wgmma's description of an operand: eight runs span 1024 bytes, and the swizzle is of 128.
-__device__ inline unsigned long long describe(unsigned address) {
-  return (address & 0x3ffff) >> 4 | (BOX >> 4) << 16 | (1024ull >> 4) << 32 | 1ull << 62;
+__device__ inline unsigned long long describe(unsigned address, unsigned box = BOX) {
+  return (address & 0x3ffff) >> 4 | (box >> 4) << 16 | (1024ull >> 4) << 32 | 1ull << 62;
 }
 
 #define TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
@@ -102,6 +112,15 @@ __device__ void multiply(Sum (&sums)[N], unsigned long long a, unsigned long lon
   } else {
     WGMMA("+r", "k32.s32.s8.s8", "", "");
   }
+}
+
+// The same for bfloat16, with a held in registers, and b's runs along n.
+__device__ inline void multiply_held(float (&sums)[64], const unsigned (&a)[4], unsigned long long b,
+                                     bool add) {
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, %69, 0; wgmma.mma_async.sync.aligned."
+               "m64n128k16.f32.bf16.bf16 {" NAMES_64 "}, {%64, %65, %66, %67}, %68, add, 1, 1, 1; }"
+               : SUMS_64("+f", 0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)));
 }
 
 // Keep the compiler from moving a use of an asynchronous result ahead of the wait for it.

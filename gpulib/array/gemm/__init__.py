@@ -47,14 +47,15 @@ def gemm(
     return Array(out, shape, dtype)
 
 
-def choose(p: Product, precision: str) -> Planner:
+def choose(p: Product) -> Planner:
     """The path that suits a product."""
     few = p.m * p.n <= 256 or p.m * p.n * p.k <= 2**16
-    tf32 = p.dtype == np.float32 and precision == "tf32" and portable.capability() >= 80
     if p.k < 8 or min(p.m, p.n) < 4:
         return portable.dot
-    if tf32 or p.dtype in (np.float16, np.int8):
+    if p.tf32 or p.dtype in (np.float16, np.int8):
         return hopper.plan if hopper.suits(p) else portable.wmma
+    if p.full_float32 and p.m * p.n * p.k >= 2**27 and hopper.suits(p):
+        return hopper.plan
     return portable.dot if few else portable.tiled
 
 
@@ -99,6 +100,7 @@ def _prepare(
         bias is not None,
         bias[1][0] // result.itemsize if bias else 0,
         activation,
+        dtype == np.float32 and precision == "tf32" and portable.capability() >= 80,
     )
-    launch = (path or choose(product, precision))(product) if m and n else None
+    launch = (path or choose(product))(product) if m and n else None
     return launch, (m, n), result, m * n * result.itemsize

@@ -3,7 +3,8 @@
 import ctypes
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.memory import Buffer
 
 ROWS = 128  # of a tile
-LONGEST = 2**31 - 4096  # coordinates are 32 bits wide, and reach past the edge of a ragged matrix
+LONGEST = 2**29  # coordinates are 32 bits wide, and reach past the edge of a ragged matrix
 MAP_TYPES = {"float16": "FLOAT16", "float32": "FLOAT32", "int8": "UINT8", "int32": "INT32"}
 NO_MAP = bytes(128)
+
+
+Reader = Callable[[int, list[Buffer]], bytes]  # an operand's tensor map, given its address
 
 
 class Tiling(NamedTuple):
@@ -25,38 +29,44 @@ class Tiling(NamedTuple):
     stages: int
     cluster: int
 
-    @property
-    def shared_bytes(self) -> int:
-        return self.stages * ((ROWS + self.columns) * 128 + 16) + 32768
-
 
 # Each with its time for one tile, relative to the others.
 TILINGS = {Tiling(256, 4, 2): 1.0, Tiling(256, 4, 1): 1.05, Tiling(128, 6, 1): 0.62}
+THIRDS_TILINGS = {Tiling(128, 4, 2): 1.0, Tiling(128, 4, 1): 1.05}
 
 
 def suits(p: Product) -> bool:
-    """Whether this is a Hopper, and the product is not one that wants splitting along k."""
-    narrow = p.tiles(ROWS, 128) < 32 and p.k > 4096
+    """Whether this is a Hopper, and its kernel is the better one for the product."""
+    wants_splitting = p.tiles(ROWS, 128) < 32 and p.k > 4096
     fits = min(p.m, p.n, p.k) >= 32 and max(p.m, p.n, p.k) <= LONGEST
-    return get_backend().arch == "sm_90" and fits and not narrow
+    b_scratch = 2 * prod(_planes(p)) if p.full_float32 else _scratch(p.b, p)
+    frugal = _scratch(p.a, p) + b_scratch <= 1.01 * p.operand_bytes
+    return get_backend().arch == "sm_90" and fits and frugal and not wants_splitting
 
 
 def plan(p: Product, tiling: Tiling | None = None) -> Plan:
     processors = get_backend().multiprocessors
+    operand, total, result = TYPES[p.dtype.name]
+    a_along_k, read_a = _reader(p.a, p)
+    if p.full_float32:
+        method, costs, b_bytes, read_b = "Thirds", THIRDS_TILINGS, 192, _cutter(p)
+    else:
+        b_along_k, read_b = _reader(p.b, p)
+        method, costs, b_bytes = f"Direct<{operand}, {a_along_k:d}, {b_along_k:d}>", TILINGS, 128
 
     def clusters(t: Tiling) -> int:
         return p.tiles(ROWS * t.cluster, t.columns)
 
     t = tiling or min(
-        TILINGS, key=lambda t: ceil_div(clusters(t), processors // t.cluster) * TILINGS[t]
+        costs, key=lambda t: ceil_div(clusters(t), processors // t.cluster) * costs[t]
     )
     grid = (min(clusters(t), processors // t.cluster) * t.cluster, 1, 1)
-    (a_along_k, read_a), (b_along_k, read_b) = _reader(p.a, p), _reader(p.b, p)
+    shared = t.stages * (ROWS * 128 + t.columns * b_bytes + 16) + 32768
     packed = p.n * p.result.itemsize % 16 == 0
-    head, tail = (*TYPES[p.dtype.name], ACTIVATIONS[p.activation]), (a_along_k, b_along_k, packed)
-    kernel = instance("gemm_hopper.cu", "gemm_hopper", *head, p.biased, *t, *tail, arch="sm_90a")
-    sizes, shared = p.as_struct(p.k), t.shared_bytes
-    c_layout = _layout(p.result, MAP_TYPES[p.result.name], p.n, p.m, p.n, 16)
+    form = (method, total, result, ACTIVATIONS[p.activation], p.biased, packed, *t)
+    kernel = instance("gemm_hopper.cu", "gemm_hopper", *form, arch="sm_90a")
+    sizes = p.as_struct(p.k)
+    c_layout = _layout(p.result.itemsize, MAP_TYPES[p.result.name], p.n, p.m, p.n, 16)
 
     def launch(a: int, b: int, bias: int, c: int) -> None:
         scratch: list[Buffer] = []
@@ -66,17 +76,31 @@ def plan(p: Product, tiling: Tiling | None = None) -> Plan:
     return launch
 
 
-def _reader(x: Operand, p: Product) -> tuple[bool, Callable[[int, list[Buffer]], bytes]]:
-    """Whether the kernel gets the operand along k, and a function from its address to its map."""
+def _readable(x: Operand, p: Product) -> bool:
+    """Whether the kernel can take the operand as it lies. It transposes only float16."""
+    apart = x.pitch >= (p.k if x.along_k else x.lines)
+    return x.packed(p.dtype.itemsize) and apart and (x.along_k or p.dtype == np.float16)
+
+
+def _padded_k(p: Product) -> int:
+    return p.k + -p.k % (16 // p.dtype.itemsize)
+
+
+def _scratch(x: Operand, p: Product) -> int:
+    return 0 if _readable(x, p) else x.lines * _padded_k(p) * p.dtype.itemsize
+
+
+def _reader(x: Operand, p: Product) -> tuple[bool, Reader]:
+    """Whether the kernel gets the operand along k, and its reader."""
     size, k = p.dtype.itemsize, p.k
-    kind = "TFLOAT32" if size == 4 else MAP_TYPES[p.dtype.name]  # rounds as it copies
-    length, runs = (k, x.lines) if x.along_k else (x.lines, k)
-    if x.packed(size) and x.pitch >= length and (x.along_k or size == 2):
-        layout = _layout(p.dtype, kind, length, runs, x.pitch, 64)
+    kind = "TFLOAT32" if p.tf32 else MAP_TYPES[p.dtype.name]  # rounds as it copies
+    if _readable(x, p):
+        length, runs = (k, x.lines) if x.along_k else (x.lines, k)
+        layout = _layout(size, kind, length, runs, x.pitch, 64)
         return x.along_k, lambda address, _: _map(address, *layout)
 
-    pitch = ceil_div(k * size, 16) * 16 // size
-    layout, lines = _layout(p.dtype, kind, k, x.lines, pitch, 64), 1 if x.along_k else 32
+    pitch = _padded_k(p)
+    layout, lines = _layout(size, kind, k, x.lines, pitch, 64), 1 if x.along_k else 32
     repack = instance("gemm_repack.cu", "gemm_repack", TYPES[p.dtype.name][0], lines)
     grid = (ceil_div(x.lines, lines) * ceil_div(k * size, 4096 // lines), 1, 1)
 
@@ -88,10 +112,29 @@ def _reader(x: Operand, p: Product) -> tuple[bool, Callable[[int, list[Buffer]],
     return True, read
 
 
+def _planes(p: Product) -> tuple[int, int]:
+    """The shape of b's thirds."""
+    return ceil_div(p.k, 32) * 96, p.n + -p.n % 8
+
+
+def _cutter(p: Product) -> Reader:
+    (rows, pitch), sizes = _planes(p), p.as_struct(p.k)
+    layout = _layout(2, "BFLOAT16", p.n, rows, pitch, 96)
+    cut = instance("gemm_cut.cu", "gemm_cut", arch="sm_90a")
+    grid = (rows // 96 * ceil_div(p.n, 64), 1, 1)
+
+    def read(address: int, scratch: list[Buffer]) -> bytes:
+        scratch.append(planes := Buffer(2 * rows * pitch))
+        cut(grid, (256, 1, 1), (address, planes.ptr, pitch, sizes))
+        return _map(planes.ptr, *layout)
+
+    return read
+
+
 def _layout(
-    dtype: np.dtype[Any], kind: str, length: int, runs: int, pitch: int, box_runs: int
+    size: int, kind: str, length: int, runs: int, pitch: int, box_runs: int
 ) -> tuple[str, int, int, int, int, int]:
-    return kind, length, runs, pitch * dtype.itemsize, 128 // dtype.itemsize, box_runs
+    return kind, length, runs, pitch * size, 128 // size, box_runs
 
 
 @lru_cache(maxsize=1024)

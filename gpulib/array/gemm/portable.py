@@ -71,8 +71,9 @@ def _plan(
     operand, total, result = TYPES[p.dtype.name]
     activation, block = ACTIVATIONS[p.activation], (threads, 1, 1)
     part_bytes = p.m * p.n * (8 if total.endswith(("long", "double")) else 4)
-    affordable = (p.m + p.n) * p.k * p.dtype.itemsize // part_bytes  # one copy of the operands
-    parts = max(min(BUSY // blocks, p.k // least_k, affordable), ceil_div(p.k, 2**30))
+    parts = max(
+        min(BUSY // blocks, p.k // least_k, p.operand_bytes // part_bytes), ceil_div(p.k, 2**30)
+    )
     if parts <= 1:
         kernel = instance(file, name, operand, total, result, activation, *shape)
         grid, sizes = (blocks, 1, 1), p.as_struct(p.k)

@@ -66,6 +66,16 @@ class Product:
     biased: bool
     bias_step: int
     activation: str | None
+    tf32: bool
+
+    @property
+    def full_float32(self) -> bool:
+        return self.dtype == np.float32 and not self.tf32
+
+    @property
+    def operand_bytes(self) -> int:
+        """One copy of the operands, which is all the scratch memory that a plan may take."""
+        return (self.m + self.n) * self.k * self.dtype.itemsize
 
     @property
     def m(self) -> int:
@@ -90,6 +100,7 @@ def ceil_div(x: int, y: int) -> int:
 
 @cache
 def instance(file: str, name: str, *arguments: object, arch: str | None = None) -> LibraryKernel:
-    """The kernel template `name`, with these template arguments."""
+    """The kernel `name`, with these template arguments."""
     spelt = (str(int(x) if isinstance(x, bool) else x) for x in arguments)
-    return LibraryKernel(library_source(file), f"{name}<{', '.join(spelt)}>", arch=arch)
+    name += f"<{', '.join(spelt)}>" if arguments else ""
+    return LibraryKernel(library_source(file), name, arch=arch)
