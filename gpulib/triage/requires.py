@@ -25,9 +25,10 @@ def provide(requires: str | Iterable[str]) -> tuple[str, ...]:
     return (str(install(sorted(map(str, wanted)))),)
 
 
-def install(specs: list[str], *uv_options: str) -> Path:
+def install(specs: list[str]) -> Path:
     """A cached folder that holds these packages and what they need."""
-    folder = cache_path("packages", specs, uv_options, sysconfig.get_config_var("SOABI"))
+    # Blame knows by the folder's name that this is not the user's own code.
+    folder = cache_path("site-packages", specs, sysconfig.get_config_var("SOABI"))
     if folder.exists():
         return folder
     refusal = f"cannot install {' '.join(specs)}"
@@ -36,7 +37,7 @@ def install(specs: list[str], *uv_options: str) -> Path:
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".", suffix=".part") as scratch:
         target = Path(scratch, "packages")
         command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--color=never"]
-        command += ["--python", sys.executable, "--target", str(target), *uv_options, "--", *specs]
+        command += ["--python", sys.executable, "--target", str(target), "--", *specs]
         process = lifeline.spawn(command, stderr=subprocess.PIPE, text=True)
         try:
             complaint = process.communicate()[1]

@@ -152,7 +152,7 @@ def test_requires_puts_another_version_first(tmp_path, monkeypatch):
     assert gpulib.isolate(version).value != "1.15.0"
     with pytest.raises(gpulib.PackageUnavailable, match="cannot install six==0.0.404"):
         gpulib.isolate(version, requires="six==0.0.404")
-    assert len(list((tmp_path / "packages").iterdir())) == 1
+    assert len(list((tmp_path / "site-packages").iterdir())) == 1
 
 
 def test_expect():
