@@ -21,6 +21,9 @@ Converter = Callable[[Any], Any]
 
 _SIGNED = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOATS = {2: "e", 4: "f", 8: "d"}
+# Concrete classes come first: asking an abstract one would double the cost of a check.
+_WHOLE = (np.integer, Integral)
+_PLAIN = (np.floating, int, np.integer)
 
 
 def slot_format(slot: Slot) -> str:
@@ -129,6 +132,9 @@ def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str) -> None:
             if dtype == np.uint8:  # CuPy's structured arrays are often carried as their bytes
                 return
             raise TypeError(f"got an array with another layout.{both_layouts(pointee, dtype)}")
+    if element == "pointer":
+        advice = "Pass a uint64 array of device addresses."
+        raise TypeError(f"got {_article(str(dtype))} array, but it points to pointers. {advice}")
     wanted = element_names(element)[0] if element else f"`{pointee.spelling}`"
     advice = f'Pass {{}}.astype("{wanted}").' if element else "Pass a structured array."
     raise TypeError(f"got {_article(str(dtype))} array, but it points to {wanted}. {advice}")
@@ -137,13 +143,15 @@ def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str) -> None:
 def _integer(low: int, high: int) -> Converter:
     def convert(value: Any) -> int:
         if type(value) is not int:
-            if not isinstance(value, Real | np.bool_):
-                raise _not_a_number(value)
-            if not isinstance(value, Integral) and not float(value).is_integer():
-                raise ValueError(f"got {value}, which is not a whole number.")
-            value = int(value)  # type: ignore[arg-type]
+            number = value if isinstance(value, np.integer) else _number(value)
+            if not isinstance(number, _WHOLE) and not float(number).is_integer():
+                raise ValueError(f"got {number}, which is not a whole number.")
+            value = int(number)
         if not low <= value < high:
-            raise ValueError(f"got {value}, but it holds {low} to {high - 1}.")
+            given = (
+                value if value.bit_length() < 256 else f"an integer of {value.bit_length()} bits"
+            )
+            raise ValueError(f"got {given}, but it holds {low} to {high - 1}.")
         return value
 
     return convert
@@ -166,8 +174,7 @@ def _real(smallest: float, largest: float, fraction_bits: int) -> Converter:
 
     def convert(value: Any) -> float:
         if type(value) is not float:
-            if not isinstance(value, Real | np.bool_):
-                raise _not_a_number(value)
+            value = value if isinstance(value, _PLAIN) else _number(value)
             if type(value) is int and abs(value) > largest:
                 raise ValueError(f"got an integer over the largest that it holds, {largest:.3g}.")
             value = float(value)
@@ -206,7 +213,9 @@ def _structure(ctype: CType) -> Converter:
             data = value.tobytes()
             dtype = value.dtype if value.size == 1 else np.dtype((value.dtype, value.size))
         else:
-            advice = "Pass a NumPy structured scalar or a ctypes.Structure."
+            advice = (
+                "Pass a NumPy structured scalar, a NumPy array of its elements, or a Structure."
+            )
             raise TypeError(f"got {_describe(value)}. {advice}")
         if dtype not in fitting:
             if not same_layout(ctype, dtype):
@@ -230,8 +239,18 @@ def _ctypes_dtype(kind: type) -> np.dtype[Any]:
         ) from None
 
 
-def _not_a_number(value: Any) -> TypeError:
-    return TypeError(f"got {_describe(value)}. Pass a number, or check the arguments' order.")
+def _number(value: Any) -> Any:
+    """The number that `value` is, or holds alone on the host."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.flat[0]
+    elif isinstance(value, ctypes._SimpleCData):
+        value = value.value
+    elif type(value).__name__ in ("TextureObject", "SurfaceObject"):  # CuPy's handles
+        value = value.ptr
+    if isinstance(value, Real | np.bool_):
+        return value
+    advice = "Pass {}.item()" if getattr(value, "shape", None) == () else "Pass a number"
+    raise TypeError(f"got {_describe(value)}. {advice}, or check the arguments' order.")
 
 
 def _describe(value: Any) -> str:

@@ -54,6 +54,9 @@ class Backend(Protocol):
     def written(self, ptr: int, nbytes: int) -> np.ndarray | None:
         """Which bytes hold a value. None if all do, or if the back end cannot tell."""
 
+    def stream(self) -> int:
+        """The handle of the stream that launches go to."""
+
     def mark_launches(self) -> None:
         """From now on, know exactly which launch faults, even if that slows each one."""
 

@@ -133,8 +133,14 @@ def _fetch(program: Any, part: str) -> bytes:
 def _explain(name: str, log: str) -> str:
     log = log.replace(SOURCE_FOLDER, "").strip()
     if log.startswith("__nv_name_map"):
-        advice = "Check its spelling, its namespace and its template arguments."
-        return f"the source has no __global__ function `{name}`. {advice}\n{log}"
+        complaint = log.partition("error: ")[2].partition("\n")[0]
+        return (
+            f"the source has no single __global__ function `{name}` ({complaint}). Check its "
+            "spelling, its namespace and its template arguments."
+        )
     if "cannot open source file" in log:
-        log += "\nIf that header is CUDA's own, `gpulib doctor` names the package that holds it."
+        log += (
+            "\nNVRTC has none of the host's headers: use <cuda/std/cstdint> and the like. If that "
+            "header is CUDA's own, `gpulib doctor` names the package that holds it."
+        )
     return f"kernel `{name}` does not compile:\n{log}"

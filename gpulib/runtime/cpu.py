@@ -98,6 +98,9 @@ class CpuBackend:
             self._fault = replace(self._fault, surfaced_at=self._fault.surfaced_at or noticed)
             raise DeviceError(self._fault)
 
+    def stream(self) -> int:
+        return 0
+
     def mark_launches(self) -> None:
         """The emulator always knows."""
 

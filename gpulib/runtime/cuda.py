@@ -64,6 +64,9 @@ class CudaBackend:
         self._other_streams = 0  # not 0 if any of those is off the default stream
         self._fault: Fault | None = None
 
+    def stream(self) -> int:
+        return get_current_stream().ptr
+
     def mark_launches(self) -> None:
         self._marks = self._marks or Marks()
 

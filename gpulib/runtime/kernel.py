@@ -61,8 +61,15 @@ class Kernel:
         kernel.is_ptx = True
         return kernel
 
-    def __call__(self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: int = 0) -> None:
+    def __call__(
+        self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: int = 0, stream: Any = None
+    ) -> None:
         """Check the launch and start it. A fault surfaces at the next call that waits."""
+        if stream is not None:
+            if not type(stream).__module__.startswith("cupy"):
+                raise TypeError(f"{self.name}(): stream is {stream!r}. Give a CuPy stream.")
+            with stream:
+                return self(grid, block, args, shared_mem=shared_mem)
         if not isinstance(args, tuple | list):
             raise TypeError(
                 f"{self.name}(): the arguments go in a tuple, but got {type(args).__name__}. "
@@ -185,7 +192,9 @@ class LibraryKernel(Kernel):
         super().__init__(code, name, options)
         self.arch = arch
 
-    def __call__(self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0) -> None:
+    def __call__(  # type: ignore[override]
+        self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0
+    ) -> None:
         try:
             params = self._pack(*args)
         except struct.error:
@@ -230,5 +239,6 @@ def _parameters(
     code: str, name: str, options: tuple[str, ...], arch: str | None
 ) -> tuple[Parameter, ...]:
     virtual = (arch or get_backend().arch).replace("sm_", "compute_")
-    debug = compile_kernel(code, name, virtual, (*options, "-G"))
+    kept = [option for option in options if not option.lstrip("-").startswith("dopt")]
+    debug = compile_kernel(code, name, virtual, (*kept, "-G"))
     return read_parameters(debug.ptx, debug.symbol)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
+from numbers import Real
 from operator import index
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,6 +74,6 @@ def _dimensions(what: str, sizes: Any, limits: Dim3) -> Dim3:
 
 def _whole(what: str, number: Any) -> int:
     try:
-        return index(number)
+        return int(number) if isinstance(number, Real) and number % 1 == 0 else index(number)
     except TypeError:
-        raise TypeError(f"{what} must be an integer, not {number!r}. Divide with //.") from None
+        raise TypeError(f"{what} must be a whole number, not {number!r}. Divide with //.") from None

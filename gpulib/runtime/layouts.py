@@ -40,12 +40,19 @@ def dtype_fields(dtype: np.dtype[Any]) -> tuple[Field, ...]:
 
 
 def same_layout(ctype: CType, dtype: np.dtype[Any]) -> bool:
-    """Whether one item of `dtype` is one `ctype`, byte for byte. Names do not matter."""
+    """Whether one item of `dtype` is one `ctype`, byte for byte.
+
+    Members may have other names than in C++, but not each other's.
+    """
     if ctype.size != dtype.itemsize:
         return False
     if not ctype.fields:
         return True
-    wanted, given = _elements(ctype.fields), _elements(dtype_fields(dtype))
+    fields = dtype_fields(dtype)
+    names = [[field.name for field in each] for each in (ctype.fields, fields)]
+    if sorted(names[0]) == sorted(names[1]) and _places(ctype.fields) != _places(fields):
+        return False
+    wanted, given = _elements(ctype.fields), _elements(fields)
     return wanted.keys() == given.keys() and all(
         given[offset] in element_names(element) for offset, element in wanted.items()
     )
@@ -62,12 +69,16 @@ def both_layouts(ctype: CType, dtype: np.dtype[Any]) -> str:
     return (
         f"\n  C++:   {_show(ctype.fields, ctype.size)}"
         f"\n  given: {_show(dtype_fields(dtype), dtype.itemsize)}"
-        "\nGive the dtype the same members, and build it with align=True."
+        "\nGive the dtype the same members in the same order, and build it with align=True."
     )
 
 
 def _elements(fields: tuple[Field, ...]) -> dict[int, str]:
     return {f.offset + i * f.width: f.element for f in fields for i in range(f.length)}
+
+
+def _places(fields: tuple[Field, ...]) -> set[tuple[str, int]]:
+    return {(field.name, field.offset) for field in fields}
 
 
 def _show(fields: tuple[Field, ...], size: int) -> str:

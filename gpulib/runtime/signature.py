@@ -89,7 +89,7 @@ def _children(die: Any, *tags: str) -> list[Any]:
 
 
 def _type_of(owner: Any, follow: bool) -> CType:
-    """The type of a parameter, member or wrapper. Only a parameter's pointer is followed."""
+    """The type of a parameter, member or wrapper. A member's pointer is not followed."""
     if "DW_AT_type" not in owner.attributes:
         return CType("void")
     die = owner.get_DIE_from_attribute("DW_AT_type")
@@ -103,7 +103,7 @@ def _type_of(owner: Any, follow: bool) -> CType:
     if tag == "typedef":
         return replace(_type_of(die, follow), spelling=name)
     if tag in ("pointer_type", "reference_type"):
-        pointee = _type_of(die, follow=False) if follow else CType("void")
+        pointee = _type_of(die, follow) if follow else CType("void")
         return CType(pointee.spelling + "*", 8, (Field("", 0, "pointer", 8),), pointee)
     if name in _NUMBER_CLASSES:
         return _number(name, _NUMBER_CLASSES[name], size)

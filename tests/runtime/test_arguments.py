@@ -45,7 +45,9 @@ def array(values, dtype):
     return gpulib.asarray(np.array(values, dtype))
 
 
-@pytest.mark.parametrize("factor", [2.0, 2, np.float64(2), np.float16(2), np.int64(2)])
+@pytest.mark.parametrize(
+    "factor", [2.0, 2, np.float64(2), np.float16(2), np.int64(2), np.array(2), ctypes.c_int(2)]
+)
 def test_numbers_are_converted(factor):
     x = array([1, 2, 3], "f4")
     run("scale", x, factor, 2.0, threads=3)
@@ -58,7 +60,7 @@ def test_numbers_are_converted(factor):
         ("signed char", "i1", [-128, 127], [128, -129, 0.5]),
         ("unsigned", "u4", [0, 2**32 - 1, True], [-1, 2**32, float("nan")]),
         ("long long", "i8", [-(2**63), 2**63 - 1], [2**63, float("inf")]),
-        ("size_t", "u8", [2**64 - 1, np.uint64(2**64 - 1)], [2**64]),
+        ("size_t", "u8", [2**64 - 1, np.uint64(2**64 - 1)], [2**64, 10**5000]),
         ("bool", "?", [True, 0, np.True_], [2]),
         ("float", "f4", [0.1, 3.4028235e38, 1e-45, -np.inf], [3.5e38, 1e-46, 10**400]),
         ("double", "f8", [1.7e308, 5e-324], [10**400]),
@@ -140,6 +142,39 @@ def test_a_struct_of_the_right_size_with_a_wrong_member():
     wrong = np.dtype([("tag", "i1"), ("mass", "i8"), ("cell", "i4", 2)], align=True)
     with pytest.raises(TypeError, match="int64 mass"):
         run("weigh", array([0], "f8"), True, np.zeros((), wrong), 1)
+
+
+def test_members_in_another_order():
+    source = "struct S { int w, h; }; __global__ void k(int* out, S s) { *out = s.h; }"
+    kernel, out = gpulib.Kernel(source, "k", ["-dopt=on"]), array([0], "i4")
+    kernel((1.0,), 1, (out, np.array((3, 4), [("x", "i4"), ("y", "i4")])))
+    assert out.get()[0] == 4
+    with pytest.raises(TypeError, match="given: int32 h at 0"):
+        kernel(1, 1, (out, np.array((3, 4), [("h", "i4"), ("w", "i4")])))
+
+
+def test_a_pointer_to_pointers():
+    kernel = gpulib.Kernel("__global__ void k(float** rows) { rows[0][1] = 5; }", "k")
+    x = array([0, 0], "f4")
+    kernel(1, 1, (array([x.ptr], "u8"),))
+    assert x.get().tolist() == [0, 5]
+    with pytest.raises(TypeError, match=r"`float\*\* rows`.*array of device addresses"):
+        kernel(1, 1, (x,))
+
+
+@pytest.mark.gpu
+def test_a_launch_goes_on_the_stream_given():
+    cupy = pytest.importorskip("cupy")
+    x, kernel = cupy.ones(2, "f4"), gpulib.Kernel(SOURCE, "scale")
+    kernel(1, 2, (x, 2, 2))
+    gpulib.synchronize()
+    stream = cupy.cuda.Stream(non_blocking=True)
+    stream.begin_capture()
+    kernel(1, 2, (x, 3, 2), stream=stream)
+    graph = stream.end_capture()
+    assert x.tolist() == [2, 2]
+    graph.launch()
+    assert x.tolist() == [6, 6]
 
 
 def test_an_array_of_structs_goes_as_its_bytes():

@@ -47,7 +47,7 @@ def python(code, **environment):
         ((1,), (1, 1, 65), ValueError, "block.z is 65"),
         ((1,), (64, 32), ValueError, "64 × 32 × 1 = 2048 threads is over the limit of 1024"),
         ((1,), (65,), ValueError, r"__launch_bounds__\(64\)"),
-        ((2.5,), (1,), TypeError, "grid must be an integer, not 2.5"),
+        ((2.5,), (1,), TypeError, "grid must be a whole number, not 2.5"),
         ((1, 1, 1, 1), (1,), ValueError, "one, two or three"),
     ],
 )
@@ -81,7 +81,7 @@ def test_a_launch_from_another_thread():
 def test_a_compile_error_shows_the_users_line():
     with pytest.raises(gpulib.CompileError, match=r"(?s)broken.cu\(2\).*x\[0\] = missing;"):
         gpulib.Kernel("__global__ void broken(int* x) {\n x[0] = missing;\n}", "broken").compile()
-    with pytest.raises(gpulib.CompileError, match="no __global__ function `stagde`"):
+    with pytest.raises(gpulib.CompileError, match="no single __global__ function `stagde`"):
         gpulib.Kernel(SOURCE, "stagde").compile()
     with pytest.raises(gpulib.CompileError, match="--no-such-flag"):
         gpulib.Kernel(SOURCE, "staged", ["--no-such-flag"]).compile()
