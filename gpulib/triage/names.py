@@ -1,6 +1,7 @@
 """Which of a notebook's names a cell reads, and which it binds."""
 
 import ast
+import copy
 import symtable
 
 _ALWAYS_BIND = (ast.Assign, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
@@ -41,8 +42,21 @@ def _bind_target(target: ast.expr, bound: set[str]) -> set[str]:
     return names_read([ast.Assign([target], ast.Constant(None), lineno=1)], bound)
 
 
+class _Generators(ast.NodeTransformer):
+    """From Python 3.12, only a generator's variables keep a symbol table of their own."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node, ast.DictComp):
+            return ast.GeneratorExp(ast.Tuple([node.key, node.value]), node.generators)
+        if isinstance(node, ast.ListComp | ast.SetComp):
+            return ast.GeneratorExp(node.elt, node.generators)
+        return node
+
+
 def _table(node: ast.AST) -> symtable.SymbolTable:
-    return symtable.symtable(ast.unparse(node), "<cell>", "exec")
+    source = ast.unparse(_Generators().visit(copy.deepcopy(node)))
+    return symtable.symtable(source, "<cell>", "exec")
 
 
 def _loads(node: ast.AST) -> set[str]:

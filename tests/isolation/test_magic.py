@@ -134,6 +134,7 @@ def test_a_wrong_line(notebook, line):
         ("for i in s:\n  t = i\n  if t: break\ni", "i s"),
         ("def f(a):\n  b = a\n  return b + g\nf(1)", "g"),
         ("[k * m for k in s]", "m s"),
+        ("d = {k: m for k in s}\nk", "k m s"),
         ("class A(B):\n  n = n", "B n"),
     ],
 )
