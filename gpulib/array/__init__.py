@@ -2,7 +2,7 @@
 
 # fmt: off
 # ruff: noqa: I001
-from gpulib.array import creation, exchange, random, views  # noqa: F401
+from gpulib.array import creation, exchange, indexing, printing, random  # noqa: F401
 from gpulib.array.core import Array
 from gpulib.array.creation import (
     arange, asarray, concatenate, empty, empty_like, eye, full, full_like, linspace, ones,
@@ -16,8 +16,8 @@ from gpulib.array.ufuncs import (
     clip, cos, cosh, divide, equal, exp, expm1, floor, floor_divide, greater, greater_equal, hypot,
     invert, isfinite, isinf, isnan, left_shift, less, less_equal, log, log10, log1p, log2,
     logical_and, logical_not, logical_or, logical_xor, maximum, minimum, multiply, negative,
-    not_equal, positive, power, reciprocal, remainder, right_shift, rint, sign, sin, sinh, sqrt,
-    square, subtract, tan, tanh, trunc, where,
+    not_equal, positive, power, reciprocal, remainder, right_shift, rint, round, sign, sin, sinh,
+    sqrt, square, subtract, tan, tanh, trunc, where,
 )
 from gpulib.array.views import (
     broadcast_to, expand_dims, ravel, reshape, squeeze, swapaxes, transpose,
@@ -34,7 +34,7 @@ __all__ = [
     "left_shift", "less", "less_equal", "linspace", "log", "log10", "log1p", "log2", "logical_and",
     "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min",
     "minimum", "multiply", "negative", "not_equal", "ones", "ones_like", "positive", "power",
-    "prod", "random", "ravel", "reciprocal", "remainder", "reshape", "right_shift", "rint", "sign",
-    "sin", "sinh", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes",
-    "tan", "tanh", "transpose", "trunc", "var", "where", "zeros", "zeros_like",
+    "prod", "random", "ravel", "reciprocal", "remainder", "reshape", "right_shift", "rint", "round",
+    "sign", "sin", "sinh", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
+    "swapaxes", "tan", "tanh", "transpose", "trunc", "var", "where", "zeros", "zeros_like",
 ]

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import gpulib.array as functions
+from gpulib.array import tape
 from gpulib.array.dtypes import DType, describe
 from gpulib.array.layout import Axes, Shape, span
 from gpulib.runtime.memory import Buffer, Strided
-
-PRINTED = 1000  # a larger array's repr leaves out its values
 
 
 def _operators(name: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
@@ -27,6 +26,8 @@ def _method(name: str) -> Callable[..., "Array"]:
     """The method that calls the function `name` on the array."""
 
     def method(self: "Array", *args: Any, **kwargs: Any) -> "Array":
+        if kwargs:  # numpy.sum(x) and its kin pass `out=None` and `dtype=None`
+            kwargs = {key: value for key, value in kwargs.items() if value is not None}
         return getattr(functions, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `gpulib.{name}`."
@@ -86,6 +87,10 @@ class Array(Strided):
         """The elements as `dtype`. With `copy=False`, the array itself if it has that type."""
         return functions.asarray(self, dtype, copy=copy or None)
 
+    def flatten(self) -> "Array":
+        """A copy with one axis."""
+        return self.copy().reshape(-1)
+
     def fill(self, value: float) -> None:
         self[...] = value
 
@@ -98,7 +103,8 @@ class Array(Strided):
         order: Axes = axes[0] if len(axes) == 1 else axes or None
         return functions.transpose(self, order)
 
-    ravel, squeeze, swapaxes, clip = map(_method, ("ravel", "squeeze", "swapaxes", "clip"))
+    ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
+    clip, round = map(_method, ("clip", "round"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
     any, all = map(_method, ("any", "all"))
@@ -130,10 +136,10 @@ class Array(Strided):
         return NotImplemented if isinstance(other, str | None) else functions.not_equal(self, other)
 
     def __getitem__(self, index: Any) -> "Array":
-        return functions.views.subscript(self, index)
+        return functions.indexing.get_items(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        functions.creation.assign(self[index], value)
+        functions.indexing.set_items(self, index, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -155,6 +161,9 @@ class Array(Strided):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError(f"only a 0-d integer array is an index, not {describe(self)}.")
@@ -163,13 +172,18 @@ class Array(Strided):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a gpulib array reaches NumPy only as a copy. Use get().")
+        if tape.follows(self):
+            raise TypeError(
+                "value_and_grad cannot follow an array into NumPy. Use gpulib's functions, "
+                "such as stack(), or call get() where a constant is meant."
+            )
         return np.asarray(self.get(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return functions.exchange.to_cupy(self).__dlpack__(**options)
+        return functions.exchange.to_dlpack(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return functions.exchange.to_cupy(self).__dlpack_device__()
+        return functions.exchange.dlpack_device()
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -181,6 +195,9 @@ class Array(Strided):
     def __copy__(self) -> "Array":
         return self.copy()
 
+    def __deepcopy__(self, memo: Any) -> "Array":
+        return self.copy()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Array, (self.buffer, self.shape, self.dtype, self.strides, self.offset)
 
@@ -188,13 +205,10 @@ class Array(Strided):
         return format(self.item(), spec) if spec else str(self)
 
     def __str__(self) -> str:
-        return str(self.get()) if self.size <= PRINTED else repr(self)
+        return functions.printing.elements(self)
 
     def __repr__(self) -> str:
-        contents = f"shape={self.shape}"
-        if 0 < self.size <= PRINTED:
-            contents = np.array2string(self.get(), separator=", ", prefix="Array(")
-        return f"Array({contents}, dtype={self.dtype}, memory={self.memory!r})"
+        return functions.printing.represent(self)
 
 
 def allocate(shape: Shape, dtype: DType, memory: str) -> Array:

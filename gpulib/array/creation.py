@@ -14,7 +14,7 @@ from gpulib.array.exchange import from_dlpack, is_on_gpu
 from gpulib.array.layout import as_axes
 from gpulib.array.operands import require_array
 from gpulib.array.tape import recorded
-from gpulib.array.views import as_lengths, expand_dims
+from gpulib.array.views import as_lengths, broadcast_to, expand_dims
 
 _copy = Elementwise("copy", "a", casting="unsafe")
 _ramp = Elementwise("ramp", "a + T(i) * b", casting="unsafe")
@@ -45,7 +45,7 @@ def asarray(
         raise ValueError("asarray(): this needs a copy, and `copy=False` forbids one.")
     if shared:
         return convert(data, dtype, memory)
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Array):
+    if _lists_arrays(data):
         return asarray(stack([asarray(each) for each in data]), dtype, memory=memory)
     if np.ma.is_masked(data):
         raise TypeError("asarray() would lose this array's mask. Pass data.filled(value).")
@@ -55,6 +55,12 @@ def asarray(
     if host.size:
         array.buffer.write(host)
     return array
+
+
+def _lists_arrays(data: Any) -> bool:
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    return isinstance(data[0], Array) or _lists_arrays(data[0]) or is_on_gpu(data[0])
 
 
 @recorded
@@ -85,8 +91,10 @@ def full(
     shape: Any, fill_value: Any, dtype: DTypeLike | None = None, *, memory: str = "device"
 ) -> Array:
     """An array of `fill_value`, by default in that value's type."""
-    if dtype is None:
-        dtype = (fill_value if isinstance(fill_value, Array) else np.asarray(fill_value)).dtype
+    if not isinstance(fill_value, int | float | np.generic):
+        repeated = broadcast_to(asarray(fill_value), shape)
+        return asarray(repeated, dtype, memory=memory, copy=True)
+    dtype = np.asarray(fill_value).dtype if dtype is None else dtype
     return assign(empty(shape, dtype, memory=memory), fill_value)
 
 
@@ -110,7 +118,8 @@ def full_like(
     x: Array, fill_value: Any, dtype: DTypeLike | None = None, *, memory: str | None = None
 ) -> Array:
     """`full`, with the shape of `x`, and by default its type and memory."""
-    return assign(empty_like(require_array("full_like", x), dtype, memory=memory), fill_value)
+    require_array("full_like", x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, memory=memory or x.memory)
 
 
 def zeros_like(x: Array, dtype: DTypeLike | None = None, *, memory: str | None = None) -> Array:
@@ -133,6 +142,7 @@ def arange(
 ) -> Array:
     """`start`, `start + step`, and so on, short of `stop`. One argument is the stop."""
     start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = (n.item() if isinstance(n, Array) else n for n in (start, stop, step))
     if not step:
         raise ValueError("arange(): the step cannot be zero.")
     number: Any

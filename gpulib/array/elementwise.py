@@ -65,7 +65,7 @@ class Elementwise:
             check_write(require_array(self.name, out), operands)
             operands = tuple(x.copy() if _clashes(x, out) else x for x in operands)
         args: list[Any] = [None, None]
-        signatures = []
+        signatures: list[Signature] = []
         for x in operands if out is None else (*operands, out):
             if isinstance(x, Array):
                 buffer = x.buffer
@@ -125,8 +125,7 @@ def _plan(operation: Elementwise, has_out: bool, *signatures: Signature) -> Plan
     size = prod(shape)
     if not size:
         return Plan(None, (0, 0, 0), (0, 0, 0), b"", numbers, shape, dtype, memory)
-    if any(length > 1 and not stride for length, stride in zip(shape, strides, strict=True)):
-        raise ValueError("a broadcast view repeats its elements, and cannot be written. Copy it.")
+    layout.check_writable(shape, strides)
 
     runs = layout.merge_axes(shape, strides, *steps)
     vector = _vector_length(runs, [out, *arrays]) if size >= layout.VECTOR_FROM else 1
@@ -178,7 +177,8 @@ def _kernel(
     index: str,
 ) -> LibraryKernel:
     """An operand is its stored type, the elements a thread loads (0 for a number), and its type."""
-    parameters, loads, values = [], [], []
+    parameters, values = [], []
+    loads: list[str] = []
     for name, (stored, loaded, dtype) in zip(ascii_lowercase, operands, strict=False):
         if loaded:
             parameters.append(f"const {C_NAMES[stored]}* {name}_array")

@@ -1,5 +1,6 @@
 """Sharing GPU memory with CuPy, PyTorch and other libraries, without a copy."""
 
+import ctypes
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,14 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.memory import Buffer
 
 DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}  # in dlpack.h's two structs
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 @dataclass
@@ -72,3 +81,24 @@ def to_cupy(x: Array) -> Any:
     cuda = cupy.cuda
     memory = cuda.UnownedMemory(x.buffer.ptr, x.buffer.nbytes, x.buffer, cuda.runtime.getDevice())
     return cupy.ndarray(x.shape, x.dtype, cuda.MemoryPointer(memory, x.offset), x.strides)
+
+
+def dlpack_device() -> tuple[int, int]:
+    """Unified memory passes as device memory, which it also is. PyTorch takes no other kind."""
+    return DLPACK_CUDA, _cupy().cuda.runtime.getDevice()
+
+
+def to_dlpack(x: Array, *, dl_device: tuple[int, int] | None = None, **options: Any) -> Any:
+    if dl_device is not None and tuple(dl_device) != dlpack_device():
+        return to_cupy(x).__dlpack__(dl_device=dl_device, **options)
+    if options.pop("copy", None):
+        x = x.copy()
+    if min(x.strides, default=0) < 0:
+        raise BufferError("a reversed view cannot go by DLPack: PyTorch would abort. Pass a copy.")
+    capsule = to_cupy(x).__dlpack__(**options)
+    name = _capsule_name(capsule)
+    device = (ctypes.c_int32 * 2).from_address(
+        _capsule_pointer(capsule, name) + DEVICE_OFFSET[name]
+    )
+    device[0], device[1] = dlpack_device()
+    return capsule

@@ -27,7 +27,12 @@ def as_shape(shape: Any) -> Shape:
 
 def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     """The axes that `axis` names, counted from zero. None names them all."""
-    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    try:
+        return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+    except TypeError:
+        raise TypeError(f"an axis is an integer or a tuple of integers, not {axis!r}.") from None
 
 
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
@@ -36,6 +41,11 @@ def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
     if added < 0 or any(n not in (1, m) for n, m in zip(shape, target[added:], strict=True)):
         raise ValueError(f"an array of shape {shape} does not broadcast to {target}.")
     return (0,) * added + tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+
+
+def check_writable(shape: Shape, strides: Shape) -> None:
+    if 0 not in shape and any(n > 1 and not step for n, step in zip(shape, strides, strict=True)):
+        raise ValueError("a broadcast view repeats its elements, and cannot be written. Copy it.")
 
 
 def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:

@@ -6,11 +6,15 @@ import numpy as np
 
 from gpulib.array.core import Array, allocate, result_memory
 from gpulib.array.creation import assign, stack
+from gpulib.array.dtypes import C_NAMES
 from gpulib.array.operands import require_array
 from gpulib.array.tape import recorded
+from gpulib.array.templates import for_each
 from gpulib.array.views import broadcast_to
 
 PRECISIONS = ("full", "tf32")
+SMALL_PRODUCT = 2**22  # multiplications that a plain kernel does in the time of a launch
+SHORT_ROW = 2**10  # terms that one thread sums
 
 
 def check_precision(precision: str) -> str:
@@ -62,6 +66,7 @@ def matmul(a: Array, b: Array, *, precision: str = "full", out: Array | None = N
         result = _product(a, b, precision)
     if out is None:
         return result
+    require_array("matmul", out)
     if out.shape != result.shape or not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise ValueError(
             f"matmul() gives {result.dtype} of shape {result.shape}, which cannot be written "
@@ -83,10 +88,24 @@ def _product(a: Array, b: Array, precision: str) -> Array:
         raise ValueError(
             f"matmul(): the leading axes of {a.shape} and {b.shape} do not broadcast."
         ) from None
-    shape = (*batch, a.shape[-2], b.shape[-1])
-    if 0 in shape:
-        dtype = np.dtype("int32") if a.dtype == np.int8 else a.dtype
-        return allocate(shape, dtype, result_memory(a, b))
     a, b = (broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+    shape, inner = (*batch, a.shape[-2], b.shape[-1]), a.shape[-1]
+    if 0 in shape or (prod(shape[-2:]) * inner <= SMALL_PRODUCT and inner <= SHORT_ROW):
+        return batched(a, b)
     results = [affine(a[n], b[n], None, None, precision) for n in np.ndindex(*batch)]
     return stack(results).reshape(shape)
+
+
+@recorded
+def batched(a: Array, b: Array) -> Array:
+    """The products of small matrices with the same leading axes, in one kernel."""
+    shape = (*a.shape[:-1], b.shape[-1])
+    out = allocate(shape, np.dtype("int32") if a.dtype == np.int8 else a.dtype, result_memory(a, b))
+    rows = Array(a.buffer, shape, a.dtype, (*a.strides[:-1], 0), a.offset)
+    columns = Array(b.buffer, shape, b.dtype, (*b.strides[:-2], 0, b.strides[-1]), b.offset)
+    types, inner = (
+        (C_NAMES[a.dtype], C_NAMES[out.dtype]),
+        (a.shape[-1], a.strides[-1], b.strides[-2]),
+    )
+    for_each("batched_product.cu", "batched_product", types, (out, rows, columns), *inner)
+    return out

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
-from gpulib.runtime.memory import Strided
+from gpulib.runtime.memory import Buffer, Strided
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,7 +24,7 @@ class Tape:
     def __init__(self, sources: list[Any]) -> None:
         self.steps: list[Step] = []
         self.tracked = {id(array): array for array in sources}
-        self.needed = {array.buffer for array in sources}  # what the rules may read
+        self.needed: set[Buffer] = set()  # what the rules may read
 
     def record(self, step: Step) -> Any:
         result = step.result
@@ -82,11 +82,20 @@ def recorded(function: Function) -> Function:
     return cast(Function, call)
 
 
+def follows(x: Strided) -> bool:
+    """Whether `x` depends on what is being differentiated."""
+    tape = current.get()
+    return tape is not None and id(x) in tape.tracked
+
+
 def check_write(target: Strided, sources: tuple[Any, ...]) -> None:
     """Refuse a write in place that would make a gradient wrong."""
     tape = current.get()
-    if tape and (target.buffer in tape.needed or any(id(x) in tape.tracked for x in sources)):
+    if tape and (
+        target.buffer in tape.needed or any(id(x) in tape.tracked for x in (target, *sources))
+    ):
         raise ValueError(
             "value_and_grad cannot follow a write in place that involves an array which the "
-            "gradient needs. Make a new array: `x = x + y`, gpulib.where or gpulib.concatenate."
+            "gradient needs. Make a new array: `x = x + y`, gpulib.where or gpulib.concatenate. "
+            "To update a layer's state, take stop_gradient() of it and of the new values."
         )

@@ -2,34 +2,41 @@
 
 import copy
 import gc
+import io
+import logging
 import types
+import weakref
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, Generic
 
 import numpy as np
 
 from gpulib.runtime.kernel import Kernel
 
 # How an object holds a part, as a format for its path. A hidden part cannot be replaced.
-ITEM, ATTRIBUTE, HIDDEN = "[{!r}]", ".{}", ".<{}>"
+ITEM, ATTRIBUTE, SHARED, HIDDEN = "[{!r}]", ".{}", ".{!s}", ".<{}>"
 Part = tuple[str, Any, Any]  # how it is held, its key, and the part itself
+
+IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 # What these refer to is no part of a model.
 ATOMS = (
     *(type(None), int, float, complex, str, bytes, np.generic, np.dtype, type),
     *(types.ModuleType, types.FrameType, types.CodeType, Kernel),
-    *(np.random.Generator, np.random.RandomState),
+    *(np.random.Generator, np.random.RandomState, logging.Logger, logging.Handler, io.IOBase),
 )
 
 
-@lru_cache(maxsize=1024)
-def _role(cls: type) -> str:
+def _find_role(cls: type) -> str:
     if issubclass(cls, ATOMS):
         return "atom"
     arrays = ("__dlpack__", "__cuda_array_interface__")
     return "array" if any(hasattr(cls, name) for name in arrays) else "holder"
+
+
+_role: Callable[[type], str] = lru_cache(maxsize=1024)(_find_role)
 
 
 @lru_cache(maxsize=1024)
@@ -46,12 +53,13 @@ def _slots(cls: type) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _is_plain(cls: type) -> bool:
     """Whether instances hold nothing but their attributes."""
-    native = next(base for base in cls.__mro__ if "__new__" in vars(base) and _is_native(base))
-    return native in (object, types.SimpleNamespace)
+    return next(filter(_is_native, cls.__mro__)) in (object, types.SimpleNamespace)
 
 
 def _is_native(cls: type) -> bool:
-    return isinstance(vars(cls)["__new__"], types.BuiltinFunctionType)
+    """Whether `cls` is written in C, and so has room for more than attributes."""
+    builds_itself = isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+    return builds_itself or (bool(cls.__flags__ & IMMUTABLE_TYPE) and cls is not Generic)
 
 
 def _parts(holder: Any) -> list[Part]:
@@ -67,6 +75,11 @@ def _parts(holder: Any) -> list[Part]:
         ]
     if cls is types.MethodType:
         return [(ATTRIBUTE, "__self__", holder.__self__), (HIDDEN, "function", holder.__func__)]
+    if cls in weakref.ProxyTypes:
+        try:
+            return [(HIDDEN, "weak reference", holder.__repr__.__self__)]
+        except ReferenceError:
+            return []
     attributes = vars(holder) if cls.__dictoffset__ else {}
     parts: list[Part] = [(ATTRIBUTE, name, part) for name, part in attributes.items()]
     for name, slot in _slots(cls).items():
@@ -85,9 +98,23 @@ def _parts(holder: Any) -> list[Part]:
         return parts + [(ITEM, index, part) for index, part in enumerate(holder)]
     if cls is partial:
         return parts + [(ATTRIBUTE, n, getattr(holder, n)) for n in ("func", "args", "keywords")]
+    if isinstance(holder, weakref.ref):
+        return parts + [(HIDDEN, "weak reference", holder())]
     known = {id(attributes), *(id(part) for _, _, part in parts)}
     inside = (part for part in gc.get_referents(holder) if id(part) not in known)
     return parts + [(HIDDEN, f"inside a {cls.__name__}", part) for part in inside]
+
+
+def _class_parts(holder: Any) -> list[Part]:
+    """What the instance reads from its class. A copy can shadow that, if it has a `__dict__`."""
+    cls = type(holder)
+    own = vars(holder) if cls.__dictoffset__ else None
+    shared = {name: part for base in cls.__mro__[::-1] for name, part in vars(base).items()}
+    return [
+        (HIDDEN, f"class attribute {name}", part) if own is None else (SHARED, name, part)
+        for name, part in shared.items()
+        if not (name.startswith("__") or hasattr(type(part), "__get__") or name in (own or ()))
+    ]
 
 
 class Tree:
@@ -95,17 +122,20 @@ class Tree:
 
     `arrays` maps a path, such as `layers[0].bias`, to each array of any library, once each.
     `hidden` does so for those that are held where they cannot be replaced, as in a closure.
-    `holders` lists the objects on the way.
+    `holders` lists the objects on the way. With `classes`, class attributes count too.
     """
 
-    def __init__(self, root: Any) -> None:
-        self.root = root
+    def __init__(self, root: Any, classes: bool = False) -> None:
+        self.root, self._classes = root, classes
         self._parts: dict[int, list[Part]] = {}
         self.holders: list[Any] = []
         self._held_by: dict[int, list[int]] = {}
-        concealed: list[tuple[str, Any]] = []
-        self.arrays = self._search([("", root)], concealed, self._parts)
-        self.hidden = self._search(concealed, None, {}) if concealed else {}
+        self._concealed: list[tuple[str, Any]] = []
+        self.arrays = self._search([("", root)], self._concealed, self._parts)
+
+    @cached_property
+    def hidden(self) -> dict[str, Any]:
+        return self._search(self._concealed, None, {})
 
     def _search(
         self,
@@ -127,6 +157,8 @@ class Tree:
                 arrays[name] = node
                 continue
             seen[id(node)] = parts = _parts(node)
+            if self._classes:
+                parts += _class_parts(node)
             if concealed is not None:
                 self.holders.append(node)
             for how, key, part in parts:
@@ -194,3 +226,5 @@ def _copy(
             slots[key].__set__(new, rebuild(part))
         elif how is ATTRIBUTE and key in attributes:
             vars(new)[key] = rebuild(part)
+        elif how is SHARED and (value := rebuild(part)) is not part:
+            vars(new)[key] = value

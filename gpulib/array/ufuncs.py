@@ -145,3 +145,12 @@ def clip(x: Array, min: Any = None, max: Any = None) -> Array:
         return positive(x)
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
+
+
+def round(x: Array, decimals: int = 0) -> Array:
+    """`x` to the nearest multiple of `10**-decimals`, with ties to the even one."""
+    if _is_integer(x) and decimals >= 0:
+        return positive(x)
+    if decimals >= 0:
+        return rint(x * 10.0**decimals) / 10.0**decimals if decimals else rint(x)
+    return (rint(x / 10.0**-decimals) * 10.0**-decimals).astype(x.dtype, copy=False)

@@ -52,12 +52,16 @@ def _position(item: Any, axis: int, length: int) -> int:
         position = None
     if position is None:
         raise IndexError(
-            f"an index is an integer, a slice, None or `...`, not {type(item).__name__}. "
-            "To choose by a mask, use gpulib.where."
+            "an index is an integer, a slice, None, `...`, or an array of integers or booleans "
+            f"with at least one axis, not {type(item).__name__}."
         )
+    check_position(position, axis, length)
+    return position % length
+
+
+def check_position(position: int, axis: int, length: int) -> None:
     if not -length <= position < length:
         raise IndexError(f"index {position} is outside axis {axis}, whose length is {length}.")
-    return position % length
 
 
 @recorded

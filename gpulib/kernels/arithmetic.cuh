@@ -51,7 +51,7 @@ template <typename T> __device__ T floor_divide(T a, T b) {
 
 template <typename T> __device__ T power(T a, T b) {
   if constexpr (is_float<T>) {
-    return b == 2 ? a * a : pow(a, b);
+    return b == 1 ? a : b == 2 ? a * a : pow(a, b);
   } else {
     if (b < 0 && a != 1 && a != T(-1)) return 0;
     u64 result = 1, base = a;

@@ -1,4 +1,4 @@
-// Reductions over any axes of a strided array. reductions.py chooses the launch.
+// Reductions over any axes of a strided array. reducer.py chooses the launch.
 #include "arithmetic.cuh"
 #include "layout.cuh"
 
@@ -33,7 +33,6 @@ template <typename T, bool LARGEST> struct Best {
     i64 index;
   };
   template <typename In> static __device__ State lift(In x, i64 i) { return {convert<T>(x), i}; }
-  static __device__ State lift(State state, i64) { return state; }
   static __device__ bool beats(T a, T b) { return b == b && (a != a || (LARGEST ? a > b : a < b)); }
   static __device__ State join(State a, State b) {
     bool first = beats(a.value, b.value) || (!beats(b.value, a.value) && a.index < b.index);
@@ -44,17 +43,29 @@ template <typename T, bool LARGEST> struct Best {
 template <typename T> using Argmax = Best<T, true>;
 template <typename T> using Argmin = Best<T, false>;
 
-constexpr int THREADS = 256;
+// Whether this block is the last of `blocks` to get here. If so, it sees all that they wrote.
+__device__ inline bool finishes_last(u32* ticket, u32 blocks, bool leader) {
+  __shared__ bool last;
+  __syncthreads();
+  if (leader) {
+    __threadfence();
+    last = atomicInc(ticket, blocks - 1) == blocks - 1;  // which wraps to zero
+    __threadfence();
+  }
+  __syncthreads();
+  return last;
+}
 
 // A thread loads ALONG elements of one result at a time, or one element of ACROSS results.
 // The threads that share a result lie along x if `lanes_in_x`, and else along y. If gridDim.y > 1,
-// each block covers a part of the reduced axes and leaves a State in partial[blockIdx.y][result].
+// each block covers a part of the reduced axes and leaves its States in `partial`. The last block to
+// finish joins them, in an order that is fixed. `tickets` is all zero before a launch, and after.
 template <typename Op, typename In, typename Out, typename Index, int KEPT, int REDUCED, int ALONG,
-          int ACROSS>
+          int ACROSS, int THREADS>
 __global__ void __launch_bounds__(THREADS)
     reduce(Layout<KEPT, 1> kept, Layout<REDUCED, 1> reduced, Pack<typename Op::State, 1> identity,
            i64 count, int lanes_in_x, const In* __restrict__ x, Out* out,
-           typename Op::State* partial) {
+           u32* tickets, typename Op::State* partial) {
   using State = typename Op::State;
   __shared__ State shared[ACROSS][THREADS];
   u32 lanes = lanes_in_x ? blockDim.x : blockDim.y, lane = lanes_in_x ? threadIdx.x : threadIdx.y;
@@ -90,20 +101,35 @@ __global__ void __launch_bounds__(THREADS)
 
   // Each step, the upper half of the remaining lanes hands its States to the lower half.
   u32 me = threadIdx.y * blockDim.x + threadIdx.x, apart = lanes_in_x ? 1 : blockDim.x;
+  auto join_lanes = [&] {
 #pragma unroll 1
-  for (u32 half = lanes / 2; half; half /= 2) {
-    if (lane - half < half)
-      for (int k = 0; k < ACROSS; k++) shared[k][me] = state[k];
-    __syncthreads();
-    if (lane < half)
-      for (int k = 0; k < ACROSS; k++) state[k] = Op::join(state[k], shared[k][me + half * apart]);
+    for (u32 half = lanes / 2; half; half /= 2) {
+      if (lane - half < half)
+        for (int k = 0; k < ACROSS; k++) shared[k][me] = state[k];
+      __syncthreads();
+      if (lane < half)
+        for (int k = 0; k < ACROSS; k++) state[k] = Op::join(state[k], shared[k][me + half * apart]);
+    }
+  };
+  join_lanes();
+
+  if (gridDim.y > 1) {
+    auto parts = reinterpret_cast<Pack<State, ACROSS>*>(partial) + result * gridDim.y;
+    if (live && lane == 0)
+      for (int k = 0; k < ACROSS; k++) parts[blockIdx.y].item[k] = state[k];
+    if (!finishes_last(tickets + blockIdx.x, gridDim.y, me == 0)) return;
+    for (int k = 0; k < ACROSS; k++) state[k] = identity[0];
+#pragma unroll 4
+    for (u32 part = lane; live && part < gridDim.y; part += lanes) {
+      Pack<State, ACROSS> states = parts[part];
+      for (int k = 0; k < ACROSS; k++) state[k] = Op::join(state[k], states[k]);
+    }
+    join_lanes();
   }
 
-  if (!live || lane) return;
-  for (int k = 0; k < ACROSS; k++) {
-    if (gridDim.y > 1) partial[(blockIdx.y * kept.size + result) * ACROSS + k] = state[k];
-    else out[i64(result) * ACROSS + k] = convert<Out>(Op::finish(state[k], count));
-  }
+  if (live && lane == 0)
+    for (int k = 0; k < ACROSS; k++)
+      out[i64(result) * ACROSS + k] = convert<Out>(Op::finish(state[k], count));
 }
 
 }  // namespace gpulib

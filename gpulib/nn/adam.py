@@ -22,6 +22,8 @@ class Adam:
     def __init__(
         self, rate: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), epsilon: float = 1e-8
     ) -> None:
+        if not hasattr(rate, "__float__"):
+            raise TypeError("Adam() takes the learning rate first. The model goes to step().")
         if not (rate >= 0 and epsilon > 0 and len(betas) == 2 and all(0 <= b < 1 for b in betas)):
             raise ValueError(
                 "Adam needs rate >= 0, two betas in [0, 1) and epsilon > 0, "

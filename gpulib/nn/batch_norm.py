@@ -39,7 +39,7 @@ class BatchNorm:
         check_count("features", features)
         if not (0 <= momentum <= 1 and epsilon >= 0):
             raise ValueError(
-                f"BatchNorm needs 0 <= momentum <= 1 and epsilon >= 0, not {momentum} and {epsilon}."
+                f"BatchNorm needs 0 <= momentum <= 1 and epsilon >= 0, not {momentum}, {epsilon}."
             )
         dtype = float_dtype("BatchNorm", dtype)
         self.scale = ones(features, dtype, memory=memory)

@@ -4,15 +4,15 @@ from functools import cache
 
 from gpulib.array import Array
 from gpulib.array.dtypes import C_NAMES, DType
-from gpulib.runtime.kernel import LibraryKernel, library_source
+from gpulib.array.templates import instance
+from gpulib.runtime.kernel import LibraryKernel
 
 
 @cache
 def kernel(name: str, dtype: DType, *template_arguments: object) -> LibraryKernel:
     """The kernel `name` for `dtype`. One named `x_gradient` is in x.cu, beside `x`."""
-    arguments = ", ".join([C_NAMES[dtype], *map(str, template_arguments)])
-    source = library_source(name.removesuffix("_gradient") + ".cu")
-    return LibraryKernel(source, f"gpulib::{name}<{arguments}>", ("-std=c++17",))
+    file = name.removesuffix("_gradient") + ".cu"
+    return instance(file, name, C_NAMES[dtype], *template_arguments)
 
 
 def dense(x: Array) -> Array:

@@ -96,7 +96,7 @@ def _differentiate(function: Any, model: Any, args: Any, kwargs: Any) -> tuple[A
     grads = _walk_back(tape, value)
 
     found: dict[int, Array | None] = dict.fromkeys(map(id, tree.arrays.values()))
-    taken = set(tape.needed)  # each gradient gets memory of its own
+    taken = tape.needed | {x.buffer for x in sources.values()}  # a gradient has its own memory
     for key, source in sources.items():
         grad = grads[id(source)] if id(source) in grads else zeros_like(source)
         found[key] = grad if grad.contiguous and grad.buffer not in taken else grad.copy()

@@ -11,6 +11,7 @@ from gpulib.array.dtypes import describe
 from gpulib.array.elementwise import Elementwise
 from gpulib.array.operands import require_array
 from gpulib.nn.activations import in_floats, log_softmax
+from gpulib.nn.layers import check_count
 
 Reduce = Callable[[Array], Array]
 
@@ -31,6 +32,7 @@ def one_hot(labels: Array, classes: int, dtype: DTypeLike = "float32") -> Array:
     """A new last axis that is 1 at each label. A label out of range fails a device assert."""
     if require_array("one_hot", labels).dtype.kind == "f":
         raise TypeError(f"one_hot() takes integer labels, not {labels.dtype}. Use astype(int).")
+    check_count("classes", classes)
     out = empty((*labels.shape, classes), dtype, memory=labels.memory)
     return _one_hot(labels[..., None], classes, out=out)
 

@@ -18,7 +18,7 @@ def move(model: Model, memory: str = "device") -> Model:
     """
     if memory not in ("device", "unified", "host"):
         raise ValueError(f'memory must be "device", "unified" or "host", not {memory!r}.')
-    tree = Tree(model)
+    tree = Tree(model, classes=True)
     for path, array in tree.hidden.items():
         if _memory(array) != memory:
             raise TypeError(
@@ -37,7 +37,7 @@ def move(model: Model, memory: str = "device") -> Model:
 
 def arrays(model: Any) -> dict[str, Any]:
     """Every array that `model` holds, of any library, by its path, such as `layers[0].bias`."""
-    tree = Tree(model)
+    tree = Tree(model, classes=True)
     return tree.arrays | tree.hidden
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from gpulib.array import Array, broadcast_to, where, zeros_like
 from gpulib.array.creation import pieces
 from gpulib.array.elementwise import Elementwise
+from gpulib.array.indexing import scattered_sum
 from gpulib.array.layout import as_axes
 from gpulib.array.products import affine
 
@@ -135,6 +136,7 @@ RULES: dict[str, Rule] = {
         lambda: where(on, 0, grad),
     ),
     "subscript": _subscript,
+    "gather": lambda grad, _, x, items: (scattered_sum(grad, x, items),),
     "reshape": lambda grad, _, x, shape: (grad.reshape(x.shape),),
     "transpose": _transpose,
     "join": lambda grad, _, *arrays, axis: pieces(grad, arrays, axis),
@@ -144,4 +146,8 @@ RULES: dict[str, Rule] = {
     "min": _best,
     "prod": _prod,
     "affine": _affine,
+    "batched": lambda grad, _, a, b: (
+        lambda: grad @ b.swapaxes(-1, -2),
+        lambda: a.swapaxes(-1, -2) @ grad,
+    ),
 }
