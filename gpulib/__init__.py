@@ -23,7 +23,9 @@ from gpulib.runtime.backend import backend_name
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import current_shell as _current_shell
 from gpulib.runtime.memory import register_host, synchronize, unregister_host
+from gpulib.triage.capture import load_capture
 from gpulib.triage.isolation import isolate
+from gpulib.triage.script import run_script
 
 __all__ = [
     "BackendError",
@@ -41,9 +43,11 @@ __all__ = [
     "custom_gradient",
     "expect",
     "isolate",
+    "load_capture",
     "nn",
     "parameters",
     "register_host",
+    "run_script",
     "stop_gradient",
     "synchronize",
     "unregister_host",

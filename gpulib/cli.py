@@ -26,6 +26,11 @@ class Backend(StrEnum):
     cpu = "cpu"
 
 
+class End(StrEnum):
+    end = "end"
+    start = "start"
+
+
 def _positive(seconds: float) -> float:
     if not seconds > 0:
         raise typer.BadParameter("it must be more than 0 seconds.")
@@ -112,7 +117,8 @@ def triage(
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new ./triage.")] = None,
     budget: Annotated[float, Option(min=0, help="Seconds for shrinking.")] = 90,
-    timeout: Annotated[float, Option(callback=_positive, help="Seconds for each run.")] = 3600,
+    timeout: Annotated[float, Option(callback=_positive, help="Seconds for each run.")] = 600,
+    guard: Annotated[End, Option(help="The end of each array that a second try guards.")] = End.end,
 ) -> None:
     """Run a failing program, name the launch at fault, and write a small reproducer.
 
@@ -120,7 +126,7 @@ def triage(
     """
     from gpulib.notebook.triage import triage
 
-    raise typer.Exit(triage(program, args or [], out, budget, timeout))
+    raise typer.Exit(triage(program, args or [], out, budget, timeout, guard.value))
 
 
 @app.command()

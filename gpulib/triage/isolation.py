@@ -62,17 +62,13 @@ def run_job(
     guard: bool | str,
     backend: str | None,
 ) -> Finished:
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-        raise ValueError(f"timeout is {timeout!r}. Give a number of seconds above 0, or None.")
-    if guard not in _GUARDS:
-        raise ValueError(f'guard is {guard!r}. Give True, False, "end" or "start".')
-    timeout = timeout and min(float(timeout), threading.TIMEOUT_MAX)
+    timeout, end = check_options(timeout, guard)
     backend = backend_name(backend)
     packed, sent = pack(values, namespace, [], "to")
     worker = pool.take(backend, _packages(requires))
     try:
         surroundings = os.getcwd(), worker.path, worker.environment, _new_cells(worker)
-        reply = worker.run(Request(job, packed, timeout, _GUARDS[guard], *surroundings), _show)
+        reply = worker.run(Request(job, packed, timeout, end, *surroundings), _show)
     except BaseException:
         worker.close()
         raise
@@ -89,6 +85,15 @@ def run_job(
         namespace.update(before)
     outcome = Outcome(bound.pop(RESULT, None), None, backend)
     return Finished(outcome, bound, reply.deleted, reply.errors)
+
+
+def check_options(timeout: float | None, guard: bool | str) -> tuple[float | None, str | None]:
+    """The timeout in seconds, and the end to guard."""
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise ValueError(f"timeout is {timeout!r}. Give a number of seconds above 0, or None.")
+    if guard not in _GUARDS:
+        raise ValueError(f'guard is {guard!r}. Give True, False, "end" or "start".')
+    return timeout and min(float(timeout), threading.TIMEOUT_MAX), _GUARDS[guard]
 
 
 def _packages(requires: str | Iterable[str]) -> tuple[str, ...]:

@@ -3,8 +3,6 @@
 import atexit
 import codecs
 import os
-import re
-import signal
 import subprocess
 import sys
 import threading
@@ -15,8 +13,8 @@ from multiprocessing.connection import Pipe, wait
 from typing import Any
 
 from gpulib.faults import BackendError, Fault
-from gpulib.runtime.lines import is_users, locate
 from gpulib.triage import lifeline
+from gpulib.triage.postmortem import crash_fault
 from gpulib.triage.worker import Display, Reply, Request
 
 _START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
@@ -150,21 +148,8 @@ class Worker:
 
     def _post_mortem(self) -> Fault:
         status = lifeline.kill(self._process)
-        if status >= 0:
-            message = f"the worker exited with status {status}"
-        else:
-            names = {number.value: number.name for number in signal.Signals}
-            message = f"the worker was killed by {names.get(-status, f'signal {-status}')}"
         log = os.pread(self._crash_log, _STDERR_KEPT, 0).decode()
-        # faulthandler writes what is not ASCII as Python escapes.
-        frames = [
-            (file.encode().decode("unicode_escape"), int(number))
-            for file, number in re.findall(r'File "(.*)", line (\d+)', log)
-        ]
-        line = locate(next((frame for frame in frames if is_users(frame[0])), None))
-        last_words = self._stderr.strip().splitlines()[-3:]
-        message = "\n".join([message, *last_words])
-        return Fault("crash", message, python_line=line, surfaced_at=line, stderr=self._stderr)
+        return crash_fault("the worker", status, log, self._stderr)
 
 
 _idle: list[Worker] = []  # the most recently used first, spares last

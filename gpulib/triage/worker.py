@@ -7,7 +7,6 @@ import os
 import resource
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,7 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.compiler import include_folders, nvrtc_version
 from gpulib.runtime.lines import cell_names, is_users, locate, raising_site, user_site
 from gpulib.triage.jobs import RESULT, Call, Cell
+from gpulib.triage.postmortem import exception_fault
 from gpulib.triage.transfer import Namespace, Unsendable, pack, unpack
 
 
@@ -193,12 +193,4 @@ def _diagnose(error: BaseException) -> Reply:
     except DeviceError as cause:
         fault = cause.fault
         return Reply(fault=replace(fault, surfaced_at=fault.surfaced_at or raised_at), spent=True)
-    trace = traceback.TracebackException.from_exception(error)
-    while trace.stack and not is_users(trace.stack[0].filename):
-        del trace.stack[0]
-    text = "".join(trace.format())
-    for file, name in cell_names.items():
-        text = text.replace(f'File "{file}"', name)
-    message = f"{type(error).__name__}: {error}".removesuffix(": ")
-    fault = Fault("exception", message, python_line=raised_at, surfaced_at=raised_at, stderr=text)
-    return Reply(fault=fault)
+    return Reply(fault=exception_fault(error))

@@ -1,0 +1,76 @@
+"""A user's script or notebook, and running it as `python` or Jupyter would."""
+
+import ast
+import asyncio
+import linecache
+import sys
+import tokenize
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from gpulib.faults import GpulibError
+from gpulib.runtime.lines import cell_names
+
+
+@dataclass(frozen=True)
+class Program:
+    """`cells` is the Python text by file name: a script's own path, or "cell 1", "cell 2"..."""
+
+    path: Path
+    cells: dict[str, str]
+    args: tuple[str, ...]
+    folder: Path  # the working folder
+
+    def remember_lines(self) -> None:
+        """Let faults and tracebacks quote the program."""
+        for file, text in self.cells.items():
+            linecache.cache[file] = (len(text), None, [f"{s}\n" for s in text.split("\n")], file)
+            if file != str(self.path):
+                cell_names[file] = file
+
+    def execute(self) -> None:
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        main.__file__ = str(self.path)
+        sys.argv[:] = [str(self.path), *self.args]
+        sys.path.insert(0, str(self.path.resolve().parent))
+        text = "".join(self.cells.values())
+        if "get_ipython()." in text or ("display(" in text and self.path.suffix == ".ipynb"):
+            _start_ipython(main)
+        for file, text in self.cells.items():
+            if awaited := eval(compile_text(text, file), vars(main)):
+                asyncio.run(awaited)
+
+
+def read_script(path: Path) -> str:
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (SyntaxError, UnicodeError) as error:
+        raise GpulibError(f"{path} is neither a Python script nor a notebook: {error}") from None
+
+
+def compile_text(text: str, file: str) -> CodeType:
+    return compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+
+
+def syntax_problem(text: str, file: str) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile_text(text, file)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        return str(error)
+    return None
+
+
+def _start_ipython(main: ModuleType) -> None:
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    class Shell(InteractiveShell):
+        def enable_gui(self, gui: object = None) -> None:
+            """There is no window for `%matplotlib` to open."""
+
+    config = Config({"HistoryManager": {"enabled": False}})
+    Shell.instance(config=config, user_module=main).extension_manager.load_extension("gpulib")

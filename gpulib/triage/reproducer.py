@@ -1,0 +1,45 @@
+"""A reproducer's Python, before it is laid out as a notebook or pasted into a report."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpulib.faults import Fault
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """`cells` leave their result in `outcome`. The first holds what the user would edit."""
+
+    holds: str  # "launch" or "program"
+    imports: str
+    cells: tuple[str, ...]
+    faults: dict[str, Fault]  # what they give, by back end
+    data: dict[str, np.ndarray]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def script(self) -> str:
+        return "\n\n".join([self.imports, *self.cells])
+
+
+def quote(text: str) -> str:
+    return json.dumps(text) if text.isascii() and text.isprintable() else repr(text)
+
+
+def literal(text: str) -> str:
+    """A string literal that shows `text` line for line. IPython would strip a prompt from it."""
+    plain = re.sub(r"[\n\t]", "", text).isprintable() and not text.endswith("\\")
+    if plain and not re.search(r"^\s*(>>>|\.\.\.:|In \[)", text, re.MULTILINE):
+        for mark in ('"""', "'''"):
+            if mark not in text and not text.endswith(mark[0]):
+                return "r" * ("\\" in text) + f"{mark}{text}{mark}"
+    return "(\n" + "".join(f"    {line!r}\n" for line in text.splitlines(True) or [""]) + ")"
+
+
+def keywords(**values: object) -> str:
+    """Keyword arguments, to follow others. Those that are None are left out."""
+    given = {name: value for name, value in values.items() if value is not None}
+    return "".join(f", {n}={quote(v) if isinstance(v, str) else v}" for n, v in given.items())

@@ -1,0 +1,87 @@
+"""Running a whole program from its text, in a folder of its own."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpulib.faults import Fault, Line, Outcome
+from gpulib.runtime.backend import backend_name
+from gpulib.triage.isolation import check_options
+
+if TYPE_CHECKING:  # `import gpulib` need not pay for these
+    from gpulib.triage.runs import Runner
+    from gpulib.triage.subject import Run
+
+Files = Mapping[str, str | bytes | np.ndarray]
+
+
+def run_script(
+    files: Files,
+    args: Sequence[str] = (),
+    *,
+    timeout: float | None = 60,
+    guard: bool | str = False,
+    backend: str | None = None,
+    blocking: bool = True,
+) -> Outcome:
+    """Write `files` into an empty folder, and run the first as a script, in a new process.
+
+    A fault names its kernel and Python line whichever library made the launch. With `blocking`,
+    each launch is waited for, which leaves one suspect but may hide a matter of timing.
+    """
+    from gpulib.triage.runs import Runner
+
+    if not isinstance(files, Mapping) or not isinstance(next(iter(files.values()), None), str):
+        raise TypeError('run_script() takes texts by file name, such as {"main.py": source}.')
+    if isinstance(args, str) or not all(isinstance(arg, str) for arg in args):
+        raise TypeError(f"args is a list of str, not {args!r:.60}.")
+    timeout, end = check_options(timeout, guard)
+    options = {"guard": end, "blocking": blocking, "preload": ("torch",) if end else ()}
+    backend = backend_name(backend)
+    with Runner() as runner:
+        run = run_files(runner, files, args, backend=backend, timeout=timeout, echo=True, **options)
+    if run.problem:
+        raise run.problem
+    return Outcome(None, run.fault, backend)
+
+
+def run_files(runner: "Runner", files: Files, args: Sequence[str], **plan: Any) -> "Run":
+    """The run's paths are relative to the folder, which is gone by then."""
+    from gpulib.triage.program import Program
+    from gpulib.triage.subject import Plan
+
+    with tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch).resolve()
+        for name, content in files.items():
+            path = (folder / name).resolve()
+            if folder not in path.parents:
+                raise ValueError(f"the file name {name!r} leads out of the script's folder.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else bytes(content))
+        name, text = next(iter(files.items()))
+        program = Program(folder / name, {str(folder / name): str(text)}, tuple(args), folder)
+        run = runner.run(Plan(program, scratch=True, **plan))
+    inside = f"{folder}/"
+    run.fault = run.fault and relative_to(folder, run.fault)
+    run.files = {file.removeprefix(inside) for file in run.files}
+    run.lines = {(file.removeprefix(inside), number) for file, number in run.lines}
+    return run
+
+
+def relative_to(folder: Path, fault: Fault) -> Fault:
+    inside = f"{folder}/" if folder.name else "\0"
+
+    def moved(line: Line | None) -> Line | None:
+        return line and replace(line, file=line.file.removeprefix(inside))
+
+    return replace(
+        fault,
+        message=fault.message.replace(inside, ""),
+        python_line=moved(fault.python_line),
+        surfaced_at=moved(fault.surfaced_at),
+        stderr=fault.stderr and fault.stderr.replace(inside, ""),
+    )
