@@ -1,0 +1,103 @@
+"""A reproducer must fail when its bug is repaired, and when its fix is undone.
+
+`gpulib check` shows that the notebooks pass as they are. Here each gets one edit, and must then
+fail for the reason that the edit gives it.
+"""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpulib.notebook.cases import read_cases
+from gpulib.notebook.runner import run_case
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+NO_FAULT = "gave a clean run"
+ERROR_700 = r"expected a clean run, .* illegal_address \(CUDA error 700\)"
+
+# The notebook's number, the text to replace, its replacement, and the reason for the failure.
+REPAIRS = [
+    ("00", "float right = x[i + 1];", "float right = x[min(i + 1, n - 1)];", NO_FAULT),
+    (
+        "01",
+        "(out, Ref(value).pointer, out.size))",
+        "(out, (box := Ref(value)).pointer, out.size)); gpulib.synchronize()",
+        NO_FAULT,
+    ),
+    pytest.param(
+        "02",
+        "parse_assembly(ir)",
+        r"parse_assembly(re.sub(r' addrspace\(..\)', '', ir).replace('addrspacecast', 'bitcast'))",
+        NO_FAULT,
+        marks=pytest.mark.network,
+    ),
+    (
+        "03",
+        'f"*(bool*){ctypes.addressof(flag):#x}"',
+        "julia_1_7(flag)",
+        f"expected illegal_address .*({NO_FAULT}|gave partial_warp)",
+    ),
+    ("04", "a.ndim == b.ndim and a.memory != b.memory", "a.memory != b.memory", NO_FAULT),
+    ("05", "ADAPT = {nn.Chain, nn.Dense}", "ADAPT = {nn.Chain, nn.Dense, TestLayer}", NO_FAULT),
+]
+
+LAST_RULE = 'a.memory if a.memory == b.memory else "unified"'
+UNDOINGS = [
+    ("00", "x[min(i + 1, n - 1)]", "x[i + 1]", ERROR_700),
+    (
+        "01",
+        "from_value((out.size // 256 + 1,), (256,), (out, value, out.size))",
+        "cuda_5_1_1(out, value)",
+        ERROR_700,
+    ),
+    ("02", "to_ptx(strip_julia_spaces(ir))", "to_ptx(ir)", "an address that nothing wrote"),
+    ("03", "julia_1_7, dtype, threads=32", "julia_1_8_beta, dtype, threads=32", ERROR_700),
+    ("03", "threads=32", "threads=1", r"gave partial_warp|only \d+ of 256"),
+    ("04", LAST_RULE, "cuda_5_2_0(a, b)", "conflicting broadcast rules"),
+    ("04", LAST_RULE, "cuda_5_3_0(a, b)", "left device memory"),
+    ("05", "ADAPT | {TestLayer}", "ADAPT", "left behind"),
+    ("05", 'nn.move(model, memory="unified")', "cu(model)", "left behind"),
+]
+
+# What a check notices does not depend on how long the run is.
+SHORT = {"01": {"gpu_epochs": 1, "emulator_epochs": 1}, "04": {"batch": 1}, "05": {"batch": 1}}
+
+
+def assert_fails(experiment, number, old, new, reason):
+    (path,) = NOTEBOOKS.glob(f"{number}_*.ipynb")
+    cases = read_cases(path)
+    case = next(c for c in cases if c.parameters.get("experiment", experiment) == experiment)
+    code = [cell for cell in case.notebook.cells if cell.cell_type == "code"]
+    assert sum(cell.source.count(old) for cell in code) == 1, f"{old!r} must occur once"
+    for cell in code:
+        cell.source = cell.source.replace(old, new)
+
+    result = run_case(replace(case, parameters=case.parameters | SHORT.get(number, {})))
+
+    if result.status == "skipped":
+        pytest.skip(result.reason)
+    assert result.status == "failed"
+    assert re.search(reason, result.reason, re.DOTALL), result.reason
+
+
+def brief(value):
+    return re.sub(r"\W+", "_", value)[:16]
+
+
+@pytest.mark.parametrize(("number", "old", "new", "reason"), REPAIRS, ids=brief)
+def test_the_reported_case_fails_once_the_bug_is_repaired(number, old, new, reason):
+    assert_fails("reported", number, old, new, reason)
+
+
+@pytest.mark.parametrize(("number", "old", "new", "reason"), UNDOINGS, ids=brief)
+def test_the_fixed_case_fails_once_the_fix_is_undone(number, old, new, reason):
+    assert_fails("fixed", number, old, new, reason)
+
+
+def test_the_fixed_case_fails_if_the_model_has_not_learnt():
+    case = read_cases(NOTEBOOKS / "01_training_error_700.ipynb")[0]
+    result = run_case(replace(case, parameters={"experiment": "fixed", **SHORT["01"]}))
+    assert result.status == "failed"
+    assert re.search(r"only \d+% of the points are right", result.reason), result.reason

@@ -1,0 +1,37 @@
+"""What the five stories have in common."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from gpulib.notebook.cases import read_cases
+
+STORIES = sorted((Path(__file__).parents[2] / "notebooks").glob("0[1-5]_*.ipynb"))
+RHYTHM = [
+    *("The report", "The parameters", "Reproduce", "The false leads"),
+    *("Reduce", "The cause", "The fix", "The check"),
+]
+
+
+@pytest.fixture(params=STORIES, ids=lambda path: path.stem)
+def cases(request):
+    return read_cases(request.param)
+
+
+def text_of(cases, kind):
+    return "\n".join(cell.source for cell in cases[0].notebook.cells if cell.cell_type == kind)
+
+
+def test_it_keeps_the_rhythm(cases):
+    assert re.findall(r"^## (.*)", text_of(cases, "markdown"), re.MULTILINE) == RHYTHM
+
+
+def test_every_case_turns_on_a_step(cases):
+    """A case whose experiment no cell asks about would pass, having checked nothing."""
+    code = text_of(cases, "code")
+    steps = set(re.findall(r'if experiment in \("all", "(\w+)"\)', code))
+    if 'if experiment in ("all", name)' in code:
+        steps |= set(re.findall(r'^    "(\w+)": lambda x', code, re.MULTILINE))
+    chosen = {case.parameters.get("experiment", "all") for case in cases}
+    assert {"all", "reported", "fixed"} <= chosen <= steps | {"all"}
