@@ -7,10 +7,10 @@ run: .venv  ## run every case of every notebook
 	$(BIN)/gpulib check notebooks --out results --json results/check.json --junit results/junit.xml
 
 test: .venv  ## run the tests, then validate the notebooks' stored outputs
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --nbval tests notebooks
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -rs --nbval tests notebooks
 
-lab: .venv  ## open the notebooks in JupyterLab
-	$(BIN)/python -m jupyterlab notebooks
+lab: .venv  ## open the notebooks in JupyterLab; ARGS go to Jupyter
+	$(BIN)/gpulib lab notebooks $(ARGS)
 
 lint: .venv
 	$(BIN)/ruff check .
@@ -19,8 +19,10 @@ lint: .venv
 outputs: .venv  ## run the notebooks on the emulator, and store their outputs
 	$(BIN)/python -m gpulib.notebook.refresh notebooks/*.ipynb
 
+# jsonschema imports rfc3987-syntax if it is there. That takes seconds, and nothing here uses it.
 pins:  ## bring requirements.txt up to date with pyproject.toml
-	$(BIN)/uv pip compile -q pyproject.toml --extra cuda13 --extra dask --extra lab --group dev \
+	$(BIN)/uv pip compile -q pyproject.toml --extra cuda13 --extra dask --group dev \
+		--no-emit-package rfc3987-syntax --no-emit-package lark \
 		--universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 
 # The stamp tells a finished environment from one whose set-up was interrupted.
@@ -30,6 +32,7 @@ pins:  ## bring requirements.txt up to date with pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "gpulib needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
-	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.txt
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode --no-deps -r requirements.txt
 	$(BIN)/uv pip install -q --python $(BIN)/python --no-deps -e .
+	$(BIN)/python -m compileall -q gpulib
 	touch $@

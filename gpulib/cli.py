@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that one broken part stops no other."""
 
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -29,6 +30,23 @@ class Backend(StrEnum):
 class End(StrEnum):
     end = "end"
     start = "start"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gpulib {version('gpulib')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
 def _positive(seconds: float) -> float:

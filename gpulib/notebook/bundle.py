@@ -2,10 +2,8 @@
 
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
-from gpulib.faults import GpulibError
 from gpulib.runtime.cache import write_whole
 
 START = "00_start_here.ipynb"
@@ -33,14 +31,13 @@ def copy_out(folder: Path) -> list[Path]:
 
 def lab(folder: Path, options: list[str]) -> None:
     """Copy the notebooks out, and turn this process into JupyterLab."""
-    copied = copy_out(folder)
-    print(
-        f"Copied {len(copied)} files into {folder}. Any that were there are unchanged.", flush=True
-    )
-    if find_spec("jupyterlab") is None:
-        raise GpulibError('JupyterLab is not installed. Install gpulib\'s "lab" extra.')
+    if copied := copy_out(folder):
+        print(f"Copied {len(copied)} files into {folder}, and replaced none.", flush=True)
     # This environment's `python3` kernel must come before one that the user has registered.
     environment = {"JUPYTER_PREFER_ENV_PATH": "1", **os.environ}
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.absolute()}"]
-    command += [f"--LabApp.default_url=/lab/tree/{START}", *options]
-    os.execve(sys.executable, command, environment)
+    command += [f"--LabApp.default_url=/lab/tree/{START}"]
+    if os.geteuid() == 0 and "--allow-root" not in options:  # as in most GPU containers
+        print("JupyterLab will run as root.", flush=True)
+        command += ["--allow-root"]
+    os.execve(sys.executable, [*command, *options], environment)

@@ -29,6 +29,9 @@ class Case:
 def read_cases(path: Path) -> list[Case]:
     """Every case of a notebook. Raises NotebookError where none can be read."""
     notebook = form.load(path)
+    language = notebook.metadata.get("kernelspec", {}).get("language", "python")
+    if not str(language).lower().startswith("python"):
+        raise NotebookError(f"its language is {language!r:.60}, and gpulib runs only Python.")
     defaults = read_defaults(notebook)
     try:
         items = _listed(form.tagged(notebook, "cases"))

@@ -18,6 +18,7 @@ FIELDS = {
     float: widgets.FloatText,
     str: widgets.Text,
 }
+WRAPPED = {"flex_flow": "row wrap", "grid_gap": "0 1.5em"}
 COLOURS = {"passed": "success", "failed": "error", "skipped": "warn"}
 
 
@@ -34,12 +35,14 @@ class Panel:
 
     def show(self) -> None:
         rows = [
-            widgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"}),
-            widgets.HBox([self.button, self.verdict]),
+            widgets.HBox(list(self.controls.values()), layout=WRAPPED),
+            widgets.HBox([self.button, self.verdict], layout=WRAPPED),
             self.output,
         ]
         frame = {"border": "1px solid var(--jp-border-color2)", "padding": "6px"}
-        display(widgets.VBox(rows, layout=frame))
+        box = widgets.VBox(rows, layout=frame)
+        # Without its text form, a notebook that is saved with the panel still satisfies nbval.
+        display(box, exclude=["text/plain"])
 
     def start(self, _button: object = None) -> None:
         self.button.disabled = True
@@ -54,9 +57,7 @@ class Panel:
 
         try:
             chosen = {name: self._chosen(name) for name in self.controls}
-            result = run_case(Case(self.file, form.load(self.file), chosen))
-            cells = result.executed.cells if result.executed else []
-            self.output.outputs = tuple(out for cell in cells for out in cell.get("outputs", []))
+            result = run_case(Case(self.file, form.load(self.file), chosen), watch=self._follow)
             where = f"on {result.backend} in {result.seconds:.1f} s, with {describe(chosen)}"
             self._announce(result.status, f"{where}. {result.reason or ''}")
         except form.NotebookError as error:
@@ -66,6 +67,10 @@ class Panel:
             self._announce("failed", str(error))
         finally:
             self.button.disabled = False
+
+    def _follow(self, cell: Any) -> None:
+        self.verdict.value = f"Running&hellip; cell {cell.execution_count} is done."
+        self.output.outputs += tuple(cell.outputs)
 
     def _chosen(self, name: str) -> Any:
         from gpulib.notebook import values

@@ -1,6 +1,7 @@
 """Running one case through papermill, in a kernel that cannot outlive this process."""
 
 import copy
+import json
 import logging
 import os
 import signal
@@ -10,12 +11,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from jupyter_client.connect import port_names
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning import LocalProvisioner
 from nbformat import NotebookNode
@@ -37,7 +40,7 @@ QUIET = logging.Logger(__name__, logging.CRITICAL)  # a result's reason says wha
 # collector need not walk the modules that it begins with.
 LAUNCH = """
 import gc, sys
-del sys.path[0]  # IPython puts the folder back once it has loaded
+sys.path[:] = filter(None, sys.path)  # IPython puts the folder back once it has loaded
 sys.modules["debugpy"] = None
 gc.disable()
 from ipykernel.kernelapp import IPKernelApp
@@ -67,10 +70,13 @@ def run_case(
     case: Case,
     backend: str | None = None,
     timeout: float = TIMEOUT,
-    python: str | Path = sys.executable,
     packages: Sequence[str | Path] = (),
+    watch: Callable[[NotebookNode], None] | None = None,
 ) -> Result:
-    """Run a case in its notebook's folder, with the folders of `packages` first on the path."""
+    """Run a case in its notebook's folder, with the folders of `packages` first on the path.
+
+    `watch` is given each code cell, with its outputs, once it has run.
+    """
     try:
         backend = backend_name(backend)
     except BackendError as error:
@@ -86,10 +92,11 @@ def run_case(
     notebook = _parameterize(case)
     start = time.monotonic()
     try:
-        with _kernel(python, case.path.parent, environment) as kernel:
-            status, reason = _execute(notebook, kernel, timeout)
+        with _kernel(case.path.parent, environment) as kernel:
+            accident = _execute(notebook, kernel, timeout, watch)
     except OSError as error:
-        status, reason = "failed", f"the notebook's kernel could not start: {error}"
+        accident = f"the notebook's kernel could not start: {error}"
+    status, reason = ("failed", accident) if accident else _verdict(notebook, backend)
     gpu = first_gpu()[0] if backend == "cuda" else None
     seconds = time.monotonic() - start
     return Result(status, reason, backend, seconds, notebook, socket.gethostname(), gpu)
@@ -117,39 +124,50 @@ class _Translator(PythonTranslator):
 def _parameterize(case: Case) -> NotebookNode:
     notebook = remove_error_markers(copy.deepcopy(case.notebook))
     notebook.metadata.papermill = {}
+    notebook.cells = [cell for cell in notebook.cells if not _is_injected(cell)]
     if case.parameters:
         parameterize_notebook(notebook, {}, kernel_name="python", language="python")
-        for cell in notebook.cells:
-            if "injected-parameters" in cell.metadata.get("tags", []):
-                cell.source = _Translator.codify(case.parameters)
+        for cell in filter(_is_injected, notebook.cells):
+            cell.source = _Translator.codify(case.parameters)
     return notebook
+
+
+def _is_injected(cell: NotebookNode) -> bool:
+    return "injected-parameters" in cell.metadata.get("tags", [])
 
 
 @dataclass(frozen=True)
 class _Kernel:
     manager: AsyncKernelManager
     process: subprocess.Popen
-    log: Path
+    log: IO[bytes]
 
     def cause_of_death(self, started: bool) -> str:
         code = self.process.wait()
         cause = f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
-        last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        self.log.seek(0)
+        last_words = self.log.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"{cause}: {last_words:.300}" if last_words and not started else cause
 
 
 @contextmanager
-def _kernel(python: str | Path, folder: Path, environment: dict[str, str]) -> Iterator[_Kernel]:
-    """A kernel of this Python, whatever kernelspecs exist. Unix sockets need no free ports."""
-    with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
-        file, log = f"{scratch}/kernel.json", Path(scratch, "log")
-        manager = AsyncKernelManager(transport="ipc", ip=f"{scratch}/s", connection_file=file)
-        manager.write_connection_file()
-        command = [os.path.abspath(python), "-c", LAUNCH]
-        command += ["-f", file, "--HistoryManager.hist_file=:memory:", "--log-level=ERROR"]
-        with log.open("wb") as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            process = spawn(command, cwd=folder, env=environment, **streams)
+def _kernel(folder: Path, environment: dict[str, str]) -> Iterator[_Kernel]:
+    """A kernel of this Python, whatever kernelspecs exist.
+
+    Its sockets are abstract and its files have no names, so it needs no free ports, and leaves
+    nothing on the disk when this process is killed.
+    """
+    manager = AsyncKernelManager(transport="ipc", ip=f"@gpulib-{uuid.uuid4().hex}")
+    for number, port in enumerate(port_names, 1):
+        setattr(manager, port, number)
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile(buffering=0) as connection:
+        connection.write(json.dumps(manager.get_connection_info(), default=bytes.decode).encode())
+        connection.seek(0)
+        command = [sys.executable, "-c", LAUNCH, "-f", f"/proc/self/fd/{connection.fileno()}"]
+        command += ["--HistoryManager.hist_file=:memory:", "--log-level=ERROR"]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        inherited = [connection.fileno()]
+        process = spawn(command, cwd=folder, env=environment, pass_fds=inherited, **streams)
         manager.provisioner = LocalProvisioner(parent=manager)
         manager.provisioner.process = process
         try:
@@ -159,11 +177,19 @@ def _kernel(python: str | Path, folder: Path, environment: dict[str, str]) -> It
             manager.context.destroy(linger=0)
 
 
-def _execute(notebook: NotebookNode, kernel: _Kernel, timeout: float) -> tuple[str, str | None]:
+def _execute(
+    notebook: NotebookNode,
+    kernel: _Kernel,
+    timeout: float,
+    watch: Callable[[NotebookNode], None] | None,
+) -> str | None:
+    """Run the cells until one raises. Returns what became of the kernel, if it did not last."""
     progress = NotebookExecutionManager(notebook, progress_bar=False, autosave_cell_every=0)
     client = PapermillNotebookClient(
         progress, km=kernel.manager, log=QUIET, iopub_timeout=60, startup_timeout=120
     )
+    if watch:
+        client.on_cell_executed = lambda cell, **_: watch(cell)
     deadline = time.monotonic() + timeout
     watchdog = threading.Timer(min(timeout, threading.TIMEOUT_MAX), kill, [kernel.process])
     watchdog.daemon = True
@@ -177,20 +203,25 @@ def _execute(notebook: NotebookNode, kernel: _Kernel, timeout: float) -> tuple[s
     except (RuntimeError, TimeoutError) as error:
         cell = f"in cell {client.code_cells_executed}" if client.kc else "as it started"
         if time.monotonic() >= deadline:
-            return "failed", f"timed out after {timeout:g} s, {cell}. --timeout sets the limit."
+            return f"timed out after {timeout:g} s, {cell}. --timeout sets the limit."
         if kernel.process.poll() is None:
-            return "failed", f"the notebook's kernel stopped answering {cell} ({error})."
+            return f"the notebook's kernel stopped answering {cell} ({error})."
         cause = kernel.cause_of_death(started=client.kc is not None)
-        return "failed", f"the notebook's kernel died {cell} ({cause})."
+        return f"the notebook's kernel died {cell} ({cause})."
     finally:
         watchdog.cancel()
         progress.notebook_complete()
         if client.kc:
             client.kc.stop_channels()
+    return None
+
+
+def _verdict(notebook: NotebookNode, backend: str) -> tuple[str, str | None]:
     try:
         raise_for_execution_errors(notebook, None)
     except PapermillExecutionError as error:
-        if error.ename == "PackageUnavailable":
+        needs_gpu = error.ename == "BackendError" and "cuda back end cannot run" in error.evalue
+        if (needs_gpu and backend == "cpu") or error.ename == "PackageUnavailable":
             return "skipped", error.evalue
         return "failed", f"cell {error.exec_count}: {error.ename}: {error.evalue}".rstrip(": ")
     return "passed", None

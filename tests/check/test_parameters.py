@@ -107,14 +107,13 @@ def test_the_panel_runs_the_saved_notebook_with_the_chosen_values(tmp_path):
     assert "Save the notebook" in panel.verdict.value
 
 
-def test_a_case_can_run_with_packages_in_front_or_another_python(tmp_path):
+def test_a_case_can_run_with_packages_in_front(tmp_path):
     (tmp_path / "front").mkdir()
     (tmp_path / "front/llvmlite.py").write_text("__version__ = 'in front'")
     path = write_notebook(tmp_path / "a.ipynb", "import llvmlite; print(llvmlite.__version__)")
     case = Case(path, form.load(path), {})
     result = run_case(case, packages=[tmp_path / "front"])
     assert result.executed.cells[0].outputs[0].text == "in front\n"
-    assert (
-        "died as it started (exit status 1)" in run_case(case, python=shutil.which("false")).reason
-    )
-    assert "could not start" in run_case(case, python=tmp_path / "missing").reason
+    (tmp_path / "front/ipykernel.py").write_text("raise SystemExit('no such kernel')")
+    reason = run_case(case, packages=[tmp_path / "front"]).reason
+    assert "died as it started (exit status 1: no such kernel)" in reason
