@@ -92,7 +92,7 @@ def _pointer(pointee: CType) -> Converter:
             return _address(value)
         ptr, dtype, in_order = reading
         if dtype not in fitting:
-            _check_dtype(pointee, dtype)
+            _check_dtype(pointee, dtype, is_tensor=hasattr(value, "is_cuda"))
             fitting.add(dtype)
         if not in_order:
             copy = ".contiguous()" if hasattr(value, "is_cuda") else ".copy()"
@@ -114,6 +114,8 @@ def _address(value: Any) -> int:
         return value.ptr
     if hasattr(value, "__cuda_array_interface__"):
         advice = "The cpu back end cannot reach GPU memory. Copy it with gpulib.asarray()."
+    elif hasattr(value, "is_cuda") and get_backend().name == "cuda":
+        advice = "That is host memory. Pass {}.cuda()."
     elif hasattr(value, "__len__"):
         advice = "That is host memory. Copy it to the device with gpulib.asarray()."
     else:
@@ -121,7 +123,7 @@ def _address(value: Any) -> int:
     raise TypeError(f"got {_describe(value)}. {advice}")
 
 
-def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str) -> None:
+def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str, is_tensor: bool) -> None:
     element = sole_element(pointee)
     if not pointee.fields or (element and str(dtype) in element_names(element)):
         return
@@ -136,7 +138,8 @@ def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str) -> None:
         advice = "Pass a uint64 array of device addresses."
         raise TypeError(f"got {_article(str(dtype))} array, but it points to pointers. {advice}")
     wanted = element_names(element)[0] if element else f"`{pointee.spelling}`"
-    advice = f'Pass {{}}.astype("{wanted}").' if element else "Pass a structured array."
+    cast = f"to(torch.{wanted})" if is_tensor else f'astype("{wanted}")'
+    advice = f"Pass {{}}.{cast}." if element else "Pass a structured array."
     raise TypeError(f"got {_article(str(dtype))} array, but it points to {wanted}. {advice}")
 
 

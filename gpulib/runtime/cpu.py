@@ -85,8 +85,11 @@ class CpuBackend:
         self._running = launch, site
         sizes = launch.grid, launch.block
         describe = partial(_describe_argument, launch)
+        source = "" if launch.kernel.is_ptx else launch.kernel.code
         try:
-            self.device.launch(module, symbol, *sizes, launch.params, launch.shared_mem, describe)
+            self.device.launch(
+                module, symbol, *sizes, launch.params, launch.shared_mem, describe, source
+            )
         except DeviceError as error:
             self._fault = replace(launch.kernel._blame(error.fault), python_line=locate(site))
         finally:

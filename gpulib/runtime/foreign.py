@@ -1,5 +1,6 @@
 """Reading a GPU array's address and type, whichever library made it. Nothing is copied."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -29,6 +30,12 @@ def reader_for(kind: type) -> Callable[[Any], Reading | None]:
 def _read_tensor(tensor: Any) -> Reading | None:
     if not tensor.is_cuda:
         return None
+    if tensor.layout is not sys.modules["torch"].strided:
+        raise TypeError("got a sparse tensor. Pass {}.to_dense().")
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError(
+            "got a view whose sign the kernel would miss. Pass {}.resolve_conj().resolve_neg()."
+        )
     return tensor.data_ptr(), _tensor_dtype(tensor.dtype), tensor.is_contiguous()
 
 

@@ -66,7 +66,7 @@ def _driver() -> Facts:
     _, device = driver.cuDeviceGet(0)
 
     def ask(name: str) -> int:
-        attribute = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return driver.cuDeviceGetAttribute(attribute, device)[1]
 
     return {

@@ -14,10 +14,13 @@ from importlib import import_module, invalidate_caches
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 from gpulib.faults import DeviceError, Fault, GpulibError, TransferError
 from gpulib.runtime.backend import get_backend
-from gpulib.runtime.compiler import include_folders, nvrtc_version
+from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import cell_names, is_users, locate, raising_site, user_site
+from gpulib.runtime.memory import Buffer, Strided
 from gpulib.triage.jobs import RESULT, Call, Cell
 from gpulib.triage.postmortem import exception_fault
 from gpulib.triage.transfer import Namespace, Unsendable, pack, unpack
@@ -95,12 +98,11 @@ def publish(data: dict[str, Any]) -> None:
 def _warm_up() -> None:
     """Do now whatever would delay the first GPU result."""
     backend = get_backend()
-    nvrtc_version()
-    include_folders()
-    import_module("elftools.dwarf.dwarfinfo")
     backend.mark_launches()
-    scratch = backend.allocate(4, "device")
-    backend.download(scratch.ptr, 4)
+    if backend.name == "cuda":  # the driver sets itself up at the first load and launch
+        word = Strided(Buffer(4), (), np.dtype("int32"))
+        Kernel("__global__ void warm_up(int* x) { *x = 0; }", "warm_up")(1, 1, (word,))
+        word.buffer.read(0, 4)
 
 
 @contextmanager

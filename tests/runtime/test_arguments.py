@@ -231,3 +231,9 @@ def test_other_libraries_arrays_are_not_copied(library):
         assert out.item() == 1.5
         with pytest.raises(TypeError, match="host memory"):
             run("scale", x.cpu(), 5, 2)
+        with pytest.raises(TypeError, match=r"data.to\(torch.float32\)"):
+            run("scale", x.double(), 5, 2)
+        with pytest.raises(TypeError, match=r"`real\* data`, got a sparse tensor"):
+            run("scale", x.to_sparse(), 5, 2)
+        with pytest.raises(ValueError, match="resolve_neg"):
+            run("scale", module.complex(x, x)[:1].conj().imag, 5, 1)
