@@ -65,10 +65,10 @@ def _permits(region: Region, site: Site, writes: bool) -> bool:
 
 
 def _fits(offsets: Value, width: int, size: int) -> bool:
-    bits = int(np.bitwise_or.reduce(offsets, axis=None) if offsets.ndim else offsets)
+    bits = int(np.bitwise_or.reduce(offsets, None) if offsets.ndim else offsets)
     if bits < 0 or bits % width:
         return False
-    return bits <= size - width or np.maximum.reduce(offsets, axis=None) <= size - width
+    return bits <= size - width or offsets.item(offsets.argmax()) <= size - width
 
 
 def locate(group: Group, site: Site, pointer: Value, offset: int, writes: bool) -> list[Part]:
@@ -84,9 +84,11 @@ def locate(group: Group, site: Site, pointer: Value, offset: int, writes: bool) 
         if region is None or not _permits(region, site, writes):
             raise bad_access(group, site, writes, region, base, pointer + offset, lanes)
         offsets = pointer + (offset - base)
-        if not (lanes.full or same_in_all_blocks(offsets) and _fits(offsets, width, region.size)):
+        fits = (lanes.full or same_in_all_blocks(offsets)) and _fits(offsets, width, region.size)
+        if not (fits or lanes.full):
             offsets = choose(lanes.mask, offsets, np.int64(first - base))
-        if not region.skip and _fits(offsets, width, region.size):
+            fits = _fits(offsets, width, region.size)
+        if fits and not region.skip:
             return [*parts, (region, offsets, lanes)]
         good = (offsets >= region.skip) & (offsets <= region.size - width) & (offsets % width == 0)
         if not at(good, lanes.first):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from math import prod
 from operator import or_
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,7 +20,7 @@ from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
 from gpulib.emulator.races import History, Order
 from gpulib.emulator.special import RESERVED, coordinate
 from gpulib.emulator.syntax import Instruction, Variable
-from gpulib.emulator.values import I32, Lane, Lanes, Value, choose
+from gpulib.emulator.values import I32, Lane, Lanes, Value, choose, lazy
 from gpulib.faults import DeviceError, Dim3, EmulatorRefusal, Fault, Line
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Launch:
     parameters: bytes
     dynamic_shared: int
     describe: Describe
+    source: str  # the CUDA C++, if there is any
 
 
 class Frame(NamedTuple):
@@ -119,14 +120,17 @@ class Batch:
         self.resting: dict[Position, Group] = {}  # gave way in a loop
         self.in_step = True  # no group has yet been let past one that was behind it
         self.running: Group | None = None
+        # A read of unwritten shared memory is a race if the write comes before the next barrier.
+        self.suspicion: DeviceError | None = None
+        self.grace = PATIENCE  # turns of loops that the suspicion may wait
 
-    @cached_property
+    @lazy
     def block_numbers(self) -> Value:
         if self.shape[0] == 1:
             return np.int32(self.first_block)
         return np.arange(self.first_block, self.first_block + self.shape[0], dtype=I32)[:, None]
 
-    @cached_property
+    @lazy
     def owners(self) -> dict[str, np.ndarray]:
         """Which copy of a variable each lane sees."""
         lanes = np.arange(prod(self.shape)).reshape(self.shape)
@@ -159,6 +163,15 @@ class Batch:
         return self.placed[key].base
 
     def run(self) -> None:
+        try:
+            self.schedule()
+        except DeviceError as error:
+            if error.fault.kind == "race" or not self.suspicion:
+                raise
+        if self.suspicion:
+            raise self.suspicion
+
+    def schedule(self) -> None:
         program, ready = self.launch.kernel.program, self.ready
         frame = program.new_frame(self, 0)
         self.enqueue(Group(self, Lanes(self.shape), program, program.blocks[0], frame))
@@ -193,6 +206,10 @@ class Batch:
     def repeat(self, group: Group, polls: bool) -> Block | None:
         """Go round a loop, unless its threads may be waiting for others to run."""
         head = group.block.successors[0]
+        if self.suspicion:
+            self.grace -= 1
+            if not self.grace:
+                raise self.suspicion
         if self.ready or self.waiting or self.resting:
             group.turns += PATIENCE // 2 if polls else 1
             if group.turns >= PATIENCE:
@@ -221,7 +238,9 @@ class Batch:
             theirs = [read(group.registers) for read in group.block.meeting.inputs]
             inputs = [choose(group.lanes.mask, a, b) for a, b in zip(theirs, inputs, strict=True)]
             present |= group.lanes
-        absent = reduce(or_, (group.lanes.mask for group in self.others()), np.False_)
+        absent = np.False_
+        if not present.full:
+            absent = reduce(or_, (group.lanes.mask for group in self.others()), absent)
         party = host.part(present)
         complete = meeting.complete(party, absent, *inputs)
         if complete is not np.True_:

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from gpulib.emulator.batch import Batch, Describe, Launch
+from gpulib.emulator.instructions.control import MAX_DEPTH
 from gpulib.emulator.memory import Heap, Region
 from gpulib.emulator.module import Kernel, Module
 from gpulib.faults import DeviceError, Dim3, EmulatorRefusal, Fault
@@ -79,6 +80,7 @@ class Device:
         params: bytes,
         shared_mem: int,
         describe: Describe,
+        source: str = "",
     ) -> None:
         """Run a kernel to its end, or raise DeviceError."""
         blocks, threads = prod(grid), prod(block)
@@ -88,7 +90,7 @@ class Device:
                 f"{MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
             )
         kernel = module.kernel(symbol)
-        launch = Launch(module, kernel, grid, block, bytes(params), shared_mem, describe)
+        launch = Launch(module, kernel, grid, block, bytes(params), shared_mem, describe, source)
         count = _blocks_per_batch(kernel, threads, shared_mem)
         try:
             with np.errstate(all="ignore"):
@@ -111,5 +113,6 @@ def _blocks_per_batch(kernel: Kernel, threads: int, dynamic_shared: int) -> int:
     lanes = 32768 if kernel.registers < 48 else 16384 if kernel.registers < 96 else 8192
     if kernel.retries:  # each round of a contended loop lets one thread through, and costs all
         lanes = 2048
-    on_chip = 8 * (kernel.static_shared + dynamic_shared) + threads * kernel.local
+    stack = kernel.local * (MAX_DEPTH if kernel.recurses else 1)
+    on_chip = 8 * (kernel.static_shared + dynamic_shared) + threads * stack
     return max(1, min(lanes // threads, (32 << 20) // (on_chip + 1)))

@@ -92,7 +92,8 @@ def _outside(offset: int, width: int, size: int, what: str) -> str:
     if offset == -width:
         return f"just before the start of {what}"
     if 0 <= offset < size:
-        return f"at byte {offset:,}, running {count_bytes(offset + width - size)} past the end of {what}"
+        excess = count_bytes(offset + width - size)
+        return f"at byte {offset:,}, running {excess} past the end of {what}"
     if offset > 0:
         return f"at byte offset {offset:,}, {count_bytes(offset - size)} past the end of {what}"
     overflow = "; an index may have overflowed 32 bits" if offset <= -(1 << 30) else ""

@@ -9,7 +9,8 @@ from gpulib.emulator.syntax import Address, Instruction
 from gpulib.faults import CompileError
 
 JUMPS = ("bra", "brx", "ret", "exit", "trap", "call")
-MEETINGS = ("bar", "barrier", "shfl", "vote", "match", "redux", "wmma", "mma", "ldmatrix")
+_TENSOR_CORES = ("wmma", "mma", "ldmatrix", "movmatrix")
+MEETINGS = ("bar", "barrier", "shfl", "vote", "match", "redux", *_TENSOR_CORES)
 _NO_RESULT = ("bra", "brx", "ret", "bar", "barrier", "nanosleep", "cp", "pmevent")
 
 

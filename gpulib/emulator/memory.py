@@ -19,12 +19,14 @@ ON_CHIP_WINDOW = HOST_WINDOWS << WINDOW_BITS  # a generic pointer to shared or l
 CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
 HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
 ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
+# A name's length, or else a part with digits that are none: a number, a reference, an ordinal.
+MANGLED_PART = re.compile(r"(\d+)|L[a-z]n?\d+E|[ST][\dA-Z]*_|A\d+_|E\d+_|_+\d+_?$")
 
 
 class Region:
     """An allocation or a variable. `data` has a row for each block or thread that has a copy.
 
-    `written` has a 1 for each bit that has a value, or None once all have. It keeps a single row for
+    `written` has a 1 for each bit that has a value, or None once all have. It keeps one row for
     as long as all blocks have written alike.
     """
 
@@ -134,11 +136,9 @@ class Heap:
 def source_name(symbol: str) -> str:
     """A variable's name as the source spells it: the last part of its mangled name."""
     symbol = symbol.partition("_$_")[0]  # a part of a variable that the compiler split
-    if symbol.startswith("_Z"):
-        whole = re.sub(r"(?<=\D)(_\d|__\d+_)$", "", symbol)  # tells apart variables of one name
-        for text in (symbol.removesuffix("E"), symbol, whole):
-            for start, character in enumerate(text):
-                name = text[start:]
-                if not character.isdigit() and text[:start].endswith(str(len(name))):
-                    return name
-    return symbol
+    name, position = symbol, 0
+    while symbol.startswith("_Z") and (found := MANGLED_PART.search(symbol, position)):
+        position = found.end() + int(found[1] or 0)
+        if found[1]:
+            name = symbol[found.end() : position]
+    return name

@@ -26,6 +26,7 @@ class Kernel:
     local: int  # bytes a thread
     registers: int
     retries: bool  # it has a compare-and-swap in a loop
+    recurses: bool
 
 
 class Module:
@@ -69,6 +70,7 @@ class Module:
                 local=sum(v.size for v in variables if v.space == "local"),
                 registers=max(program.register_count for program in programs),
                 retries=any(item.has("cas") for block in loops for item in block.code),
+                recurses=any(program.function.name in program.callees for program in programs),
             )
         return self.kernels[symbol]
 

@@ -27,10 +27,14 @@ Reader = Callable[[Registers], Value]
 Rule = Callable[["Program", Instruction], Any]
 
 RULES: dict[str, tuple[Rule, re.Pattern[str]]] = {}
-HOPPER_ONLY = re.compile(
+REFUSALS = {
     r"wgmma|cluster|bulk|tensormap|setmaxnreg|elect|stmatrix|mapa|getctarank|griddepcontrol"
-    r"|multimem|fence\.proxy|expect_tx|complete_tx|try_wait|(st|red)\.async|e4m3|e5m2"
-)
+    r"|multimem|fence\.proxy|expect_tx|complete_tx|try_wait|(st|red)\.async|(atom|red)\..*bf16"
+    r"|[su]16x2": "is Hopper-only, and the emulator models compute capability 8.0",
+    r"e\dm\d|tcgen05|xorsign": "needs a later GPU than the emulator's compute capability 8.0",
+    r"%envreg": "serves a sync of the whole grid, and the emulator runs blocks in turns",
+    "": "is not one that the emulator has",
+}
 
 
 class Unsupported(Exception):
@@ -86,7 +90,6 @@ class Program:
             for item in block.code
         }
         self.read = {name for _, sources in self.effects.values() for name in sources}
-        self.stored_to = {item.operands[0] for item in self.effects if item.name == "st"}
         flow.find_live(self.blocks, self.effects)
         self.slots = flow.assign_slots(self.blocks, self.effects)
         self.register_count = max(self.slots.values(), default=0) + 1
@@ -133,18 +136,10 @@ class Program:
         """Whether this could be how a thread waits for another."""
         if item.name == "atom":
             return item.operands[0] in self.read
+        if item.name == "call":
+            callee = self.module.source.functions.get(item.operands[1])
+            return bool(callee and re.search(r"\b(atom|call|volatile|acquire)\b", callee.text))
         return item.name != "st" and bool(item.which("volatile", "relaxed", "acquire", "test_wait"))
-
-    def spins_on(self, load: Instruction) -> bool:
-        """Whether a load watches a flag, in a loop that stores nothing or just before that loop."""
-        loops = ([item for member in block.loop for item in member.code] for block in self.blocks)
-        return any(
-            item.opcode == load.opcode
-            and (item.line == load.line or item.operands[1] == load.operands[1])
-            for code in loops
-            if all(item.name != "st" for item in code)
-            for item in code
-        )
 
     def decode(self, item: Instruction) -> Any:
         try:
@@ -162,10 +157,7 @@ class Program:
 
     def refusal(self, what: str, item: Instruction | None = None) -> EmulatorRefusal:
         place = f" ({self.module.file}:{item.line})" if item and item.line else ""
-        if HOPPER_ONLY.search(what):
-            reason = "is Hopper-only, and the emulator models compute capability 8.0"
-        else:
-            reason = "is not one that the emulator has"
+        reason = next(text for pattern, text in REFUSALS.items() if re.search(pattern, what))
         return EmulatorRefusal(f"{what}{place} {reason}. Run this kernel on a GPU.")
 
     def size(self, name: str) -> int:

@@ -271,8 +271,9 @@ class _Check:
         _, block, thread, other, line = (int(array.flat[arrays[0].argmax()]) for array in arrays)
         argument, what = name_region(batch, self.history.region)
         cure = "__syncwarp() or __syncthreads()" if thread >> 5 == other >> 5 else "__syncthreads()"
+        offset = at(self.entry.offsets, (block, thread))
         message = (
-            f"{'wrote' if self.writes else 'read'} byte {at(self.entry.offsets, (block, thread)):,} "
+            f"{'wrote' if self.writes else 'read'} byte {offset:,} "
             f"of {what}, which thread {format_index(batch.thread_index(other))} "
             f"{'wrote' if other_writes else 'read'} at line {line}, with no {cure} between them"
         )

@@ -59,6 +59,7 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Value]] = {
     "%warpid": lambda batch: thread_numbers(batch.shape[1]) >> 5,
     "%nwarpid": lambda batch: np.int32(64),
     "%smid": lambda batch: np.int32(0),
+    "%gridid": lambda batch: np.int32(0),
     "%nsmid": lambda batch: np.int32(1),
     "%lanemask_eq": lambda batch: 1 << lane_numbers(batch),
     "%lanemask_lt": lambda batch: ~(-1 << lane_numbers(batch)),

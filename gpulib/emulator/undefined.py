@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpulib.emulator.diagnosis import count_bytes, name_region
+from gpulib.emulator.idioms import copies_struct, sets_bit_field
 from gpulib.emulator.memory import Region
 from gpulib.emulator.syntax import Address, Instruction
 from gpulib.emulator.values import BOOL, U8, Lane, Lanes, Value, at, cast, unsigned
@@ -71,7 +72,7 @@ def require(group: Group, item: Instruction, value: Value, use: str) -> Value:
         return value
     lanes = group.lanes.where(doubtful(value))
     if lanes.count:
-        raise _fault(group, item, lanes.first, use)
+        _report(group, item, lanes.first, use)
     return value[0]
 
 
@@ -97,9 +98,11 @@ def loaded(
     record(group, item, Hole(lanes, group.line(item), region, offsets, site.width, copy))
     guesses = arbitrary(dtype)
     if site.dtype.kind != "f" or site.count > 1:
-        # Setting a bit-field loads its word, and stores the other bits back as they were.
-        put_back = item.name == "ld" and item.operands[1] in group.program.stored_to
-        guesses = np.where(near_data | put_back, never_written(dtype), guesses)
+        padding = reduce(or_, (~gap for gap in gaps)) != 0  # it came with data
+        if copies_struct(group.program, item):
+            padding = near_data
+        padding = padding | sets_bit_field(group.program, item)
+        guesses = np.where(padding, never_written(dtype), guesses)
     return [
         cast(unsigned(value) & ~gap | guesses & gap, site.dtype) if gap.any() else value
         for value, gap in zip(values, gaps, strict=True)
@@ -119,7 +122,7 @@ def stored(
         if region.space not in ("shared", "local"):
             wrong = lanes.where(((bits ^ never_written(bits.dtype)) & unknown).any(axis=0))
             if wrong.count:
-                raise _fault(group, item, wrong.first, "a result in global memory")
+                _report(group, item, wrong.first, "a result in global memory")
         group.batch.carriers.setdefault(region, set()).add(item)
         marks.append(~unknown)
     return [value[0] if value.ndim == 3 else value for value in values], marks
@@ -145,9 +148,11 @@ def _feeding(group: Group, item: Instruction) -> tuple[set[Instruction], set[str
     return found, names
 
 
-def _fault(group: Group, item: Instruction, lane: Lane, use: str) -> DeviceError:
+def _report(group: Group, item: Instruction, lane: Lane, use: str) -> None:
     """Blame the load that brought the value in, and name the use as the other line."""
     batch = group.batch
+    if batch.suspicion:
+        return
     feeding, names = _feeding(group, item)
     unwritten = sorted(names & group.program.blocks[0].live)
     in_block = batch.owners["shared"] == lane[0]
@@ -162,13 +167,13 @@ def _fault(group: Group, item: Instruction, lane: Lane, use: str) -> DeviceError
         culprits = [name.partition("@")[0] for name in [*bases, *unwritten] if name in unwritten]
         name = f" ({culprits[0]})" if culprits else ""
         message = f"{use} comes from a register{name} that was never written"
-        return group.fault("uninitialized_read", message, item, lane)
+        raise group.fault("uninitialized_read", message, item, lane)
     _, hole = min(
         holes,
         key=lambda pair: (
             pair[0] not in feeding,
             pair[1].region in batch.carriers,
-            not at(pair[1].lanes.mask, lane),
+            pair[1].region not in batch.carriers and not at(pair[1].lanes.mask, lane),
         ),
     )
     if not at(hole.lanes.mask, lane):
@@ -178,7 +183,7 @@ def _fault(group: Group, item: Instruction, lane: Lane, use: str) -> DeviceError
     effect = f"{use} depends on it" + (f" at line {line}" if other else "")
     if hole.region is None:
         message = f"a shuffle read from a lane that took no part in it, and {effect}"
-        return DeviceError(batch.fault("partial_warp", message, hole.line, lane, other_line=other))
+        raise DeviceError(batch.fault("partial_warp", message, hole.line, lane, other_line=other))
     argument, what = name_region(batch, hole.region)
     offset = at(hole.offsets, lane)
     offsets = tuple(dict.fromkeys([offset, *hole.lanes.pick(hole.offsets).tolist()]))[:64]
@@ -189,4 +194,6 @@ def _fault(group: Group, item: Instruction, lane: Lane, use: str) -> DeviceError
         kind, message = "race", f"{read} without waiting for the asynchronous copy that fills it"
     access = Access(hole.region.size, hole.width, offsets)
     fields = {"argument": argument, "other_line": other, "access": access}
-    return DeviceError(batch.fault(kind, message, hole.line, lane, **fields))
+    batch.suspicion = DeviceError(batch.fault(kind, message, hole.line, lane, **fields))
+    if hole.copy or hole.region.space != "shared":
+        raise batch.suspicion

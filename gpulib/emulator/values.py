@@ -5,7 +5,7 @@ a scalar, one row that all blocks share, one column, or the whole grid. Values a
 place. One that stems from unwritten memory has a third, leading axis (see `undefined.py`).
 """
 
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -88,13 +88,24 @@ def same_in_all_blocks(value: Value) -> bool:
     return not value.ndim or value.shape[0] == 1
 
 
+class lazy:
+    """`functools.cached_property`, without the lock that makes it slow in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value
+
+
 class Lanes:
     """Some of a batch's lanes. The mask broadcasts like any value."""
 
     def __init__(self, shape: tuple[int, int], mask: Value = np.True_) -> None:
         total = shape[0] * shape[1]
         self.shape = shape
-        self.count = int(np.count_nonzero(mask)) * (total // mask.size)
+        self.count = int(np.count_nonzero(mask) if mask.ndim else mask) * (total // mask.size)
         self.full = self.count == total
         self.mask = np.True_ if self.full else mask
 
@@ -104,21 +115,21 @@ class Lanes:
     def __or__(self, other: "Lanes") -> "Lanes":
         return Lanes(self.shape, self.mask | other.mask)
 
-    @cached_property
+    @lazy
     def first(self) -> Lane:
-        return (0, 0) if self.full else divmod(int(self.mask.argmax()), self.mask.shape[1])
+        return divmod(int(self.mask.argmax()), self.mask.shape[1]) if self.mask.ndim else (0, 0)
 
-    @cached_property
+    @lazy
     def flat(self) -> np.ndarray:
         return spread(self.mask, self.shape).ravel().nonzero()[0]
 
-    @cached_property
+    @lazy
     def indices(self) -> tuple[np.ndarray, np.ndarray]:
         """The block and the thread of each lane."""
         blocks = self.flat // self.shape[1]
         return blocks, self.flat - blocks * self.shape[1]
 
-    @cached_property
+    @lazy
     def threads(self) -> np.ndarray:
         """The threads, where they are the same in all blocks."""
         return spread(self.mask, (1, self.shape[1]))[0].nonzero()[0]

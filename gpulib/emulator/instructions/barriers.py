@@ -1,5 +1,6 @@
 """Barriers for a block, for some of its warps, and within a warp."""
 
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +11,8 @@ from gpulib.emulator.instructions.warp import among_members, ballot, by_warp
 from gpulib.emulator.program import Meeting, Program, Unsupported, rule
 from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.undefined import require
-from gpulib.emulator.values import BOOL, I32, Value, spread
+from gpulib.emulator.values import BOOL, I32, Lanes, Value, spread
+from gpulib.faults import DeviceError
 
 
 def _sync_warp(group: Group, members: Value) -> list[Value]:
@@ -28,6 +30,8 @@ def _blocks_of(mask: Value) -> Value:
 def _release(group: Group) -> None:
     """Order the accesses of the blocks that pass a barrier."""
     batch, passing = group.batch, _blocks_of(group.lanes.mask)
+    if batch.suspicion:
+        raise batch.suspicion
     batch.order.barrier(None if passing.all() else passing[:, 0])
 
 
@@ -41,6 +45,21 @@ def _works(block: Block) -> bool:
 def _goes_round(barrier: Block, block: Block) -> bool:
     """Whether threads at `block` have work ahead that those at the barrier will do after it."""
     return block in reachable(barrier) and any(map(_works, reachable(block)))
+
+
+@lru_cache(64)
+def _may_return(source: str) -> bool:
+    """Whether a thread can end early on purpose. In PTX that looks just like skipping a barrier."""
+    return not source or bool(re.search(r'\breturn\s*;|\bexit\b|#\s*include\s*"', source))
+
+
+def _missed(group: Group, item: Instruction, skipped: Lanes) -> DeviceError:
+    count = group.lanes.where(group.batch.owners["shared"] == skipped.first[0]).count
+    message = (
+        f"only {count} of the block's {group.lanes.shape[1]} threads reach this barrier; "
+        "this thread goes on without it"
+    )
+    return group.fault("deadlock", message, item, skipped.first)
 
 
 def _whole_block(program: Program, item: Instruction) -> Meeting:
@@ -59,15 +78,15 @@ def _whole_block(program: Program, item: Instruction) -> Meeting:
             start = here if depth == len(group.callers) else group.callers[depth].block
             skipped = other.lanes.where(_blocks_of(lanes.mask))
             if skipped.count and _goes_round(start, other.block):
-                count = lanes.where(batch.owners["shared"] == skipped.first[0]).count
-                message = (
-                    f"only {count} of the block's {lanes.shape[1]} threads reach this barrier; "
-                    "this thread goes on without it"
-                )
-                raise group.fault("deadlock", message, item, skipped.first)
+                raise _missed(group, item, skipped)
         return ~_blocks_of(absent)
 
     def perform(group: Group, *condition: Value) -> list[Value]:
+        lanes = group.lanes
+        if aligned and not lanes.full and not _may_return(group.batch.launch.source):
+            ended = Lanes(lanes.shape, _blocks_of(lanes.mask) & ~lanes.mask)
+            if ended.count:
+                raise _missed(group, item, ended)
         _release(group)
         if not reduction:
             return []

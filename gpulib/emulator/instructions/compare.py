@@ -10,7 +10,7 @@ from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, nar
 from gpulib.emulator.program import Program, Step, rule
 from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.undefined import arbitrary, doubtful
-from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split
+from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split, unsigned
 
 Test = Callable[..., Value]
 
@@ -22,12 +22,24 @@ def _equal(a: Value, b: Value) -> Value:
     return result
 
 
+def _ordering(test: Test) -> Test:
+    def apply(a: Value, b: Value) -> Value:
+        result = test(a, b)
+        if result.ndim == 3:  # nor a narrow range, if not even the top bit is known
+            top = 8 * a.itemsize - 1
+            unknown = doubtful(unsigned(a) >> top) | doubtful(unsigned(b) >> top)
+            return np.where(unknown, arbitrary(BOOL), result)
+        return result
+
+    return apply
+
+
 TESTS: dict[str, Test] = {
     "eq": _equal,
     "ne": lambda a, b: ~_equal(a, b),
-    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
-    **{"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge},
+    **{name: _ordering(getattr(operator, name)) for name in ("lt", "le", "gt", "ge")},
 }
+TESTS |= {"lo": TESTS["lt"], "ls": TESTS["le"], "hi": TESTS["gt"], "hs": TESTS["ge"]}
 FLOAT_TESTS: dict[str, Test] = TESTS | {
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),

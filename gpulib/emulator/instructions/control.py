@@ -9,6 +9,7 @@ import numpy as np
 from gpulib.emulator.batch import Frame, Group
 from gpulib.emulator.flow import Block
 from gpulib.emulator.instructions.library import LIBRARY
+from gpulib.emulator.memory import ON_CHIP_WINDOWS
 from gpulib.emulator.program import Program, rule
 from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.undefined import require
@@ -73,10 +74,11 @@ def call(program: Program, item: Instruction) -> End:
     sources = [program.source(name, I64) for name in arguments]
 
     def enter(group: Group, name: str) -> Block:
-        if len(group.callers) >= MAX_DEPTH:
-            message = f"the stack overflowed: calls are nested {MAX_DEPTH} deep"
-            raise group.fault("illegal_address", message, item, code=700)
         callee, caller = module.program(name), group.registers
+        arrays = len(group.batch.placed) + len(callee.on_chip)
+        if len(group.callers) >= MAX_DEPTH or arrays > len(ON_CHIP_WINDOWS):
+            message = f"the stack overflowed: calls are nested {len(group.callers):,} deep"
+            raise group.fault("illegal_address", message, item, code=700)
         group.callers = (*group.callers, Frame(program, here, caller))
         group.program, group.registers = callee, callee.new_frame(group.batch, len(group.callers))
         for slot, source in zip(callee.parameter_slots, sources, strict=False):

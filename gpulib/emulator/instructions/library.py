@@ -37,6 +37,8 @@ def _format(
             value -= value >> bits - 1 << bits
         elif "#" in flags and (kind == "o" or not value):  # Python writes these otherwise than C
             flags, precision = flags.replace("#", ""), str(len(f"{value:o}") + bool(value))
+    elif kind in "fFeEgG" and not np.isfinite(value):
+        flags = flags.replace("0", "")
     elif kind in "aA":
         text = re.sub(r"\.?0*p", "p", value.hex())
         kind, value, precision = "s", text.upper() if kind == "A" else text, None

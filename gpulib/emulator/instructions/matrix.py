@@ -1,4 +1,4 @@
-"""Tensor-core instructions: `wmma`, `mma.sync` and `ldmatrix`.
+"""Tensor-core instructions: `wmma`, `mma.sync`, `ldmatrix` and `movmatrix`.
 
 Fragments are laid out as the manual gives for `mma.sync`. It leaves `wmma`'s layout open, so those
 fragments follow the same pattern.
@@ -264,3 +264,15 @@ def load_matrices(program: Program, item: Instruction) -> Meeting:
 
     inputs = [program.reader(base, SIGNED[program.size(base) or 8])]
     return _whole_warp(program, item, inputs, names, perform)
+
+
+@rule("movmatrix", "sync aligned m8n8 trans")
+def transpose(program: Program, item: Instruction) -> Meeting:
+    def perform(group: Group, word: Value) -> list[Value]:
+        threads = group.lanes.shape[1]
+        warps = np.ascontiguousarray(by_warp(word, threads))
+        tiles = warps.view(F16).reshape(*warps.shape[:-1], 8, 8).swapaxes(-1, -2)
+        return [by_thread(tiles.reshape(*warps.shape[:-1], 64).view(I32), threads)]
+
+    inputs = [program.reader(item.operands[1], I32)]
+    return _whole_warp(program, item, inputs, item.operands[:1], perform)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpulib.emulator import access
 from gpulib.emulator.access import ON_CHIP, Site
+from gpulib.emulator.idioms import starts_swap, watches_flag
 from gpulib.emulator.lowering import listed
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
@@ -135,7 +136,7 @@ def load(program: Program, item: Instruction) -> Step:
                 registers[slot] = resize(values[element], size)
 
         return load_argument
-    if site.strength == "volatile" and program.spins_on(item):
+    if site.strength == "volatile" and watches_flag(program, item) or starts_swap(program, item):
         site = site._replace(strength="atomic")
     if site.space == "param" and not program.function.is_kernel:
         site = site._replace(space="local")
@@ -170,6 +171,11 @@ def fence(program: Program, item: Instruction) -> Step:
     return lambda registers, group: group.batch.order.happen("release", group.lanes)
 
 
-@rule("prefetch prefetchu nanosleep pmevent", f"L1 L2 mask {SPACES} {HINTS}")
+@rule("createpolicy", f"fractional range cvt L2 {SPACES} {HINTS}")
+def cache_policy(program: Program, item: Instruction) -> Step:
+    return move(program, Instruction("mov.b64", [item.operands[0], "0"]))
+
+
+@rule("prefetch prefetchu applypriority discard nanosleep pmevent", f"L1 L2 mask {SPACES} {HINTS}")
 def no_effect(program: Program, item: Instruction) -> None:
     return None

@@ -96,7 +96,7 @@ def _fractions(where: np.ndarray, *values: Value) -> "zip[tuple[Fraction, ...]]"
 def directed_exactly(
     nearest: Value, residual: Callable[..., Fraction], mode: str, *operands: Value
 ) -> Value:
-    """`directed`, for a float64 operation whose `residual(result, *operands)` tells what it lost."""
+    """`directed`, for a float64 operation that loses `residual(result, *operands)`."""
     finite = np.asarray(np.all(np.broadcast_arrays(*map(np.isfinite, operands)), axis=0))
     lost = np.where(finite & np.isinf(nearest), -nearest, 0.0)
     known = np.asarray(finite & np.isfinite(nearest))

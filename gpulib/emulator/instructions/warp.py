@@ -67,7 +67,7 @@ def among_members(
             strangers = group.lanes.where(members >> (thread_numbers(threads) & 31) & 1 == 0)
             if strangers.count:
                 mask, lane = at(members, strangers.first) % 2**32, strangers.first[1] % 32
-                message = f"lane {lane} runs `{item.name}` with the mask {mask:#010x}, which leaves it out"
+                message = f"lane {lane} runs `{item.name}`, but its mask {mask:#010x} leaves it out"
                 raise group.fault("partial_warp", message, item, strangers.first)
         return ballot(absent, threads) & members == 0 if absent.ndim else np.True_
 
