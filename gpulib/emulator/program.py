@@ -84,6 +84,9 @@ class Program:
         self.module, self.function = module, function
         self.body = module.source.parse(function)
         self.blocks = flow.build_blocks(lower(function, self.body))
+        first_rank = len(module.programs) << 32  # so that no two functions' blocks share one
+        for block in self.blocks:
+            block.rank += first_rank
         self.effects = {
             item: flow.effects(item, self.body.registers)
             for block in self.blocks

@@ -22,7 +22,8 @@ __global__ void steps(const int* actions, const int* places, int count, int* out
   int seen = 0;
 #pragma unroll 1
   for (int step = 0; step < count; step++) {
-    int at = (blockIdx.x * count + step) * 64 + threadIdx.x, action = actions[at], place = places[at];
+    int at = (blockIdx.x * count + step) * 64 + threadIdx.x;
+    int action = actions[at], place = places[at];
     int value = 1 + threadIdx.x + 64 * step;
     if (action == READ_BYTE) seen += bytes[place];
     if (action == READ_WORD) seen += words[place / 4];

@@ -66,13 +66,13 @@ def _product(item: Instruction) -> tuple[Callable[..., Value], np.dtype, np.dtyp
     return operator.mul, SIGNED[dtype.itemsize], SIGNED[dtype.itemsize]
 
 
-def _with_carry(item: Instruction, a: Value, b: Value, carry: Value = np.False_) -> Value:
-    a, b = unsigned(a), unsigned(b)
-    if item.name.startswith("sub"):
-        total, out = a - b - carry, (a < b) | (a == b) & carry
-    else:
-        total = a + b + carry
-        out = (total < a) | (total == a) & carry
+def _with_carry(item: Instruction, a: Value, b: Value, carry: Value = None) -> Value:
+    """As on hardware, subtraction adds the complement, so its flag is set if it did not borrow."""
+    subtracts = np.bool_(item.name.startswith("sub"))
+    a, b = unsigned(a), unsigned(~b if subtracts else b)
+    carry = subtracts if carry is None else carry
+    total = a + b + carry
+    out = (total < a) | (total == a) & carry
     return (total, out) if item.has("cc") else total
 
 

@@ -119,9 +119,13 @@ def atomic(program: Program, item: Instruction) -> Step:
             memory, picked = table.ravel(), [lanes.pick(operand) for operand in operands]
             flushes = dtype is F32 and region.space != "shared"
             if flushes:
-                picked, memory[index] = [flush(picked[0], kind)], flush(memory[index], kind)
+                before = memory[index]
+                picked, memory[index] = [flush(picked[0], kind)], flush(before, kind)
             if wanted or not isinstance(update, np.ufunc):
-                found = lanes.place(_take_turns(name, update, memory, index, picked))
+                found = _take_turns(name, update, memory, index, picked)
+                if flushes:  # the sum drops a subnormal number, but it is still what was there
+                    found = np.where(found == flush(before, kind), before, found)
+                found = lanes.place(found)
                 results.append(np.where(lanes.mask, found, results[-1]) if results else found)
             else:
                 update.at(memory, index, picked[0])
