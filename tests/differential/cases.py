@@ -5,8 +5,8 @@ Each kernel in `kernels/*.cu` follows a line that says how to run it:
     // launch(grid, block, argument, ..., shared=0, ulps=0, atol=0)
 
 The arguments are written in the words of `inputs.py`. Floats must match bit for bit, any NaN
-for any other, unless `ulps` or `atol` allows for approximate instructions. A line
-`// options: FLAG` gives the compiler a flag for the whole file.
+for any other, unless `ulps` or `atol` allows for approximate instructions; each tolerance is the
+largest difference seen, rounded up. A line `// options: FLAG` gives the whole file a compiler flag.
 """
 
 import ctypes

@@ -137,7 +137,7 @@ KERNEL tiled_matrix_square(int n, const float* a, float* out) {
   if (row < n && column < n) out[row * n + column] = sum;
 }
 
-// launch(4, 32, i32(75), uniform(f32, -8, 8, n=300), out(f32, n=300), ulps=4)
+// launch(4, 32, i32(75), uniform(f32, -8, 8, n=300), out(f32, n=300), ulps=3)
 KERNEL softmax(int n, const float* x, float* out) {
   x += n * blockIdx.x, out += n * blockIdx.x;
   float largest = -1e30f, sum = 0;
@@ -148,7 +148,7 @@ KERNEL softmax(int n, const float* x, float* out) {
   for (int k = lane(); k < n; k += 32) out[k] = expf(x[k] - largest) / sum;
 }
 
-// launch(3, 96, uniform(f32, -3, 5), out(f32), ulps=3)
+// launch(3, 96, uniform(f32, -3, 5), out(f32), ulps=2)
 __device__ float block_sum(float value) {
   __shared__ float sums[32];
   for (int s = 16; s; s /= 2) value += __shfl_down_sync(FULL, value, s);
@@ -164,7 +164,7 @@ KERNEL layer_norm(const float* x, float* out) {
   put(out, centred * rsqrtf(block_sum(__fmul_rn(centred, centred)) / 96 + 1e-5f));
 }
 
-// launch(2, 64, uniform(f32, -1, 1, n=256), atol=4e-6)
+// launch(2, 64, uniform(f32, -1, 1, n=256), atol=1e-6)
 KERNEL stockham_fft(float2* x) {
   __shared__ float2 buffers[2][64];
   int t = threadIdx.x, from = 0;
@@ -278,7 +278,7 @@ KERNEL median_and_binary_search(const int* x, int* out) {
   put(out, sorted[6], low);
 }
 
-// launch(2, 32, uniform(f32, -1, 1, n=256), out(f32, 3), atol=2e-5)
+// launch(2, 32, uniform(f32, -1, 1, n=256), out(f32, 3), atol=2e-6)
 KERNEL n_body(const float4* bodies, float* out) {
   __shared__ float4 tile[32];
   float4 me = bodies[gid()];

@@ -62,7 +62,7 @@ KERNEL integer_to_half_and_bfloat(const i64* x, half* out, bf16* brain) {
       __ushort2bfloat16_rd(a));
 }
 
-// launch(2, 128, uniform(f16, 0.01, 9), uniform(f16, -4, 4), out(f16, 13), ulps=1)
+// launch(2, 128, uniform(f16, 0.01, 9), uniform(f16, -4, 4), out(f16, 13))
 KERNEL half_maths(const half* x, const half* y, half* out) {
   half a = x[gid()], b = y[gid()];
   put(out, b / a, hsqrt(a), hrsqrt(a), hrcp(a), hexp(b), hexp2(b), hexp10(b), hlog(a), hlog2(a),
@@ -95,7 +95,7 @@ KERNEL bfloat_conversions(const float* x, const double* y, const bf16* z, bf16* 
   put(integers, __bfloat162int_rn(b), __bfloat162uint_rz(b), __bfloat162short_ru(b));
 }
 
-// launch(2, 128, uniform(bf16, 0.01, 9), uniform(bf16, -4, 4), out(bf16, 6), ulps=1)
+// launch(2, 128, uniform(bf16, 0.01, 9), uniform(bf16, -4, 4), out(bf16, 6))
 KERNEL bfloat_maths(const bf16* x, const bf16* y, bf16* out) {
   bf16 a = x[gid()], b = y[gid()];
   put(out, b / a, hsqrt(a), hrsqrt(a), hexp(b), hlog(a), hsin(b));

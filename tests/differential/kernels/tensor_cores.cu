@@ -58,7 +58,7 @@ KERNEL wmma_double(const double* a, const double* b, double* c) {
   tile<8, 8, 4, col_major, row_major>(a, b, c + 256, mem_col_major);
 }
 
-// launch(1, 32, uniform(f32, -1, 1, n=128), uniform(f32, -1, 1, n=128), out(f32, 8), atol=2**-20)
+// launch(1, 32, uniform(f32, -1, 1, n=128), uniform(f32, -1, 1, n=128), out(f32, 8), atol=4e-7)
 KERNEL wmma_tf32(const float* a, const float* b, float* c) {
   fragment<matrix_a, 16, 16, 8, precision::tf32, row_major> fa;
   fragment<matrix_b, 16, 16, 8, precision::tf32, row_major> fb;
@@ -114,7 +114,7 @@ KERNEL wmma_saturating(const i8* a, const i8* b, int* c) {
   store_matrix_sync(c, sum, 16, mem_row_major);
 }
 
-// launch(2, 128, uniform(f16, -1, 1, n=4096), uniform(f16, -1, 1, n=2048), out(f32, 8), atol=4e-6)
+// launch(2, 128, uniform(f16, -1, 1, n=4096), uniform(f16, -1, 1, n=2048), out(f32, 8), atol=1e-6)
 KERNEL wmma_through_shared_with_epilogue(const half* a, const half* b, float* c) {
   __shared__ __align__(32) half tile_a[32][24], tile_b[16][40];
   fragment<matrix_a, 16, 16, 16, half, row_major> fa;
