@@ -1,11 +1,12 @@
 """Planted faults against CuPy alone, compute-sanitizer and gpulib, as a Markdown table.
 
-    python benchmarks/planted_faults.py
+    python benchmarks/planted_faults.py [-j JOBS] [--only TEXT]
 
-Exits 1 if gpulib misses a fault that a peer catches, if the emulator misses one or gives it the
-wrong kind, or if gpulib raises a false alarm. Without a GPU it measures the emulator alone.
+Exits 1 if gpulib misses a fault, gives it the wrong kind on the emulator, or raises a false alarm.
+Without a GPU it measures the emulator alone. The peers' own reports go to standard error.
 """
 
+import argparse
 import ctypes
 import os
 import re
@@ -15,17 +16,18 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-import plants
-from plants import PLANTS, REFUSED
+from plants import ALL_TOOLS, PLANTS, REFUSED
 
 import gpulib
-from gpulib.runtime.backend import backend_name
 from gpulib.runtime.compiler import include_folders
 
 SILENT, NOT_RUN = "–", "not run"
-EMULATOR = "gpulib, emulator"
+ALONE, GPU, EMULATOR = "CuPy alone", "gpulib, GPU", "gpulib, emulator"
+SANITIZED = {"sanitizer, pool on": "on", "sanitizer, pool off": "off"}
+BATCH = 12  # plants that share a process until one ends it, because GPU contexts open slowly
 
 
 class Library:
@@ -49,59 +51,86 @@ def launch(plant):
     return SILENT
 
 
-def with_gpulib(plant, **settings):
+def isolated(plant, **settings):
     outcome = gpulib.isolate(launch, plant, **settings)
     if outcome.fault and outcome.fault.kind in ("exception", "timeout"):
-        raise RuntimeError(f"{plant.title} did not run: {outcome}")
+        print(f"{plant.title}: {outcome}", file=sys.stderr)
+        return NOT_RUN
     return outcome.fault.kind if outcome.fault else outcome.value
 
 
-def run_cupy(plant, pool, wrapper=()):
-    """What the process printed, and how CuPy or the driver stopped it, if either did."""
+def on_emulator(plants):
+    return {plant: isolated(plant, backend="cpu") for plant in plants}
+
+
+def on_gpu(plants):
+    """Guard the end of each array, and if that finds nothing, the start."""
+    verdicts = {}
+    for plant in plants:
+        verdict = isolated(plant, backend="cuda", guard="end")
+        if verdict == SILENT and is_alarm(other := isolated(plant, backend="cuda", guard="start")):
+            verdict = f"{other} (start)"
+        verdicts[plant] = verdict
+    return verdicts
+
+
+def with_cupy(plants, pool="on", sanitizer=()):
+    """Each verdict is the sanitizer's tool if that reported the kernel, or else an error's."""
+    verdicts, script = {}, Path(__file__).with_name("plants_in_cupy.py")
     flags = [f"-I{folder}" for folder in include_folders()]
-    command = [*wrapper, sys.executable, plants.__file__, str(PLANTS.index(plant)), pool, *flags]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    if "launching" not in done.stdout:
-        raise RuntimeError(f"{plant.title} did not run:\n{done.stdout}{done.stderr}")
-    return done.stdout, "error" if done.returncode else SILENT
+    while left := [str(PLANTS.index(plant)) for plant in plants if plant not in verdicts]:
+        command = [*sanitizer, sys.executable, str(script), pool, ",".join(left), *flags]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        print(*command, f"\n{done.stdout}{done.stderr}", file=sys.stderr)
+        launched = re.findall(r"launching (\d+)", done.stdout)
+        if not launched:
+            raise RuntimeError(f"{script.name} launched nothing:\n{done.stdout}{done.stderr}")
+        for number in launched:
+            verdict = SILENT if f"finished {number}\n" in done.stdout else "error"
+            if re.search(rf"^=========.*plant_{number}_", done.stdout, re.M):
+                verdict = sanitizer[2]
+            verdicts[PLANTS[int(number)]] = verdict
+    return verdicts
 
 
-def with_cupy(plant):
-    return run_cupy(plant, "on")[1]
-
-
-def with_sanitizer(plant, pool):
-    for tool in plant.tools:
-        wrapper = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
-        printed, verdict = run_cupy(plant, pool, wrapper)
-        if int(re.search(r"(?:ERROR|RACECHECK) SUMMARY: (\d+)", printed)[1]):
-            return tool
-        if verdict != SILENT:
-            return verdict
-    return SILENT
-
-
-def choose_columns():
-    emulator = {EMULATOR: partial(with_gpulib, backend="cpu")}
-    if backend_name() != "cuda":
-        return emulator
+def sanitizer_commands():
     if not shutil.which("compute-sanitizer"):
         sys.exit("compute-sanitizer is not on PATH. It comes with the CUDA toolkit.")
-    return {
-        "CuPy alone": with_cupy,
-        "sanitizer, pool on": partial(with_sanitizer, pool="on"),
-        "sanitizer, pool off": partial(with_sanitizer, pool="off"),
-        "gpulib, GPU, end guarded": partial(with_gpulib, backend="cuda", guard="end"),
-        "gpulib, GPU, start guarded": partial(with_gpulib, backend="cuda", guard="start"),
-    } | emulator
+    common = ["--report-api-errors=no", "--print-limit=0", "--show-backtrace=device"]
+    commands = {tool: ["compute-sanitizer", "--tool", tool, *common] for tool in ALL_TOOLS}
+    commands["memcheck"].append("--destroy-on-device-error=kernel")
+    if "--initcheck-address-space" in subprocess.getoutput("compute-sanitizer --help"):
+        commands["initcheck"].append("--initcheck-address-space=all")
+    return commands
 
 
-def measure(plant, column, run):
-    if plant.could_hang and column != EMULATOR:
-        return NOT_RUN
-    verdict = run(plant)
-    print(f"{plant.title} / {column}: {verdict}", file=sys.stderr)
-    return verdict
+def plan(plants):
+    """Each column's name, a function that gives verdicts, and the plants to give it."""
+    if gpulib.backend_name() == "cuda":
+        safe, commands = [plant for plant in plants if not plant.could_hang], sanitizer_commands()
+        yield ALONE, with_cupy, safe
+        for column, pool in SANITIZED.items():
+            for tool, command in commands.items():
+                fitting = [plant for plant in safe if tool in plant.tools]
+                yield column, partial(with_cupy, pool=pool, sanitizer=command), fitting
+        yield GPU, on_gpu, safe
+    yield EMULATOR, on_emulator, plants
+
+
+def measure(plants, jobs):
+    """A row of verdicts for each plant. Of a column's tools, the first to raise an alarm counts."""
+    with ThreadPoolExecutor(jobs) as pool:
+        batches = [
+            (column, pool.submit(run, chosen[start : start + BATCH]))
+            for column, run, chosen in plan(plants)
+            for start in range(0, len(chosen), BATCH)
+        ]
+    rows = {plant: {column: NOT_RUN for column, _ in batches} for plant in plants}
+    for column, batch in batches:
+        for plant, verdict in batch.result().items():
+            if not is_alarm(rows[plant][column]):
+                rows[plant][column] = verdict
+    return rows
 
 
 def is_alarm(verdict):
@@ -111,29 +140,35 @@ def is_alarm(verdict):
 def complaints(plant, row):
     """The emulator must name every fault, so gpulib then misses nothing that a peer catches."""
     owed = plant.kind or SILENT
-    if row[EMULATOR] != owed:
-        peers = [name for name in row if not name.startswith("gpulib") and is_alarm(row[name])]
-        yield f"{plant.title}: the emulator gave {row[EMULATOR]}, not {owed}; caught by {peers}"
-    for name, verdict in row.items():
-        if name.startswith("gpulib, GPU") and plant.kind in (None, REFUSED) and verdict != owed:
-            yield f"{plant.title}: {name} gave {verdict}, not {owed}"
+    for column in (EMULATOR, GPU) if plant.kind in (None, REFUSED) else (EMULATOR,):
+        if row.get(column, owed) != owed:
+            yield f"{plant.title}: {column} gave {row[column]}, not {owed}"
+    if row.get(GPU) == NOT_RUN and not plant.could_hang:
+        yield f"{plant.title}: it did not run on the GPU"
 
 
-def main():
-    os.environ["GPULIB_SPARE"] = "0"  # every core is busy already
-    started, columns = time.monotonic(), choose_columns()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        jobs = [{c: pool.submit(measure, p, c, run) for c, run in columns.items()} for p in PLANTS]
-    rows = {
-        plant: {column: job.result() for column, job in row.items()}
-        for plant, row in zip(PLANTS, jobs, strict=True)
-    }
+def print_table(rows):
+    columns = list(next(iter(rows.values())))
     faulty = [row for plant, row in rows.items() if plant.kind]
     caught = [f"**{sum(is_alarm(row[column]) for row in faulty)}**" for column in columns]
     table = [["Planted fault", *columns], ["---"] * (len(columns) + 1)]
     table += [[plant.title, *row.values()] for plant, row in rows.items()]
     for cells in [*table, [f"**Caught, of {len(faulty)}**", *caught]]:
         print("|", " | ".join(cells), "|")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("-j", "--jobs", type=int, default=2 * os.cpu_count())
+    parser.add_argument("--only", default="", help="text that a row's title must hold")
+    options = parser.parse_args()
+    plants = [plant for plant in PLANTS if options.only in plant.title]
+    if not plants:
+        parser.error(f"no title holds {options.only!r}")
+    os.environ["GPULIB_SPARE"] = "0"  # every core is busy already
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # a context opens fewer channels
+    started, rows = time.monotonic(), measure(plants, options.jobs)
+    print_table(rows)
     problems = [text for plant, row in rows.items() for text in complaints(plant, row)]
     print("", *problems, f"Measured in {time.monotonic() - started:.0f} s.", sep="\n")
     return bool(problems)

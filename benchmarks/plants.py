@@ -1,9 +1,5 @@
-"""Kernels with one planted fault each, and correct controls, for `planted_faults.py`.
+"""Kernels with one planted fault each, and correct controls, for `planted_faults.py`."""
 
-Run as a script, it launches one of them through CuPy alone: plants.py NUMBER on|off [NVRTC flags]
-"""
-
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +7,13 @@ import numpy as np
 from numpy import int32
 
 ALL_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
-TOOL_FOR = {"race": "racecheck", "uninitialized_read": "initcheck", "partial_warp": "synccheck"}
+TOOLS_FOR = {
+    None: ALL_TOOLS,
+    "race": ("racecheck",),
+    "uninitialized_read": ("initcheck", "memcheck"),
+    "partial_warp": ("synccheck",),
+    "deadlock": ("synccheck",),
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Plant:
 
     @property
     def tools(self):
-        return (TOOL_FOR.get(self.kind, "memcheck"),) if self.kind else ALL_TOOLS
+        """Those of compute-sanitizer's tools that could have something to say."""
+        return TOOLS_FOR.get(self.kind, ("memcheck",))
 
 
 def kernel(parameters, body, before=""):
@@ -60,6 +63,18 @@ SHARED_WORD = kernel(
     BYTES, "__shared__ int s[8];\n*(volatile int*)((char*)s + i) = 1;\ny[0] = s[x[0]];"
 )
 COPY = kernel("const float* x, float* y", "y[threadIdx.x] = x[threadIdx.x] + 1;")
+MOVE = kernel("const float* x, float* y", "y[threadIdx.x] = x[threadIdx.x];")
+ATOMIC = kernel(BYTES, "atomicAdd((int*)(x + i), y[0]);")
+DYNAMIC = kernel(BYTES, "extern volatile __shared__ char s[];\ns[i] = 1;\ny[0] = s[i];")
+UNSET = kernel(BYTES, "int at;\nif (i) at = x[0];\nfor (int k = 0; k < x[1]; k++) y[at++] = 1;")
+STACK = kernel(
+    BYTES,
+    "y[0] = descend(x, i);",
+    """__device__ __noinline__ int descend(volatile unsigned char* above, int depth) {
+        volatile unsigned char frame[64] = {above[0]};
+        return depth ? descend(frame, depth - 1) ^ above[0] : 0;
+    }""",
+)
 GATHER = kernel(
     "const float* x, const int* at, float* y", "y[threadIdx.x] = x[at[threadIdx.x] & 31];"
 )
@@ -84,6 +99,11 @@ def tile_at(offset):
     return lambda lib: (lib.array(np.ones(512, "f2")), lib.empty(256), int32(offset))
 
 
+def on_heap(statements):
+    """A kernel that works on 64 bytes `p` from the device's own `malloc`."""
+    return kernel(BYTES, f"volatile char* p = (char*)malloc(64);\np[0] = 1;\n{statements}")
+
+
 def after_free(lib):
     y = lib.empty(1)  # first, so that it cannot take the freed block
     return lib.dangling(1), y
@@ -96,6 +116,9 @@ def staged(*statements):
 
 
 FILL, SYNC, REVERSE = "s[t] = x[t];", "__syncthreads();", "x[t] = s[63 - t];"
+FETCH = """asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+    :: "r"(unsigned(__cvta_generic_to_shared(s + t))), "l"(x + t) : "memory");"""
+AWAIT = 'asm volatile("cp.async.wait_all;" ::: "memory");'
 WARP_SUM = "for (int k = 16; k; k /= 2) {{ {} if (t < k) s[t] += s[t + k]; }}\nx[t] = s[t];"
 PACKED_JOB = np.array([(1, 2.0)], [("on", "i1"), ("scale", "f8")])
 
@@ -112,13 +135,21 @@ PLANTS = [
     Plant("Global: write 1 GiB past", ADDRESS, WRITE, bytes_at(2**30)),
     Plant("Global: `int` index wraps to -8 GiB", ADDRESS, WIDE, ones(64, then=[2**16, 2**15])),
     Plant("Global: read after free", ADDRESS, COPY, after_free),
+    Plant("Global: null pointer", ADDRESS, COPY, lambda lib: (None, lib.empty(1))),
+    Plant("Global: atomic just past the end", ADDRESS, ATOMIC, bytes_at(256)),
+    Plant("Global: WMMA tile over the end", ADDRESS, TILE, tile_at(272), 32),
+    Plant("Global: `cp.async` over the end", ADDRESS, staged(FETCH, AWAIT), ones(32), 33),
+    Plant("Heap: write 1 byte past", ADDRESS, on_heap("p[i] = 1;"), bytes_at(64)),
+    Plant("Heap: read after free", ADDRESS, on_heap("free((void*)p); y[0] = p[i];"), bytes_at(0)),
     Plant("Shared: write 1 byte past", ADDRESS, SHARED, bytes_at(256)),
     Plant("Shared: write 1 byte before", ADDRESS, SHARED, bytes_at(-1)),
     Plant("Shared: write into the next array", ADDRESS, TWO_SHARED, bytes_at(256)),
     Plant("Shared: write 1 MiB past", ADDRESS, SHARED, bytes_at(2**20)),
+    Plant("Shared: no `shared_mem` given", ADDRESS, DYNAMIC, bytes_at(0)),
     Plant("Local: read 1 byte past", ADDRESS, LOCAL, bytes_at(64)),
     Plant("Local: read 1 byte before", ADDRESS, LOCAL, bytes_at(-1)),
     Plant("Local: read 1 MiB past", ADDRESS, LOCAL, bytes_at(2**20)),
+    Plant("Local: recursion overflows the stack", ADDRESS, STACK, bytes_at(5000)),
     Plant("Constant: read 1 byte past", ADDRESS, CONSTANT, bytes_at(64)),
     Plant("Constant: read 1 MiB past", ADDRESS, CONSTANT, bytes_at(2**20)),
     Plant("`__device__` array: write 1 byte past", ADDRESS, VARIABLE, bytes_at(64)),
@@ -132,14 +163,27 @@ PLANTS = [
     Plant("Race: within a warp", "race", staged(FILL, WARP_SUM.format("")), ones(32), 32),
     Plant("Race: `volatile` in place of a barrier", "race",
           staged("volatile float* v = s;", "v[t] = x[t];", "x[t] = v[63 - t];"), ones(64), 64),
+    Plant("Race: `cp.async` not waited for", "race",
+          staged(FILL, SYNC, FETCH, SYNC, "float v = s[63 - t];", AWAIT, SYNC, "x[t] = v;"),
+          ones(64), 64),
     Plant("Unwritten global memory", UNWRITTEN, COPY,
+          lambda lib: (lib.empty(32), lib.empty(32)), 32),
+    Plant("Unwritten global memory, only copied", UNWRITTEN, MOVE,
           lambda lib: (lib.empty(32), lib.empty(32)), 32),
     Plant("Unwritten indices", UNWRITTEN, GATHER,
           lambda lib: (lib.array(np.ones(32, "f4")), lib.empty(32, "i4"), lib.empty(32)), 32),
     Plant("Unwritten shared memory", UNWRITTEN, staged(FILL, SYNC, REVERSE), ones(32), 32),
+    Plant("Address from an unset variable", UNWRITTEN, UNSET, bytes_at(0)),
     Plant("WMMA with one thread", "partial_warp", TILE, tile_at(0)),
     Plant("Shuffle from lanes that have exited", "partial_warp",
           staged("if (t >= 20) return;", "x[t] = __shfl_down_sync(~0u, x[t], 16);"), ones(32), 32),
+    Plant("`__syncwarp` mask without its caller", "partial_warp",
+          staged(FILL, "if (t <= x[0]) __syncwarp(1);", "x[t] = s[t];"), ones(32), 32),
+    Plant("Barrier that one warp skips", "deadlock",
+          staged(FILL, "if (t < 32) __syncthreads();", "x[t] = s[t] + 1;"), ones(64), 64),
+    Plant("Barrier that half a warp skips", "deadlock",
+          staged(FILL, "if (t < 16) __syncthreads();", "x[t] = s[t] + 1;"), ones(32), 32,
+          could_hang=True),
     Plant("Threads wait at different barriers", "deadlock",
           staged(FILL, "if (t < 32) __barrier_sync(1); else __barrier_sync(2);"), ones(64), 64,
           could_hang=True),
@@ -158,29 +202,3 @@ PLANTS = [
     Plant("Correct: WMMA tile", None, TILE, tile_at(16), 32),
 ]
 # fmt: on
-
-
-def launch_with_cupy(plant, pool, options):
-    import cupy
-
-    class Library:
-        array = cupy.asarray
-
-        def empty(n, dtype="f4"):
-            return cupy.empty(n, dtype)
-
-        def dangling(n):
-            return np.uint64(cupy.asarray(np.ones(n, "f4")).data.ptr)
-
-    if not pool:
-        cupy.cuda.set_allocator(None)
-    raw = cupy.RawKernel(plant.source, "planted", options)
-    raw.compile()
-    arguments = plant.arguments(Library)
-    print("launching", flush=True)
-    raw((1,), (plant.threads,), arguments)
-    cupy.cuda.runtime.deviceSynchronize()
-
-
-if __name__ == "__main__":
-    launch_with_cupy(PLANTS[int(sys.argv[1])], sys.argv[2] == "on", tuple(sys.argv[3:]))
