@@ -115,5 +115,6 @@ def check_every_path():
     for kind in ("float32", "float16"):
         check(kind, 4090, 4088, 72)  # the large tiles, and clusters
     check("float16", 4090, 4088, 72, path=product.portable.wmma)
+    check("float32", 1001, 509, 300, ("rows", "columns"), biased=True)  # cut in thirds, on Hopper
     check("float32", 1001, 3, 2, biased=True)
     check("float32", 2, 3, 10_001, biased=True)

@@ -187,10 +187,7 @@ class Array(Strided):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        try:
-            return functions.exchange.to_cupy(self).__cuda_array_interface__
-        except BufferError as error:
-            raise AttributeError(str(error)) from None
+        return functions.exchange.to_interface(self)
 
     def __copy__(self) -> "Array":
         return self.copy()

@@ -93,8 +93,7 @@ def to_dlpack(x: Array, *, dl_device: tuple[int, int] | None = None, **options: 
         return to_cupy(x).__dlpack__(dl_device=dl_device, **options)
     if options.pop("copy", None):
         x = x.copy()
-    if min(x.strides, default=0) < 0:
-        raise BufferError("a reversed view cannot go by DLPack: PyTorch would abort. Pass a copy.")
+    _check_forwards(x)
     capsule = to_cupy(x).__dlpack__(**options)
     name = _capsule_name(capsule)
     device = (ctypes.c_int32 * 2).from_address(
@@ -102,3 +101,18 @@ def to_dlpack(x: Array, *, dl_device: tuple[int, int] | None = None, **options: 
     )
     device[0], device[1] = dlpack_device()
     return capsule
+
+
+def to_interface(x: Array) -> dict[str, Any]:
+    """The value of `__cuda_array_interface__`, which the emulator's arrays lack."""
+    try:
+        view = to_cupy(x)
+    except BufferError as error:
+        raise AttributeError(str(error)) from None
+    _check_forwards(x)
+    return view.__cuda_array_interface__
+
+
+def _check_forwards(x: Array) -> None:
+    if min(x.strides, default=0) < 0:  # PyTorch would abort the process
+        raise BufferError("a reversed view cannot be shared with another library. Pass a copy().")

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.array import layout
-from gpulib.array.core import Array, allocate
+from gpulib.array import layout, tape
+from gpulib.array.core import Array
 from gpulib.array.dtypes import C_NAMES, DType, wide
-from gpulib.array.layout import THREADS, Run, Shape, ceil_div, power_of_two
+from gpulib.array.layout import THREADS, Axes, Run, Shape, as_axes, ceil_div, power_of_two
+from gpulib.array.operands import refusal
 from gpulib.array.templates import instance
 from gpulib.faults import Dim3
 from gpulib.runtime.backend import get_backend
@@ -22,12 +23,22 @@ BLOCKS = 512
 LOADS = 4  # a thread makes at least this many loads, where there are enough
 SPLIT_FROM = 16  # splitting pays only if a thread would make more loads than this
 BESIDE = 8  # threads that read neighbouring results, in a block that is split
-TICKET_BYTES, STATE_BYTES = 4 * 2048, 2048 * 32 * 4 * 16
+TICKET_BYTES = 4 * BLOCKS
+PARTIAL_BYTES = BLOCKS * BESIDE * 4 * 16  # a thread has up to 4 States of up to 16 bytes
+
+# The result's type, by the kind of the elements, where it is not theirs.
+RESULTS = {
+    **dict.fromkeys(("sum", "prod"), {"b": "int64", "i": "int64", "u": "uint64"}),
+    **dict.fromkeys(("argmax", "argmin"), dict.fromkeys("biuf", "int64")),
+    **dict.fromkeys(("any", "all"), dict.fromkeys("biuf", "bool")),
+    "mean": dict.fromkeys("biu", "float64"),
+}
 
 
 class Plan(NamedTuple):
     shape: Shape
     dtype: DType
+    nbytes: int
     kernel: LibraryKernel | None = None  # None if the result is empty
     grid: Dim3 = (0, 0, 0)
     block: Dim3 = (0, 0, 0)
@@ -38,27 +49,34 @@ class Plan(NamedTuple):
 _workspaces: dict[int, Buffer] = {}
 
 
-def reduce(x: Array, name: str, axes: tuple[int, ...], keepdims: bool, dtype: DType) -> Array:
-    """Reduce `x` over `axes` with the operation `name`, into an array of `dtype`."""
+def reduce(x: Array, name: str, axis: Axes, keepdims: bool, dtype: Any = None) -> Array:
+    """Reduce `x` with the operation `name`. With `dtype`, it is converted to that and stays so."""
+    if not isinstance(x, Array):
+        raise refusal(name, x)
+    if dtype is not None:
+        x = x.astype(dtype, copy=False)
+    if axis is not None and type(axis) is not int:
+        axis = as_axes(axis, x.ndim)
+    if tape.current.get() and tape.follows(x):
+        return tape.run(name, reduce, (x, name, as_axes(axis, x.ndim), keepdims, dtype), {})
     ptr = x.buffer.ptr + x.offset
-    plan = _plan(name, x.dtype, x.shape, x.strides, not ptr & 15, axes, keepdims, dtype)
-    shape, dtype, kernel, grid, block, args = plan
-    out = allocate(shape, dtype, x.buffer.memory)
-    if kernel is None:
-        return out
-    if grid[1] == 1:
-        kernel(grid, block, (*args, ptr, out.buffer.ptr, 0, 0))
-        return out
-    stream = get_backend().stream()
-    workspace = _workspaces.pop(stream, None) or _new_workspace()  # dropped if the launch fails
-    tickets = workspace.ptr
-    kernel(grid, block, (*args, ptr, out.buffer.ptr, tickets, tickets + TICKET_BYTES))
-    _workspaces[stream] = workspace
-    return out
+    shape, result, nbytes, kernel, grid, block, args = _plan(
+        name, x.dtype, x.shape, x.strides, not ptr & 15, axis, keepdims, dtype is None
+    )
+    out = Buffer(nbytes, x.buffer.memory)
+    if grid[1] > 1 and kernel:
+        stream = get_backend().stream()
+        workspace = _workspaces.pop(stream, None) or _new_workspace()  # dropped if the launch fails
+        tickets = workspace.ptr
+        kernel(grid, block, (*args, ptr, out.ptr, tickets, tickets + TICKET_BYTES))
+        _workspaces[stream] = workspace
+    elif kernel:
+        kernel(grid, block, (*args, ptr, out.ptr, 0, 0))
+    return Array(out, shape, result)
 
 
 def _new_workspace() -> Buffer:
-    workspace = Buffer(TICKET_BYTES + STATE_BYTES)
+    workspace = Buffer(TICKET_BYTES + PARTIAL_BYTES)
     workspace.write(np.zeros(TICKET_BYTES, "u1"))
     return workspace
 
@@ -70,17 +88,19 @@ def _plan(
     shape: Shape,
     strides: Shape,
     aligned: bool,
-    axes: tuple[int, ...],
+    axis: Axes,
     keepdims: bool,
-    out: DType,
+    promote: bool,
 ) -> Plan:
+    axes = as_axes(axis, len(shape))
+    out = np.dtype(RESULTS.get(name, {}).get(dtype.kind, dtype)) if promote else dtype
     others = [axis for axis in range(len(shape)) if axis not in axes]
     out_shape = tuple(1 if n in axes else m for n, m in enumerate(shape) if keepdims or n in others)
     results, count = prod(out_shape), prod(shape[axis] for axis in axes)
     if not count and name in ("max", "min", "argmax", "argmin"):
         raise ValueError(f"{name}() has no answer along an empty axis, in the shape {shape}.")
     if not results:
-        return Plan(out_shape, out)
+        return Plan(out_shape, out, 0)
     if not name.startswith("arg"):  # the order is free, so follow the memory
         axes = tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))
     kept, reduced = (
@@ -99,9 +119,9 @@ def _plan(
     operation, identity = _operation(name, dtype, out)
     types = C_NAMES[dtype], C_NAMES[out], layout.index_type(max(results, count))
     ranks = layout.capacity(kept), 1 if len(reduced) == 1 else layout.capacity(reduced)
-    kernel = instance("reduce.cu", "reduce", operation, *types, *ranks, along, across, THREADS)
+    kernel = instance("reduce.cu", "reduce", operation, *types, *ranks, along, across)
     args = *map(layout.pack_layout, (kept, reduced), ranks), identity, count, int(lanes_in_x)
-    return Plan(out_shape, out, kernel, grid, block, args)
+    return Plan(out_shape, out, results * out.itemsize, kernel, grid, block, args)
 
 
 def _operation(name: str, dtype: DType, out: DType) -> tuple[str, bytes]:

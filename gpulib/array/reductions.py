@@ -7,43 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpulib.array import tape
 from gpulib.array.core import Array
-from gpulib.array.dtypes import DType, wide
+from gpulib.array.dtypes import wide
 from gpulib.array.layout import Axes, as_axes
 from gpulib.array.operands import require_array
 from gpulib.array.reducer import reduce
 from gpulib.array.ufuncs import sqrt, square
-
-BOOL, INT64, UINT64, FLOAT64 = map(np.dtype, "?lLd")
-TOTALS = {"b": INT64, "i": INT64, "u": UINT64}
-AVERAGES = dict.fromkeys("biu", FLOAT64)
-INDICES, TRUTHS = dict.fromkeys("biuf", INT64), dict.fromkeys("biuf", BOOL)
-
-
-def _reduce(
-    name: str, x: Array, axis: Axes, keepdims: bool, types: dict[str, DType], dtype: Any = None
-) -> Array:
-    """`types` gives the result's type by the kind of the elements, where it is not theirs."""
-    axes = as_axes(axis, len(require_array(name, x).shape))
-    if dtype is not None:
-        x, types = x.astype(dtype, copy=False), {}
-    args = x, name, axes, bool(keepdims), types.get(x.dtype.kind, x.dtype)
-    return tape.run(name, reduce, args, {})
 
 
 def sum(
     x: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Array:
     """The sum. Integers are added in 64 bits, and float16 in float32."""
-    return _reduce("sum", x, axis, keepdims, TOTALS, dtype)
+    return reduce(x, "sum", axis, keepdims, dtype)
 
 
 def prod(
     x: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Array:
     """The product."""
-    return _reduce("prod", x, axis, keepdims, TOTALS, dtype)
+    return reduce(x, "prod", axis, keepdims, dtype)
 
 
 def mean(
@@ -52,27 +35,27 @@ def mean(
     """The arithmetic mean. That of integers is a float64."""
     if dtype is not None and np.dtype(dtype).kind != "f":
         return mean(x, axis, keepdims=keepdims).astype(dtype)
-    return _reduce("mean", x, axis, keepdims, AVERAGES, dtype)
+    return reduce(x, "mean", axis, keepdims, dtype)
 
 
 def max(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The largest element, or NaN if there is one."""
-    return _reduce("max", x, axis, keepdims, {})
+    return reduce(x, "max", axis, keepdims)
 
 
 def min(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The smallest element, or NaN if there is one."""
-    return _reduce("min", x, axis, keepdims, {})
+    return reduce(x, "min", axis, keepdims)
 
 
 def argmax(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first largest element. Without an axis, it counts in C order."""
-    return _reduce("argmax", x, _one_axis("argmax", axis), keepdims, INDICES)
+    return reduce(x, "argmax", _one_axis("argmax", axis), keepdims)
 
 
 def argmin(x: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """The index of the first smallest element. Without an axis, it counts in C order."""
-    return _reduce("argmin", x, _one_axis("argmin", axis), keepdims, INDICES)
+    return reduce(x, "argmin", _one_axis("argmin", axis), keepdims)
 
 
 def _one_axis(name: str, axis: Any) -> int | None:
@@ -83,17 +66,17 @@ def _one_axis(name: str, axis: Any) -> int | None:
 
 def any(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """Whether some element is not zero."""
-    return _reduce("any", x, axis, keepdims, TRUTHS)
+    return reduce(x, "any", axis, keepdims)
 
 
 def all(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """Whether no element is zero."""
-    return _reduce("all", x, axis, keepdims, TRUTHS)
+    return reduce(x, "all", axis, keepdims)
 
 
 def var(x: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     """The variance: the sum of squared deviations, over the count less `ddof`."""
-    dtype = AVERAGES.get(require_array("var", x).dtype.kind, x.dtype)
+    dtype = x.dtype if require_array("var", x).dtype.kind == "f" else np.dtype("float64")
     x = x.astype(wide(dtype), copy=False)
     count = math.prod(x.shape[n] for n in as_axes(axis, x.ndim))
     squares = sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)

@@ -6,7 +6,7 @@ import io
 import logging
 import types
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
 from typing import Any, Generic
@@ -19,6 +19,7 @@ from gpulib.runtime.kernel import Kernel
 ITEM, ATTRIBUTE, SHARED, HIDDEN = "[{!r}]", ".{}", ".{!s}", ".<{}>"
 Part = tuple[str, Any, Any]  # how it is held, its key, and the part itself
 
+PLAIN = object, types.SimpleNamespace  # these hold nothing but their attributes
 IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 # What these refer to is no part of a model.
@@ -51,15 +52,21 @@ def _slots(cls: type) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1024)
-def _is_plain(cls: type) -> bool:
-    """Whether instances hold nothing but their attributes."""
-    return next(filter(_is_native, cls.__mro__)) in (object, types.SimpleNamespace)
+def _native_base(cls: type) -> Any:
+    return next(filter(_is_native, cls.__mro__))
 
 
 def _is_native(cls: type) -> bool:
     """Whether `cls` is written in C, and so has room for more than attributes."""
     builds_itself = isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
     return builds_itself or (bool(cls.__flags__ & IMMUTABLE_TYPE) and cls is not Generic)
+
+
+def _attributes(holder: Any) -> dict[str, Any] | None:
+    try:
+        return object.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return None
 
 
 def _parts(holder: Any) -> list[Part]:
@@ -80,14 +87,14 @@ def _parts(holder: Any) -> list[Part]:
             return [(HIDDEN, "weak reference", holder.__repr__.__self__)]
         except ReferenceError:
             return []
-    attributes = vars(holder) if cls.__dictoffset__ else {}
+    attributes = _attributes(holder) or {}
     parts: list[Part] = [(ATTRIBUTE, name, part) for name, part in attributes.items()]
     for name, slot in _slots(cls).items():
         try:
             parts.append((ATTRIBUTE, name, slot.__get__(holder)))
         except AttributeError:
             continue  # a slot that was never set
-    if _is_plain(cls):
+    if _native_base(cls) in PLAIN:
         return parts
     if isinstance(holder, dict):
         parts += [(ITEM, key, part) for key, part in holder.items()]
@@ -107,8 +114,7 @@ def _parts(holder: Any) -> list[Part]:
 
 def _class_parts(holder: Any) -> list[Part]:
     """What the instance reads from its class. A copy can shadow that, if it has a `__dict__`."""
-    cls = type(holder)
-    own = vars(holder) if cls.__dictoffset__ else None
+    cls, own = type(holder), _attributes(holder)
     shared = {name: part for base in cls.__mro__[::-1] for name, part in vars(base).items()}
     return [
         (HIDDEN, f"class attribute {name}", part) if own is None else (SHARED, name, part)
@@ -201,11 +207,11 @@ def _copy(
 ) -> None:
     """Put a copy of `holder` in `made` before its parts are rebuilt, where its type allows."""
     cls: Any = type(holder)
-    new: Any
-    if _is_plain(cls):
-        new = (types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object).__new__(
-            cls
-        )
+    base = _native_base(cls)  # its methods go round those of the user's class, which may forbid
+    if base in (*PLAIN, dict, OrderedDict, list):
+        new = base.__new__(cls)
+        if base is list:
+            list.extend(new, holder)
     elif isinstance(holder, tuple):
         new = tuple.__new__(cls, [rebuild(item) for item in holder])
     elif cls is types.MethodType:
@@ -214,14 +220,15 @@ def _copy(
         new = partial(rebuild(holder.func), *rebuild(holder.args), **rebuild(holder.keywords))
     else:
         new = copy.copy(holder)
+    if _attributes(holder) is holder:  # a dict whose items are its attributes
+        object.__setattr__(new, "__dict__", new)
     if made.setdefault(id(holder), new) is not new:
         return  # a cycle came back through it, and made the copy
     slots = _slots(cls)
-    attributes = vars(holder) if cls.__dictoffset__ and cls is not types.MethodType else {}
+    attributes = _attributes(holder) or {}
     for how, key, part in parts:
         if how is ITEM and not isinstance(holder, tuple):
-            if (value := rebuild(part)) is not part:
-                new[key] = value
+            base.__setitem__(new, key, rebuild(part))
         elif how is ATTRIBUTE and key in slots:
             slots[key].__set__(new, rebuild(part))
         elif how is ATTRIBUTE and key in attributes:

@@ -23,7 +23,9 @@ def _streaming(operation: Callable[[Any, Any], Any]) -> Contest:
     expected = operation(*(each.astype("float64") for each in host))
     np.testing.assert_allclose(result.get(), expected, atol=1e-6 * np.abs(expected).max())
     source = cupy.asarray(x)
-    peers: dict[str, Call] = {"copy": source.copy}
+    target = cupy.empty_like(source)  # the driver's own copy, which is quicker than CuPy's kernel
+    copy = partial(target.data.copy_from_device_async, source.data, x.nbytes)
+    peers: dict[str, Call] = {"copy": copy}
     peers["CuPy"] = partial(operation, source, cupy.asarray(b))
     if torch:
         peers["PyTorch"] = partial(operation, torch.from_dlpack(x), torch.from_dlpack(b))

@@ -85,6 +85,12 @@ def _differentiate(function: Any, model: Any, args: Any, kwargs: Any) -> tuple[A
             f"value_and_grad differentiates by the first argument, and this "
             f"{type(model).__name__} holds no gpulib array of floats."
         )
+    for path, array in tree.hidden.items():
+        if id(array) in sources:
+            raise TypeError(
+                f"value_and_grad would miss each use of a parameter through `{path}`. "
+                "Use a method in place of a closure, and hold the array in an attribute."
+            )
     tape = Tape(list(sources.values()))
     value = taping.using(tape, function, tree.replace(sources), *args, **kwargs)
     if not isinstance(value, Array) or value.size != 1 or value.dtype.kind != "f":

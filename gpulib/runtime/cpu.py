@@ -1,6 +1,8 @@
 """The `cpu` back end: the emulator, behind a model of the driver's late and sticky errors."""
 
 import os
+import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -23,9 +25,10 @@ class _Allocation:
         self.backend, self.ptr, self.nbytes = backend, ptr, nbytes
         backend.allocated += nbytes
 
-    def __del__(self) -> None:
-        self.backend.allocated -= self.nbytes
-        self.backend.device.free(self.ptr)
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():  # by then the emulator's modules may be gone
+            self.backend.allocated -= self.nbytes
+            self.backend.device.free(self.ptr)
 
 
 class CpuBackend:

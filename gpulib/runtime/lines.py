@@ -27,6 +27,8 @@ cell_names: dict[str, str] = {}
 @cache
 def is_users(file: str) -> bool:
     """Whether code from `file` is the user's, and not gpulib's or an installed package's."""
+    if file.startswith(_LIBRARIES[0] + "bench/"):  # its calls stand for a user's
+        return True
     return not (file.startswith(_LIBRARIES) or "/site-packages/" in file or file.endswith(".pyx"))
 
 

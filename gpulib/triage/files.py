@@ -55,8 +55,9 @@ def protect_files(scratch: Path) -> None:
     def audit(event: str, args: tuple[Any, ...]) -> None:
         writes = event == "open" and args[2] & _WRITING and not args[2] & os.O_EXCL
         for name in args[: 1 if writes else _CHANGES.get(event, 0)]:
-            if not isinstance(name, int) and not (writes and os.path.isdir(name)):
-                if is_precious(name):
-                    raise PermissionError(f"{REFUSAL} {name}")
+            if isinstance(name, int) or writes and os.path.isdir(name):  # a nameless temporary
+                continue
+            if is_precious(name):
+                raise PermissionError(f"{REFUSAL} {name}")
 
     sys.addaudithook(audit)

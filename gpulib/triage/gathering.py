@@ -17,19 +17,19 @@ def gather(
     """Its Python with the fault marked, the data that it read nearby, and its arguments."""
     home = program.path.resolve().parent
     at = (fault.python_line.file, fault.python_line.number) if fault.python_line else ("", 0)
-    script, line = "", None
+    script, lines = "", []
     for file, text in program.cells.items():
-        line = script.count("\n") + at[1] if file == at[0] else line
+        lines += [script.count("\n") + at[1]] * (file == at[0])
         script += text + "\n"
     name = program.path.with_suffix(".py").name
-    texts = {name: marked(script, line)}
+    texts = {name: marked(script, lines)}
     # A module whose import failed has been opened, but is no longer among the modules.
     sources = run.modules | {file for file in (*run.files, at[0]) if file.endswith(".py")}
     for path in map(Path, sorted(sources - set(program.cells))):
-        if path.is_relative_to(home) and path.is_file() and is_users(str(path)):
-            if not syntax_problem(text := read_script(path), path.name):
-                line = at[1] if str(path) == at[0] else None
-                texts.setdefault(str(path.relative_to(home)), marked(text, line))
+        own = path.is_relative_to(home) and path.is_file() and is_users(str(path))
+        if own and not syntax_problem(text := read_script(path), path.name):
+            lines = [at[1]] * (str(path) == at[0])
+            texts.setdefault(str(path.relative_to(home)), marked(text, lines))
     data, args, room = {}, program.args, LIMIT
     for path in map(Path, sorted(run.files - sources)):
         if not path.is_file() or path.suffix == ".pyc" or not is_users(str(path)):

@@ -68,7 +68,10 @@ def run_files(runner: "Runner", files: Files, args: Sequence[str], **plan: Any) 
     inside = f"{folder}/"
     run.fault = run.fault and relative_to(folder, run.fault)
     run.files = {file.removeprefix(inside) for file in run.files}
-    run.lines = {(file.removeprefix(inside), number) for file, number in run.lines}
+    run.lines, run.stack = (
+        {(file.removeprefix(inside), number) for file, number in sites}
+        for sites in (run.lines, run.stack)
+    )
     return run
 
 

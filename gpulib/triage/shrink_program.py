@@ -2,29 +2,40 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from math import ceil
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pysource_minimize import CouldNotMinimize, minimize
 
-from gpulib.faults import Fault, GpulibError
+from gpulib.faults import Fault
+from gpulib.runtime.lines import Site
 from gpulib.triage.capture import FILE, LIMIT
+from gpulib.triage.constants import Place, instrumented, outermost, with_constants
 from gpulib.triage.files import REFUSAL
 from gpulib.triage.gathering import gather
 from gpulib.triage.investigation import Finding
 from gpulib.triage.reproducer import Reproducer, keywords, literal, quote
 from gpulib.triage.runs import Runner
 from gpulib.triage.script import run_files
-from gpulib.triage.statements import MARK, Cuts, Outline, Texts, shown, size
+from gpulib.triage.statements import (
+    MARK,
+    ON_THE_WAY,
+    Cuts,
+    Outline,
+    Texts,
+    marked,
+    shown,
+    size,
+    tidy,
+)
 from gpulib.triage.subject import Run
 from gpulib.triage.trials import Trials
 
-_SHORT = 10  # lines; below this, simpler expressions are not worth their strangeness
+_SHORT = 15  # lines; in a program this short, changed expressions would only be strange
+Edit = TypeVar("Edit")
 
 
 class ProgramShrinker:
@@ -43,8 +54,7 @@ class ProgramShrinker:
             return False
         self.trials.say("running a copy of it in an empty folder")
         while True:
-            limit = 10 * self.seconds + 30  # tracing lines is slow
-            self.run = self._run(self.trials.runner, self.texts, limit, note_lines=True)
+            self.run = self._run(self.trials.runner, self.texts, 3 * self.seconds + 30)
             self.verified = self._is_the_fault(self.run.fault, self.texts)
             if self.verified or not (texts := self._without_refused(self.run.fault)):
                 return self.verified
@@ -52,11 +62,21 @@ class ProgramShrinker:
 
     def shrink(self) -> None:
         self.trials.show(f"{size(self.texts)} lines")
+        stack = self._as_in_texts(self.run.stack)
+        self.texts = {
+            file: marked(text, [line for name, line in stack if name == file], ON_THE_WAY)
+            for file, text in self.texts.items()
+        }
         self.trials.widen(lambda runner: bool(self._test(runner, self.texts)))
-        outline = Outline(self.texts)
-        idle = outline.never_run(self._lines_run())
-        self._take(iter([outline.without(idle | outline.unused(idle)), outline.without(idle)]))
-        while self._cut_statements() or self._take(self._simpler_expressions()):
+        self._cut_unreached()
+        if size(self.texts) > _SHORT and self.plan.blocking:
+            self._use_constants()
+            self._cut_unreached()
+        while (
+            self._cut_statements(tidy)
+            or self._cut_statements(dict)
+            or self._take(self._simpler_expressions())
+        ):
             pass
         self._drop_files()
 
@@ -89,35 +109,65 @@ class ProgramShrinker:
         faults = {self.plan.backend: self.fault}
         return Reproducer("program", "import gpulib", (files, run), faults, data_files, notes)
 
-    def _cut_statements(self) -> bool:
-        """Try each cut once. Those that work side by side are then tried together."""
-        outline, before = Outline(self.texts), self.texts
-        made: Cuts = frozenset()
-        waiting = deque([outline.unused(), *outline.single_cuts()])
-        while batch := self._next_batch(outline, made, waiting):
-            runs = self.trials.each(self._test, [texts for _, texts in batch])
-            good = [(cuts, found) for (cuts, _), found in zip(batch, runs, strict=True) if found]
-            if batch[0][0] not in dict(good) and 1 < len(group := list(batch[0][0])) < 8:
-                waiting.extendleft(frozenset([cut]) for cut in group)
-            if good:
-                cuts, found = min(good, key=lambda pair: size(pair[1][0]))
-                made |= cuts
-                self._accept(*found)
-                others = frozenset().union(*(cuts for cuts, _ in good)) - made
-                waiting.extendleft([outline.unused(made), others])
-        return self.texts is not before
+    def _cut_unreached(self) -> None:
+        lines = self._as_in_texts(self._observe(self.texts, note_lines=True).lines)
+        outline = Outline(self.texts)
+        if lines and (reached := outline.without(outline.never_run(lines))):
+            self._take([tidy(reached), reached])
 
-    def _next_batch(
-        self, outline: Outline, made: Cuts, waiting: deque[Cuts]
-    ) -> list[tuple[Cuts, Texts]]:
-        batch: list[tuple[Cuts, Texts]] = []
-        while waiting and len(batch) < self.trials.lanes:
-            self.trials.check_time()
-            cuts = waiting.popleft()
-            texts = outline.without(made | cuts)
-            if texts and self._is_new(texts) and all(texts != other for _, other in batch):
-                batch.append((cuts, texts))
-        return batch
+    def _use_constants(self) -> None:
+        texts = self.texts
+        run = self._observe({f: instrumented(f, text) for f, text in texts.items()}, note_values=True)
+        # A backward pass needs the forward pass that it follows.
+        backward = "backward" in "".join(_statement_at_fault(texts))
+        values = {p: v for p, v in run.values.items() if not (backward and "requires_grad" in v)}
+
+        def build(places: frozenset[Place]) -> Texts:
+            chosen = {place: values[place] for place in places}
+            return tidy({f: with_constants(f, text, chosen) for f, text in texts.items()})
+
+        self._search([frozenset(outermost(values))], build)
+
+    def _cut_statements(self, clean_up: Callable[[Texts], Texts]) -> bool:
+        """Try each cut once, or until so much has gone that a fresh list of cuts is quicker."""
+        outline, before = Outline(self.texts), size(self.texts)
+
+        def build(cuts: Cuts) -> Texts | None:
+            texts = outline.without(cuts)
+            texts = texts and clean_up(texts)
+            return texts if texts and size(texts) < size(self.texts) else None
+
+        self._search([frozenset(), *outline.single_cuts()], build, enough=before * 2 // 3)
+        return size(self.texts) < before
+
+    def _search(
+        self,
+        groups: list[frozenset[Edit]],
+        build: Callable[[frozenset[Edit]], Texts | None],
+        enough: int = 0,
+    ) -> None:
+        """Make as many edits as the fault allows.
+
+        Groups that work side by side are then tried together. A group that fails is halved.
+        """
+        waiting, made = deque(groups), frozenset[Edit]()
+        while waiting and size(self.texts) > enough:
+            batch: dict[frozenset[Edit], Texts] = {}
+            while waiting and len(batch) < self.trials.lanes:
+                self.trials.check_time()
+                texts = build(made | (group := waiting.popleft()))
+                if texts and _key(texts) in self._failed:
+                    waiting.extendleft(_halves(group))
+                elif texts and texts not in (self.texts, *batch.values()):
+                    batch[group] = texts
+            results = dict(zip(batch, self.trials.each(self._test, batch.values()), strict=True))
+            good = {group: found for group, found in results.items() if found}
+            waiting.extendleft(half for g in batch if g not in good for half in _halves(g))
+            if good:
+                best = min(good, key=lambda group: size(batch[group]))
+                self._accept(*good.pop(best))
+                made |= best
+                waiting.extendleft([frozenset().union(*good)] if good else [])
 
     def _simpler_expressions(self) -> Iterator[Texts]:
         """pysource-minimize's edits that save lines, as `y = f(x)` to `y = x` does by losing `f`.
@@ -126,17 +176,16 @@ class ProgramShrinker:
         """
         if size(self.texts) <= _SHORT:
             return
-        known, found = Outline(self.texts).undefined(), {}
+        known, found = Outline(self.texts).undefined(), dict[tuple[str, ...], Texts]()
         at_fault = _statement_at_fault(self.texts)
 
         def consider(text: str) -> bool:
             self.trials.check_time()
             texts = self.texts | {file: text}
-            if _statement_at_fault(texts) == at_fault and "unique_name_" not in text:
-                outline = Outline(texts)
-                tidy = outline.undefined() <= known and outline.without(outline.unused())
-                if tidy and self._is_new(tidy):
-                    found[tuple(tidy.values())] = tidy
+            if _statement_at_fault(texts) != at_fault or "unique_name_" in text:
+                return False
+            if Outline(texts).undefined() <= known and self._is_new(texts := tidy(texts)):
+                found[_key(texts)] = texts
             return text == self.texts[file]
 
         for file, text in self.texts.items():  # noqa: B007
@@ -148,19 +197,19 @@ class ProgramShrinker:
         main, *modules = self.texts
         emptied = {name: self.texts[name] for name in [main, *modules] if self.texts[name]}
         if main in emptied and len(emptied) < len(self.texts):
-            self._take(iter([emptied]), even_if_as_long=True)
+            self._take([emptied], even_if_as_long=True)
         if self.args:
             args, self.args = self.args, ()
             try:
-                args = () if self._take(iter([self.texts]), even_if_as_long=True) else args
+                args = () if self._take([self.texts], even_if_as_long=True) else args
             finally:
                 self.args = args
 
     def _is_new(self, texts: Texts) -> bool:
-        return size(texts) < size(self.texts) and tuple(texts.values()) not in self._failed
+        return size(texts) < size(self.texts) and _key(texts) not in self._failed
 
-    def _take(self, candidates: Iterator[Texts | None], even_if_as_long: bool = False) -> bool:
-        worth = (t for t in candidates if t and (even_if_as_long or self._is_new(t)))
+    def _take(self, candidates: Iterable[Texts], even_if_as_long: bool = False) -> bool:
+        worth = (t for t in candidates if even_if_as_long or self._is_new(t))
         if found := self.trials.first(self._test, worth):
             self._accept(*found)
         return found is not None
@@ -173,44 +222,56 @@ class ProgramShrinker:
         run = self._run(runner, texts, self.trials.limit(self.run.seconds))
         if self._is_the_fault(run.fault, texts):
             return texts, run
-        self._failed.add(tuple(texts.values()))
+        self._failed.add(_key(texts))
         return None
 
-    def _run(self, runner: Runner, texts: Texts, timeout: float, note_lines: bool = False) -> Run:
-        files: dict[str, Any] = {name: shown(text).text for name, text in texts.items()} | self.data
+    def _observe(self, texts: Texts, **notes: bool) -> Run:
+        limit = self.trials.limit(3 * self.run.seconds)
+        (run,) = self.trials.each(lambda runner, t: self._run(runner, t, limit, **notes), [texts])
+        return run if self._is_the_fault(run.fault, texts) else Run()
+
+    def _run(self, runner: Runner, texts: Texts, timeout: float, **notes: bool) -> Run:
+        files: dict[str, Any] = {name: shown(text).text for name, text in texts.items()}
         plan = {name: getattr(self.plan, name) for name in ("backend", "guard", "blocking")}
-        notes = {"note_lines": note_lines, "note_files": bool(self.data)}
-        options = {"timeout": timeout, "preload": self.preload, **plan, **notes}
-        return run_files(runner, files, self.args, **options)
+        plan |= {"timeout": timeout, "preload": self.preload, "note_files": bool(self.data)}
+        return run_files(runner, files | self.data, self.args, **plan, **notes)
 
     def _is_the_fault(self, seen: Fault | None, texts: Texts) -> bool:
         if not seen or _signature(seen) != _signature(self.fault):
             return False
-        line, marked = seen.python_line, [name for name in texts if MARK in texts[name]]
-        if not marked:
+        line, holding = seen.python_line, [name for name in texts if MARK in texts[name]]
+        if not holding:
             return True
         return bool(
-            line and line.file in marked and line.number in shown(texts[line.file]).at_fault
+            line and line.file in holding and line.number in shown(texts[line.file]).at_fault
         )
 
     def _opens(self, name: str) -> bool:
         return not (self.verified and self.run.ended) or name in self.run.files
 
-    def _lines_run(self) -> set[tuple[str, int]]:
-        """The lines that ran, numbered as in `texts`."""
-        return {(f, origin) for f, n in self.run.lines if (origin := self._origin(f, n))}
-
-    def _origin(self, file: str, number: int) -> int | None:
-        return shown(self.texts[file]).origins.get(number) if file in self.texts else None
+    def _as_in_texts(self, sites: Iterable[Site]) -> set[Site]:
+        """Lines of a run, numbered as in `texts`."""
+        origins = {file: shown(text).origins for file, text in self.texts.items()}
+        return {(file, origins[file][n]) for file, n in sites if n in origins.get(file, ())}
 
     def _without_refused(self, seen: Fault | None) -> Texts | None:
         """The program without a statement that was kept from changing a file."""
         if not seen or not seen.python_line or REFUSAL not in seen.message:
             return None
-        file, outline = seen.python_line.file, Outline(self.texts)
-        place = file, self._origin(file, seen.python_line.number)
-        cuts = [(s, "drop") for s in outline.statements if (s.file, s.node.lineno) == place]
+        outline, line = Outline(self.texts), seen.python_line
+        place = self._as_in_texts([(line.file, line.number)])
+        cuts = [(s, "drop") for s in outline.statements if (s.file, s.node.lineno) in place]
         return outline.without(frozenset(cuts)) if cuts else None
+
+
+def _key(texts: Texts) -> tuple[str, ...]:
+    return tuple(texts.values())
+
+
+def _halves(group: frozenset[Edit]) -> list[frozenset[Edit]]:
+    edits = sorted(group, key=repr)
+    middle = len(edits) // 2
+    return [frozenset(edits[:middle]), frozenset(edits[middle:])] if middle else []
 
 
 def _statement_at_fault(texts: Texts) -> list[str]:

@@ -1,19 +1,21 @@
 """A program's statements: which need which, and the program without some of them.
 
-While a program is being cut, a statement that is just MARK stands before the one at fault.
+While a program is being cut, each statement has a line of its own. One that is just MARK stands
+before the statement at fault, and one that is just ON_THE_WAY before each call that leads to it.
 """
 
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from gpulib.triage.reproducer import literal
 
-MARK = "__at_fault__"
+MARK, ON_THE_WAY = MARKS = "__at_fault__", "__on_the_way__"
 Texts = dict[str, str]  # by file name, the script first
 Name = tuple[object, str]  # a scope, or "." for any attribute, or "self", and a name in it
 
@@ -23,7 +25,7 @@ _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assig
 _CHATTER = ("print(", "get_ipython().", "log.", "logger.", "logging.", "plt.", "assert ", "'", '"')
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Statement:
     file: str
     node: Any
@@ -31,7 +33,10 @@ class Statement:
     binds: set[Name] = field(default_factory=set)
     reads: set[Name] = field(default_factory=set)
     inner: list["Statement"] = field(default_factory=list)  # at any depth
-    needed: bool = False  # it is the mark, or the statement at fault, or holds them
+    needed: bool = False  # it is a mark, or follows one, or holds one
+
+    def __repr__(self) -> str:
+        return f"{self.file}:{self.node.lineno}"
 
 
 # What to do to a statement: "drop" it, or put its "body" or its "orelse" in its place.
@@ -45,11 +50,11 @@ class Outline:
             self._add(file, ast.parse(text), None, [])
 
     def single_cuts(self) -> Iterator[Cuts]:
-        """The largest first, and of equals the last."""
-        for statement in sorted(reversed(self.statements), key=lambda s: -len(s.inner)):
-            if not statement.needed and not isinstance(statement.node, ast.Pass):
+        """The most promising first: loops around the fault, then the largest, then the last."""
+        statements = sorted(reversed(self.statements), key=lambda s: (not s.needed, -len(s.inner)))
+        for statement in statements:
+            if not statement.needed:
                 yield frozenset([(statement, "drop")])
-        for statement in self.statements:
             if isinstance(statement.node, _WRAPPERS):
                 parts = [part for part in ("body", "orelse") if getattr(statement.node, part, None)]
                 yield from (frozenset([(statement, part)]) for part in parts)
@@ -67,15 +72,14 @@ class Outline:
         ]
         return frozenset((s, "drop") for s in idle if not s.parent or ran(s.parent))
 
-    def unused(self, cuts: Cuts = frozenset()) -> Cuts:
-        """Output, and definitions that nothing reads once that and `cuts` are gone."""
-        gone = self._gone(cuts)
-        free = [s for s in self.statements if not s.needed and s not in gone]
+    def unused(self) -> Cuts:
+        """Output, and definitions that nothing else reads."""
+        free = [s for s in self.statements if not s.needed]
         found = {s for s in free if not s.inner and ast.unparse(s.node).startswith(_CHATTER)}
         free = [s for s in free if isinstance(s.node, _DEFINITIONS) and s.binds]
         free = [s for s in free if not (s.parent and isinstance(s.parent.node, ast.ClassDef))]
         while True:
-            gone |= found | {inner for s in found for inner in s.inner}
+            gone = found | {inner for s in found for inner in s.inner}
             read = {name for s in self.statements if s not in gone for name in s.reads}
             idle = {s for s in free if s not in gone and not _outer(s) & read}
             if not idle:
@@ -84,7 +88,7 @@ class Outline:
 
     def without(self, cuts: Cuts) -> Texts | None:
         """The texts after `cuts`, less what needs a name that they take. None if the fault does."""
-        how = dict(cuts) | {s: "drop" for s, part in cuts if part == "drop"}
+        how = dict(sorted(cuts, key=lambda cut: cut[1] == "drop"))
         binders = Counter(name for s in self.statements for name in s.binds if name[0] != ".")
         while True:
             gone = self._gone(frozenset(how.items()))
@@ -161,18 +165,45 @@ class Outline:
             statement.binds |= {(".", name) for _, name in statement.binds}
 
 
-def marked(text: str, line: int | None) -> str:
-    """`text` in the standard layout, with the mark before the statement that holds `line`."""
+def tidy(texts: Texts) -> Texts:
+    """`texts` without what is plainly of no use to the fault."""
+    while True:
+        outline = Outline({file: _without_idle_arguments(text) for file, text in texts.items()})
+        if not (unused := outline.unused()) or (cut := outline.without(unused)) in (None, texts):
+            return outline.texts
+        texts = cut or texts
+
+
+def _without_idle_arguments(text: str) -> str:
+    """Pass None for each parameter that one of the file's own functions never reads."""
+    tree, idle = ast.parse(text), {}
+    for node in tree.body:
+        methods = node.body if isinstance(node, ast.ClassDef) else []
+        function = next((m for m in methods if getattr(m, "name", "") == "__init__"), node)
+        if isinstance(function, ast.FunctionDef) and not function.decorator_list:
+            read = {part.id for part in ast.walk(function) if isinstance(part, ast.Name)}
+            idle[_defined_by(node)] = [a.arg not in read for a in function.args.args[bool(methods) :]]
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
+            plain = takewhile(lambda arg: not isinstance(arg, ast.Starred), call.args)
+            for at, (arg, unread) in enumerate(zip(plain, idle.get(call.func.id, []), strict=False)):
+                if unread and isinstance(arg, ast.Name | ast.Attribute):
+                    call.args[at] = ast.Constant(None)
+    return ast.unparse(tree)
+
+
+def marked(text: str, lines: Iterable[int], mark: str = MARK) -> str:
+    """`text` in the standard layout, with `mark` before the statements that hold `lines`."""
     tree = ast.parse(text)
     blocks = [block for node in ast.walk(tree) for block in _blocks(node)]
-    for block in blocks:  # a docstring is the one thing that the layout spreads over lines
-        first = getattr(block[0], "value", None)
-        if isinstance(block[0], ast.Expr) and isinstance(getattr(first, "value", None), str):
-            block[0].value = ast.Constant(" ".join(block[0].value.value.split()))
-    holding = [(b, s) for b in blocks for s in b if line and s.lineno <= line <= s.end_lineno]
-    if holding:
-        block, statement = holding[-1]
-        block.insert(block.index(statement), ast.Expr(ast.Name(MARK)))
+    for node in ast.walk(tree):  # a docstring is the one thing that the layout spreads over lines
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value = ast.Constant(" ".join(str(node.value.value).split()))
+    places = [(block, statement) for block in blocks for statement in block]
+    for line in lines:
+        for block, statement in [p for p in places if p[1].lineno <= line <= p[1].end_lineno][-1:]:
+            if not (at := block.index(statement)) or not _is_mark(block[at - 1]):
+                block.insert(at, ast.Expr(ast.Name(mark)))
     return ast.unparse(tree)
 
 
@@ -202,7 +233,7 @@ def shown(text: str) -> Shown:
     lines = ast.unparse(SetAside().visit(ast.parse(text))).split("\n")
     kept, origins, at_fault = [""], {}, set()
     for origin, line in enumerate(lines, 1):
-        if line.strip() in ("", MARK):
+        if line.strip() in ("", *MARKS):
             continue
         for part in re.sub(rf"{MARK}(\d+)_", lambda m: long_strings[int(m[1])], line).split("\n"):
             kept.append(part)
@@ -215,14 +246,14 @@ def shown(text: str) -> Shown:
 def size(texts: Texts) -> int:
     """Lines of Python, not counting those inside strings."""
     lines = [line.strip() for text in texts.values() for line in text.split("\n")]
-    return sum(line not in ("", MARK) for line in lines)
+    return sum(line not in ("", *MARKS) for line in lines)
 
 
 def _cut(node: Any, how: dict[int, str]) -> None:
     for child in ast.iter_child_nodes(node):
         _cut(child, how)
     for block in _blocks(node):
-        kept = []
+        kept: list[Any] = []
         for statement in block:
             part = how.get(getattr(statement, "lineno", 0))
             kept += getattr(statement, part, []) if part else [statement]
@@ -277,4 +308,4 @@ def _outer(statement: Statement) -> set[Name]:
 
 
 def _is_mark(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and getattr(node.value, "id", None) == MARK
+    return isinstance(node, ast.Expr) and getattr(node.value, "id", None) in MARKS

@@ -14,13 +14,14 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
+from traceback import walk_stack, walk_tb
 from typing import Any
 
 from gpulib.faults import BackendError, EmulatorRefusal, Fault, GpulibError
 from gpulib.runtime.cache import write_whole
 from gpulib.runtime.launch import Launch, observers
 from gpulib.runtime.lines import Site, is_users, locate, raising_site, user_site
-from gpulib.triage import files, snapshot
+from gpulib.triage import constants, files, snapshot
 from gpulib.triage.blame import EmulatorWatcher, Seen, Watcher
 from gpulib.triage.postmortem import exception_fault
 from gpulib.triage.program import Program
@@ -40,6 +41,7 @@ class Plan:
     capture: tuple[Seen, ...] | None = None  # the launches under suspicion; () stands for any
     note_files: bool = False
     note_lines: bool = False
+    note_values: bool = False
     scratch: bool = False  # the program is a cut-down one, in a folder of its own
     echo: bool = False
 
@@ -56,6 +58,8 @@ class Run:
     modules: set[str] = field(default_factory=set)  # the files of the user's own
     files: set[str] = field(default_factory=set)
     lines: set[Site] = field(default_factory=set)
+    values: dict[constants.Place, str] = field(default_factory=dict)
+    stack: set[Site] = field(default_factory=set)  # the calls under way at the fault
     seconds: float = 0.0
 
 
@@ -125,6 +129,8 @@ class _Subject:
             files.note_reads(self.run.files)
         if plan.note_lines:
             files.note_lines(self.run.lines)
+        if plan.note_values:
+            constants.note_values(self.run.values)
 
     def _before(self, seen: Seen, call: Any) -> None:
         """Keep the launch that is expected to fault, and others like it while that is cheap."""
@@ -145,7 +151,10 @@ class _Subject:
             if error:
                 raise error
             return
-        fault = self.watcher and self.watcher.wait()
+        fault = self.watcher.wait() if self.watcher else None
+        frames = list(walk_tb(error.__traceback__)) if error else []
+        frames += [pair for top in sys._current_frames().values() for pair in walk_stack(top)]
+        self.run.stack = {(frame.f_code.co_filename, number) for frame, number in frames}
         if fault and error:
             fault = replace(fault, surfaced_at=fault.surfaced_at or locate(raising_site(error)))
         elif isinstance(error, BackendError | EmulatorRefusal):

@@ -142,6 +142,26 @@ def test_writing_in_place_reads_the_old_values(target, source):
     assert_same(x, a)
 
 
+@st.composite
+def windows(draw, side):
+    """The index of a square within 8 × 8, forwards or backwards, and whether to transpose."""
+    index = []
+    for _ in range(2):
+        start, step = draw(st.integers(0, 8 - side)), draw(st.sampled_from([1, -1]))
+        index.append(slice(start, start + side) if step > 0 else slice(-1 - start, -1 - start - side, -1))
+    return tuple(index), draw(st.booleans())
+
+
+@given(st.data(), st.integers(1, 8), st.sampled_from([operator.isub, operator.imatmul, None]))
+def test_any_two_windows_of_one_array_may_overlap(data, side, write):
+    a = sample((8, 8), "int32")
+    x, chosen = gpulib.asarray(a), [data.draw(windows(side)) for _ in range(2)]
+    for whole in a, x:
+        target, source = (whole[index].T if turned else whole[index] for index, turned in chosen)
+        write(target, source) if write else target.__setitem__(..., source)
+    assert_same(x, a)
+
+
 @pytest.mark.parametrize("left", ["device", "unified"])
 @pytest.mark.parametrize("right", ["device", "unified"])
 @pytest.mark.parametrize("rank", [2, 3])

@@ -92,8 +92,9 @@ def test_the_options_of_dlpack():
     x += 1
     np.testing.assert_array_equal(copied.get(), HOST[::-1])
     np.testing.assert_array_equal(np.from_dlpack(x, device="cpu"), HOST + 1)
-    with pytest.raises(BufferError, match="reversed view"):
-        cupy.from_dlpack(x[::-1])
+    for share in cupy.from_dlpack, cupy.asarray:
+        with pytest.raises(BufferError, match="reversed view"):
+            share(x[::-1])
 
 
 @pytest.mark.gpu

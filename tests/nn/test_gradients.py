@@ -201,6 +201,14 @@ def test_mistakes_are_named(function, words):
     assert gradient(gpulib.sum, [5]) == [1]
 
 
+def test_a_parameter_that_the_model_also_holds_in_a_closure_is_named():
+    weight, mask = uniform(2), gpulib.asarray([0.0, 1.0])
+    loss = value_and_grad(lambda model: model["layer"](model["weight"]).sum())
+    assert loss({"weight": weight, "layer": lambda x: x * mask})[1]["weight"].tolist() == [0, 1]
+    with pytest.raises(TypeError, match="closure variable weight"):
+        loss({"weight": weight, "layer": lambda x: x * weight})
+
+
 def test_there_must_be_floats_to_differentiate():
     with pytest.raises(TypeError, match="holds no gpulib array of floats"):
         value_and_grad(gpulib.sum)(gpulib.arange(3))

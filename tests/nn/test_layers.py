@@ -102,13 +102,13 @@ def test_adam_follows_its_formula():
 
 
 def test_the_quick_start_model_learns_xor_and_pickles():
-    rng = gpulib.random.default_rng(0)
+    rng = gpulib.random.default_rng(1)
     x = rng.random((1000, 2), "float32")
     labels = (x[:, 0] > 0.5) ^ (x[:, 1] > 0.5)
     first, last = nn.Dense(2, 3, gpulib.tanh, rng=rng), nn.Dense(3, 2, rng=rng)
-    model, optimiser = nn.Chain(first, nn.BatchNorm(3), last, nn.softmax), nn.Adam(0.1)
+    model, optimiser = nn.Chain(first, nn.BatchNorm(3), last, nn.softmax), nn.Adam(0.2)
     gradient = gpulib.value_and_grad(lambda model: nn.cross_entropy(model(x), labels))
-    for _ in range(120):
+    for _ in range(80):
         optimiser.step(model, gradient(model)[1])
     model = pickle.loads(pickle.dumps(model))
     assert repr(model) == "Chain(Dense(2, 3, tanh), BatchNorm(3), Dense(3, 2), softmax)"

@@ -63,6 +63,10 @@ class Tagged(list):
         self.held = held
 
 
+class ReadOnly(dict):
+    __setitem__ = __setattr__ = None
+
+
 Pair = namedtuple("Pair", "name held")
 
 HOLDERS = {
@@ -76,6 +80,7 @@ HOLDERS = {
     "w['b']": lambda a: SimpleNamespace(w={"b": a}),
     "__self__.chain": lambda a: Plain(a).__call__,
     "bias": lambda a: type("Layer", (type("Base", (), {"bias": a}),), {})(),
+    "['w']": lambda a: ReadOnly(name="x", w=a),
     "held[1]": lambda a: Typed([0, a]),
     "keywords['end']": lambda a: partial(print, end=a),
 }
@@ -172,3 +177,11 @@ def test_cupy_arrays_move_too():
     import cupy
 
     assert nn.move(Plain(cupy.ones(2)), "unified").chain.memory == "unified"
+
+
+@pytest.mark.gpu
+def test_a_tensor_that_pytorch_will_not_give_up_is_named():
+    torch = pytest.importorskip("torch")
+    assert nn.move(Plain(torch.ones(2))).chain.memory == "device"
+    with pytest.raises(TypeError, match=re.escape("cannot move `chain._parameters['weight']`")):
+        nn.move(Plain(torch.nn.Linear(2, 2)))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Plan, Product, ceil_div, instance
+from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Operand, Plan, Product, ceil_div, instance
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.memory import Buffer
 
@@ -13,20 +13,29 @@ BUSY = 256  # blocks that keep a large GPU busy
 class Tiling(NamedTuple):
     """The shape of `gemm_wmma`: see its template parameters."""
 
-    rows: int
-    columns: int
-    warp: int
+    down: int
+    across: int
+    m: int
+    n: int
     depth_bytes: int
     stages: int
 
     @property
+    def rows(self) -> int:
+        return 16 * self.m * self.down
+
+    @property
+    def columns(self) -> int:
+        return 16 * self.n * self.across
+
+    @property
     def shared_bytes(self) -> int:
-        """The larger of the ring, under its widest padding, and the staged sums."""
-        ring = self.stages * (self.rows + self.columns) * (self.depth_bytes + 16)
-        return max(ring, self.rows * (self.columns + 8) * 4)
+        """The ring, under its widest padding. The staged sums, which follow it, need less."""
+        return self.stages * (self.rows + self.columns) * (self.depth_bytes + 16)
 
 
-LARGE, SMALL = Tiling(128, 128, 64, 64, 4), Tiling(64, 64, 32, 64, 3)
+# The first that fits in shared memory and leaves enough blocks is taken, or else the last.
+TILINGS = Tiling(2, 4, 4, 4, 128, 3), Tiling(2, 2, 4, 4, 64, 3), Tiling(2, 2, 2, 2, 64, 3)
 
 
 def capability() -> int:
@@ -48,13 +57,23 @@ def tiled(p: Product) -> Plan:
     return _plan(p, "gemm_tiled.cu", "gemm_tiled", shape, p.tiles(tile, tile), 256)
 
 
-def wmma(p: Product) -> Plan:
-    large = min(p.m, p.n) > 64 and p.tiles(LARGE.rows, LARGE.columns) >= BUSY // 2
-    t = LARGE if large and LARGE.shared_bytes <= get_backend().shared_limit else SMALL
-    packed = capability() >= 80 and p.a.packed(p.dtype.itemsize) and p.b.packed(p.dtype.itemsize)
+def wmma(p: Product, tiling: Tiling | None = None) -> Plan:
+    def suits(t: Tiling) -> bool:
+        filled = 2 * p.m > t.rows and 2 * p.n > t.columns
+        busy = p.tiles(t.rows, t.columns) >= BUSY // 2
+        return filled and busy and t.shared_bytes <= get_backend().shared_limit
+
+    t = tiling or next(filter(suits, TILINGS), TILINGS[-1])
+    packed = capability() >= 80 and _in_whole_packs(p.a, p) and _in_whole_packs(p.b, p)
     shape = (*t, p.a.along_k, p.b.along_k, packed)
-    blocks, threads = p.tiles(t.rows, t.columns), t.rows * t.columns // t.warp**2 * 32
+    blocks, threads = p.tiles(t.rows, t.columns), 32 * t.down * t.across
     return _plan(p, "gemm_wmma.cu", "gemm_wmma", shape, blocks, threads, t.shared_bytes)
+
+
+def _in_whole_packs(x: Operand, p: Product) -> bool:
+    """Whether `gemm_wmma` can copy the operand 16 bytes at a time, with a pitch of 32 bits."""
+    size, run = p.dtype.itemsize, p.k if x.along_k else x.lines
+    return x.packed(size) and run * size % 16 == 0 and abs(x.pitch) < 2**31
 
 
 def _plan(
