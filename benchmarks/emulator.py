@@ -145,7 +145,9 @@ def main():
             taken, peak = emulated(name, threads)
             costs.append(taken / threads)
             peaks.append(peak)
-            print(f"{name:16}{threads:12,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB", flush=True)
+            print(
+                f"{name:16}{threads:12,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB", flush=True
+            )
         met &= costs[-1] <= DRIFT * costs[0] and peaks[-1] <= GROWTH * peaks[0]
     print("\nAll targets met." if met else "\nA target was missed.")
     return not met

@@ -16,7 +16,6 @@ from gpulib.runtime.cache import write_whole
 from gpulib.triage import capture, report
 from gpulib.triage.investigation import Finding, find, settle
 from gpulib.triage.program import Program, read_script, syntax_problem
-from gpulib.triage.reproducer import Reproducer
 from gpulib.triage.runs import Runner
 from gpulib.triage.shrink_launch import LaunchShrinker
 from gpulib.triage.shrink_program import ProgramShrinker
@@ -97,7 +96,7 @@ class _Work:
         self.shrinker.conclude()
 
     def save(self, finding: Finding) -> None:
-        reproducer: Reproducer | None = self.shrinker and self.shrinker.reproducer
+        reproducer = self.shrinker.reproducer if self.shrinker else None
         write_whole(self.folder / "fault.json", report.fault_json(finding).encode())
         if reproducer and reproducer.data:
             write_whole(self.folder / capture.FILE, capture.pack_capture(reproducer.data))
@@ -131,8 +130,8 @@ def read_program(path: Path, args: list[str]) -> Program:
     else:
         program = Program(whole, {str(whole): read_script(path)}, tuple(args), Path.cwd())
     for file, text in program.cells.items():
-        if problem := syntax_problem(text, file):
-            raise GpulibError(f"{path} is not valid Python: {problem}.")
+        if mistake := syntax_problem(text, file):
+            raise GpulibError(f"{path} is not valid Python: {mistake}.")
     return program
 
 

@@ -175,7 +175,8 @@ class EmulatorWatcher:
         self._on_fault, self._before = on_fault, before
         self._unfinished: list[Seen] = []
         self._backend: Any = get_backend()
-        self._launch, self._backend.launch = self._backend.launch, self._on_launch
+        self._launch = self._backend.launch
+        self._backend.launch = self._on_launch  # type: ignore[method-assign]
         self.running = self._backend.running
 
     def wait(self) -> Fault | None:

@@ -47,8 +47,8 @@ class Cell:
         namespace.update(values)
         before = dict(namespace)
         body, last = self.tree.body, None
-        if body and isinstance(body[-1], ast.Expr):
-            body, last = body[:-1], ast.Expression(body[-1].value)
+        if body and isinstance(final := body[-1], ast.Expr):
+            body, last = body[:-1], ast.Expression(final.value)
         exec(compile(ast.Module(body, []), self.file, "exec"), namespace)
         result: Any = last and eval(compile(last, self.file, "eval"), namespace)
         assigned = names_bound(self.tree)

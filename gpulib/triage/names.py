@@ -70,8 +70,7 @@ def _loads(node: ast.AST) -> set[str]:
             if looked_up or (not top and symbol.is_declared_global()):
                 names.add(symbol.get_name())
     # The symbol table counts `x += 1` and `del x` as writes alone.
-    changed = [n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign)]
-    changed += [target for n in ast.walk(node) if isinstance(n, ast.Delete) for target in n.targets]
-    return names | {target.id for target in changed if isinstance(target, ast.Name)} & names_bound(
-        node
-    )
+    targets = [target for n in ast.walk(node) if isinstance(n, ast.Delete) for target in n.targets]
+    targets += [n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign)]
+    changed = {target.id for target in targets if isinstance(target, ast.Name)}
+    return names | (changed & names_bound(node))

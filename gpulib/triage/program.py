@@ -73,4 +73,4 @@ def _start_ipython(main: ModuleType) -> None:
             """There is no window for `%matplotlib` to open."""
 
     config = Config({"HistoryManager": {"enabled": False}})
-    Shell.instance(config=config, user_module=main).extension_manager.load_extension("gpulib")
+    Shell.instance(config=config, user_module=main).run_line_magic("load_ext", "gpulib")

@@ -40,7 +40,7 @@ class Held:
             return self.values[0], np.empty(0, int)
         bits = self.values.view(f"u{self.values.itemsize}")
         usual = min((0, -1), key=lambda at: np.count_nonzero(bits != bits[at]))
-        if np.count_nonzero(bits) <= min(np.count_nonzero(bits != bits[usual]), INLINE):
+        if np.count_nonzero(bits) <= min(int(np.count_nonzero(bits != bits[usual])), INLINE):
             return self.values.dtype.type(0), np.flatnonzero(bits)
         return self.values[usual], np.flatnonzero(bits != bits[usual])
 

@@ -82,9 +82,9 @@ def describe(reproducer: Reproducer) -> str:
     if reproducer.holds == "program":
         return "The program, with what the fault does not need cut away as far as time allowed."
     runs = {
-        ("cpu",): "It runs on the emulator, and needs no GPU.",
-        ("cuda",): "It needs a GPU: the emulator did not show the fault.",
-    }.get(tuple(reproducer.faults), "It fails on a GPU, and on the emulator where there is none.")
+        "cpu": "It runs on the emulator, and needs no GPU.",
+        "cuda": "It needs a GPU: the emulator did not show the fault.",
+    }.get("".join(reproducer.faults), "It fails on a GPU, and on the emulator where there is none.")
     return f"The one launch at fault, with nothing else of the program. {runs}"
 
 

@@ -117,7 +117,9 @@ class ProgramShrinker:
 
     def _use_constants(self) -> None:
         texts = self.texts
-        run = self._observe({f: instrumented(f, text) for f, text in texts.items()}, note_values=True)
+        run = self._observe(
+            {f: instrumented(f, text) for f, text in texts.items()}, note_values=True
+        )
         # A backward pass needs the forward pass that it follows.
         backward = "backward" in "".join(_statement_at_fault(texts))
         values = {p: v for p, v in run.values.items() if not (backward and "requires_grad" in v)}

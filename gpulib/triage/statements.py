@@ -168,10 +168,21 @@ class Outline:
 def tidy(texts: Texts) -> Texts:
     """`texts` without what is plainly of no use to the fault."""
     while True:
-        outline = Outline({file: _without_idle_arguments(text) for file, text in texts.items()})
+        lean = {f: _without_idle_imports(_without_idle_arguments(t)) for f, t in texts.items()}
+        outline = Outline(lean)
         if not (unused := outline.unused()) or (cut := outline.without(unused)) in (None, texts):
             return outline.texts
         texts = cut or texts
+
+
+def _without_idle_imports(text: str) -> str:
+    """Of the names that one statement imports, keep those that the file reads, if it reads any."""
+    tree = ast.parse(text)
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            node.names = [alias for alias in node.names if _defined_by(alias) in read] or node.names
+    return ast.unparse(tree)
 
 
 def _without_idle_arguments(text: str) -> str:
@@ -182,11 +193,15 @@ def _without_idle_arguments(text: str) -> str:
         function = next((m for m in methods if getattr(m, "name", "") == "__init__"), node)
         if isinstance(function, ast.FunctionDef) and not function.decorator_list:
             read = {part.id for part in ast.walk(function) if isinstance(part, ast.Name)}
-            idle[_defined_by(node)] = [a.arg not in read for a in function.args.args[bool(methods) :]]
+            idle[_defined_by(node)] = [
+                a.arg not in read for a in function.args.args[bool(methods) :]
+            ]
     for call in ast.walk(tree):
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
             plain = takewhile(lambda arg: not isinstance(arg, ast.Starred), call.args)
-            for at, (arg, unread) in enumerate(zip(plain, idle.get(call.func.id, []), strict=False)):
+            for at, (arg, unread) in enumerate(
+                zip(plain, idle.get(call.func.id, []), strict=False)
+            ):
                 if unread and isinstance(arg, ast.Name | ast.Attribute):
                     call.args[at] = ast.Constant(None)
     return ast.unparse(tree)

@@ -5,6 +5,7 @@ import faulthandler
 import gc
 import os
 import pickle
+import re
 import resource
 import sys
 import threading
@@ -28,6 +29,11 @@ from gpulib.triage.program import Program
 
 # Slow to import, and safe to fork afterwards, as long as they have not opened the GPU.
 LIBRARIES = ("cupy", "torch", "torch._dynamo", "triton", "elftools.dwarf.dwarfinfo")
+# How CuPy, PyTorch and Triton say that they found no GPU.
+_NO_GPU = re.compile(
+    "cudaErrorInsufficientDriver|cudaErrorNoDevice|no NVIDIA driver|No CUDA GPUs|"
+    "not compiled with CUDA|0 active drivers"
+)
 
 
 @dataclass(frozen=True)
@@ -159,6 +165,10 @@ class _Subject:
             fault = replace(fault, surfaced_at=fault.surfaced_at or locate(raising_site(error)))
         elif isinstance(error, BackendError | EmulatorRefusal):
             self.run.problem = error
+        elif error and self.plan.backend == "cpu" and _NO_GPU.search(str(error)):
+            self.run.problem = BackendError(
+                f"the program needs a GPU: {error}. Without one, only gpulib's kernels can run."
+            )
         elif error:
             fault = exception_fault(error)
         if not self._report(fault):

@@ -1,0 +1,115 @@
+"""repro.ipynb and report.md, for a launch that can be captured."""
+
+import getpass
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from notebook_tools import run
+from triage_tools import check, reproducer, script, triage
+
+import gpulib
+
+# The fault needs sixteen unlike values, so no constant can stand for them.
+NEEDS_DATA = '''
+import numpy as np
+import gpulib
+
+SOURCE = """
+__global__ void walk(const int* next, int* out, const float* unused) {  // ``` <b>
+    int at = 0;
+    for (int step = 0; step < 16; step++) at = next[at] == at + 1 ? at + 1 : 0;
+    out[(long long)(at / 16) << 36] = unused[blockIdx.x];
+}"""
+links = gpulib.asarray(np.arange(1, 33, dtype="i4"))
+private = gpulib.asarray(np.random.default_rng(0).random(64, "f4"))
+gpulib.Kernel(SOURCE, "walk")(64, 1, (links, gpulib.zeros(1, "i4"), private))
+print(links.get())
+'''
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    """A finished triage, of a program that lay in the user's home folder and is now gone."""
+    home = tmp_path_factory.mktemp("home")
+    arguments = ["--", "--token", "a-secret-value", str(home / "data")]
+    program = home / script(home, NEEDS_DATA)
+    fault = triage(program, home, *arguments, HOME=str(home), API_KEY="a-secret-value")
+    program.unlink()
+    return home, fault
+
+
+def papermill(notebook, folder, *options):
+    return run([sys.executable, "-m", "papermill", notebook, "ran.ipynb", *options], folder)
+
+
+def test_the_fault_has_its_lines(done):
+    _, fault = done
+    assert (fault["kind"], fault["code"], fault["kernel"]) == ("illegal_address", 700, "walk")
+    numbers = [fault[name]["number"] for name in ("cuda_line", "python_line", "surfaced_at")]
+    assert numbers == [5, 12, 13] and fault["argument"] == "out"
+
+
+def test_the_grid_and_the_data_are_shrunk(done):
+    home, _ = done
+    assert "kernel((1,), (1,)," in reproducer(home)
+    captured = gpulib.load_capture(home / "out/capture.npz")
+    assert list(captured) == ["next"]
+    assert captured["next"].tolist() == [*range(1, 17), *[0] * 16]
+
+
+def test_the_report_can_be_shared(done):
+    home, _ = done
+    report = (home / "out/report.md").read_text()
+    for part in ("## Symptom", "## Cause", "## Reproducer", "## Versions", "Captured data lies"):
+        assert part in report
+    assert "````python" in report  # the source's own backticks cannot end its block
+    for file in ("report.md", "fault.json", "repro.ipynb"):
+        text = (home / "out" / file).read_text()
+        assert not [w for w in (str(home), "a-secret-value", f"/{getpass.getuser()}/") if w in text]
+
+
+def test_it_runs_from_anywhere_and_flips_to_stays_fixed(done, tmp_path):
+    shutil.copytree(done[0] / "out", tmp_path / "a copy")
+    notebook = tmp_path / "a copy/repro.ipynb"
+    assert check(notebook, tmp_path, GPULIB_BACKEND="cpu")["status"] == "passed"
+    assert papermill(notebook, tmp_path).returncode == 0
+    assert "expected a clean run" in papermill(notebook, tmp_path, "-p", "fixed", "True").stderr
+
+    notebook.write_text(notebook.read_text().replace("<< 36", ">> 1"))
+    assert papermill(notebook, tmp_path, "-p", "fixed", "True").returncode == 0
+    assert "gave a clean run" in check(notebook, tmp_path)["reason"]
+
+
+def test_a_stored_reproducer_of_format_1_still_runs(tmp_path):
+    stored = Path(__file__).with_name("stored") / "format_1"
+    assert check(stored / "repro.ipynb", tmp_path)["status"] == "passed"
+
+
+def test_aliasing_and_alignment_are_kept(tmp_path):
+    source = "__global__ void k(float* a, float* b) { if (b - a == 5) *(float2*)b = {1, 2}; }"
+    text = f"""
+    import gpulib
+    x = gpulib.zeros(64, "f4")
+    gpulib.Kernel("{source}", "k")(1, 1, (x[8:], x[13:]))
+    """
+    assert triage(script(tmp_path, text), tmp_path)["kind"] == "misaligned_address"
+    assert "(a[8:], a[13:])" in reproducer(tmp_path)
+    assert "Captured data" not in (tmp_path / "out/report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"format": 2}, "format 2.*Upgrade"),
+        ({"format": 1, "data/x": np.array([print], object)}, "damaged"),
+        ({"x": 1}, "not a capture"),
+        ({"format": 1, "data/x": np.broadcast_to(np.uint8(0), 258 << 20)}, "256 MiB"),
+    ],
+)
+def test_a_bad_capture_is_refused(members, message, tmp_path):
+    np.savez_compressed(tmp_path / "capture.npz", **members)
+    with pytest.raises(gpulib.GpulibError, match=message):
+        gpulib.load_capture(tmp_path / "capture.npz")
