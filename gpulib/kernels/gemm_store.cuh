@@ -4,6 +4,21 @@
 
 constexpr int PIECE = 16 * 128;  // bytes: a warp stores c in pieces of 16 swizzled runs of 128
 
+// Two neighbours in c.
+template <class Out>
+struct alignas(2 * sizeof(Out)) Pair {
+  Out x, y;
+};
+
+// Halves are rounded by one instruction. Given two, NVRTC 13.0 merges them itself, and may then move
+// the result ahead of the wait for the products, where it reads sums that are not finished.
+template <>
+struct Pair<Half> {
+  unsigned bits;
+  Pair() = default;
+  __device__ Pair(float x, float y) { asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y)); }
+};
+
 // Finish a warp's 16 rows of sums and store them, through its two pieces of shared memory in turn.
 // The copy engine does that if c's rows are PACKED: if they start at multiples of 16 bytes.
 // `shifts` is the tile's bias, spread over the lanes.
@@ -19,26 +34,29 @@ __device__ void store_rows(Sum (&sums)[N], unsigned char* pieces, const TensorMa
       return reinterpret_cast<Out*>(piece + row * 128 + (column * sizeof(Out) ^ row % 8 * 16));
     };
     // Of each 16 x 8 sums, a lane holds two neighbours in each of two rows.
-    Pack<Out, 2> pairs[WIDTH / 4];
+    Pair<Out> pairs[WIDTH / 4];
     Sum shift[2];
 #pragma unroll
-    for (int i = 0; i < WIDTH / 2; ++i) {
-      int eight = start + i / 4 * 8;
-      if (BIASED && i % 4 < 2)
-        shift[i % 2] = __shfl_sync(~0u, shifts[eight / 32], eight % 32 + lane % 4 * 2 + i % 2);
-      Sum sum = sums[start / 2 + i];
-      pairs[i / 2].at[i % 2] = Out(activate<F, COARSE>(BIASED ? sum + shift[i % 2] : sum));
+    for (int i = 0; i < WIDTH / 4; ++i) {
+      int eight = start + i / 2 * 8;
+      auto finished = [&](int j) {
+        if (BIASED && i % 2 == 0)
+          shift[j] = __shfl_sync(~0u, shifts[eight / 32], eight % 32 + lane % 4 * 2 + j);
+        Sum sum = sums[start / 2 + 2 * i + j];
+        return activate<F, COARSE>(BIASED ? sum + shift[j] : sum);
+      };
+      pairs[i] = {finished(0), finished(1)};
     }
     if (PACKED && lane == 0) await_stores<1>();
     __syncwarp();
     if constexpr (sizeof(Out) == 2) {
 #pragma unroll
       for (int i = 0; i < WIDTH / 4; i += 4)
-        store_matrices(at(lane % 16, 4 * i + lane / 16 * 8), reinterpret_cast<unsigned*>(pairs + i));
+        store_matrices(at(lane % 16, 4 * i + lane / 16 * 8), pairs + i);
     } else {
 #pragma unroll
       for (int i = 0; i < WIDTH / 4; ++i)
-        *reinterpret_cast<Pack<Out, 2>*>(at(lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2)) = pairs[i];
+        *reinterpret_cast<Pair<Out>*>(at(lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2)) = pairs[i];
     }
     if constexpr (PACKED) {
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -52,10 +52,11 @@ __device__ inline void store_box(const TensorMap& map, int x, int y, unsigned fr
 }
 
 // Store four 8 x 8 matrices of 16-bit elements. Each lane names one row, and holds a pair of each.
-__device__ inline void store_matrices(void* row, const unsigned* pairs) {
+template <class Pair>
+__device__ void store_matrices(void* row, const Pair* pairs) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::
-               "r"(unsigned(__cvta_generic_to_shared(row))), "r"(pairs[0]), "r"(pairs[1]),
-               "r"(pairs[2]), "r"(pairs[3]) : "memory");
+               "r"(unsigned(__cvta_generic_to_shared(row))), "r"(pairs[0].bits), "r"(pairs[1].bits),
+               "r"(pairs[2].bits), "r"(pairs[3].bits) : "memory");
 }
 
 // Wait until all but this thread's last PENDING stores have read their shared memory.

@@ -1,6 +1,7 @@
 """The `cuda` back end, on CuPy's memory pool, streams and driver calls."""
 
 import ctypes
+import struct
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,19 @@ _BAD_PTX = (200, 218, 222)
 _MEMCPY_DEFAULT = 4
 _HOST_REGISTER_MAPPED = 2
 _MAX_THREADS, _STATIC_SHARED, _REGISTERS, _DYNAMIC_SHARED = 0, 1, 4, 8  # CUfunction_attribute
+
+_CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
+# A CUlaunchAttribute that turns on PROGRAMMATIC_STREAM_SERIALIZATION.
+_EARLY = ctypes.create_string_buffer(struct.pack("i4xi60x", 6, 1))
+_launch_extended = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+_launch_extended.argtypes = (ctypes.c_char_p, *[ctypes.c_void_p] * 3)
+
+
+def _launch_early(function: int, *rest: int) -> None:
+    """As `driver.launchKernel`, but the blocks may start while the previous kernel still runs."""
+    config = _CONFIG.pack(*rest[:8], ctypes.addressof(_EARLY), 1)
+    if status := _launch_extended(config, function, *rest[8:]):
+        driver.check_status(status)
 
 
 class _Handle:
@@ -130,9 +144,8 @@ class CudaBackend:
                 if marks:
                     marks.begin(stream, launched)
                 try:
-                    driver.launchKernel(
-                        handle.ptr, gx, gy, gz, bx, by, bz, shared, stream, handle.table, 0
-                    )
+                    start = _launch_early if kernel._starts_early else driver.launchKernel
+                    start(handle.ptr, gx, gy, gz, bx, by, bz, shared, stream, handle.table, 0)
                 finally:
                     if marks:
                         marks.end(stream)

@@ -46,6 +46,7 @@ class Kernel:
 
     is_ptx = False
     arch: str | None = None
+    _starts_early = False
 
     def __init__(self, code: str, name: str, options: Sequence[str] = ()) -> None:
         if not isinstance(code, str) or not isinstance(name, str):
@@ -183,14 +184,15 @@ class Kernel:
 class LibraryKernel(Kernel):
     """One of gpulib's own kernels, whose caller is trusted and whose launch must be quick.
 
-    Sizes are 3-tuples. Pointers are ints, and structs and halves are bytes.
+    Sizes are 3-tuples. Pointers are ints, and structs and halves are bytes. A kernel that waits for
+    the one before it by itself, with `griddepcontrol.wait`, is started before that one has ended.
     """
 
     def __init__(
         self, code: str, name: str, options: Sequence[str] = (), arch: str | None = None
     ) -> None:
         super().__init__(code, name, options)
-        self.arch = arch
+        self.arch, self._starts_early = arch, "griddepcontrol.wait" in code
 
     def __call__(  # type: ignore[override]
         self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0

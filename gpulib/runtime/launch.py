@@ -1,7 +1,7 @@
 """One launch of a kernel, and the limits that it must keep."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import floor, prod
 from numbers import Real
 from operator import index
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -74,6 +74,6 @@ def _dimensions(what: str, sizes: Any, limits: Dim3) -> Dim3:
 
 def _whole(what: str, number: Any) -> int:
     try:
-        return int(number) if isinstance(number, Real) and number % 1 == 0 else index(number)
+        return index(floor(number) if isinstance(number, Real) and number % 1 == 0 else number)
     except TypeError:
         raise TypeError(f"{what} must be a whole number, not {number!r}. Divide with //.") from None
