@@ -37,12 +37,12 @@ class Site(NamedTuple):
     instruction: Instruction
     space: str  # "" for a generic address
     dtype: np.dtype
-    count: int = 1  # of elements in a vector
+    elements: int = 1  # in a vector
     strength: str = "plain"  # or "volatile", or "atomic"
 
     @property
     def width(self) -> int:
-        return self.dtype.itemsize * self.count
+        return self.dtype.itemsize * self.elements
 
 
 Part = tuple[Region, Value, Lanes]  # offsets are within the region in every lane, active or not
@@ -125,7 +125,7 @@ def load(group: Group, site: Site, pointer: Value, offset: int = 0) -> list[Valu
 def read(group: Group, site: Site, region: Region, offsets: Value, lanes: Lanes) -> list[Value]:
     batch, size = group.batch, site.dtype.itemsize
     indices = [offsets >> size.bit_length() - 1]
-    indices += [indices[0] + element for element in range(1, site.count)]
+    indices += [indices[0] + element for element in range(1, site.elements)]
     table = region.data.view(site.dtype)
     values = [gather(batch, region, table, index) for index in indices]
     region.settle()
@@ -146,7 +146,7 @@ def read(group: Group, site: Site, region: Region, offsets: Value, lanes: Lanes)
 def store(group: Group, site: Site, pointer: Value, offset: int, values: list[Value]) -> None:
     size = site.dtype.itemsize
     for region, offsets, lanes in locate(group, site, pointer, offset, True):
-        known, marks = values, [ALL_WRITTEN[size]] * site.count
+        known, marks = values, [ALL_WRITTEN[size]] * site.elements
         if any(value.ndim == 3 for value in values):
             known, marks = undefined.stored(group, site.instruction, region, lanes, values)
         if region.history is not None:

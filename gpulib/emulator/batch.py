@@ -106,9 +106,10 @@ class Group:
 
 class Batch:
     def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
-        self.launch, self.first_block = launch, first_block
+        self.launch: Launch = launch
+        self.first_block = first_block
         self.heap = launch.module.heap
-        self.shape = (blocks, prod(launch.block))
+        self.shape: tuple[int, int] = (blocks, prod(launch.block))
         self.on_chip: dict[int, Region] = {}  # by window
         self.placed: dict[object, Region] = {}
         self.order = Order(self.shape)
@@ -303,8 +304,8 @@ class Batch:
     def fault(self, kind: str, message: str, line: int, lane: Lane, **fields: Any) -> Fault:
         number = self.first_block + lane[0]
         x, y, z = (int(coordinate(number, self.launch.grid, axis)) for axis in range(3))
-        place = {"block": (x, y, z), "thread": self.thread_index(lane[1])}
-        return Fault(kind, message, cuda_line=self.source_line(line), **place, **fields)
+        fields |= {"block": (x, y, z), "thread": self.thread_index(lane[1])}
+        return Fault(kind, message, cuda_line=self.source_line(line), **fields)
 
     def position(self) -> Fault:
         message = "the kernel was still running"

@@ -105,7 +105,7 @@ class Device:
     def position(self) -> Fault | None:
         """Where the running launch is, as a timeout. Meant to be called from another thread."""
         batch = self.batch
-        return batch and batch.position()
+        return batch.position() if batch else None
 
 
 def _blocks_per_batch(kernel: Kernel, threads: int, dynamic_shared: int) -> int:

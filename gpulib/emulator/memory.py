@@ -114,7 +114,7 @@ class Heap:
         region.size = region.skip + nbytes
         # Rounding out to 16 bytes stays within the same pages, and no access goes there.
         memory = (ctypes.c_uint8 * (-(-region.size // 16) * 16)).from_address(region.base)
-        region.data = np.frombuffer(memory, np.uint8)[None]
+        region.data = np.ctypeslib.as_array(memory)[None]
         self.host[address] = region
 
     def unregister(self, address: int) -> None:

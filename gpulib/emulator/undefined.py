@@ -97,7 +97,7 @@ def loaded(
     copy = next((copy for copy in pending if copy in group.batch.carriers.get(region, ())), None)
     record(group, item, Hole(lanes, group.line(item), region, offsets, site.width, copy))
     guesses = arbitrary(dtype)
-    if site.dtype.kind != "f" or site.count > 1:
+    if site.dtype.kind != "f" or site.elements > 1:
         padding = reduce(or_, (~gap for gap in gaps)) != 0  # it came with data
         if copies_struct(group.program, item):
             padding = near_data

@@ -117,7 +117,8 @@ class Lanes:
 
     @lazy
     def first(self) -> Lane:
-        return divmod(int(self.mask.argmax()), self.mask.shape[1]) if self.mask.ndim else (0, 0)
+        mask = np.atleast_2d(self.mask)
+        return divmod(int(mask.argmax()), mask.shape[1])
 
     @lazy
     def flat(self) -> np.ndarray:

@@ -148,7 +148,9 @@ def windows(draw, side):
     index = []
     for _ in range(2):
         start, step = draw(st.integers(0, 8 - side)), draw(st.sampled_from([1, -1]))
-        index.append(slice(start, start + side) if step > 0 else slice(-1 - start, -1 - start - side, -1))
+        index.append(
+            slice(start, start + side) if step > 0 else slice(-1 - start, -1 - start - side, -1)
+        )
     return tuple(index), draw(st.booleans())
 
 

@@ -78,10 +78,14 @@ def test_the_wheel(source, empty):
     programs = install(wheel, empty)
     assert_runs_its_own_notebooks(programs, empty)
 
-    for command, extra in (["lab"], "lab"), (["check", "--scheduler", "unused"], "dask"):
-        done = run([programs / "gpulib", *command], empty)
-        assert done.returncode == 2 and f'"{extra}" extra' in done.stderr
+    done = run([programs / "gpulib", "check", "--scheduler", "unused"], empty)
+    assert done.returncode == 2 and '"dask" extra' in done.stderr
+
+    (empty / "notebooks").mkdir()
+    (empty / "notebooks/casebook.ipynb").write_text("mine")
+    succeed([programs / "gpulib", "lab", "--version"], empty)  # JupyterLab starts, and stops
     assert (empty / "notebooks/00_start_here.ipynb").exists()
+    assert (empty / "notebooks/casebook.ipynb").read_text() == "mine"
 
 
 def test_a_git_url(source, empty):

@@ -74,7 +74,7 @@ def test_a_fault_names_cells_shows_a_card_and_changes_nothing(notebook):
     (card,) = notebook.run("%%isolate o\nkept = 2\ngo()\ngpulib.synchronize()")
     route = f"launched at cell {defined}, line 3; noticed at cell {defined + 1}, line 4"
     assert route in card["data"]["text/plain"]
-    assert "illegal_address (CUDA error 700)" in card["data"]["text/html"]
+    assert "illegal_address</b> (CUDA error 700)" in card["data"]["text/html"]
     assert "<script>" not in card["data"]["text/html"]
     assert notebook.value("kept, o.fault.surfaced_at.text") == (1, "gpulib.synchronize()")
 

@@ -41,7 +41,7 @@ def _land(group: Group, keep: int) -> None:
 
 def _fetch(group: Group, site: Site, address: Value, length: Value) -> list[Value]:
     """The first `length` bytes at an address, and zeros after them."""
-    words = [np.int32(0)] * site.count
+    words = [np.int32(0)] * site.elements
     whole = group.lanes.where(length >= site.width)
     if whole.count:
         loaded = access.load(group.part(whole), site, address)
@@ -82,7 +82,7 @@ def copy_async(program: Program, item: Instruction) -> Step:
         length = require(group, item, length, "the size of a copy")
         words = _fetch(group, out_of, registers[origin] + source.offset, length)
         address, state = registers[to] + target.offset, group.batch.state
-        access.store(group, into, address, 0, [arbitrary(I32)] * into.count)
+        access.store(group, into, address, 0, [arbitrary(I32)] * into.elements)
         copy = Copy(into, group.lanes, address, words, state.get("commits", np.int32(0)))
         state.setdefault("copies", []).append(copy)
 

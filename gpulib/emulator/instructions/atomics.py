@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -92,7 +92,8 @@ def atomic(program: Program, item: Instruction) -> Step:
         raise Unsupported
     if kind == "f16x2":
         update = per_half(update, "f16")
-    result, (base, offset), *rest = item.operands if item.name == "atom" else ["_", *item.operands]
+    written: list[Any] = [*item.operands] if item.name == "atom" else ["_", *item.operands]
+    result, (base, offset), *rest = written
     readers = [program.reader(operand, dtype) for operand in rest[: 1 + (name == "cas")]]
     site = access.Site(item, space_of(item), dtype, 1, "atomic")
     pointer, out = program.source(base, I64), program.target(result)
@@ -104,7 +105,7 @@ def atomic(program: Program, item: Instruction) -> Step:
         operands = [require(group, item, read(registers), use) for read in readers]
         if releases:
             batch.order.happen("release", group.lanes)
-        results = []
+        results: list[Any] = []
         for region, offsets, lanes in access.locate(group, site, registers[pointer], offset, True):
             if region.history is not None:
                 region.history.note(group, site, True, offsets, lanes)

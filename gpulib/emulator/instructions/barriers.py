@@ -131,9 +131,8 @@ def _counted(program: Program, item: Instruction) -> Meeting:
         for one, mask, arrived in tally(group, number):
             needed = (mask * count).max(axis=1, keepdims=True)
             early[one] = np.where(needed > 0, arrived % np.maximum(needed, 1), arrived)
-            order.sync_warps(
-                one, by_warp(mask, mask.shape[1]).any(axis=-1), waits=not item.has("arrive")
-            )
+            warps = np.asarray(by_warp(mask, mask.shape[1]).any(axis=-1))
+            order.sync_warps(one, warps, waits=not item.has("arrive"))
         return []
 
     inputs = [program.reader(name, I32) for name in item.operands]

@@ -82,7 +82,7 @@ def _print_all(
 
 
 def printf(group: Group, item: Instruction, template: Value, buffer: Value) -> Value:
-    result = np.int64(0)
+    result: Value = np.int64(0)
     for text, lanes in _strings(group, item, template):
         lines, count = _print_all(group.part(lanes), item, text, buffer)
         sys.stdout.write("".join(lines))

@@ -131,7 +131,7 @@ def load(program: Program, item: Instruction) -> Step:
         start = program.function.offsets[base] + offset
 
         def load_argument(registers: Registers, group: Group) -> None:
-            values = np.frombuffer(group.batch.launch.parameters, site.dtype, site.count, start)
+            values = np.frombuffer(group.batch.launch.parameters, site.dtype, site.elements, start)
             for element, (slot, size) in enumerate(targets):
                 registers[slot] = resize(values[element], size)
 
