@@ -95,8 +95,9 @@ def check(kind, m, n, k, layouts=("rows", "rows"), activation=None, biased=False
     # Rounding errors add like a random walk: those of the operands, of the sum, and of the result.
     spread = np.sqrt(left**2 @ right**2) + abs(shift)
     unit = np.finfo("float64" if kind == "float64" else "float32").eps
-    walk = (3 * 2**-11 if kind == "tf32" else 0) + unit * (8 + 4 * k**0.5)
-    allowed = walk * spread + np.finfo(result).eps * abs(exact) + 4 * unit
+    operand = 2**-11 if kind == "tf32" else 0  # a broadcast operand's errors all lean one way
+    walk = 4 * operand + unit * (8 + 4 * k**0.5)
+    allowed = walk * spread + (np.finfo(result).eps + operand) * abs(exact) + 4 * unit
     wrong = ~(abs(found - exact) <= allowed)
     assert not wrong.any(), (
         f"{case}: {wrong.sum()} wrong, first at {np.argwhere(wrong)[0]}: "

@@ -7,6 +7,7 @@ import numpy as np
 from gpulib.array.core import Array, allocate, result_memory
 from gpulib.array.creation import assign, stack
 from gpulib.array.dtypes import C_NAMES
+from gpulib.array.gemm import gemm
 from gpulib.array.operands import require_array
 from gpulib.array.tape import recorded
 from gpulib.array.templates import for_each
@@ -26,8 +27,6 @@ def check_precision(precision: str) -> str:
 @recorded
 def affine(a: Array, b: Array, bias: Array | None, activation: str | None, precision: str) -> Array:
     """`activation(a @ b + bias)` for two matrices of one type, in one kernel."""
-    from gpulib.array.gemm import gemm
-
     memory = result_memory(a, b, bias)
     return gemm(a, b, bias=bias, activation=activation, precision=precision, memory=memory)
 
@@ -36,7 +35,7 @@ def rows_times(
     a: Array, b: Array, bias: Array | None, activation: str | None, precision: str
 ) -> Array:
     """`affine` along the last axis of `a`, which may have any leading axes."""
-    if a.ndim == 2:
+    if len(a.shape) == 2:
         return affine(a, b, bias, activation, precision)
     rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
     return affine(rows, b, bias, activation, precision).reshape(*a.shape[:-1], b.shape[1])
@@ -47,6 +46,9 @@ def matmul(a: Array, b: Array, *, precision: str = "full", out: Array | None = N
 
     int8 gives int32. `precision="tf32"` lets float32 use tensor cores, with 10 bits of mantissa.
     """
+    plain = type(a) is type(b) is Array and len(a.shape) == len(b.shape) == 2 and out is None
+    if plain and a.dtype == b.dtype and a.dtype.kind != "b" and a.shape[1] == b.shape[0]:
+        return affine(a, b, None, None, precision)  # a small product takes less than these checks
     require_array("matmul", a)
     require_array("matmul", b)
     check_precision(precision)

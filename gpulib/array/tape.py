@@ -77,6 +77,8 @@ def recorded(function: Function) -> Function:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if current.get() is None:
+            return function(*args, **kwargs)
         return run(function.__name__, function, args, kwargs)
 
     return cast(Function, call)

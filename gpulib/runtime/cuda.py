@@ -28,16 +28,9 @@ _MAX_THREADS, _STATIC_SHARED, _REGISTERS, _DYNAMIC_SHARED = 0, 1, 4, 8  # CUfunc
 
 _CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
 # A CUlaunchAttribute that turns on PROGRAMMATIC_STREAM_SERIALIZATION.
-_EARLY = ctypes.create_string_buffer(struct.pack("i4xi60x", 6, 1))
+_ATTRIBUTE = ctypes.create_string_buffer(struct.pack("i4xi60x", 6, 1))
+_EARLY = ctypes.addressof(_ATTRIBUTE)
 _launch_extended = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-_launch_extended.argtypes = (ctypes.c_char_p, *[ctypes.c_void_p] * 3)
-
-
-def _launch_early(function: int, *rest: int) -> None:
-    """As `driver.launchKernel`, but the blocks may start while the previous kernel still runs."""
-    config = _CONFIG.pack(*rest[:8], ctypes.addressof(_EARLY), 1)
-    if status := _launch_extended(config, function, *rest[8:]):
-        driver.check_status(status)
 
 
 class _Handle:
@@ -52,6 +45,7 @@ class _Handle:
         addresses = [ctypes.addressof(self.params) + slot.offset for slot in entry.slots]
         self._table = (ctypes.c_void_p * len(addresses))(*addresses)
         self.table = ctypes.addressof(self._table)
+        self.for_ctypes = ctypes.c_void_p(self.ptr), self._table
         self.shared_granted = driver.funcGetAttribute(_DYNAMIC_SHARED, self.ptr)
 
 
@@ -144,8 +138,13 @@ class CudaBackend:
                 if marks:
                     marks.begin(stream, launched)
                 try:
-                    start = _launch_early if kernel._starts_early else driver.launchKernel
-                    start(handle.ptr, gx, gy, gz, bx, by, bz, shared, stream, handle.table, 0)
+                    if kernel._starts_early:
+                        config = _CONFIG.pack(gx, gy, gz, bx, by, bz, shared, stream, _EARLY, 1)
+                        driver.check_status(_launch_extended(config, *handle.for_ctypes, None))
+                    else:
+                        driver.launchKernel(
+                            handle.ptr, gx, gy, gz, bx, by, bz, shared, stream, handle.table, 0
+                        )
                 finally:
                     if marks:
                         marks.end(stream)

@@ -6,7 +6,7 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 from traceback import walk_tb
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from gpulib.faults import Line
@@ -29,7 +29,15 @@ def is_users(file: str) -> bool:
     """Whether code from `file` is the user's, and not gpulib's or an installed package's."""
     if file.startswith(_LIBRARIES[0] + "bench/"):  # its calls stand for a user's
         return True
-    return not (file.startswith(_LIBRARIES) or "/site-packages/" in file or file.endswith(".pyx"))
+    installed = "/site-packages/" in file or "/dist-packages/" in file
+    return not (installed or file.startswith(_LIBRARIES) or file.endswith(".pyx"))
+
+
+def users_modules() -> list[str]:
+    """The files of the user's own modules. A plain `getattr` would load a lazy one, as CuPy has."""
+    modules = [m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)]
+    files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    return [file for file in files if isinstance(file, str) and is_users(file)]
 
 
 def user_site(frame: FrameType | None = None) -> Site | None:

@@ -24,7 +24,6 @@ from gpulib.triage import cupti
 _WORDS = 1 << 16
 _STREAMS = 1024  # past this many, the words of idle streams are used again
 _QUEUED = 1 << 13  # several times the launches that the driver queues on one stream
-_NO_BARRIER = 1  # CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER: nothing reads the kernel's results
 _WRAP = 0xFFFFFFFF
 
 
@@ -124,10 +123,15 @@ class Watcher:
         stream = self._streams.get(key) or self._add_stream(key)
         self.launches = number = next(self._numbers)
         stream.queued.append(Seen(number, symbol, _site()))
-        self._write(handle, self._address + 4 * stream.word, number, _NO_BARRIER)
-        if self._on_fault and self._note(driver.cuStreamSynchronize(handle)[0]):
+        if not self._on_fault:
+            status = self._write(handle, self._address + 4 * stream.word, number, 0)
+            if status and status not in KIND_OF_CODE:  # unmarked, it would pass for the cause
+                stream.queued.pop()
+        elif self._note(driver.cuStreamSynchronize(handle)[0]):
             self._streams = {key: stream}
             self._on_fault()
+        else:
+            stream.queued.pop()
 
     def _mark_in_graph(self, handle: int, symbol: bytes | None, returned: int) -> None:
         if not returned:

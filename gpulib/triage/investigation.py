@@ -57,7 +57,7 @@ def settle(runner: Runner, finding: Finding, say: Say) -> None:
     if not first.suspects and again.suspects and not again.snapshot:
         again = runner.run(replace(plan, capture=again.suspects, note_files=True))
     second = again.fault
-    unsettled = not fault.kernel and (first.suspects or fault.kind == "crash")
+    unsettled = not fault.kernel and (first.suspects or fault.code or fault.kind == "crash")
     if second and second.kernel and unsettled:
         finding.fault = replace(second, surfaced_at=fault.surfaced_at)
     elif not second or _identity(second) != _identity(fault):

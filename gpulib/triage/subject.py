@@ -21,7 +21,7 @@ from typing import Any
 from gpulib.faults import BackendError, EmulatorRefusal, Fault, GpulibError
 from gpulib.runtime.cache import write_whole
 from gpulib.runtime.launch import Launch, observers
-from gpulib.runtime.lines import Site, is_users, locate, raising_site, user_site
+from gpulib.runtime.lines import Site, locate, raising_site, user_site, users_modules
 from gpulib.triage import constants, files, snapshot
 from gpulib.triage.blame import EmulatorWatcher, Seen, Watcher
 from gpulib.triage.postmortem import exception_fault
@@ -196,10 +196,7 @@ class _Subject:
                 run.suspects = tuple(self.watcher.suspects())
         run.snapshot = self.taken.get(run.suspects[0].number) if run.suspects else None
         run.libraries = tuple(name for name in LIBRARIES if name in sys.modules)
-        for module in list(sys.modules.values()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if isinstance(file, str) and file.endswith(".py") and is_users(file):
-                run.modules.add(os.path.abspath(file))
+        run.modules = {os.path.abspath(file) for file in users_modules() if file.endswith(".py")}
         write_whole(self.folder / "run", pickle.dumps(run))
         return True
 

@@ -19,7 +19,7 @@ import numpy as np
 from gpulib.faults import DeviceError, Fault, GpulibError, TransferError
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.kernel import Kernel
-from gpulib.runtime.lines import cell_names, is_users, locate, raising_site, user_site
+from gpulib.runtime.lines import cell_names, locate, raising_site, user_site, users_modules
 from gpulib.runtime.memory import Buffer, Strided
 from gpulib.triage.jobs import RESULT, Call, Cell
 from gpulib.triage.postmortem import exception_fault
@@ -132,11 +132,7 @@ def _serve(request: Request) -> Reply:
             reply = _run(request)
     except BaseException as error:
         reply = _diagnose(error)
-    files = (
-        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
-    )
-    own = [file for file in files if isinstance(file, str) and is_users(file)]
-    reply.modules = {file: os.path.getmtime(file) for file in own if os.path.exists(file)}
+    reply.modules = {f: os.path.getmtime(f) for f in users_modules() if os.path.exists(f)}
     return reply
 
 

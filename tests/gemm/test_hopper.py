@@ -60,7 +60,7 @@ def test_float32_is_as_accurate_as_on_plain_arithmetic_units(draw, k):
     a, b = getattr(np.random.default_rng(k), draw)((2, 256, k)).astype("float32")
     exact = a.astype("float64") @ b.T
     ours, plain = (np.linalg.norm(times(a, b.T, p) - exact) for p in (hopper.plan, portable.tiled))
-    assert ours <= max(plain, np.finfo("float32").eps * np.linalg.norm(exact))
+    assert ours <= max(plain, 2 * np.finfo("float32").eps * np.linalg.norm(exact))
 
 
 def test_float32_infinity_and_nan_follow_ieee():

@@ -1,6 +1,7 @@
 """Whatever happens to a worker, its parent lives on and no process is left."""
 
 import ctypes
+import importlib.util
 import os
 import signal
 import subprocess
@@ -170,3 +171,17 @@ def test_expect():
             gpulib.expect(outcome, kind, **options)
     with pytest.raises(ValueError, match="'illegal_adress' is not a kind"):
         gpulib.expect(failed, "illegal_adress")
+
+
+def test_a_lazy_module_is_left_unloaded(tmp_path):
+    """CuPy has some, and loading them took most of the time to recover from a fault."""
+    (tmp_path / "lazy.py").write_text(f"open({str(tmp_path / 'loaded')!r}, 'x')")
+
+    def import_lazily():
+        spec = importlib.util.spec_from_file_location("lazy", tmp_path / "lazy.py")
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        sys.modules["lazy"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["lazy"])
+
+    gpulib.expect(gpulib.isolate(import_lazily), None)
+    assert not (tmp_path / "loaded").exists()

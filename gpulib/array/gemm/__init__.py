@@ -30,7 +30,7 @@ def gemm(
     int8 gives int32. `bias` is (n,), of the result's dtype. `path`, such as `portable.wmma`,
     overrides the choice of kernel, for tests and benchmarks.
     """
-    a_ptr, b_ptr = a.ptr, b.ptr
+    a_ptr, b_ptr = a.buffer.ptr + a.offset, b.buffer.ptr + b.offset
     launch, shape, dtype, nbytes = _prepare(
         (a.shape, a.strides, a.dtype),
         (b.shape, b.strides, b.dtype),

@@ -66,12 +66,19 @@ def plan(p: Product, tiling: Tiling | None = None) -> Plan:
     form = (method, total, result, ACTIVATIONS[p.activation], p.biased, packed, *t)
     kernel = instance("gemm_hopper.cu", "gemm_hopper", *form, arch="sm_90a")
     sizes = p.as_struct(p.k)
-    c_layout = _layout(p.result.itemsize, MAP_TYPES[p.result.name], p.n, p.m, p.n, 16)
+    map_c = _mapper(p.result.itemsize, MAP_TYPES[p.result.name], p.n, p.m, p.n, 16)
 
     def launch(a: int, b: int, bias: int, c: int) -> None:
         scratch: list[Buffer] = []
-        maps = read_a(a, scratch), read_b(b, scratch), _map(c, *c_layout) if packed else NO_MAP
-        kernel(grid, (384, 1, 1), (*maps, bias, c, sizes), shared)
+        args = (
+            read_a(a, scratch),
+            read_b(b, scratch),
+            map_c(c) if packed else NO_MAP,
+            bias,
+            c,
+            sizes,
+        )
+        kernel(grid, (384, 1, 1), args, shared)
 
     return launch
 
@@ -96,18 +103,18 @@ def _reader(x: Operand, p: Product) -> tuple[bool, Reader]:
     kind = "TFLOAT32" if p.tf32 else MAP_TYPES[p.dtype.name]  # rounds as it copies
     if _readable(x, p):
         length, runs = (k, x.lines) if x.along_k else (x.lines, k)
-        layout = _layout(size, kind, length, runs, x.pitch, 64)
-        return x.along_k, lambda address, _: _map(address, *layout)
+        map_x = _mapper(size, kind, length, runs, x.pitch, 64)
+        return x.along_k, lambda address, _: map_x(address)
 
     pitch = _padded_k(p)
-    layout, lines = _layout(size, kind, k, x.lines, pitch, 64), 1 if x.along_k else 32
+    map_copy, lines = _mapper(size, kind, k, x.lines, pitch, 64), 1 if x.along_k else 32
     repack = instance("gemm_repack.cu", "gemm_repack", TYPES[p.dtype.name][0], lines)
     grid = (ceil_div(x.lines, lines) * ceil_div(k * size, 4096 // lines), 1, 1)
 
     def read(address: int, scratch: list[Buffer]) -> bytes:
         scratch.append(copy := Buffer(x.lines * pitch * size))
         repack(grid, (256, 1, 1), (address, copy.ptr, x.lines, k, x.line_stride, x.step, pitch))
-        return _map(copy.ptr, *layout)
+        return map_copy(copy.ptr)
 
     return True, read
 
@@ -119,25 +126,26 @@ def _planes(p: Product) -> tuple[int, int]:
 
 def _cutter(p: Product) -> Reader:
     (rows, pitch), sizes = _planes(p), p.as_struct(p.k)
-    layout = _layout(2, "BFLOAT16", p.n, rows, pitch, 96)
+    map_planes = _mapper(2, "BFLOAT16", p.n, rows, pitch, 96)
     cut = instance("gemm_cut.cu", "gemm_cut", arch="sm_90a")
     grid = (rows // 96 * ceil_div(p.n, 64), 1, 1)
 
     def read(address: int, scratch: list[Buffer]) -> bytes:
         scratch.append(planes := Buffer(2 * rows * pitch))
         cut(grid, (256, 1, 1), (address, planes.ptr, pitch, sizes))
-        return _map(planes.ptr, *layout)
+        return map_planes(planes.ptr)
 
     return read
 
 
-def _layout(
+def _mapper(
     size: int, kind: str, length: int, runs: int, pitch: int, box_runs: int
-) -> tuple[str, int, int, int, int, int]:
-    return kind, length, runs, pitch * size, 128 // size, box_runs
+) -> Callable[[int], bytes]:
+    """Gives the tensor map for an address. A memory pool hands out the same few again and again."""
+    layout = kind, length, runs, pitch * size, 128 // size, box_runs
+    return lru_cache(maxsize=64)(lambda address: _map(address, *layout))
 
 
-@lru_cache(maxsize=1024)
 def _map(
     address: int, kind: str, length: int, runs: int, pitch: int, box_length: int, box_runs: int
 ) -> bytes:
