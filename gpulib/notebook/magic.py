@@ -63,7 +63,11 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
     job = Cell(ast.parse(source, file), file)
     values = {key: value for key, value in job.inputs(namespace).items() if value is not display}
     settings = options.timeout, options.requires, options.guard, options.backend
-    finished = run_job(job, values, namespace, *settings)
+    try:
+        finished = run_job(job, values, namespace, *settings)
+    except KeyboardInterrupt as stop:  # its traceback would only show the wait for the worker
+        vars(stop)["_render_traceback_"] = lambda: ["KeyboardInterrupt: the worker was stopped."]
+        raise
     namespace.update(finished.bound)
     for deleted in finished.deleted:
         namespace.pop(deleted, None)

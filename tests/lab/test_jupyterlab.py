@@ -80,17 +80,21 @@ def test_a_fault_a_changed_control_and_the_stop_button(tmp_path, page, server):
     pictures = Path(os.environ.get("GPULIB_SCREENSHOTS", tmp_path))
 
     page.goto(f"{server['url']}doc/tree/{path.name}?token={server['token']}")
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    # Cells that are run before there is a kernel are dropped. Once there is one, they wait for it.
+    status = re.compile(r"ipykernel\) \| (Idle|Connecting)")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text(status)
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu-item").get_by_text("Run All Cells", exact=True).click()
     outputs = page.locator(".jp-Cell-outputArea")
     expect(outputs.nth(3)).to_contain_text("illegal_address")
     expect(outputs.nth(5)).to_contain_text("alive, n is 1024")
-    page.screenshot(path=pictures / "jupyterlab.png")
+    last = outputs.nth(5).bounding_box()
+    top = {"x": 0, "y": 0, "width": 1100, "height": last["y"] + last["height"] + 16}
+    page.screenshot(path=pictures / "jupyterlab.png", clip=top)
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body[data-jp-theme-light=false]")).to_be_attached()
     expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-    page.screenshot(path=pictures / "jupyterlab-dark.png")
+    page.screenshot(path=pictures / "jupyterlab-dark.png", clip=top)
 
     panel = outputs.nth(1)
     panel.get_by_role("combobox").select_option("fixed")
@@ -110,7 +114,7 @@ def test_a_fault_a_changed_control_and_the_stop_button(tmp_path, page, server):
     expect(output).to_contain_text(re.compile(r"worker \d+"))  # streamed: the cell has not ended
     worker = int(re.search(r"worker (\d+)", output.inner_text())[1])
     page.locator("jp-button[data-command='notebook:interrupt-kernel']").click()
-    expect(output).to_contain_text("KeyboardInterrupt")
+    expect(output).to_contain_text("KeyboardInterrupt: the worker was stopped")
     wait_for(lambda: not is_running(worker), seconds=10)
     output = run_new_cell("%%isolate\nprint(variant, gpulib.asarray(np.arange(n)).sum().get())")
     expect(output).to_contain_text("reported 523776")
