@@ -97,6 +97,7 @@ class Device:
                 for first in range(0, blocks, count):
                     self.batch = Batch(launch, first, min(count, blocks - first))
                     self.batch.run()
+                    self.batch.order.close()
         except DeviceError as error:
             raise error.with_traceback(None) from None  # its frames hold every register
         finally:

@@ -34,6 +34,11 @@ class Order:
         self.warps: np.ndarray | None = None  # [block, warp, warp]: likewise
         self.arrivals: dict[int, np.ndarray] = {}  # [block, warp]: at each numbered barrier
 
+    def close(self) -> None:
+        """Break the cycles that would keep shared memory until the next garbage collection."""
+        while self.histories:
+            self.histories.pop().region.history = None
+
     def barrier(self, blocks: np.ndarray | None) -> None:
         """Forget the accesses so far: of all blocks, or of those marked."""
         for history in self.histories:

@@ -1,5 +1,6 @@
 """CUDA C++ to PTX and machine code, through NVRTC and the disk cache."""
 
+import re
 import zipfile
 from dataclasses import dataclass
 from functools import cache
@@ -111,7 +112,7 @@ def _run_nvrtc(
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         if status:
             log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise CompileError(_explain(name, log))
+            raise CompileError(_explain(name, arch, log))
         return Compiled(
             ptx=_fetch(program, "PTX").rstrip(b"\0").decode(),
             cubin=_fetch(program, "CUBIN") if arch.startswith("sm_") else b"",
@@ -130,7 +131,7 @@ def _fetch(program: Any, part: str) -> bytes:
     return bytes(data)
 
 
-def _explain(name: str, log: str) -> str:
+def _explain(name: str, arch: str, log: str) -> str:
     log = log.replace(SOURCE_FOLDER, "").strip()
     if log.startswith("__nv_name_map"):
         complaint = log.partition("error: ")[2].partition("\n")[0]
@@ -143,4 +144,7 @@ def _explain(name: str, log: str) -> str:
             "\nNVRTC has none of the host's headers: use <cuda/std/cstdint> and the like. If that "
             "header is CUDA's own, `gpulib doctor` names the package that holds it."
         )
+    if arch == "compute_80" and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
+        log += "\nThat is Hopper-only, and this is compiled for compute capability 8.0, as the "
+        log += "emulator models it. Run this kernel on a Hopper GPU."
     return f"kernel `{name}` does not compile:\n{log}"

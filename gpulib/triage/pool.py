@@ -5,6 +5,7 @@ import codecs
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -36,9 +37,9 @@ class Worker:
         self._modules: dict[str, float] = {}
         self._ready, self._stderr = False, ""
         self._channel, theirs = Pipe()
-        self._crash_log = os.memfd_create("gpulib-crash")
+        self._crash_log = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
-            inherited = (theirs.fileno(), self._crash_log)
+            inherited = (theirs.fileno(), self._crash_log.fileno())
             self._process = lifeline.spawn(
                 [sys.executable, "-uP", "-c", _BOOT, *map(str, inherited), *self.path],
                 pass_fds=inherited,
@@ -108,7 +109,7 @@ class Worker:
         if not self._channel.closed:
             for pipe in (self._channel, self._process.stdout, self._process.stderr):
                 pipe.close()  # type: ignore[union-attr]
-            os.close(self._crash_log)
+            self._crash_log.close()
 
     def _send(self, message: Any) -> None:
         try:
@@ -148,7 +149,7 @@ class Worker:
 
     def _post_mortem(self) -> Fault:
         status = lifeline.kill(self._process)
-        log = os.pread(self._crash_log, _STDERR_KEPT, 0).decode()
+        log = os.pread(self._crash_log.fileno(), _STDERR_KEPT, 0).decode()
         return crash_fault("the worker", status, log, self._stderr)
 
 

@@ -1,0 +1,57 @@
+"""What the emulator refuses, and what it keeps."""
+
+import gc
+
+import pytest
+
+import gpulib
+from gpulib.emulator.memory import Region
+from gpulib.runtime.compiler import compile_kernel
+from gpulib.runtime.kernel import library_source
+
+
+def test_a_launch_too_large_is_refused_with_the_limit(emulator):
+    with pytest.raises(gpulib.EmulatorRefusal, match="1,073,741,824"):
+        gpulib.Kernel("__global__ void k() {}", "k")(2**20 + 1, 1024, ())
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    ["wgmma.fence.sync.aligned", "barrier.cluster.arrive", "cp.async.bulk.commit_group"],
+)
+def test_a_hopper_instruction_is_named(emulator, instruction):
+    kernel = gpulib.Kernel(f'__global__ void k() {{\n  asm volatile("{instruction};");\n}}', "k")
+    with pytest.raises(gpulib.EmulatorRefusal, match=f"`{instruction}` .k.cu:2. is Hopper-only"):
+        kernel(1, 128, ())
+
+
+def test_any_other_instruction_that_it_lacks_is_named(emulator):
+    kernel = gpulib.Kernel("__global__ void k(int* x) { *x = tex1Dfetch<int>(0, 0); }", "k")
+    with pytest.raises(gpulib.EmulatorRefusal, match="`tex.1d.*not one that the emulator has"):
+        kernel(1, 1, (None,))
+
+
+def test_cuda_for_hopper_is_explained(emulator):
+    with pytest.raises(gpulib.CompileError, match="(?s)__cluster_dims__.*Hopper-only"):
+        gpulib.Kernel("__global__ void __cluster_dims__(2, 1, 1) k() {}", "k").compile()
+
+
+def test_ptx_for_hopper_is_refused(emulator):
+    name = "gemm_hopper<Direct<Half, 1, 1>, float, Half, none, 0, 1, 128, 6, 1>"
+    compiled = compile_kernel(library_source("gemm_hopper.cu"), name, "compute_90a")
+    kernel = gpulib.Kernel.from_ptx(compiled.ptx, compiled.symbol)
+    with pytest.raises(gpulib.EmulatorRefusal, match="Hopper-only"):
+        kernel(1, 384, (*[bytes(128)] * 3, 0, 0, bytes(72)))
+
+
+def test_a_blocks_shared_memory_is_freed_without_the_garbage_collector(emulator):
+    source = "__global__ void k() { volatile __shared__ int s[256]; s[threadIdx.x] = 1; }"
+    kernel = gpulib.Kernel(source, "k")
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(value) is Region for value in gc.get_objects())
+        kernel(1000, 256, ())
+        assert sum(type(value) is Region for value in gc.get_objects()) == before
+    finally:
+        gc.enable()
