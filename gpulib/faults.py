@@ -80,7 +80,7 @@ class Fault:
         if self.code is not None:
             text += f" (CUDA error {self.code})"
         if self.kernel:
-            text += f" in kernel `{self.kernel}`"
+            text += f" in kernel `{short_name(self.kernel)}`"
         if self.block is not None and self.thread is not None:
             text += f", block {format_index(self.block)}, thread {format_index(self.thread)}"
         return text
@@ -111,6 +111,11 @@ class Outcome:
 
     def __repr__(self) -> str:
         return f"[{self.backend}] {self.fault or 'clean run'}"
+
+
+def short_name(kernel: str) -> str:
+    """A kernel's name for a heading. A library's template arguments can fill a page."""
+    return kernel.partition("<")[0] + "<…>" if len(kernel) > 100 and "<" in kernel else kernel
 
 
 def format_index(index: Dim3) -> str:

@@ -4,7 +4,7 @@ from nbformat import NotebookNode, v4
 
 from gpulib.faults import Fault
 from gpulib.notebook import form
-from gpulib.triage.report import describe, diagnosis, fenced
+from gpulib.triage.report import describe, diagnosis, fenced, title
 from gpulib.triage.reproducer import Reproducer, keywords, quote
 
 CHECK = """
@@ -15,12 +15,12 @@ from then on it raises if the fault comes back.
 
 
 def repro_notebook(fault: Fault, reproducer: Reproducer) -> NotebookNode:
-    title = f"# {fault.kind}" + f" in `{fault.kernel}`" * bool(fault.kernel)
+    opening = f"{title(fault)}\n\n**The report.**\n\n{fenced(diagnosis(fault))}"
     about = "\n\n".join(["## Reproduce", describe(reproducer), *reproducer.notes])
     *setup, run = reproducer.cells
     return form.build(
         [
-            v4.new_markdown_cell(f"{title}\n\n**The report.**\n\n{fenced(diagnosis(fault))}"),
+            v4.new_markdown_cell(opening),
             form.parameters("fixed = False"),
             form.code(f"{reproducer.imports}\n\ngpulib.parameters(fixed=bool)"),
             form.cases("- {}"),

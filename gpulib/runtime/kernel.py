@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from operator import call
 from typing import Any
 
@@ -22,6 +22,7 @@ from gpulib.runtime.launch import Launch, check_geometry, observers
 from gpulib.runtime.signature import CType, Parameter, read_parameters
 
 _SAME_SIZES_KEPT = 64
+_new_launch = partial(tuple.__new__, Launch)  # a third of the time of `Launch(...)`
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Kernel:
             params = checks.pack(*map(call, checks.converters, args))
         except (TypeError, ValueError) as error:
             raise self._wrong_argument(args) or error from None
-        launch = Launch(self, grid, block, args, params, shared_mem)
+        launch = _new_launch((self, grid, block, args, params, shared_mem))
         for observe in observers:
             observe(launch)
         get_backend().launch(function, launch)
@@ -201,7 +202,7 @@ class LibraryKernel(Kernel):
             params = self._pack(*args)
         except struct.error:
             params = self._pack(*map(_as_signed, args, self._loaded.slots))
-        launch = Launch(self, grid, block, args, params, shared_mem)
+        launch = _new_launch((self, grid, block, args, params, shared_mem))
         for observe in observers:
             observe(launch)
         get_backend().launch(self._loaded.function, launch)

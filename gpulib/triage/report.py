@@ -10,7 +10,7 @@ from dataclasses import asdict, fields, replace
 from importlib.metadata import distributions
 from pathlib import Path
 
-from gpulib.faults import Fault
+from gpulib.faults import Fault, short_name
 from gpulib.runtime.backend import driver_version
 from gpulib.runtime.compiler import nvrtc_version
 from gpulib.triage.capture import FILE
@@ -48,7 +48,7 @@ def report(finding: Finding, reproducer: Reproducer | None) -> str:
     if fault is None or reproducer is None:
         parts = ["# Clean", f"This ran {where} without a fault:", command, *finding.notes]
         return "\n\n".join([*parts, "## Versions", versions(finding)]) + "\n"
-    parts = [f"# {fault.kind}" + f" in `{fault.kernel}`" * bool(fault.kernel), "## Symptom"]
+    parts = [title(fault), "## Symptom"]
     code = f" (CUDA error {fault.code})" if fault.code else ""
     parts += [f"This fails {where} with `{fault.kind}`{code}:", command]
     if (seen := fault.surfaced_at) and seen != fault.python_line:
@@ -71,6 +71,10 @@ def report(finding: Finding, reproducer: Reproducer | None) -> str:
             "program's own data, which the reproducer needs. Look at it before you share it."
         )
     return "\n\n".join([*parts, "## Versions", versions(finding)]) + "\n"
+
+
+def title(fault: Fault) -> str:
+    return f"# {fault.kind}" + (f" in `{short_name(fault.kernel)}`" if fault.kernel else "")
 
 
 def diagnosis(fault: Fault) -> str:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from importlib import import_module, invalidate_caches
 from multiprocessing.connection import Connection
 from typing import Any
@@ -132,8 +133,14 @@ def _serve(request: Request) -> Reply:
             reply = _run(request)
     except BaseException as error:
         reply = _diagnose(error)
-    reply.modules = {f: os.path.getmtime(f) for f in users_modules() if os.path.exists(f)}
+    reply.modules = _module_times(len(sys.modules))
     return reply
+
+
+@lru_cache(maxsize=1)
+def _module_times(count: int) -> dict[str, float]:
+    """When each of the user's modules was last changed. It is looked up again after an import."""
+    return {file: os.path.getmtime(file) for file in users_modules() if os.path.exists(file)}
 
 
 def _adopt(request: Request) -> None:

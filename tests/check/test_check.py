@@ -1,6 +1,7 @@
 """`gpulib check` from the command line. One run holds most kinds of case, to save kernel starts."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -57,7 +58,8 @@ def mixed(tmp_path_factory):
         '{"argv": ["false"], "display_name": "", "language": "python"}'
     )
     options = ["--json", "r.json", "--junit", "ci/r.xml", "--html", "site", "-j", 2]
-    done = run([*GPULIB, "check", "books", *options], folder, JUPYTER_PATH=str(folder / "jupyter"))
+    searched = os.pathsep.join(filter(None, [str(folder / "jupyter"), os.getenv("JUPYTER_PATH")]))
+    done = run([*GPULIB, "check", "books", *options], folder, JUPYTER_PATH=searched)
     assert "Traceback" not in done.stderr, done.stderr
     bad_cases, broken, *story = json.loads((folder / "r.json").read_text())["cases"]
     return SimpleNamespace(
