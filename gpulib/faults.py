@@ -154,6 +154,10 @@ class PackageUnavailable(GpulibError):
 class TransferError(GpulibError):
     """A value cannot be sent to or from a worker."""
 
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
 
 class ExpectationError(GpulibError, AssertionError):
     """An outcome was not the one given to `expect`."""

@@ -21,10 +21,10 @@ def as_dtype(dtype: DTypeLike | None) -> DType:
     if found not in C_NAMES:
         found = found.newbyteorder("=") if found.kind in "iuf" else found
         if found not in C_NAMES:
-            raise TypeError(
-                f"gpulib arrays cannot hold {found}. "
-                "Use bool, an integer type, float16, float32 or float64."
-            )
+            advice = "Use bool, an integer type, float16, float32 or float64."
+            if found.fields:
+                advice = 'For a pointer to structs, pass their bytes: asarray(x.view("uint8")).'
+            raise TypeError(f"gpulib arrays cannot hold {found}. {advice}")
     return found
 
 

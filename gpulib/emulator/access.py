@@ -39,6 +39,7 @@ class Site(NamedTuple):
     dtype: np.dtype
     elements: int = 1  # in a vector
     strength: str = "plain"  # or "volatile", or "atomic"
+    used: tuple[int, ...] | None = None  # a vector's elements that are used, if not all are
 
     @property
     def width(self) -> int:
@@ -113,8 +114,12 @@ def gather(batch: Batch, region: Region, table: np.ndarray, index: Value) -> Val
 def load(group: Group, site: Site, pointer: Value, offset: int = 0) -> list[Value]:
     results: list[Value] = []
     for region, offsets, lanes in locate(group, site, pointer, offset, False):
-        if region.history is not None:
+        if region.history is not None and site.used is None:
             region.history.note(group, site, False, offsets, lanes)
+        elif region.history is not None:  # the compiler widened it, and the rest cannot race
+            one = site._replace(elements=1)
+            for element in site.used or ():
+                region.history.note(group, one, False, offsets + element * one.width, lanes)
         values = read(group, site, region, offsets, lanes)
         if results:
             values = [choose(lanes.mask, a, b) for a, b in zip(values, results, strict=True)]

@@ -53,7 +53,8 @@ class Adam:
 
     def _checked(self, model: Any, grads: Any, path: str, array: Any, grad: Any) -> Array:
         if array is None:
-            raise ValueError(f"Adam.step() got a gradient for `{path}`, which the model lacks.")
+            given = f"a gradient for `{path}`, which the model lacks" if path else "a bare array"
+            raise ValueError(f"Adam.step() got {given}. Pass the gradients from value_and_grad.")
         if not isinstance(array, Array):
             raise stranded(model, path, array)
         if not isinstance(grad, Array):

@@ -4,6 +4,7 @@ import argparse
 import ast
 import keyword
 import shlex
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from gpulib.faults import Fault, Outcome, TransferError
@@ -72,13 +73,18 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
     for deleted in finished.deleted:
         namespace.pop(deleted, None)
     if finished.errors:
-        advice = "Make it inside the cell, and `del` it before the cell ends."
+        advice = "Such a value must be made inside the cell, and deleted with `del` before its end."
         raise TransferError(" ".join([*finished.errors, advice]))
+    outcome, fault = finished.outcome, finished.outcome.fault
+    if fault and fault.surfaced_at and "run_cell_magic" in fault.surfaced_at.text:
+        last = len(source.rstrip().splitlines())
+        end = replace(fault.surfaced_at, number=last, text="# the end of the cell")
+        outcome = replace(outcome, fault=replace(fault, surfaced_at=end))
     if name:
-        namespace[name] = finished.outcome
-    if finished.outcome.fault:
-        display(finished.outcome)
-    return finished.outcome.value
+        namespace[name] = outcome
+    if fault:
+        display(outcome)
+    return outcome.value
 
 
 def _cell_number(shell: Any) -> int:

@@ -116,6 +116,8 @@ def _address(value: Any) -> int:
         advice = "The cpu back end cannot reach GPU memory. Copy it with gpulib.asarray()."
     elif hasattr(value, "is_cuda") and get_backend().name == "cuda":
         advice = "That is host memory. Pass {}.cuda()."
+    elif isinstance(value, np.ndarray) and value.dtype.fields:
+        advice = 'That is host memory. Copy its bytes with gpulib.asarray(x.view("uint8")).'
     elif hasattr(value, "__len__"):
         advice = "That is host memory. Copy it to the device with gpulib.asarray()."
     else:
@@ -133,7 +135,9 @@ def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str, is_tensor: bool) ->
         if pointee.is_struct and (dtype.fields or not element):
             if dtype == np.uint8:  # CuPy's structured arrays are often carried as their bytes
                 return
-            raise TypeError(f"got an array with another layout.{both_layouts(pointee, dtype)}")
+            advice = '\nA gpulib array holds structs as their bytes: asarray(x.view("uint8")).'
+            layouts = both_layouts(pointee, dtype) + advice * (not dtype.fields)
+            raise TypeError(f"got an array with another layout.{layouts}")
     if element == "pointer":
         advice = "Pass a uint64 array of device addresses."
         raise TypeError(f"got {_article(str(dtype))} array, but it points to pointers. {advice}")

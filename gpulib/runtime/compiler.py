@@ -112,7 +112,7 @@ def _run_nvrtc(
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         if status:
             log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise CompileError(_explain(name, arch, log))
+            raise CompileError(_explain(source, name, arch, log))
         return Compiled(
             ptx=_fetch(program, "PTX").rstrip(b"\0").decode(),
             cubin=_fetch(program, "CUBIN") if arch.startswith("sm_") else b"",
@@ -131,7 +131,7 @@ def _fetch(program: Any, part: str) -> bytes:
     return bytes(data)
 
 
-def _explain(name: str, arch: str, log: str) -> str:
+def _explain(source: str, name: str, arch: str, log: str) -> str:
     log = log.replace(SOURCE_FOLDER, "").strip()
     if log.startswith("__nv_name_map"):
         complaint = log.partition("error: ")[2].partition("\n")[0]
@@ -141,8 +141,13 @@ def _explain(name: str, arch: str, log: str) -> str:
         )
     if "cannot open source file" in log:
         log += (
-            "\nNVRTC has none of the host's headers: use <cuda/std/cstdint> and the like. If that "
-            "header is CUDA's own, `gpulib doctor` names the package that holds it."
+            "\nNVRTC has none of the host's headers: use <cuda/std/cstdint> and the like. For a "
+            "library's, such as cuRAND's, give options=('-IFOLDER',). If it is one of CUDA's "
+            "basic headers, `gpulib doctor` names the package that holds it."
+        )
+    if re.search(r"include\s*[<\"]cub/cub\.cuh", source):
+        log += (
+            "\n<cub/cub.cuh> needs the host's headers. Include its parts, as <cub/block/...>."
         )
     if arch == "compute_80" and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
         log += "\nThat is Hopper-only, and this is compiled for compute capability 8.0, as the "

@@ -1,5 +1,6 @@
 """Kernel: CUDA C++ or PTX, compiled on first use, checked, and launched on either back end."""
 
+import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -161,6 +162,8 @@ class Kernel:
                 convert(value)
             except (TypeError, ValueError) as error:
                 reason = str(error).replace("Pass {}.", f"Pass {parameter.name}.")
+                if re.search(r"astype|\.to\(|a copy", reason) and "const" not in str(parameter):
+                    reason += " If the kernel writes there, keep the copy."
                 return type(error)(f"{self.name}(): parameter {number}, `{parameter}`, {reason}")
         return None
 

@@ -4,6 +4,7 @@ import ast
 import importlib
 import sys
 from dataclasses import dataclass, field
+from io import IOBase
 from types import ModuleType
 from typing import Any
 
@@ -56,6 +57,7 @@ class Cell:
             name: value
             for name, value in namespace.items()
             if not name.startswith("__")
+            and not (isinstance(value, IOBase) and value.closed)  # as `with open() as f` leaves
             and (name in assigned or name not in before or before[name] is not value)
         }
         return {**bound, RESULT: result}

@@ -13,10 +13,8 @@ from gpulib.faults import DeviceError, TransferError
 Namespace = dict[str, Any]
 
 
-class Unsendable(TransferError):
-    def __init__(self, name: str, direction: str, error: BaseException) -> None:
-        super().__init__(f"`{name}` cannot be sent {direction} the worker: {error}.")
-        self.name = name
+def _unsendable(name: str, direction: str, cause: BaseException) -> TransferError:
+    return TransferError(f"`{name}` cannot be sent {direction} the worker: {cause}.", name)
 
 
 def _receivers_namespace() -> None:
@@ -66,7 +64,7 @@ def pack(
         except DeviceError:
             raise
         except Exception as error:
-            raise Unsendable(name, direction, error) from None
+            raise _unsendable(name, direction, error) from None
     definitions = list(pickler.definitions)
     pickler.dump(definitions)
     return file.getvalue(), definitions
@@ -89,5 +87,5 @@ def unpack(
         try:
             values[name] = unpickler.load()
         except Exception as error:
-            raise Unsendable(name, direction, error) from None
+            raise _unsendable(name, direction, error) from None
     return values, unpickler.load()

@@ -24,7 +24,7 @@ from gpulib.runtime.lines import cell_names, locate, raising_site, user_site, us
 from gpulib.runtime.memory import Buffer, Strided
 from gpulib.triage.jobs import RESULT, Call, Cell
 from gpulib.triage.postmortem import exception_fault
-from gpulib.triage.transfer import Namespace, Unsendable, pack, unpack
+from gpulib.triage.transfer import Namespace, pack, unpack
 
 
 @dataclass
@@ -181,7 +181,7 @@ def _run(request: Request) -> Reply:
     while reply.values is None:
         try:
             reply.values, _ = pack(results, namespace, received, "back from")
-        except Unsendable as error:
+        except TransferError as error:
             value = results.pop(error.name)
             if is_cell and error.name == RESULT:
                 display(value)

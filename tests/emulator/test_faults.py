@@ -5,6 +5,7 @@ Two lines marked `// either` may be named in either order.
 """
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -60,3 +61,51 @@ def test_mistake_is_named(emulator, source, name, expected):
         assert line | other == either, fault
     else:
         assert (line, other) == (marked(source, "fault"), marked(source, "other")), fault
+
+
+BARRIER = """
+__global__ void k(float* x, int n) {
+  __shared__ float s[64];
+  int t = threadIdx.x;
+  %s {
+    s[t] = x[t];
+    __syncthreads();
+    x[t] = s[t ^ 1];
+  }
+}"""
+
+
+@pytest.mark.parametrize(
+    ("before", "condition", "excused"),
+    [
+        ("", "if (t >= n) return;", True),
+        ("#define LEAVE return\n#define GUARD(i) if (i >= n) \\\n LEAVE", "GUARD(t);", True),
+        ("// no early return; all go on", "/* return; */ if (t < n)", False),
+        ("__global__ void other(int* p) { if (!p) return; *p = 1; }", "if (t < n)", False),
+        ('#include "cuda_fp16.h"', "if ([&] { return t < n; }())", False),
+    ],
+)
+def test_only_its_own_return_excuses_a_thread_from_a_barrier(emulator, before, condition, excused):
+    x = gpulib.asarray(np.ones(64, "f4"))
+    gpulib.Kernel(before + BARRIER % condition, "k")(1, 64, (x, 32))
+    with nullcontext() if excused else pytest.raises(gpulib.DeviceError, match="deadlock"):
+        gpulib.synchronize()
+
+
+@pytest.mark.parametrize(("written", "races"), [("w", False), ("z", True)])
+def test_only_the_used_part_of_a_widened_load_can_race(emulator, written, races):
+    source = """
+    __global__ void k(float* x) {
+      __shared__ float4 s[64];
+      int t = threadIdx.x;
+      s[t] = {x[t], 1, 2, 3};
+      __syncthreads();
+      s[t].MEMBER = s[63 - t].x + s[63 - t].y + s[63 - t].z;
+      __syncthreads();
+      x[t] = s[t ^ 1].MEMBER;
+    }"""
+    kernel = gpulib.Kernel(source.replace("MEMBER", written), "k")
+    assert "ld.shared.v4" in kernel.ptx
+    kernel(1, 64, (gpulib.asarray(np.ones(64, "f4")),))
+    with pytest.raises(gpulib.DeviceError, match="race") if races else nullcontext():
+        gpulib.synchronize()

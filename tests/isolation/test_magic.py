@@ -79,6 +79,18 @@ def test_a_fault_names_cells_shows_a_card_and_changes_nothing(notebook):
     assert notebook.value("kept, o.fault.surfaced_at.text") == (1, "gpulib.synchronize()")
 
 
+def test_a_fault_that_nothing_waits_for_is_noticed_at_the_cells_end(notebook):
+    launch = "gpulib.Kernel('__global__ void k(int* x) { *x = 1; }', 'k')(1, 1, (None,))"
+    notebook.run(f"%%isolate o\n{launch}\nafter = 1\n")
+    assert notebook.value("o.fault.python_line.number, o.fault.surfaced_at.number") == (2, 3)
+    assert "run_cell_magic" not in notebook.value("o.fault.surfaced_at.text")
+
+
+def test_a_closed_file_is_left_behind(notebook):
+    notebook.run("%%isolate o\nwith open(os.devnull) as file:\n    text = file.read()")
+    assert notebook.value("text, o.fault, 'file' in dir()") == ("", None, False)
+
+
 def test_a_crash_names_its_cell(notebook):
     notebook.run("%%isolate o\n\nos.abort()")
     cell = f"cell {notebook.reply['execution_count']}"
@@ -96,7 +108,8 @@ def test_text_and_plots_arrive_in_order(notebook):
 
 def test_unsendable_values_are_named_and_the_rest_come_back(notebook):
     notebook.run("lock = threading.Lock()")
-    assert "`lock` cannot be sent to" in notebook.run("%%isolate\nprint(lock)")[0]["evalue"]
+    (error,) = notebook.run("%%isolate\nprint(lock)")
+    assert error["ename"] == "TransferError" and "`lock` cannot be sent to" in error["evalue"]
     (error,) = notebook.run("%%isolate\nlock = threading.Lock()\nfine = 5")
     assert "`lock` cannot be sent back" in error["evalue"]
     assert notebook.value("fine") == 5

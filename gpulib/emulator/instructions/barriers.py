@@ -1,6 +1,5 @@
 """Barriers for a block, for some of its warps, and within a warp."""
 
-import re
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +8,7 @@ from gpulib.emulator.batch import Group
 from gpulib.emulator.flow import Block, reachable
 from gpulib.emulator.instructions.warp import among_members, ballot, by_warp
 from gpulib.emulator.program import Meeting, Program, Unsupported, rule
+from gpulib.emulator.returns import may_return
 from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.undefined import require
 from gpulib.emulator.values import BOOL, I32, Lanes, Value, spread
@@ -47,12 +47,6 @@ def _goes_round(barrier: Block, block: Block) -> bool:
     return block in reachable(barrier) and any(map(_works, reachable(block)))
 
 
-@lru_cache(64)
-def _may_return(source: str) -> bool:
-    """Whether a thread can end early on purpose. In PTX that looks just like skipping a barrier."""
-    return not source or bool(re.search(r'\breturn\s*;|\bexit\b|#\s*include\s*"', source))
-
-
 def _missed(group: Group, item: Instruction, skipped: Lanes) -> DeviceError:
     count = group.lanes.where(group.batch.owners["shared"] == skipped.first[0]).count
     message = (
@@ -83,7 +77,8 @@ def _whole_block(program: Program, item: Instruction) -> Meeting:
 
     def perform(group: Group, *condition: Value) -> list[Value]:
         lanes = group.lanes
-        if aligned and not lanes.full and not _may_return(group.batch.launch.source):
+        symbol = group.batch.launch.kernel.program.function.name
+        if aligned and not lanes.full and not may_return(group.batch.launch.source, symbol):
             ended = Lanes(lanes.shape, _blocks_of(lanes.mask) & ~lanes.mask)
             if ended.count:
                 raise _missed(group, item, ended)

@@ -140,6 +140,9 @@ def load(program: Program, item: Instruction) -> Step:
         site = site._replace(strength="atomic")
     if site.space == "param" and not program.function.is_kernel:
         site = site._replace(space="local")
+    used = tuple(element for element, name in enumerate(names) if name in program.read)
+    if 0 < len(used) < len(names):
+        site = site._replace(used=used)
     pointer = program.source(base, I64)
 
     def step(registers: Registers, group: Group) -> None:
