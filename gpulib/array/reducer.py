@@ -19,7 +19,7 @@ from gpulib.runtime.memory import Buffer
 
 # A long reduction is split until there are about this many blocks. The number does not depend on
 # the GPU, so neither does the order of a sum.
-BLOCKS = 512
+BLOCKS = 1024
 LOADS = 4  # a thread makes at least this many loads, where there are enough
 SPLIT_FROM = 16  # splitting pays only if a thread would make more loads than this
 BESIDE = 8  # threads that read neighbouring results, in a block that is split

@@ -146,9 +146,7 @@ def _explain(source: str, name: str, arch: str, log: str) -> str:
             "basic headers, `gpulib doctor` names the package that holds it."
         )
     if re.search(r"include\s*[<\"]cub/cub\.cuh", source):
-        log += (
-            "\n<cub/cub.cuh> needs the host's headers. Include its parts, as <cub/block/...>."
-        )
+        log += "\n<cub/cub.cuh> needs the host's headers. Include its parts, as <cub/block/...>."
     if arch == "compute_80" and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
         log += "\nThat is Hopper-only, and this is compiled for compute capability 8.0, as the "
         log += "emulator models it. Run this kernel on a Hopper GPU."

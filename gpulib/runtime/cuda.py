@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -128,7 +129,7 @@ class CudaBackend:
     def launch(self, function: Function, launch: Launch) -> None:
         kernel, (gx, gy, gz), (bx, by, bz), _, params, shared = launch
         handle, marks, stream = function.handle, self._marks, get_current_stream().ptr
-        launched = kernel, user_site()
+        launched = kernel, user_site(sys._getframe(2))  # the kernel's caller
         try:
             with self._lock:
                 if shared > handle.shared_granted:

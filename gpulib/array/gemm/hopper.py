@@ -57,10 +57,11 @@ def plan(p: Product, tiling: Tiling | None = None) -> Plan:
     def clusters(t: Tiling) -> int:
         return p.tiles(ROWS * t.cluster, t.columns)
 
-    t = tiling or min(
-        costs, key=lambda t: ceil_div(clusters(t), processors // t.cluster) * costs[t]
-    )
-    grid = (min(clusters(t), processors // t.cluster) * t.cluster, 1, 1)
+    def waves(t: Tiling) -> int:
+        return ceil_div(clusters(t), processors // t.cluster)
+
+    t = tiling or min(costs, key=lambda t: waves(t) * costs[t])
+    grid = (ceil_div(clusters(t), waves(t)) * t.cluster, 1, 1)  # more blocks would end no sooner
     shared = t.stages * (ROWS * 128 + t.columns * b_bytes + 16) + 32768
     packed = p.n * p.result.itemsize % 16 == 0
     form = (method, total, result, ACTIVATIONS[p.activation], p.biased, packed, *t)
