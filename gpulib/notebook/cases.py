@@ -1,6 +1,8 @@
 """A notebook's cases: the parameter sets that its `cases` cell lists."""
 
 import ast
+import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,9 @@ def read_cases(path: Path) -> list[Case]:
         items = _listed(form.tagged(notebook, "cases"))
     except NotebookError as error:
         raise NotebookError(f"the `cases` cell: {error}") from None
+    raw = (cell.source for cell in notebook.cells if cell.cell_type == "raw")
+    if not items and any(re.search(r"^ *- +\{?\w+:", text, re.MULTILINE) for text in raw):
+        warnings.warn(f"{path}: a raw cell looks like cases, but has no tag `cases`.", stacklevel=1)
     cases = []
     for item in items:
         try:

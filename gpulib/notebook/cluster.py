@@ -7,7 +7,7 @@ import socket
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -46,7 +46,7 @@ def run_on_cluster(
         while True:
             for rank, key in islice(waiting, MAX_IN_FLIGHT - len(keys)):
                 try:
-                    task = partial(_on_worker, cases[key], companions(cases[key]), backend, timeout)
+                    task = partial(_as_task, cases[key], companions(cases[key]), backend, timeout)
                 except (GpulibError, OSError) as error:
                     task = partial(Result, "failed", str(error), backend)
                 future = client.submit(task, key=f"case-{uuid.uuid4().hex}", priority=-rank)
@@ -64,20 +64,43 @@ def run_on_cluster(
 
 
 def companions(case: Case) -> dict[str, bytes]:
-    """The files and folders beside a notebook that its code names, and the modules it imports."""
+    """What lies beside a notebook, and is named or imported by its code or by those modules."""
     code = "\n".join(cell.source for cell in case.notebook.cells if cell.cell_type == "code")
-    code += repr(case.parameters)
-    folder, files = case.path.parent, []
-    for path in folder.glob("[!.]*"):
-        name, module = re.escape(path.name), re.escape(path.name.removesuffix(".py"))
-        if re.search(rf"""["'](\./)?{name}["'/]|(import|from) {module}\b""", code):
-            files += [file for file in (path, *path.rglob("*")) if file.is_file()]
+    folder, texts, files = case.path.parent, [code + repr(case.parameters)], []
+    left = set(folder.glob("[!.]*"))
+    for text in texts:
+        for path in [path for path in left if _names(text, path)]:
+            left.remove(path)
+            found = [file for file in (path, *path.rglob("*")) if file.is_file()]
+            texts += [file.read_text(errors="replace") for file in found if file.suffix == ".py"]
+            files += found
     if sum(file.stat().st_size for file in files) > MAX_COMPANION_BYTES:
         raise GpulibError("the files that the notebook names are over the limit of 512 MiB.")
     return {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
 
-def _on_worker(case: Case, files: dict[str, bytes], backend: str, timeout: float) -> Result:
+def _names(code: str, path: Path) -> bool:
+    name, module = re.escape(path.name), re.escape(path.name.removesuffix(".py"))
+    imported = rf"(from |import ([\w., ]*, *)?){module}\b"
+    return bool(re.search(rf"""["'](\./)?{name}["'/]|{imported}""", code))
+
+
+def _as_task(case: Case, files: dict[str, bytes], backend: str, timeout: float) -> Result:
+    """Dask cannot stop a running task. It only marks one whose client has gone."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    return _on_worker(case, files, backend, timeout, lambda: task.state == "cancelled")
+
+
+def _on_worker(
+    case: Case,
+    files: dict[str, bytes],
+    backend: str,
+    timeout: float,
+    abandoned: Callable[[], bool] = lambda: False,
+) -> Result:
     try:
         backend = backend_name(None if backend == "auto" else backend)
     except BackendError as error:
@@ -90,4 +113,5 @@ def _on_worker(case: Case, files: dict[str, bytes], backend: str, timeout: float
         if backend == "cuda":  # one case a GPU, however many workers and threads see it
             lock = stack.enter_context(cache_path("gpus", first_gpu()[1]).open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX)
-        return run_case(replace(case, path=folder / case.path.name), backend, timeout)
+        moved = replace(case, path=folder / case.path.name)
+        return run_case(moved, backend, timeout, abandoned=abandoned)

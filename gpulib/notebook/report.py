@@ -94,10 +94,12 @@ def _table(verdicts: list[Verdict]) -> Table:
     grid.add_column("back end", no_wrap=True)
     grid.add_column("status", no_wrap=True)
     grid.add_column("seconds", justify="right", no_wrap=True)
+    stems = Counter(Path(notebook).stem for notebook in {v.notebook for v in verdicts})
     for verdict in verdicts:
+        shared = stems[Path(verdict.notebook).stem] > 1
         status = Text(verdict.status, COLOURS[verdict.status])
         grid.add_row(
-            Text(verdict.name),
+            Text(printable(verdict.notebook) if shared else verdict.name),
             Text(verdict.label),
             verdict.backend,
             status,

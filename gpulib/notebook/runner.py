@@ -72,10 +72,12 @@ def run_case(
     timeout: float = TIMEOUT,
     packages: Sequence[str | Path] = (),
     watch: Callable[[NotebookNode], None] | None = None,
+    abandoned: Callable[[], bool] = lambda: False,
 ) -> Result:
     """Run a case in its notebook's folder, with the folders of `packages` first on the path.
 
-    `watch` is given each code cell, with its outputs, once it has run.
+    `watch` is given each code cell, with its outputs, once it has run. The case is stopped as soon
+    as `abandoned()` is true.
     """
     try:
         backend = backend_name(backend)
@@ -92,8 +94,11 @@ def run_case(
     notebook = _parameterize(case)
     start = time.monotonic()
     try:
-        with _kernel(case.path.parent, environment) as kernel:
-            accident = _execute(notebook, kernel, timeout, watch)
+        with (
+            _kernel(case.path.parent, environment) as kernel,
+            _killing(kernel, lambda: time.monotonic() >= start + timeout or abandoned()),
+        ):
+            accident = _execute(notebook, kernel, start, timeout, watch)
     except OSError as error:
         accident = f"the notebook's kernel could not start: {error}"
     status, reason = ("failed", accident) if accident else _verdict(notebook, backend)
@@ -177,9 +182,26 @@ def _kernel(folder: Path, environment: dict[str, str]) -> Iterator[_Kernel]:
             manager.context.destroy(linger=0)
 
 
+@contextmanager
+def _killing(kernel: _Kernel, when: Callable[[], bool]) -> Iterator[None]:
+    done = threading.Event()
+
+    def guard() -> None:
+        while not done.wait(0.1):
+            if when():
+                kill(kernel.process)
+
+    threading.Thread(target=guard, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
 def _execute(
     notebook: NotebookNode,
     kernel: _Kernel,
+    start: float,
     timeout: float,
     watch: Callable[[NotebookNode], None] | None,
 ) -> str | None:
@@ -190,10 +212,6 @@ def _execute(
     )
     if watch:
         client.on_cell_executed = lambda cell, **_: watch(cell)
-    deadline = time.monotonic() + timeout
-    watchdog = threading.Timer(min(timeout, threading.TIMEOUT_MAX), kill, [kernel.process])
-    watchdog.daemon = True
-    watchdog.start()
     progress.notebook_start()
     try:
         client.execute()
@@ -202,14 +220,13 @@ def _execute(
             kernel.process.wait(5)
     except (RuntimeError, TimeoutError) as error:
         cell = f"in cell {client.code_cells_executed}" if client.kc else "as it started"
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= start + timeout:
             return f"timed out after {timeout:g} s, {cell}. --timeout sets the limit."
         if kernel.process.poll() is None:
             return f"the notebook's kernel stopped answering {cell} ({error})."
         cause = kernel.cause_of_death(started=client.kc is not None)
         return f"the notebook's kernel died {cell} ({cause})."
     finally:
-        watchdog.cancel()
         progress.notebook_complete()
         if client.kc:
             client.kc.stop_channels()
@@ -224,4 +241,9 @@ def _verdict(notebook: NotebookNode, backend: str) -> tuple[str, str | None]:
         if (needs_gpu and backend == "cpu") or error.ename == "PackageUnavailable":
             return "skipped", error.evalue
         return "failed", f"cell {error.exec_count}: {error.ename}: {error.evalue}".rstrip(": ")
+    # papermill takes `sys.exit(0)` for success, and drops the checks that follow it.
+    code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
+    for cell in code[:-1]:
+        if any(output.get("ename") == "SystemExit" for output in cell.outputs):
+            return "failed", f"cell {cell.execution_count} exits, so the later cells did not run."
     return "passed", None

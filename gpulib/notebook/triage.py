@@ -73,6 +73,11 @@ class _Work:
         _say(f"running it on the {plan.backend} back end")
         self.finding = finding = find(trials.runner, plan, guard, _say)
         if not finding.fault:
+            if kinds := " and ".join(finding.run.survived):
+                finding.notes.append(
+                    f"It did meet {kinds} in isolation, and survived. Triage sees only the "
+                    "program's own process: run that code without `isolate` to triage it."
+                )
             return
         self.shrinker = ProgramShrinker(finding, finding.fault, trials)
         self.save(finding)

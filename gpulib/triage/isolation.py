@@ -19,6 +19,8 @@ from gpulib.triage.worker import Request
 
 _GUARDS: dict[bool | str, str | None] = {False: None, True: "end", "end": "end", "start": "start"}
 
+survived: set[str] = set()  # the kinds of fault that workers have met, for triage to mention
+
 
 @dataclass
 class Finished:
@@ -75,6 +77,7 @@ def run_job(
     pool.release(worker, reply.spent)
     if reply.values is None:
         fault = reply.fault
+        survived.update([fault.kind] if fault else [])
         if fault and fault.surfaced_at is None:  # it surfaced as the job ended
             fault = replace(fault, surfaced_at=locate(user_site()))
         return Finished(Outcome(None, fault, backend), errors=reply.errors)

@@ -1,7 +1,6 @@
 """Starting, watching and ending workers, and keeping a spare one warm."""
 
 import atexit
-import codecs
 import os
 import subprocess
 import sys
@@ -13,15 +12,16 @@ from dataclasses import replace
 from multiprocessing.connection import Pipe, wait
 from typing import Any
 
-from gpulib.faults import BackendError, Fault
+from gpulib.faults import BackendError, Fault, TransferError
 from gpulib.triage import lifeline
 from gpulib.triage.postmortem import crash_fault
+from gpulib.triage.relay import KEPT, Relay
 from gpulib.triage.worker import Display, Reply, Request
 
 _START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
 _GRACE = 2  # seconds for a worker that is out of time to say where it is
-_STDERR_KEPT = 1 << 16
 _IDLE_KEPT = 3
+_DEEPEST = 3  # workers within workers
 _BOOT = (
     "import sys; channel, log, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
     "from gpulib.triage.worker import main; main(int(channel), int(log))"
@@ -35,7 +35,7 @@ class Worker:
         self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
         self.cells_sent: set[str] = set()
         self._modules: dict[str, float] = {}
-        self._ready, self._stderr = False, ""
+        self._ready = False
         self._channel, theirs = Pipe()
         self._crash_log = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
@@ -48,13 +48,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._streams: dict[Any, tuple[str, codecs.IncrementalDecoder]] = {
-            getattr(self._process, name): (name, decoder("replace"))
-            for name in ("stdout", "stderr")
-        }
-        for pipe in self._streams:
-            os.set_blocking(pipe.fileno(), False)
+        self._output = Relay(self._process)
 
     @property
     def path(self) -> list[str]:
@@ -65,6 +59,7 @@ class Worker:
         return os.environ | {
             "GPULIB_BACKEND": self.backend,
             "GPULIB_SPARE": "0",
+            "_GPULIB_DEPTH": str(_depth() + 1),
             "MPLBACKEND": "module://gpulib.triage.figures",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }
@@ -83,13 +78,13 @@ class Worker:
             if isinstance(message, Exception):
                 raise message
             if message != "ready":
-                raise BackendError(f"a worker could not start. It wrote:\n{self._stderr}")
+                raise BackendError(f"a worker could not start. It wrote:\n{self._output.stderr}")
             self._ready = True
 
     def run(self, request: Request, show: Callable[[dict[str, Any]], None]) -> Reply:
         """Run a job, passing on its output as it comes."""
         self.wait_until_ready()
-        self._stderr = ""
+        self._output.stderr = ""
         self._send(request)
         deadline = time.monotonic() + (request.timeout or float("inf")) + _GRACE
         while isinstance(reply := self._listen(deadline), Display):
@@ -106,10 +101,8 @@ class Worker:
 
     def close(self) -> None:
         lifeline.kill(self._process)
-        if not self._channel.closed:
-            for pipe in (self._channel, self._process.stdout, self._process.stderr):
-                pipe.close()  # type: ignore[union-attr]
-            self._crash_log.close()
+        for held in (self._channel, self._output, self._crash_log):
+            held.close()
 
     def _send(self, message: Any) -> None:
         try:
@@ -122,35 +115,22 @@ class Worker:
         while time.monotonic() <= deadline:
             # A process that the worker forked can hold the channel open after the worker's death.
             dead = self._process.poll() is not None
-            ready = wait([self._channel, *self._streams], timeout=0 if dead else 0.25)
-            self._relay_output()
+            ready = wait([self._channel, *self._output.pipes], timeout=0 if dead else 0.25)
+            self._output.drain()
             if self._channel in ready:
                 try:
                     return self._channel.recv()
                 except (EOFError, OSError):
                     dead = True
             if dead:
-                self._relay_output()
+                self._output.drain()
                 break
         return None
 
-    def _relay_output(self) -> None:
-        for pipe, (name, decoder) in list(self._streams.items()):
-            try:
-                data = os.read(pipe.fileno(), 1 << 20)
-            except BlockingIOError:
-                continue
-            if not data:
-                del self._streams[pipe]
-            text = decoder.decode(data)
-            getattr(sys, name).write(text)
-            if name == "stderr":
-                self._stderr = (self._stderr + text)[-_STDERR_KEPT:]
-
     def _post_mortem(self) -> Fault:
         status = lifeline.kill(self._process)
-        log = os.pread(self._crash_log.fileno(), _STDERR_KEPT, 0).decode()
-        return crash_fault("the worker", status, log, self._stderr)
+        log = os.pread(self._crash_log.fileno(), KEPT, 0).decode()
+        return crash_fault("the worker", status, log, self._output.stderr)
 
 
 _idle: list[Worker] = []  # the most recently used first, spares last
@@ -159,6 +139,12 @@ _lock = threading.Lock()
 
 def take(backend: str, packages: tuple[str, ...]) -> Worker:
     """An idle worker of this kind, or a new one."""
+    if _depth() >= _DEEPEST:
+        raise TransferError(
+            f"workers are nested {_DEEPEST} deep. A worker imports the module of the function that "
+            "it is sent. If that calls isolate() as it loads, put the call under "
+            '`if __name__ == "__main__":`.'
+        )
     key = _key(backend, packages)
     with _lock:
         for worker in [worker for worker in _idle if worker.key == key]:
@@ -191,6 +177,10 @@ def close_all() -> None:
 
 
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _depth() -> int:
+    return int(os.environ.get("_GPULIB_DEPTH", 0))
 
 
 def _key(backend: str, packages: tuple[str, ...]) -> tuple[Any, ...]:

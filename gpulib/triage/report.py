@@ -89,7 +89,8 @@ def describe(reproducer: Reproducer) -> str:
         "cpu": "It runs on the emulator, and needs no GPU.",
         "cuda": "It needs a GPU: the emulator did not show the fault.",
     }.get("".join(reproducer.faults), "It fails on a GPU, and on the emulator where there is none.")
-    return f"The one launch at fault, with nothing else of the program. {runs}"
+    shrunk = "Where the fault allows, its grid is smaller and constants stand for its data."
+    return f"The one launch at fault, with nothing else of the program. {shrunk} {runs}"
 
 
 def versions(finding: Finding) -> str:
@@ -119,8 +120,15 @@ def scrub(text: str) -> str:
     with suppress(KeyError, OSError):
         names = {getpass.getuser(), os.environ.get("USER", "")}
     home = os.path.expanduser("~").rstrip("/")
-    hidden = {value: "<hidden>" for value in os.environ.values() if len(value) >= _SECRET}
+    hidden = {value: "<hidden>" for name, value in os.environ.items() if _is_private(name, value)}
     hidden |= dict.fromkeys(filter(None, names), "<user>")
     hidden |= {home: "~", str(Path(home).resolve()): "~"} if home else {}
     words = "|".join(map(re.escape, sorted(hidden, key=len, reverse=True))) or "(?!)"
-    return re.sub(rf"(?<![^\W_])(?:{words})(?![^\W_])", lambda found: hidden[found[0]], text)
+    whole = rf"(?:(?<![^\W_])|(?<=-I))(?:{words})(?![^\W_])"
+    return re.sub(whole, lambda found: hidden[found[0]], text)
+
+
+def _is_private(name: str, value: str) -> bool:
+    """A plain word may well stand in the code too, and masking it there would break the code."""
+    secret = re.search("KEY|TOKEN|SECRET|PASS", name.upper())
+    return len(value) >= _SECRET and bool(secret or not value.isalpha())

@@ -1,6 +1,5 @@
 """Running a program under watch, as the process that asks for it sees that."""
 
-import codecs
 import os
 import pickle
 import re
@@ -13,15 +12,14 @@ from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
-from typing import Any
 
 from gpulib.faults import BackendError, Fault, Line
 from gpulib.triage import lifeline
 from gpulib.triage.postmortem import crash_fault
+from gpulib.triage.relay import Relay
 from gpulib.triage.subject import Plan, Run
 
 _GRACE = 5  # seconds for a program to say where it is, or to wind up after a fault
-_STDERR_KEPT = 1 << 16
 _BOOT = (
     "import sys; channel, *sys.path[:] = sys.argv[1:]; "
     "from gpulib.triage.subject import serve; serve(int(channel))"
@@ -45,16 +43,10 @@ class Runner:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._streams: dict[Any, tuple[str, codecs.IncrementalDecoder]] = {
-            getattr(self._process, name): (name, decoder("replace"))
-            for name in ("stdout", "stderr")
-        }
-        self._pipes = list(self._streams)
-        self._stderr = ""
+        self._output = Relay(self._process)
 
     def run(self, plan: Plan) -> Run:
-        self._stderr = ""
+        self._output.stderr = ""
         plan.program.remember_lines()
         with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
             result, log = Path(scratch, "run"), Path(scratch, "crash")
@@ -62,7 +54,9 @@ class Runner:
                 self._channel.send((plan, Path(scratch)))
                 status, seconds = self._follow(plan, result)
             except (EOFError, ConnectionError):
-                raise BackendError(f"the worker is gone. It wrote:\n{self._stderr}") from None
+                raise BackendError(
+                    f"the worker is gone. It wrote:\n{self._output.stderr}"
+                ) from None
             if result.exists():
                 run = pickle.loads(result.read_bytes())
             else:
@@ -70,12 +64,12 @@ class Runner:
             if status is None and not run.ended:
                 run.fault = Fault("timeout", "")
             elif status and not run.fault:
-                run.fault = crash_fault("the program", status, log.read_text(), self._stderr)
+                run.fault = crash_fault("the program", status, log.read_text(), self._output.stderr)
         if run.fault and run.fault.kind == "timeout" and run.fault.code is None:
             message = f"still running after {plan.timeout:g} seconds, so it was stopped"
             run.fault = replace(run.fault, message=message)
         if run.fault and run.fault.kind == "device_assert" and not run.fault.cuda_line:
-            run.fault = _with_assertion(run.fault, self._stderr)
+            run.fault = _with_assertion(run.fault, self._output.stderr)
         return run
 
     def kill(self) -> None:
@@ -87,8 +81,8 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        for pipe in (self._channel, *self._pipes):
-            pipe.close()
+        self._channel.close()
+        self._output.close()
 
     def _follow(self, plan: Plan, result: Path) -> tuple[int | None, float]:
         """The exit status, or None if the process had to be killed, and the seconds it took."""
@@ -108,16 +102,8 @@ class Runner:
 
     def _listen(self, echo: bool, patience: float = 0.25) -> bool:
         """Pass on the output so far, and say whether the server has a message."""
-        ready = wait([self._channel, *self._streams], patience)
-        for pipe in [pipe for pipe in self._streams if pipe in ready]:
-            name, decoder = self._streams[pipe]
-            if not (data := os.read(pipe.fileno(), 1 << 20)):
-                del self._streams[pipe]
-            text = decoder.decode(data)
-            if echo:
-                print(text, end="", file=getattr(sys, name), flush=True)
-            if name == "stderr":
-                self._stderr = (self._stderr + text)[-_STDERR_KEPT:]
+        ready = wait([self._channel, *self._output.pipes], patience)
+        self._output.drain(echo)
         return self._channel in ready
 
 

@@ -18,6 +18,7 @@ from gpulib.triage.trials import Trials
 
 _REPLAY_LIMIT = 30  # seconds
 _EMULATED_BYTES = 1 << 30
+_NEAR = 4096  # bytes
 
 
 class LaunchShrinker:
@@ -91,6 +92,7 @@ class LaunchShrinker:
     def _is_the_fault(self, seen: Fault) -> bool:
         """A GPU knows no CUDA line, except an assertion's."""
         known = self.finding.plan.backend == "cpu" and self.fault.kind != "timeout"
+        known = known and seen.source == self.fault.source  # inlined headers move the lines
         return seen.kind == self.fault.kind and (
             not known or seen.cuda_line == self.fault.cuda_line
         )
@@ -174,7 +176,12 @@ def _constant(held: Held, value: object) -> np.ndarray:
 
 
 def _signature(fault: Fault) -> tuple[object, ...]:
-    return fault.kind, fault.kernel, fault.cuda_line, fault.other_line, fault.argument
+    """An access just outside its array is another bug than one far away, or on its other side."""
+    access, side = fault.access, None
+    if access and access.offsets:
+        offset = access.offsets[0]
+        side = offset < 0, -_NEAR <= offset < access.buffer_size + _NEAR
+    return fault.kind, fault.kernel, fault.cuda_line, fault.other_line, fault.argument, side
 
 
 def _arch(backend: str) -> str:

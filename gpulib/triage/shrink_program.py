@@ -17,6 +17,7 @@ from gpulib.triage.constants import Place, instrumented, outermost, with_constan
 from gpulib.triage.files import REFUSAL
 from gpulib.triage.gathering import gather
 from gpulib.triage.investigation import Finding
+from gpulib.triage.report import scrub
 from gpulib.triage.reproducer import Reproducer, keywords, literal, quote
 from gpulib.triage.runs import Runner
 from gpulib.triage.script import run_files
@@ -44,7 +45,8 @@ class ProgramShrinker:
     def __init__(self, finding: Finding, fault: Fault, trials: Trials) -> None:
         self.plan, self.fault, self.trials = finding.plan, fault, trials
         self.preload, self.seconds = finding.run.libraries, finding.run.seconds
-        self.texts, self.data, self.args = gather(finding.plan.program, finding.run, fault)
+        self.texts, self.data, self.typed = gather(finding.plan.program, finding.run, fault)
+        self.args = self.masked = tuple(map(scrub, self.typed))
         self.verified, self.run = False, Run()
         self._failed: set[tuple[str, ...]] = set()
 
@@ -56,9 +58,15 @@ class ProgramShrinker:
         while True:
             self.run = self._run(self.trials.runner, self.texts, 3 * self.seconds + 30)
             self.verified = self._is_the_fault(self.run.fault, self.texts)
-            if self.verified or not (texts := self._without_refused(self.run.fault)):
-                return self.verified
-            self.texts = texts
+            if self.verified:
+                return True
+            if texts := self._without_refused(self.run.fault):
+                self.texts = texts
+            elif self.args != self.typed:
+                self.args = self.typed
+            else:
+                self.args = self.masked
+                return False
 
     def shrink(self) -> None:
         self.trials.show(f"{size(self.texts)} lines")
@@ -104,6 +112,11 @@ class ProgramShrinker:
             notes.append(
                 "The program is whole, and has not been seen to fail from this notebook. It may "
                 f"need files that are not here: at most {LIMIT >> 20} MiB are captured."
+            )
+        if self.args not in ((), self.masked):
+            notes.append(
+                "It fails only with its arguments as they were typed, so repro.ipynb holds them "
+                "unmasked. Look at them before you share it."
             )
         data_files = {name: np.frombuffer(data, "u1") for name, data in self.data.items()}
         faults = {self.plan.backend: self.fault}

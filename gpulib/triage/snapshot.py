@@ -16,6 +16,7 @@ from gpulib.runtime.launch import Launch
 from gpulib.runtime.memory import Buffer
 from gpulib.triage.capture import LIMIT
 from gpulib.triage.cupti import demangle
+from gpulib.triage.headers import self_contained
 
 _SEARCHED = 1 << 20  # bytes; larger allocations are not searched for pointers
 _MOST_REGIONS = 64
@@ -47,7 +48,8 @@ def of_launch(launch: Launch, on_gpu: bool) -> Snapshot | None:
     if isinstance(launch.kernel, LibraryKernel):
         return None
     sizes = launch.grid, launch.block, launch.shared_mem
-    return Snapshot(launch.kernel, *sizes, launch.params, _regions(launch.params, on_gpu))
+    kernel = self_contained(launch.kernel)
+    return Snapshot(kernel, *sizes, launch.params, _regions(launch.params, on_gpu))
 
 
 def of_driver_call(symbol: str, call: Any) -> Snapshot | None:
@@ -67,7 +69,7 @@ def of_driver_call(symbol: str, call: Any) -> Snapshot | None:
         if status:
             break
         params = params.ljust(offset, b"\0") + ctypes.string_at(call.params[index], size)
-    kernel, sizes = Kernel(found.code, demangle(symbol), found.options), call.sizes
+    kernel, sizes = self_contained(Kernel(found.code, demangle(symbol), found.options)), call.sizes
     grid, block = tuple(sizes.grid), tuple(sizes.block)
     return Snapshot(kernel, grid, block, sizes.shared_mem, params, _regions(params, True))
 

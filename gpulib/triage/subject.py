@@ -22,7 +22,7 @@ from gpulib.faults import BackendError, EmulatorRefusal, Fault, GpulibError
 from gpulib.runtime.cache import write_whole
 from gpulib.runtime.launch import Launch, observers
 from gpulib.runtime.lines import Site, locate, raising_site, user_site, users_modules
-from gpulib.triage import constants, files, snapshot
+from gpulib.triage import constants, files, isolation, snapshot
 from gpulib.triage.blame import EmulatorWatcher, Seen, Watcher
 from gpulib.triage.postmortem import exception_fault
 from gpulib.triage.program import Program
@@ -60,6 +60,7 @@ class Run:
     problem: GpulibError | None = None  # why this machine cannot run the program
     ended: bool = True  # False if the process left without a word
     launches: int = 0
+    survived: tuple[str, ...] = ()  # the kinds of fault in its isolated calls
     libraries: tuple[str, ...] = ()
     modules: set[str] = field(default_factory=set)  # the files of the user's own
     files: set[str] = field(default_factory=set)
@@ -195,6 +196,7 @@ class _Subject:
             if fault and fault.kind != "exception":
                 run.suspects = tuple(self.watcher.suspects())
         run.snapshot = self.taken.get(run.suspects[0].number) if run.suspects else None
+        run.survived = tuple(sorted(isolation.survived))
         run.libraries = tuple(name for name in LIBRARIES if name in sys.modules)
         run.modules = {os.path.abspath(file) for file in users_modules() if file.endswith(".py")}
         write_whole(self.folder / "run", pickle.dumps(run))

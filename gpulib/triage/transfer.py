@@ -86,6 +86,8 @@ def unpack(
     for name in unpickler.load():
         try:
             values[name] = unpickler.load()
+        except TransferError:
+            raise
         except Exception as error:
             raise _unsendable(name, direction, error) from None
     return values, unpickler.load()

@@ -230,3 +230,12 @@ def test_two_checks_of_a_new_skeleton_share_a_cold_cache(tmp_path, monkeypatch):
     cases = json.loads((tmp_path / "r.json").read_text())["cases"]
     assert [case["parameters"]["variant"] for case in cases] == ["reported", "fixed"]
     assert not list(tmp_path.rglob("*.part"))
+
+
+def test_an_early_exit_is_no_pass_and_untagged_cases_are_pointed_out(tmp_path):
+    write_notebook(tmp_path / "a/repro.ipynb", "import sys; sys.exit(0)", "assert False")
+    untagged = write_notebook(tmp_path / "b/repro.ipynb", "pass", cases="- n: 1")
+    untagged.write_text(untagged.read_text().replace('"cases"', '"other"'))
+    done = run([*GPULIB, "check", "a", "b"], tmp_path)
+    assert done.returncode == 1 and "later cells did not run" in done.stdout
+    assert "b/repro.ipynb" in done.stdout and "has no tag `cases`" in done.stderr

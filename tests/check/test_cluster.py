@@ -40,7 +40,8 @@ def start(tmp_path):
         kill(process)
 
 
-def test_no_case_is_lost_or_counted_twice_when_a_worker_is_killed(tmp_path, start):
+@pytest.fixture
+def two_workers(tmp_path, start):
     pytest.importorskip("distributed")
     dask = [sys.executable, "-m", "dask"]
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -48,6 +49,20 @@ def test_no_case_is_lost_or_counted_twice_when_a_worker_is_killed(tmp_path, star
     start(*dask, "scheduler", *local, "--port", 0, "--scheduler-file", file)
     address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
     workers = [start(*dask, "worker", address, *local, "--nthreads", 1, "--no-nanny") for _ in "ab"]
+    return address, workers
+
+
+def test_stopping_a_check_stops_its_cases(tmp_path, start, two_workers):
+    source = f"import os, time\nos.symlink(str(os.getpid()), '{tmp_path}/pid')\ntime.sleep(600)"
+    notebook = write_notebook(tmp_path / "a.ipynb", source)
+    check = start(*GPULIB, "check", notebook, "--scheduler", two_workers[0])
+    wait_for((tmp_path / "pid").is_symlink)
+    check.kill()
+    wait_for(lambda: not is_running(os.readlink(tmp_path / "pid")), seconds=60)
+
+
+def test_no_case_is_lost_or_counted_twice_when_a_worker_is_killed(tmp_path, start, two_workers):
+    address, workers = two_workers
     (tmp_path / "data").mkdir()
     (tmp_path / "data/number.txt").write_text("7")
     (tmp_path / "helper.py").write_text("NUMBER = '7'")
@@ -77,6 +92,14 @@ def test_only_the_files_that_a_notebook_names_travel(tmp_path):
         (tmp_path / name).write_text(name)
     (case,) = read_cases(write_notebook(tmp_path / "a.ipynb", "load('./named.npz')"))
     assert cluster.companions(case) == {"named.npz": b"named.npz"}
+
+
+def test_what_a_module_needs_travels_too(tmp_path):
+    files = {"helper.py": "import os, other", "other.py": "open('table.csv')", "table.csv": ""}
+    for name, text in (files | {"unused.py": ""}).items():
+        (tmp_path / name).write_text(text)
+    (case,) = read_cases(write_notebook(tmp_path / "a.ipynb", "from helper import *"))
+    assert set(cluster.companions(case)) == set(files)
 
 
 @pytest.mark.gpu

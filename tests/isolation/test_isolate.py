@@ -185,3 +185,10 @@ def test_a_lazy_module_is_left_unloaded(tmp_path):
 
     gpulib.expect(gpulib.isolate(import_lazily), None)
     assert not (tmp_path / "loaded").exists()
+
+
+def test_a_module_that_isolates_as_it_loads_does_not_spawn_for_ever(tmp_path, monkeypatch):
+    (tmp_path / "eager.py").write_text("import gpulib\ndef f(): pass\ngpulib.isolate(f)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(gpulib.TransferError, match="^workers are nested 3 deep"):
+        importlib.import_module("eager")

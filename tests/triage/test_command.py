@@ -130,3 +130,17 @@ def test_without_a_gpu_a_cupy_program_is_not_called_faulty(tmp_path):
 def test_run_script_keeps_to_its_folder():
     with pytest.raises(ValueError, match="leads out"):
         gpulib.run_script({"main.py": "", "../elsewhere.py": ""})
+
+
+@pytest.mark.parametrize("needed", [False, True])
+def test_a_secret_argument_is_masked_unless_the_fault_needs_it(needed, tmp_path):
+    text = f"import sys\n1 / (len(sys.argv[1]) {'- 14' if needed else '* 0'})"
+    triage(script(tmp_path, text), tmp_path, "--", "a-secret-value", TOKEN="a-secret-value")
+    report = (tmp_path / "out/report.md").read_text()
+    assert "a-secret-value" not in report
+    assert ("a-secret-value" in reproducer(tmp_path)) == ("unmasked" in report) == needed
+
+
+def test_a_fault_that_the_program_isolates_is_mentioned(tmp_path):
+    name = script(tmp_path, f"import gpulib\ngpulib.isolate(lambda: {POKE})")
+    assert "illegal_address in isolation" in triage(name, tmp_path, status=0)["notes"][-1]

@@ -113,3 +113,25 @@ def test_a_bad_capture_is_refused(members, message, tmp_path):
     np.savez_compressed(tmp_path / "capture.npz", **members)
     with pytest.raises(gpulib.GpulibError, match=message):
         gpulib.load_capture(tmp_path / "capture.npz")
+
+
+def test_a_near_miss_stays_one_and_headers_come_along(tmp_path):
+    (tmp_path / "include").mkdir()
+    script(tmp_path, "#pragma once\nstruct Node { float x; int next; };", "include/node.h")
+    text = """
+    import os, numpy as np, gpulib
+    SOURCE = '''#include "node.h"
+    __global__ void transformer(Node* n) { n[threadIdx.x].x = n[n[threadIdx.x].next].x; }
+    '''
+    nodes = np.zeros(128, [("x", "f4"), ("next", "i4")])
+    nodes["next"] = np.arange(65, 193)
+    kernel = gpulib.Kernel(SOURCE, "transformer", ["-I" + os.path.abspath("include")])
+    kernel(1, 64, (gpulib.asarray(nodes.view("u1")),))
+    """
+    triage(script(tmp_path, text), tmp_path, CONDA_DEFAULT_ENV="transformer")
+    shutil.rmtree(tmp_path / "include")
+    assert str(tmp_path) not in reproducer(tmp_path)
+    assert "void transformer(" in (tmp_path / "out/report.md").read_text()
+    case = check("out/repro.ipynb", tmp_path, GPULIB_BACKEND="cpu")
+    assert case["status"] == "passed"
+    assert (tmp_path / case["executed"]).read_text().count("just past the end") >= 2

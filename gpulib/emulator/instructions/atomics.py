@@ -11,6 +11,7 @@ from gpulib.emulator import access
 from gpulib.emulator.instructions.floating import per_half
 from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
 from gpulib.emulator.instructions.rounding import flush
+from gpulib.emulator.instructions.warp import REDUCTIONS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
 from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.undefined import require
@@ -22,12 +23,7 @@ if TYPE_CHECKING:
 Update = Callable[..., Value]
 
 UPDATES: dict[str, Update] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+    **REDUCTIONS,
     "exch": lambda old, new: new,
     "inc": lambda old, limit: (old + 1) * (old < limit),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
