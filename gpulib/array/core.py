@@ -103,9 +103,17 @@ class Array(Strided):
         order: Axes = axes[0] if len(axes) == 1 else axes or None
         return functions.transpose(self, order)
 
+    def sum(
+        self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> "Array":
+        """See `gpulib.sum`. It goes straight to the launch, which costs more than the kernel."""
+        if out is not None:
+            raise TypeError("sum() takes no `out`. Assign its result.")
+        return functions.reducer.reduce(self, "sum", axis, keepdims, dtype)
+
     ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
     clip, round = map(_method, ("clip", "round"))
-    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    prod, mean, var, std = map(_method, ("prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
     any, all = map(_method, ("any", "all"))
 

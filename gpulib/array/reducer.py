@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 
 
 # Launches on one stream take turns, so they can share the tickets and the partial results.
-_workspaces: dict[int, Buffer] = {}
+_workspaces: dict[int, tuple[Buffer, int, int]] = {}
 
 
 def reduce(x: Array, name: str, axis: Axes, keepdims: bool, dtype: Any = None) -> Array:
@@ -67,18 +67,18 @@ def reduce(x: Array, name: str, axis: Axes, keepdims: bool, dtype: Any = None) -
     if grid[1] > 1 and kernel:
         stream = get_backend().stream()
         workspace = _workspaces.pop(stream, None) or _new_workspace()  # dropped if the launch fails
-        tickets = workspace.ptr
-        kernel(grid, block, (*args, ptr, out.ptr, tickets, tickets + TICKET_BYTES))
+        kernel(grid, block, args + (ptr, out.ptr, workspace[1], workspace[2]))
         _workspaces[stream] = workspace
     elif kernel:
-        kernel(grid, block, (*args, ptr, out.ptr, 0, 0))
+        kernel(grid, block, args + (ptr, out.ptr, 0, 0))
     return Array(out, shape, result)
 
 
-def _new_workspace() -> Buffer:
+def _new_workspace() -> tuple[Buffer, int, int]:
+    """The memory, and the addresses of the tickets and of the partial results."""
     workspace = Buffer(TICKET_BYTES + PARTIAL_BYTES)
     workspace.write(np.zeros(TICKET_BYTES, "u1"))
-    return workspace
+    return workspace, workspace.ptr, workspace.ptr + TICKET_BYTES
 
 
 @lru_cache(maxsize=4096)

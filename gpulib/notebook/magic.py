@@ -4,7 +4,6 @@ import argparse
 import ast
 import keyword
 import shlex
-from dataclasses import replace
 from typing import Any, NoReturn
 
 from gpulib.faults import Fault, Outcome, TransferError
@@ -75,16 +74,11 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
     if finished.errors:
         advice = "Such a value must be made inside the cell, and deleted with `del` before its end."
         raise TransferError(" ".join([*finished.errors, advice]))
-    outcome, fault = finished.outcome, finished.outcome.fault
-    if fault and fault.surfaced_at and "run_cell_magic" in fault.surfaced_at.text:
-        last = len(source.rstrip().splitlines())
-        end = replace(fault.surfaced_at, number=last, text="# the end of the cell")
-        outcome = replace(outcome, fault=replace(fault, surfaced_at=end))
     if name:
-        namespace[name] = outcome
-    if fault:
-        display(outcome)
-    return outcome.value
+        namespace[name] = finished.outcome
+    if finished.outcome.fault:
+        display(finished.outcome)
+    return finished.outcome.value
 
 
 def _cell_number(shell: Any) -> int:

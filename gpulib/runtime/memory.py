@@ -23,11 +23,11 @@ class Buffer:
     __slots__ = ("_allocation", "_parked", "_written", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: str = "device") -> None:
-        if memory not in MEMORY_KINDS:
-            raise ValueError(f'memory must be "device" or "unified", not {memory!r}.')
         self.nbytes, self.memory = nbytes, memory
         self._parked: np.ndarray | None = None
-        self._allocation: Allocation | None = self._allocate()
+        self._allocation: Allocation | None = (
+            get_backend().allocate(nbytes, memory) if memory == "device" else self._allocate()
+        )
 
     @classmethod
     def borrow(cls, allocation: Allocation, nbytes: int, memory: str) -> "Buffer":
@@ -37,6 +37,8 @@ class Buffer:
         return self
 
     def _allocate(self) -> Allocation:
+        if self.memory not in MEMORY_KINDS:
+            raise ValueError(f'memory must be "device" or "unified", not {self.memory!r}.')
         backend = get_backend()
         # Unified memory would be granted, and then thrash or hang the GPU.
         if self.memory == "unified" and self.nbytes > (free := backend.free_memory()):

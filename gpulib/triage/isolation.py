@@ -11,7 +11,7 @@ from typing import Any
 
 from gpulib.faults import Outcome, TransferError
 from gpulib.runtime.backend import backend_name
-from gpulib.runtime.lines import cell_name, current_shell, locate, user_site
+from gpulib.runtime.lines import cell_name, current_shell
 from gpulib.triage import pool
 from gpulib.triage.jobs import RESULT, Call, Cell
 from gpulib.triage.transfer import Namespace, pack, unpack
@@ -79,7 +79,7 @@ def run_job(
         fault = reply.fault
         survived.update([fault.kind] if fault else [])
         if fault and fault.surfaced_at is None:  # it surfaced as the job ended
-            fault = replace(fault, surfaced_at=locate(user_site()))
+            fault = replace(fault, surfaced_at=job.ending())
         return Finished(Outcome(None, fault, backend), errors=reply.errors)
     before = dict(namespace)
     try:

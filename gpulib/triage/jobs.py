@@ -8,6 +8,8 @@ from io import IOBase
 from types import ModuleType
 from typing import Any
 
+from gpulib.faults import Line
+from gpulib.runtime.lines import cell_name, locate, user_site
 from gpulib.triage.names import names_bound, names_read
 from gpulib.triage.transfer import Namespace
 
@@ -21,6 +23,10 @@ class Call:
     def run(self, values: Namespace, namespace: Namespace) -> Namespace:
         function, *args = values.values()
         return {RESULT: function(*args)}
+
+    def ending(self) -> Line | None:
+        """Where a fault is noticed if the job never waits: at the caller's call."""
+        return locate(user_site())
 
 
 @dataclass
@@ -39,6 +45,10 @@ class Cell:
             modules += [f"{module}.{attr}" for attr in used if f"{module}.{attr}" in sys.modules]
         self.submodules = modules
         return values
+
+    def ending(self) -> Line | None:
+        last = max((statement.end_lineno or 1 for statement in self.tree.body), default=1)
+        return Line(cell_name(self.file) or self.file, last, "# the end of the cell")
 
     def run(self, values: Namespace, namespace: Namespace) -> Namespace:
         """Run the cell, and give the names that it bound and the value of its last expression."""
