@@ -203,7 +203,7 @@ def test_killing_a_check_leaves_no_process_and_the_old_report(tmp_path):
     (tmp_path / "r.json").write_text('{"cases": []}')
     command = [*GPULIB, "check", "a.ipynb", "--json", "r.json"]
     for stop in (signal.SIGKILL, signal.SIGINT):
-        with subprocess.Popen(command, cwd=tmp_path, preexec_fn=_hear_interrupts) as process:
+        with subprocess.Popen(command, cwd=tmp_path) as process:
             try:
                 wait_for(lambda: (tmp_path / "pids").exists() or process.poll() is not None)
                 process.send_signal(stop)
@@ -215,10 +215,6 @@ def test_killing_a_check_leaves_no_process_and_the_old_report(tmp_path):
         (tmp_path / "pids").unlink()
         assert (tmp_path / "r.json").read_text() == '{"cases": []}'
         assert not list((tmp_path / "results").iterdir())
-
-
-def _hear_interrupts():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores them
 
 
 def test_two_checks_of_a_new_skeleton_share_a_cold_cache(tmp_path, monkeypatch):
