@@ -7,21 +7,14 @@ import numpy as np
 from gpulib.array.core import Array, allocate, result_memory
 from gpulib.array.creation import assign, stack
 from gpulib.array.dtypes import C_NAMES
-from gpulib.array.gemm import gemm
+from gpulib.array.gemm import check_precision, gemm
 from gpulib.array.operands import require_array
 from gpulib.array.tape import recorded
 from gpulib.array.templates import for_each
 from gpulib.array.views import broadcast_to
 
-PRECISIONS = ("full", "tf32")
 SMALL_PRODUCT = 2**22  # multiplications that a plain kernel does in the time of a launch
 SHORT_ROW = 2**10  # terms that one thread sums
-
-
-def check_precision(precision: str) -> str:
-    if precision not in PRECISIONS:
-        raise ValueError(f'precision must be "full" or "tf32", not {precision!r}.')
-    return precision
 
 
 @recorded

@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike
 
 from gpulib.array import Array, random, tanh, zeros
 from gpulib.array.dtypes import float_dtype
+from gpulib.array.gemm import check_precision
 from gpulib.array.operands import require_array
-from gpulib.array.products import check_precision, rows_times
+from gpulib.array.products import rows_times
 from gpulib.nn.activations import relu, sigmoid
 
 Layer = Callable[[Array], Array]

@@ -15,6 +15,12 @@ Planner = Callable[[Product], Plan]
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # shape, strides, dtype
 
 
+def check_precision(precision: str) -> str:
+    if precision not in ("full", "tf32"):
+        raise ValueError(f'precision must be "full" or "tf32", not {precision!r}.')
+    return precision
+
+
 def gemm(
     a: Array,
     b: Array,
@@ -75,8 +81,7 @@ def _prepare(
         raise ValueError(f"cannot multiply shapes {a_shape} and {b_shape}. Pass (m, k) and (k, n).")
     if dtype != b_dtype or dtype.name not in TYPES:
         raise TypeError(f"cannot multiply {dtype} by {b_dtype}. Cast both to one real dtype.")
-    if precision not in ("full", "tf32"):
-        raise ValueError(f'precision must be "full" or "tf32", not {precision!r}.')
+    check_precision(precision)
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation must be one of {list(ACTIVATIONS)}, not {activation!r}.")
     if dtype.kind != "f" and activation and (activation != "relu" or dtype.name != "int8"):
