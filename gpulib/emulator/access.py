@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator import undefined
-from gpulib.emulator.diagnosis import bad_access
+from gpulib.emulator.checks import undefined
+from gpulib.emulator.checks.diagnosis import bad_access
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS, Region
-from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import (
     I64,
     U8,

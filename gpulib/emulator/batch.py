@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.flow import Block
+from gpulib.emulator.checks.races import History, Order
 from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
-from gpulib.emulator.races import History, Order
+from gpulib.emulator.ptx.flow import Block
+from gpulib.emulator.ptx.parse import Instruction, Variable
 from gpulib.emulator.special import RESERVED, coordinate
-from gpulib.emulator.syntax import Instruction, Variable
 from gpulib.emulator.values import I32, Lane, Lanes, Value, choose, lazy
 from gpulib.faults import DeviceError, Dim3, EmulatorRefusal, Fault, Line
 

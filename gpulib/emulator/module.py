@@ -10,7 +10,7 @@ import numpy as np
 from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
 from gpulib.emulator.memory import CODE_WINDOW, Heap, Region, source_name
 from gpulib.emulator.program import Program, literal
-from gpulib.emulator.syntax import Source, Variable, integer, parse_variable
+from gpulib.emulator.ptx.parse import Source, Variable, integer, parse_variable
 from gpulib.emulator.values import DTYPES
 from gpulib.faults import CompileError
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpulib.emulator import flow
-from gpulib.emulator.lowering import listed, lower, words
+from gpulib.emulator.checks.undefined import never_written
+from gpulib.emulator.ptx import flow
+from gpulib.emulator.ptx.lower import listed, lower, words
+from gpulib.emulator.ptx.parse import Function, Instruction, Variable, integer
 from gpulib.emulator.special import SPECIAL_REGISTERS
-from gpulib.emulator.syntax import Function, Instruction, Variable, integer
-from gpulib.emulator.undefined import never_written
 from gpulib.emulator.values import BOOL, DTYPES, F32, F64, SIGNED, UNSIGNED, Value, cast, resize
 from gpulib.faults import CompileError, EmulatorRefusal
 

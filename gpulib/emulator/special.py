@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpulib.emulator.syntax import Variable
+from gpulib.emulator.ptx.parse import Variable
 from gpulib.emulator.values import I32, Value
 from gpulib.faults import Dim3
 

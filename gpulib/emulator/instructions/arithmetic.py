@@ -8,7 +8,7 @@ import numpy as np
 from gpulib.emulator.instructions.floating import FLOAT_MODIFIERS, floating
 from gpulib.emulator.instructions.rounding import FORMATS
 from gpulib.emulator.program import Program, Step, Unsupported, rule
-from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import (
     BOOL,
     DTYPES,

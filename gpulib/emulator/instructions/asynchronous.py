@@ -7,10 +7,10 @@ import numpy as np
 from gpulib.emulator import access
 from gpulib.emulator.access import Site
 from gpulib.emulator.batch import Group
+from gpulib.emulator.checks.undefined import arbitrary, require
 from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
 from gpulib.emulator.program import Program, Registers, Step, rule
-from gpulib.emulator.syntax import Address, Instruction, integer
-from gpulib.emulator.undefined import arbitrary, require
+from gpulib.emulator.ptx.parse import Address, Instruction, integer
 from gpulib.emulator.values import BOOL, I32, I64, U8, U32, Lanes, Value, choose, resize
 
 COUNT = 1 << 20  # an mbarrier holds (phase * COUNT + arrivals expected) * COUNT + those pending

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpulib.emulator import access
+from gpulib.emulator.checks.undefined import require
 from gpulib.emulator.instructions.floating import per_half
 from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
 from gpulib.emulator.instructions.rounding import flush
 from gpulib.emulator.instructions.warp import REDUCTIONS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
-from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import require
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import DTYPES, F32, I64, Value, cast
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from functools import lru_cache
 import numpy as np
 
 from gpulib.emulator.batch import Group
-from gpulib.emulator.flow import Block, reachable
+from gpulib.emulator.checks.returns import may_return
+from gpulib.emulator.checks.undefined import require
 from gpulib.emulator.instructions.warp import among_members, ballot, by_warp
 from gpulib.emulator.program import Meeting, Program, Unsupported, rule
-from gpulib.emulator.returns import may_return
-from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import require
+from gpulib.emulator.ptx.flow import Block, reachable
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import BOOL, I32, Lanes, Value, spread
 from gpulib.faults import DeviceError
 

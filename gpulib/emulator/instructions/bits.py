@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from gpulib.emulator.program import Program, Step, rule
-from gpulib.emulator.syntax import Instruction, integer
+from gpulib.emulator.ptx.parse import Instruction, integer
 from gpulib.emulator.values import DTYPES, I32, U32, U64, UNSIGNED, Value, choose, join, unsigned
 
 LOGIC: dict[str, Callable[..., Value]] = {

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpulib.emulator.checks.undefined import arbitrary, doubtful
 from gpulib.emulator.instructions.bits import LOGIC
 from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, narrow
 from gpulib.emulator.program import Program, Step, rule
-from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import arbitrary, doubtful
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split, unsigned
 
 Test = Callable[..., Value]

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulib.emulator.batch import Frame, Group
-from gpulib.emulator.flow import Block
+from gpulib.emulator.checks.undefined import require
 from gpulib.emulator.instructions.library import LIBRARY
 from gpulib.emulator.memory import ON_CHIP_WINDOWS
 from gpulib.emulator.program import Program, rule
-from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import require
+from gpulib.emulator.ptx.flow import Block
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import BOOL, I64, U32, Lanes, Value
 
 End = Callable[[Group], Block | None]

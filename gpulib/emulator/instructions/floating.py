@@ -16,7 +16,7 @@ from gpulib.emulator.instructions.rounding import (
     two_sum,
 )
 from gpulib.emulator.program import Program, Step, Unsupported, rule
-from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, split, unsigned
 
 Function = Callable[..., Value]

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpulib.emulator import access
 from gpulib.emulator.batch import Group
-from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import require
+from gpulib.emulator.checks.undefined import require
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import F64, I32, I64, Lanes, Value, at
 
 CONVERSION = re.compile(

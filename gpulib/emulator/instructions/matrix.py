@@ -13,15 +13,15 @@ import numpy as np
 
 from gpulib.emulator import access
 from gpulib.emulator.batch import Group
-from gpulib.emulator.diagnosis import name_region
+from gpulib.emulator.checks.diagnosis import name_region
+from gpulib.emulator.checks.undefined import require
 from gpulib.emulator.instructions.moves import SPACES, space_of
 from gpulib.emulator.instructions.rounding import as_number
 from gpulib.emulator.instructions.warp import ballot, by_thread, by_warp
-from gpulib.emulator.lowering import listed
 from gpulib.emulator.program import Meeting, Program, Reader, Unsupported, rule
+from gpulib.emulator.ptx.lower import listed
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.special import thread_numbers
-from gpulib.emulator.syntax import Instruction
-from gpulib.emulator.undefined import require
 from gpulib.emulator.values import (
     DTYPES,
     F16,

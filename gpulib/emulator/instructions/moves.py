@@ -9,11 +9,11 @@ import numpy as np
 
 from gpulib.emulator import access
 from gpulib.emulator.access import ON_CHIP, Site
-from gpulib.emulator.idioms import starts_swap, watches_flag
-from gpulib.emulator.lowering import listed
+from gpulib.emulator.checks.idioms import starts_swap, watches_flag
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
-from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.ptx.lower import listed
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import (
     DTYPES,
     I64,

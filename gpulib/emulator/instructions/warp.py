@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpulib.emulator import undefined
 from gpulib.emulator.batch import Group
-from gpulib.emulator.lowering import listed
+from gpulib.emulator.checks import undefined
 from gpulib.emulator.program import Meeting, Program, Registers, Step, Unsupported, rule
+from gpulib.emulator.ptx.lower import listed
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.special import thread_numbers
-from gpulib.emulator.syntax import Instruction
 from gpulib.emulator.values import BOOL, DTYPES, I32, Value, at, choose, spread
 
 REDUCTIONS: dict[str, np.ufunc] = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from gpulib.emulator.syntax import Instruction
+from gpulib.emulator.ptx.parse import Instruction
 
 if TYPE_CHECKING:
     from gpulib.emulator.program import Program

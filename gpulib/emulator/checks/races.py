@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.diagnosis import name_region
+from gpulib.emulator.checks.diagnosis import name_region
 from gpulib.emulator.memory import Region
 from gpulib.emulator.values import I64, Lanes, Value, at, same_in_all_blocks, spread, unsigned
 from gpulib.faults import DeviceError, format_index

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpulib.emulator.syntax import Address, Body, Function, Instruction, Variable, integer
+from gpulib.emulator.ptx.parse import Address, Body, Function, Instruction, Variable, integer
 from gpulib.emulator.values import DTYPES
 
 Code = list[Instruction | str]

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.diagnosis import count_bytes, name_region
-from gpulib.emulator.idioms import copies_struct, sets_bit_field
+from gpulib.emulator.checks.diagnosis import count_bytes, name_region
+from gpulib.emulator.checks.idioms import copies_struct, sets_bit_field
 from gpulib.emulator.memory import Region
-from gpulib.emulator.syntax import Address, Instruction
+from gpulib.emulator.ptx.parse import Address, Instruction
 from gpulib.emulator.values import BOOL, U8, Lane, Lanes, Value, at, cast, unsigned
 from gpulib.faults import Access, DeviceError
 

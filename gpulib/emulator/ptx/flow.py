@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpulib.emulator.lowering import Code
-from gpulib.emulator.syntax import Address, Instruction
+from gpulib.emulator.ptx.lower import Code
+from gpulib.emulator.ptx.parse import Address, Instruction
 from gpulib.faults import CompileError
 
 JUMPS = ("bra", "brx", "ret", "exit", "trap", "call")
