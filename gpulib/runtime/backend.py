@@ -107,9 +107,9 @@ def driver_version() -> tuple[int, int]:
 def get_backend() -> Backend:
     """This process's back end. The first call makes the choice, and opens the GPU."""
     if backend_name() == "cuda":
-        from gpulib.runtime.cuda import CudaBackend
+        from gpulib.runtime.backends.cuda import CudaBackend
 
         return CudaBackend()
-    from gpulib.runtime.cpu import CpuBackend
+    from gpulib.runtime.backends.cpu import CpuBackend
 
     return CpuBackend()

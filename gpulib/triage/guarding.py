@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
-from gpulib.runtime.guard import guarded
+from gpulib.runtime.backends.guard import guarded
 
 
 @contextmanager

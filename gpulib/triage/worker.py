@@ -159,7 +159,7 @@ def _adopt(request: Request) -> None:
 def _guard(end: str | None) -> Any:
     if end is None or get_backend().name == "cpu":  # the emulator checks every access anyway
         return nullcontext()
-    from gpulib.runtime.guard import guarded
+    from gpulib.runtime.backends.guard import guarded
 
     return guarded(end)
 

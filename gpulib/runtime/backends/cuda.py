@@ -14,11 +14,11 @@ from cupy.cuda import driver, get_current_stream, runtime
 
 from gpulib.faults import KIND_OF_CODE, BackendError, CompileError, DeviceError, Fault
 from gpulib.runtime.backend import Allocation, Function, driver_version
+from gpulib.runtime.backends.marks import Launched, Marks, blame
 from gpulib.runtime.compiler import Compiled, nvrtc_version
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import locate, user_site
-from gpulib.runtime.marks import Launched, Marks, blame
 
 _CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _NO_CONTEXT = 201
