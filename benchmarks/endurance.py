@@ -13,7 +13,7 @@ import gpulib
 FAULT = """%%isolate outcome
 ballast = gpulib.empty(1 << 26, "uint8")
 gpulib.Kernel('__global__ void k(int* x) { *x = 1; }', 'k')(1, 1, (None,))"""
-SETTLE = "for worker in gpulib.triage.pool._idle: worker.wait_until_ready()"
+SETTLE = "for worker in gpulib.isolation.pool._idle: worker.wait_until_ready()"
 
 
 def gpu_mebibytes() -> int:

@@ -14,7 +14,7 @@ import gpulib
 ROUNDS = 3
 WORK = "assert (gpulib.ones(1024, 'float32') + 1).get()[0] == 2"
 FAULT = "gpulib.Kernel('__global__ void k(int* x) { *x = 1; }', 'k')(1, 1, (None,))"
-WARM = "for worker in gpulib.triage.pool._idle: worker.wait_until_ready()"
+WARM = "for worker in gpulib.isolation.pool._idle: worker.wait_until_ready()"
 
 
 def main() -> int:

@@ -15,6 +15,7 @@ from gpulib.faults import (
     PackageUnavailable,
     TransferError,
 )
+from gpulib.isolation.isolate import isolate
 from gpulib.nn import custom_gradient, stop_gradient, value_and_grad
 from gpulib.notebook.expect import expect
 from gpulib.notebook.magic import register as load_ipython_extension
@@ -24,7 +25,6 @@ from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import current_shell as _current_shell
 from gpulib.runtime.memory import register_host, synchronize, unregister_host
 from gpulib.triage.capture import load_capture
-from gpulib.triage.isolation import isolate
 from gpulib.triage.script import run_script
 
 __all__ = [

@@ -7,8 +7,8 @@ import shlex
 from typing import Any, NoReturn
 
 from gpulib.faults import Fault, Outcome, TransferError
-from gpulib.triage.isolation import run_job
-from gpulib.triage.jobs import Cell
+from gpulib.isolation.isolate import run_job
+from gpulib.isolation.jobs import Cell
 
 
 class _Parser(argparse.ArgumentParser):

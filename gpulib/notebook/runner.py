@@ -30,9 +30,9 @@ from papermill.parameterize import parameterize_notebook
 from papermill.translators import PythonTranslator
 
 from gpulib.faults import BackendError
+from gpulib.isolation.lifeline import kill, spawn
 from gpulib.notebook.cases import Case
 from gpulib.runtime.backend import backend_name
-from gpulib.triage.lifeline import kill, spawn
 
 TIMEOUT = 600.0
 QUIET = logging.Logger(__name__, logging.CRITICAL)  # a result's reason says what went wrong

@@ -17,10 +17,10 @@ import numpy as np
 
 from gpulib.array import asarray
 from gpulib.faults import CompileError
+from gpulib.isolation import lifeline
 from gpulib.runtime.backend import backend_name, driver_version, get_backend
 from gpulib.runtime.compiler import compile_kernel, nvrtc_version
 from gpulib.runtime.kernel import Kernel
-from gpulib.triage import lifeline
 
 Facts = dict[str, Any]  # {"error": why} from a probe that failed
 

@@ -14,9 +14,9 @@ from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 
 from gpulib.faults import BackendError, Fault, Line
-from gpulib.triage import lifeline
-from gpulib.triage.postmortem import crash_fault
-from gpulib.triage.relay import Relay
+from gpulib.isolation import lifeline
+from gpulib.isolation.postmortem import crash_fault
+from gpulib.isolation.relay import Relay
 from gpulib.triage.subject import Plan, Run
 
 _GRACE = 5  # seconds for a program to say where it is, or to wind up after a fault

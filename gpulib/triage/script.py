@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpulib.faults import Fault, Line, Outcome
+from gpulib.isolation.isolate import check_options
 from gpulib.runtime.backend import backend_name
-from gpulib.triage.isolation import check_options
 
 if TYPE_CHECKING:  # `import gpulib` need not pay for these
     from gpulib.triage.runs import Runner

@@ -19,12 +19,13 @@ from traceback import walk_stack, walk_tb
 from typing import Any
 
 from gpulib.faults import BackendError, EmulatorRefusal, Fault, GpulibError
+from gpulib.isolation import isolate as isolation
+from gpulib.isolation.postmortem import exception_fault
 from gpulib.runtime.cache import write_whole
 from gpulib.runtime.launch import Launch, observers
 from gpulib.runtime.lines import Site, locate, raising_site, user_site, users_modules
-from gpulib.triage import constants, files, isolation, snapshot
+from gpulib.triage import constants, files, snapshot
 from gpulib.triage.blame import EmulatorWatcher, Seen, Watcher
-from gpulib.triage.postmortem import exception_fault
 from gpulib.triage.program import Program
 
 # Slow to import, and safe to fork afterwards, as long as they have not opened the GPU.

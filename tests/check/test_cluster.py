@@ -9,9 +9,9 @@ import sys
 import pytest
 from notebook_tools import GPULIB, is_running, wait_for, write_notebook
 
+from gpulib.isolation.lifeline import kill, spawn
 from gpulib.notebook import cluster
 from gpulib.notebook.cases import read_cases
-from gpulib.triage.lifeline import kill, spawn
 
 # The first case to start tells its worker's process id, and waits to be killed.
 STORY = """

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import gpulib
-from gpulib.triage import pool
+from gpulib.isolation import pool
 
 
 def gone(pid):

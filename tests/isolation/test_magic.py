@@ -6,7 +6,7 @@ import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from gpulib.triage.names import names_read
+from gpulib.isolation.names import names_read
 
 
 class Notebook:

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from notebook_tools import GPULIB, is_running, wait_for
 
+from gpulib.isolation.lifeline import kill, spawn
 from gpulib.notebook import form
 from gpulib.notebook.skeleton import new
-from gpulib.triage.lifeline import kill, spawn
 
 pytest.importorskip("jupyterlab")
 playwright = pytest.importorskip("playwright.sync_api")

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from gpulib.triage.worker import publish
+from gpulib.isolation.worker import publish
 
 FigureCanvas = FigureCanvasAgg
 

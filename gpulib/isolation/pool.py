@@ -13,10 +13,10 @@ from multiprocessing.connection import Pipe, wait
 from typing import Any
 
 from gpulib.faults import BackendError, Fault, TransferError
-from gpulib.triage import lifeline
-from gpulib.triage.postmortem import crash_fault
-from gpulib.triage.relay import KEPT, Relay
-from gpulib.triage.worker import Display, Reply, Request
+from gpulib.isolation import lifeline
+from gpulib.isolation.postmortem import crash_fault
+from gpulib.isolation.relay import KEPT, Relay
+from gpulib.isolation.worker import Display, Reply, Request
 
 _START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
 _GRACE = 2  # seconds for a worker that is out of time to say where it is
@@ -24,7 +24,7 @@ _IDLE_KEPT = 3
 _DEEPEST = 3  # workers within workers
 _BOOT = (
     "import sys; channel, log, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from gpulib.triage.worker import main; main(int(channel), int(log))"
+    "from gpulib.isolation.worker import main; main(int(channel), int(log))"
 )
 
 
@@ -60,7 +60,7 @@ class Worker:
             "GPULIB_BACKEND": self.backend,
             "GPULIB_SPARE": "0",
             "_GPULIB_DEPTH": str(_depth() + 1),
-            "MPLBACKEND": "module://gpulib.triage.figures",
+            "MPLBACKEND": "module://gpulib.isolation.figures",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }
 

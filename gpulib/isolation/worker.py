@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 from gpulib.faults import DeviceError, Fault, GpulibError, TransferError
+from gpulib.isolation.jobs import RESULT, Call, Cell
+from gpulib.isolation.postmortem import exception_fault
+from gpulib.isolation.transfer import Namespace, pack, unpack
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import cell_names, locate, raising_site, user_site, users_modules
 from gpulib.runtime.memory import Buffer, Strided
-from gpulib.triage.jobs import RESULT, Call, Cell
-from gpulib.triage.postmortem import exception_fault
-from gpulib.triage.transfer import Namespace, pack, unpack
 
 
 @dataclass
@@ -174,7 +174,7 @@ def _run(request: Request) -> Reply:
         results = request.job.run(values, namespace)
     finally:
         if "matplotlib.pyplot" in sys.modules:
-            import_module("gpulib.triage.figures").show()
+            import_module("gpulib.isolation.figures").show()
     get_backend().synchronize()
     is_cell = isinstance(request.job, Cell)
     reply = Reply(deleted=[name for name in values if is_cell and name not in namespace])

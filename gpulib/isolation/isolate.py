@@ -10,12 +10,12 @@ from numbers import Real
 from typing import Any
 
 from gpulib.faults import Outcome, TransferError
+from gpulib.isolation import pool
+from gpulib.isolation.jobs import RESULT, Call, Cell
+from gpulib.isolation.transfer import Namespace, pack, unpack
+from gpulib.isolation.worker import Request
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.lines import cell_name, current_shell
-from gpulib.triage import pool
-from gpulib.triage.jobs import RESULT, Call, Cell
-from gpulib.triage.transfer import Namespace, pack, unpack
-from gpulib.triage.worker import Request
 
 _GUARDS: dict[bool | str, str | None] = {False: None, True: "end", "end": "end", "start": "start"}
 
@@ -102,7 +102,7 @@ def check_options(timeout: float | None, guard: bool | str) -> tuple[float | Non
 def _packages(requires: str | Iterable[str]) -> tuple[str, ...]:
     if not requires:
         return ()
-    from gpulib.triage.requires import provide
+    from gpulib.isolation.requires import provide
 
     return provide(requires)
 

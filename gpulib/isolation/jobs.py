@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from gpulib.faults import Line
+from gpulib.isolation.names import names_bound, names_read
+from gpulib.isolation.transfer import Namespace
 from gpulib.runtime.lines import cell_name, locate, user_site
-from gpulib.triage.names import names_bound, names_read
-from gpulib.triage.transfer import Namespace
 
 RESULT = "the result"
 

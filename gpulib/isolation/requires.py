@@ -13,8 +13,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpulib.faults import PackageUnavailable
+from gpulib.isolation import lifeline
 from gpulib.runtime.cache import cache_path
-from gpulib.triage import lifeline
 
 
 def provide(requires: str | Iterable[str]) -> tuple[str, ...]:
