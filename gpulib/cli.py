@@ -86,8 +86,8 @@ def check(
     Exit status: 0 if a case passed and none failed, 2 for a wrong call or an unreadable file,
     and 1 otherwise.
     """
-    from gpulib.notebook.check import check
-    from gpulib.notebook.outputs import Outputs
+    from gpulib.check.command import check
+    from gpulib.check.outputs import Outputs
 
     outputs = Outputs(out, json, junit, html)
     raise typer.Exit(check(paths or [], outputs, backend.value, timeout, jobs, scheduler))
@@ -163,7 +163,7 @@ def bisect(
 
     Exit status: 0 if it is found, 1 if nothing changes, 2 for a wrong call.
     """
-    from gpulib.notebook.bisect import bisect
+    from gpulib.check.bisect import bisect
 
     if not all("=" in text for text in values or []):
         raise typer.BadParameter("write it as NAME=VALUE.", param_hint="-p")

@@ -40,7 +40,7 @@ def parameters(**allowed: Allowed) -> None:
     print(describe(values))
     # Jupyter's server tells each kernel which file it serves. papermill and nbval do not.
     if allowed and (file := os.environ.get("JPY_SESSION_NAME")):
-        from gpulib.notebook.panel import Panel
+        from gpulib.check.panel import Panel
 
         Panel(Path(file), allowed, values).show()
 

@@ -9,8 +9,8 @@ import sys
 import pytest
 from notebook_tools import GPULIB, is_running, wait_for, write_notebook
 
+from gpulib.check import cluster
 from gpulib.isolation.lifeline import kill, spawn
-from gpulib.notebook import cluster
 from gpulib.notebook.cases import read_cases
 
 # The first case to start tells its worker's process id, and waits to be killed.

@@ -5,10 +5,12 @@ import json
 import pytest
 from notebook_tools import write_notebook
 
+from gpulib.check import command as check
+from gpulib.check import report
+from gpulib.check.outputs import Outputs
+from gpulib.check.runner import Result
 from gpulib.faults import GpulibError
-from gpulib.notebook import bundle, check, form, report, skeleton
-from gpulib.notebook.outputs import Outputs
-from gpulib.notebook.runner import Result
+from gpulib.notebook import bundle, form, skeleton
 
 
 def keep(folder, *stems):

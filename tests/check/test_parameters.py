@@ -7,13 +7,13 @@ import pytest
 from notebook_tools import run, write_notebook
 
 import gpulib
+from gpulib.check.panel import Panel
+from gpulib.check.refresh import refresh
+from gpulib.check.runner import run_case
 from gpulib.notebook import form
 from gpulib.notebook.bundle import bundled_folder
 from gpulib.notebook.cases import Case
-from gpulib.notebook.panel import Panel
 from gpulib.notebook.parameters import ParameterError
-from gpulib.notebook.refresh import refresh
-from gpulib.notebook.runner import run_case
 
 DECLARE = "import gpulib\ngpulib.parameters(variant=['reported', 'fixed'], n=range(1, 11))"
 DEFAULTS = "variant = 'reported'\nn = 3"

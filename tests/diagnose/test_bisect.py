@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from notebook_tools import GPULIB, run, write_notebook
 
-from gpulib.notebook.bisect import search
+from gpulib.check.bisect import search
 
 needs_uv = pytest.mark.skipif(find_spec("uv") is None, reason="uv is not installed")
 

@@ -60,7 +60,7 @@ def assert_passes(command, empty):
 
 
 def assert_runs_its_own_notebooks(programs, empty):
-    listing = "from gpulib.notebook.check import *; print(*find_notebooks([]), sep='\\n')"
+    listing = "from gpulib.check.command import *; print(*find_notebooks([]), sep='\\n')"
     bundled = list(map(Path, succeed([programs / "python", "-c", listing], empty).splitlines()))
     assert [path.name for path in bundled] == sorted(p.name for p in ROOT.glob("notebooks/*.ipynb"))
     assert bundled[0].is_relative_to(programs.parent)

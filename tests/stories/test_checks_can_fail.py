@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from gpulib.check.runner import run_case
 from gpulib.notebook.cases import read_cases
-from gpulib.notebook.runner import run_case
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 NO_FAULT = "gave a clean run"

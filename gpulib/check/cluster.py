@@ -14,9 +14,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from gpulib.check.runner import Result, first_gpu, run_case
 from gpulib.faults import BackendError, GpulibError
 from gpulib.notebook.cases import Case
-from gpulib.notebook.runner import Result, first_gpu, run_case
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.cache import cache_path
 

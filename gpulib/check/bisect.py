@@ -8,13 +8,13 @@ from textwrap import shorten
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpulib.check.releases import releases
+from gpulib.check.runner import TIMEOUT, run_case
 from gpulib.faults import GpulibError, PackageUnavailable
 from gpulib.isolation.requires import install
 from gpulib.notebook.cases import Case, read_case, read_cases, read_defaults
 from gpulib.notebook.form import NotebookError
-from gpulib.notebook.runner import TIMEOUT, run_case
 from gpulib.runtime.backend import backend_name
-from gpulib.triage.releases import releases
 
 
 def bisect(

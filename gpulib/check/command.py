@@ -10,14 +10,14 @@ from nbformat import NotebookNode
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from gpulib.check import report
+from gpulib.check.outputs import Outputs, is_executed
+from gpulib.check.report import Verdict
+from gpulib.check.runner import Result, run_case
 from gpulib.faults import GpulibError
-from gpulib.notebook import report
 from gpulib.notebook.bundle import bundled_folder
 from gpulib.notebook.cases import Case, read_cases
 from gpulib.notebook.form import NotebookError
-from gpulib.notebook.outputs import Outputs, is_executed
-from gpulib.notebook.report import Verdict
-from gpulib.notebook.runner import Result, run_case
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.cache import cache_path, write_whole
 
@@ -55,7 +55,7 @@ def check(
 
     queue = dict(sorted(cases.items(), key=lambda item: _length(item[1], backend), reverse=True))
     if scheduler:
-        from gpulib.notebook.cluster import run_on_cluster
+        from gpulib.check.cluster import run_on_cluster
 
         results = run_on_cluster(queue, backend, timeout, scheduler)
     else:

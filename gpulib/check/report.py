@@ -14,9 +14,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpulib.check.runner import Result
 from gpulib.notebook.cases import Case
 from gpulib.notebook.parameters import describe
-from gpulib.notebook.runner import Result
 
 COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 # Terminal escapes, and the characters that XML and UTF-8 cannot hold.

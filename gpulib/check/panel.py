@@ -51,9 +51,9 @@ class Panel:
         threading.Thread(target=self.run, daemon=True).start()
 
     def run(self) -> None:
+        from gpulib.check.runner import run_case
         from gpulib.notebook import form
         from gpulib.notebook.cases import Case
-        from gpulib.notebook.runner import run_case
 
         try:
             chosen = {name: self._chosen(name) for name in self.controls}

@@ -12,9 +12,10 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from gpulib.check import report
+from gpulib.check.report import Verdict
 from gpulib.faults import GpulibError
-from gpulib.notebook import form, report
-from gpulib.notebook.report import Verdict
+from gpulib.notebook import form
 from gpulib.runtime.cache import write_whole
 
 SIGNATURE = b"<!-- written by gpulib check -->\n"
