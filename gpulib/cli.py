@@ -177,7 +177,7 @@ def doctor(json: Annotated[bool, Option("--json", help="Print JSON.")] = False) 
 
     Exit status: 1 if something is broken, and 0 otherwise.
     """
-    from gpulib.triage.doctor import doctor
+    from gpulib.doctor.command import doctor
 
     raise typer.Exit(doctor(json))
 

@@ -7,7 +7,7 @@ import pytest
 from notebook_tools import GPULIB, run
 
 import gpulib
-from gpulib.triage.doctor import judge
+from gpulib.doctor.command import judge
 
 H100 = {
     "driver": {

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gpulib.triage.probes import HEADERS, Facts, survey
+from gpulib.doctor.probes import HEADERS, Facts, survey
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
 _OLDEST_GPU = [7, 5]
