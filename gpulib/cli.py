@@ -142,7 +142,7 @@ def triage(
 
     Exit status: 0 if it is clean, 1 for a fault, 2 for a wrong call.
     """
-    from gpulib.notebook.triage import triage
+    from gpulib.triage.command import triage
 
     raise typer.Exit(triage(program, args or [], out, budget, timeout, guard.value))
 

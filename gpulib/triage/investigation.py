@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from gpulib.faults import Fault
 from gpulib.runtime.lines import locate
-from gpulib.triage.runs import Runner
-from gpulib.triage.subject import Plan, Run
+from gpulib.triage.watch.child import Plan, Run
+from gpulib.triage.watch.runs import Runner
 
 Say = Callable[[str], None]
 

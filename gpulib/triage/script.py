@@ -13,8 +13,8 @@ from gpulib.isolation.isolate import check_options
 from gpulib.runtime.backend import backend_name
 
 if TYPE_CHECKING:  # `import gpulib` need not pay for these
-    from gpulib.triage.runs import Runner
-    from gpulib.triage.subject import Run
+    from gpulib.triage.watch.child import Run
+    from gpulib.triage.watch.runs import Runner
 
 Files = Mapping[str, str | bytes | np.ndarray]
 
@@ -33,7 +33,7 @@ def run_script(
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
     each launch is waited for, which leaves one suspect but may hide a matter of timing.
     """
-    from gpulib.triage.runs import Runner
+    from gpulib.triage.watch.runs import Runner
 
     if not isinstance(files, Mapping) or not isinstance(next(iter(files.values()), None), str):
         raise TypeError('run_script() takes texts by file name, such as {"main.py": source}.')
@@ -52,7 +52,7 @@ def run_script(
 def run_files(runner: "Runner", files: Files, args: Sequence[str], **plan: Any) -> "Run":
     """The run's paths are relative to the folder, which is gone by then."""
     from gpulib.triage.program import Program
-    from gpulib.triage.subject import Plan
+    from gpulib.triage.watch.child import Plan
 
     with tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch).resolve()

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from gpulib.triage.investigation import Say
-from gpulib.triage.runs import Runner
+from gpulib.triage.watch.runs import Runner
 
 T = TypeVar("T")
 R = TypeVar("R")

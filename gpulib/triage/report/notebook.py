@@ -4,8 +4,8 @@ from nbformat import NotebookNode, v4
 
 from gpulib.faults import Fault
 from gpulib.notebook import form
-from gpulib.triage.report import describe, diagnosis, fenced, title
-from gpulib.triage.reproducer import Reproducer, keywords, quote
+from gpulib.triage.report.reproducer import Reproducer, keywords, quote
+from gpulib.triage.report.summary import describe, diagnosis, fenced, title
 
 CHECK = """
 ## The check

@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from gpulib.triage.reproducer import literal
+from gpulib.triage.report.reproducer import literal
 
 MARK, ON_THE_WAY = MARKS = "__at_fault__", "__on_the_way__"
 Texts = dict[str, str]  # by file name, the script first

@@ -19,7 +19,7 @@ from gpulib.faults import KIND_OF_CODE, Fault
 from gpulib.runtime.backend import Function, get_backend
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import Site, locate, user_site
-from gpulib.triage import cupti
+from gpulib.triage.watch import cupti
 
 _WORDS = 1 << 16
 _STREAMS = 1024  # past this many, the words of idle streams are used again

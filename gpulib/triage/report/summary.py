@@ -15,7 +15,7 @@ from gpulib.runtime.backend import driver_version
 from gpulib.runtime.compiler import nvrtc_version
 from gpulib.triage.capture import FILE
 from gpulib.triage.investigation import Finding
-from gpulib.triage.reproducer import Reproducer
+from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.script import relative_to
 
 FORMAT = 1

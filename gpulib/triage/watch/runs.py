@@ -17,12 +17,12 @@ from gpulib.faults import BackendError, Fault, Line
 from gpulib.isolation import lifeline
 from gpulib.isolation.postmortem import crash_fault
 from gpulib.isolation.relay import Relay
-from gpulib.triage.subject import Plan, Run
+from gpulib.triage.watch.child import Plan, Run
 
 _GRACE = 5  # seconds for a program to say where it is, or to wind up after a fault
 _BOOT = (
     "import sys; channel, *sys.path[:] = sys.argv[1:]; "
-    "from gpulib.triage.subject import serve; serve(int(channel))"
+    "from gpulib.triage.watch.child import serve; serve(int(channel))"
 )
 _ASSERTION = re.compile(
     r"^(.+?):(\d+): .*block: \[(\d+),(\d+),(\d+)\], thread: \[(\d+),(\d+),(\d+)\] (Assertion .*)",

@@ -10,17 +10,18 @@ from pathlib import Path
 
 from gpulib.faults import Fault, GpulibError
 from gpulib.notebook import form
-from gpulib.notebook.repro import repro_notebook
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.cache import write_whole
-from gpulib.triage import capture, report
+from gpulib.triage import capture
 from gpulib.triage.investigation import Finding, find, settle
 from gpulib.triage.program import Program, read_script, syntax_problem
-from gpulib.triage.runs import Runner
-from gpulib.triage.shrink_launch import LaunchShrinker
-from gpulib.triage.shrink_program import ProgramShrinker
-from gpulib.triage.subject import Plan
-from gpulib.triage.trials import OutOfTime, Trials
+from gpulib.triage.report import summary as report
+from gpulib.triage.report.notebook import repro_notebook
+from gpulib.triage.shrink.launch import LaunchShrinker
+from gpulib.triage.shrink.program import ProgramShrinker
+from gpulib.triage.shrink.trials import OutOfTime, Trials
+from gpulib.triage.watch.child import Plan
+from gpulib.triage.watch.runs import Runner
 
 OUTPUTS = ("fault.json", "repro.ipynb", "report.md", capture.FILE)
 CLEAN, FAULT, INTERRUPTED = 0, 1, 130

@@ -9,12 +9,12 @@ import numpy as np
 from gpulib.faults import CompileError, Fault
 from gpulib.triage.capture import FILE, LIMIT, pack_capture
 from gpulib.triage.investigation import Finding
-from gpulib.triage.replay import Held, Replay, replay_of
-from gpulib.triage.reproducer import Reproducer, keywords
-from gpulib.triage.runs import Runner
+from gpulib.triage.report.reproducer import Reproducer, keywords
 from gpulib.triage.script import run_files
-from gpulib.triage.snapshot import Snapshot
-from gpulib.triage.trials import Trials
+from gpulib.triage.shrink.replay import Held, Replay, replay_of
+from gpulib.triage.shrink.trials import Trials
+from gpulib.triage.watch.runs import Runner
+from gpulib.triage.watch.snapshot import Snapshot
 
 _REPLAY_LIMIT = 30  # seconds
 _EMULATED_BYTES = 1 << 30

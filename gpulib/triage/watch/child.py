@@ -24,9 +24,10 @@ from gpulib.isolation.postmortem import exception_fault
 from gpulib.runtime.cache import write_whole
 from gpulib.runtime.launch import Launch, observers
 from gpulib.runtime.lines import Site, locate, raising_site, user_site, users_modules
-from gpulib.triage import constants, files, snapshot
-from gpulib.triage.blame import EmulatorWatcher, Seen, Watcher
 from gpulib.triage.program import Program
+from gpulib.triage.shrink import constants
+from gpulib.triage.watch import files, snapshot
+from gpulib.triage.watch.blame import EmulatorWatcher, Seen, Watcher
 
 # Slow to import, and safe to fork afterwards, as long as they have not opened the GPU.
 LIBRARIES = ("cupy", "torch", "torch._dynamo", "triton", "elftools.dwarf.dwarfinfo")
@@ -123,7 +124,7 @@ class _Subject:
         if capturing:
             observers.append(lambda launch: setattr(self, "launch", launch))
         if plan.guard and plan.backend == "cuda":
-            from gpulib.triage.guarding import guard_everything
+            from gpulib.triage.watch.guarding import guard_everything
 
             self.contexts.enter_context(guard_everything(plan.guard))
         if plan.timeout:

@@ -16,8 +16,8 @@ from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.layouts import element_names, sole_element
 from gpulib.runtime.signature import CType, Field, Parameter, read_parameters
 from gpulib.triage.capture import FILE
-from gpulib.triage.reproducer import keywords, literal, quote
-from gpulib.triage.snapshot import Region, Snapshot
+from gpulib.triage.report.reproducer import keywords, literal, quote
+from gpulib.triage.watch.snapshot import Region, Snapshot
 
 INLINE = 4  # elements that may differ from the rest in an array that is written as code
 _MOST_PIECES = 16  # pointers in an array, or written stretches of it

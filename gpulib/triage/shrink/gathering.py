@@ -7,8 +7,8 @@ from gpulib.faults import Fault
 from gpulib.runtime.lines import is_users
 from gpulib.triage.capture import LIMIT
 from gpulib.triage.program import Program, read_script, syntax_problem
-from gpulib.triage.statements import Texts, marked
-from gpulib.triage.subject import Run
+from gpulib.triage.shrink.statements import Texts, marked
+from gpulib.triage.watch.child import Run
 
 
 def gather(

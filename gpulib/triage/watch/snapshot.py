@@ -15,8 +15,8 @@ from gpulib.runtime.kernel import Kernel, LibraryKernel
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.memory import Buffer
 from gpulib.triage.capture import LIMIT
-from gpulib.triage.cupti import demangle
-from gpulib.triage.headers import self_contained
+from gpulib.triage.watch.cupti import demangle
+from gpulib.triage.watch.headers import self_contained
 
 _SEARCHED = 1 << 20  # bytes; larger allocations are not searched for pointers
 _MOST_REGIONS = 64

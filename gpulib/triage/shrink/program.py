@@ -13,15 +13,13 @@ from pysource_minimize import CouldNotMinimize, minimize
 from gpulib.faults import Fault
 from gpulib.runtime.lines import Site
 from gpulib.triage.capture import FILE, LIMIT
-from gpulib.triage.constants import Place, instrumented, outermost, with_constants
-from gpulib.triage.files import REFUSAL
-from gpulib.triage.gathering import gather
 from gpulib.triage.investigation import Finding
-from gpulib.triage.report import scrub
-from gpulib.triage.reproducer import Reproducer, keywords, literal, quote
-from gpulib.triage.runs import Runner
+from gpulib.triage.report.reproducer import Reproducer, keywords, literal, quote
+from gpulib.triage.report.summary import scrub
 from gpulib.triage.script import run_files
-from gpulib.triage.statements import (
+from gpulib.triage.shrink.constants import Place, instrumented, outermost, with_constants
+from gpulib.triage.shrink.gathering import gather
+from gpulib.triage.shrink.statements import (
     MARK,
     ON_THE_WAY,
     Cuts,
@@ -32,8 +30,10 @@ from gpulib.triage.statements import (
     size,
     tidy,
 )
-from gpulib.triage.subject import Run
-from gpulib.triage.trials import Trials
+from gpulib.triage.shrink.trials import Trials
+from gpulib.triage.watch.child import Run
+from gpulib.triage.watch.files import REFUSAL
+from gpulib.triage.watch.runs import Runner
 
 _SHORT = 15  # lines; in a program this short, changed expressions would only be strange
 Edit = TypeVar("Edit")
