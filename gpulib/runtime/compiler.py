@@ -78,7 +78,7 @@ def compile_kernel(source: str, name: str, arch: str, options: tuple[str, ...] =
 
 @cache
 def _shipped_headers() -> dict[str, str]:
-    return {path.name: path.read_text() for path in sorted(KERNELS.glob("*.cuh"))}
+    return {path.name: path.read_text() for path in sorted(KERNELS.glob("*/*.cuh"))}
 
 
 def _own_headers(source: str) -> dict[str, str]:

@@ -224,7 +224,8 @@ def _as_signed(value: Any, slot: Slot) -> Any:
 
 @cache
 def library_source(file: str) -> str:
-    return (KERNELS / file).read_text()
+    (path,) = KERNELS.glob(f"*/{file}")
+    return path.read_text()
 
 
 @lru_cache(maxsize=1024)
