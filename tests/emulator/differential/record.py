@@ -1,6 +1,6 @@
 """Record the differential set on this machine's GPU.
 
-    cd tests && python -m differential.record [FILE]
+    cd tests && python -m emulator.differential.record [FILE]
 
 It launches through CuPy alone, so that gpulib's back ends play no part in their own reference.
 """
@@ -15,7 +15,7 @@ from functools import cache
 
 import cupy
 import numpy as np
-from differential.cases import RECORDING, flush_printf, load_cases
+from emulator.differential.cases import RECORDING, flush_printf, load_cases
 
 from gpulib.runtime.compiler import nvrtc_version
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from differential import inputs as words
-from differential.cases import RECORDING, flush_printf, load_cases
+from emulator.differential import inputs as words
+from emulator.differential.cases import RECORDING, flush_printf, load_cases
 
 import gpulib
 from gpulib.runtime.memory import Buffer, Strided

@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from differential import inputs as words
+from emulator.differential import inputs as words
 
 from gpulib.runtime.compiler import compile_kernel
 
