@@ -1,6 +1,7 @@
 """What went wrong and where: faults, outcomes and the exceptions that carry them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 Dim3 = tuple[int, int, int]
@@ -13,13 +14,19 @@ KINDS = (
     "uninitialized_read",
     "partial_warp",
     "deadlock",
+    "nan",
+    "division_by_zero",
     "crash",
     "timeout",
     "exception",
 )
 
+# The kinds that a kernel can run past, and that `allow` may therefore turn into warnings.
+ALLOWABLE = ("race", "uninitialized_read", "partial_warp", "deadlock", "nan", "division_by_zero")
+
 # The errors that the CUDA driver raises from inside a kernel. Each ends the process's GPU context.
 KIND_OF_CODE = {
+    226: "crash",  # CUDA_ERROR_CONTAINED
     700: "illegal_address",
     702: "timeout",
     710: "device_assert",
@@ -29,6 +36,7 @@ KIND_OF_CODE = {
     717: "illegal_address",
     718: "crash",
     719: "crash",
+    721: "crash",  # CUDA_ERROR_TENSOR_MEMORY_LEAK
 }
 
 
@@ -73,6 +81,11 @@ class Fault:
     access: Access | None = None
     source: str | None = None  # the kernel's CUDA source
     stderr: str | None = None  # a crash's standard error, or an exception's traceback
+    other_block: Dim3 | None = None  # who made the second access of a race
+    other_thread: Dim3 | None = None
+    variables: dict[str, Any] | None = field(default=None, hash=False)  # the thread's, by name
+    cuda_stack: tuple[Line, ...] | None = None  # the device calls under way, outermost first
+    python_stack: tuple[Line, ...] | None = None  # the user's calls at the launch, outermost first
 
     @property
     def headline(self) -> str:
@@ -101,6 +114,33 @@ class Fault:
         return "\n  ".join([self.headline, *(text.rstrip() for text in details if text)])
 
 
+@dataclass(frozen=True)
+class CheckOptions:
+    """Whether the emulator looks for the first NaN, and the kinds that it only warns about."""
+
+    nan: bool = False
+    allow: frozenset[str] = frozenset()
+
+
+def check_options(nan: bool = False, allow: str | Iterable[str] = ()) -> CheckOptions:
+    """The options as a user gave them, checked. One string may list several kinds, with commas."""
+    texts = [allow] if isinstance(allow, str) else list(allow)
+    kinds = {kind.strip() for text in texts for kind in str(text).split(",")} - {""}
+    for kind in sorted(kinds):
+        if kind not in ALLOWABLE:
+            raise ValueError(f"allow has {kind!r}. It takes {', '.join(ALLOWABLE)}.")
+    return CheckOptions(bool(nan), frozenset(kinds))
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a back end looked at during a run."""
+
+    launches: int = 0
+    checks: tuple[str, ...] = ()  # the kinds of fault that it looked for in every launch
+    warnings: tuple[Fault, ...] = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Outcome:
     """The result of an isolated run: a value, or a fault, and the back end that ran it."""
@@ -108,9 +148,13 @@ class Outcome:
     value: Any
     fault: Fault | None
     backend: str
+    warnings: tuple[Fault, ...] = ()
+    checks: tuple[str, ...] = ()  # the kinds of fault that were looked for in every launch
+    launches: int = 0
 
     def __repr__(self) -> str:
-        return f"[{self.backend}] {self.fault or 'clean run'}"
+        verdict = f"[{self.backend}] {self.fault or 'clean run'}"
+        return "\n".join([verdict, *(f"warning: {warning}" for warning in self.warnings)])
 
 
 def short_name(kernel: str) -> str:
