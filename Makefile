@@ -21,7 +21,7 @@ outputs: .venv  ## run the notebooks on the emulator, and store their outputs
 
 # jsonschema imports rfc3987-syntax if it is there. That takes seconds, and nothing here uses it.
 pins:  ## bring requirements.txt up to date with pyproject.toml
-	$(BIN)/uv pip compile -q pyproject.toml --extra cuda13 --extra dask --group dev \
+	$(BIN)/uv pip compile -q pyproject.toml --extra cuda13 --extra nvcc --extra dask --group dev \
 		--no-emit-package rfc3987-syntax --no-emit-package lark \
 		--universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 
