@@ -1,8 +1,12 @@
-"""Arrays in device and unified memory, with NumPy's names. Every operation is a CUDA kernel."""
+"""Arrays in device and unified memory, with NumPy's names. Every operation is a CUDA kernel.
+
+Start at `core.py`, which has the class. `elementwise.py`, `reducer.py` and `gemm/` choose and
+launch the three families of kernels, whose sources are in `gpulib/kernels`.
+"""
 
 # fmt: off
 # ruff: noqa: I001
-from gpulib.array import creation, exchange, indexing, printing, random  # noqa: F401
+from gpulib.array import methods, random  # noqa: F401  (`methods` completes the class)
 from gpulib.array.core import Array
 from gpulib.array.creation import (
     arange, asarray, concatenate, empty, empty_like, eye, full, full_like, linspace, ones,

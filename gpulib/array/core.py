@@ -1,37 +1,21 @@
-"""The Array class. Its methods hand over to the package's functions."""
+"""The Array class: a typed view of GPU memory, and the ways in which it comes to the host.
 
-from collections.abc import Callable, Iterator
+The methods that compute are the package's functions, which need this class. So the class only
+declares them, and `methods.py` attaches them.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-import gpulib.array as functions
 from gpulib.array import tape
 from gpulib.array.dtypes import DType, describe
-from gpulib.array.layout import Axes, Shape, span
+from gpulib.array.layout import Shape, span
 from gpulib.runtime.memory import Buffer, Strided
 
-
-def _operators(name: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
-    """The plain, reflected and in-place methods for the function `name`."""
-    return (
-        lambda self, other: getattr(functions, name)(self, other),
-        lambda self, other: getattr(functions, name)(other, self),
-        lambda self, other: getattr(functions, name)(self, other, out=self),
-    )
-
-
-def _method(name: str) -> Callable[..., "Array"]:
-    """The method that calls the function `name` on the array."""
-
-    def method(self: "Array", *args: Any, **kwargs: Any) -> "Array":
-        if kwargs:  # numpy.sum(x) and its kin pass `out=None` and `dtype=None`
-            kwargs = {key: value for key, value in kwargs.items() if value is not None}
-        return getattr(functions, name)(self, *args, **kwargs)
-
-    method.__name__, method.__doc__ = name, f"See `gpulib.{name}`."
-    return method
+Method = Callable[..., "Array"]
 
 
 class Array(Strided):
@@ -39,6 +23,34 @@ class Array(Strided):
 
     __slots__ = ()
     __array_ufunc__ = None  # NumPy then leaves `host + array` to this class, which refuses it
+    __hash__ = None  # type: ignore[assignment]  # `==` gives an array
+
+    copy: Method
+    astype: Method
+    view: Method
+    reshape: Method
+    transpose: Method
+    swapaxes: Method
+    sum: Method
+    prod: Method
+    mean: Method
+    max: Method
+    min: Method
+    any: Method
+    __eq__: Method  # type: ignore[assignment]
+    __getitem__: Method
+    __add__: Method
+    __radd__: Method
+    __sub__: Method
+    __rsub__: Method
+    __mul__: Method
+    __rmul__: Method
+    __truediv__: Method
+    __floordiv__: Method
+    __mod__: Method
+    __matmul__: Method
+    __neg__: Method
+    __setitem__: Callable[[Any, Any], None]
 
     @property
     def ndim(self) -> int:
@@ -54,7 +66,7 @@ class Array(Strided):
 
     @property
     def T(self) -> "Array":
-        return functions.transpose(self)
+        return self.transpose()
 
     def get(self) -> np.ndarray:
         """Wait for the GPU, and copy the elements into a NumPy array."""
@@ -79,75 +91,12 @@ class Array(Strided):
     def tolist(self) -> Any:
         return self.get().tolist()
 
-    def copy(self) -> "Array":
-        """A new array in C order, in the same kind of memory."""
-        return functions.creation.convert(self, self.dtype, self.memory)
-
-    def astype(self, dtype: DTypeLike, copy: bool = True) -> "Array":
-        """The elements as `dtype`. With `copy=False`, the array itself if it has that type."""
-        return functions.asarray(self, dtype, copy=copy or None)
-
     def flatten(self) -> "Array":
         """A copy with one axis."""
         return self.copy().reshape(-1)
 
     def fill(self, value: float) -> None:
         self[...] = value
-
-    def reshape(self, *shape: Any) -> "Array":
-        """See `gpulib.reshape`."""
-        return functions.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> "Array":
-        """See `gpulib.transpose`."""
-        order: Axes = axes[0] if len(axes) == 1 else axes or None
-        return functions.transpose(self, order)
-
-    def sum(
-        self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False
-    ) -> "Array":
-        """See `gpulib.sum`. It goes straight to the launch, which costs more than the kernel."""
-        if out is not None:
-            raise TypeError("sum() takes no `out`. Assign its result.")
-        return functions.reducer.reduce(self, "sum", axis, keepdims, dtype)
-
-    ravel, squeeze, swapaxes = map(_method, ("ravel", "squeeze", "swapaxes"))
-    clip, round = map(_method, ("clip", "round"))
-    prod, mean, var, std = map(_method, ("prod", "mean", "var", "std"))
-    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
-    any, all = map(_method, ("any", "all"))
-
-    __add__, __radd__, __iadd__ = _operators("add")
-    __sub__, __rsub__, __isub__ = _operators("subtract")
-    __mul__, __rmul__, __imul__ = _operators("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("power")
-    __and__, __rand__, __iand__ = _operators("bitwise_and")
-    __or__, __ror__, __ior__ = _operators("bitwise_or")
-    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
-    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
-    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __lt__, __le__, __gt__, __ge__ = map(
-        _method, ("less", "less_equal", "greater", "greater_equal")
-    )
-    __neg__, __pos__, __abs__, __invert__ = map(
-        _method, ("negative", "positive", "absolute", "invert")
-    )
-
-    def __eq__(self, other: Any) -> Any:
-        return NotImplemented if isinstance(other, str | None) else functions.equal(self, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return NotImplemented if isinstance(other, str | None) else functions.not_equal(self, other)
-
-    def __getitem__(self, index: Any) -> "Array":
-        return functions.indexing.get_items(self, index)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        functions.indexing.set_items(self, index, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -156,9 +105,6 @@ class Array(Strided):
 
     def __iter__(self) -> Iterator["Array"]:
         return (self[row] for row in range(len(self)))
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(functions.any(self == value))
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -187,16 +133,6 @@ class Array(Strided):
             )
         return np.asarray(self.get(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return functions.exchange.to_dlpack(self, **options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return functions.exchange.dlpack_device()
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return functions.exchange.to_interface(self)
-
     def __copy__(self) -> "Array":
         return self.copy()
 
@@ -209,12 +145,6 @@ class Array(Strided):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
-    def __str__(self) -> str:
-        return functions.printing.elements(self)
-
-    def __repr__(self) -> str:
-        return functions.printing.represent(self)
-
 
 def allocate(shape: Shape, dtype: DType, memory: str) -> Array:
     """An array that nothing has written, from arguments that are known to be good."""
@@ -224,9 +154,11 @@ def allocate(shape: Shape, dtype: DType, memory: str) -> Array:
     return Array(Buffer(nbytes, memory), shape, dtype)
 
 
-def result_memory(*operands: Any) -> str:
+def common_memory(kinds: Iterable[str]) -> str:
     """Operands in one kind of memory keep it, whatever their ranks. A mixture gives unified."""
-    for operand in operands:
-        if isinstance(operand, Array) and operand.buffer.memory == "unified":
-            return "unified"
-    return "device"
+    return "unified" if "unified" in kinds else "device"
+
+
+def result_memory(*operands: Any) -> str:
+    """The `common_memory` of those operands that are arrays."""
+    return common_memory([x.buffer.memory for x in operands if isinstance(x, Array)])

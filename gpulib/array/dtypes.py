@@ -1,4 +1,4 @@
-"""The element types that arrays hold, and their names in kernels/numbers.cuh."""
+"""The element types that arrays hold, and their names in numbers.cuh."""
 
 from typing import Any
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.array import layout
-from gpulib.array.core import Array, allocate
+from gpulib.array.core import Array, allocate, common_memory
 from gpulib.array.dtypes import C_NAMES, DType, as_dtype, wide
 from gpulib.array.layout import Run, Shape
 from gpulib.array.operands import refusal, require_array
@@ -17,20 +17,36 @@ from gpulib.array.tape import check_write
 from gpulib.runtime.kernel import LibraryKernel, library_source
 from gpulib.runtime.memory import c_strides
 
-# All that a launch depends on: (dtype, shape, strides, memory, aligned) for an array, and (dtype,)
-# for a number. A Python number has `int` or `float` for its dtype, and yields to the arrays'.
-Signature = tuple[Any, ...]
+
+class Signature(NamedTuple):
+    """All that a launch depends on, of one operand. A number has a dtype and nothing else."""
+
+    dtype: Any  # `int` or `float` for a Python number, whose type yields to the arrays'
+    shape: Shape = ()
+    strides: Shape = ()
+    memory: str = ""
+    aligned: bool = True  # to 16 bytes
+
+    @property
+    def is_array(self) -> bool:
+        return bool(self.memory)
 
 
-class Plan(NamedTuple):
+class Input(NamedTuple):
+    """How the kernel takes one operand."""
+
+    stored: DType
+    loaded: int  # elements that a thread loads; 0 for a number, which is passed by value
+    converted: DType
+
+
+class ElementwisePlan(NamedTuple):
     kernel: LibraryKernel | None  # None if the result is empty
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     layout: bytes
     numbers: tuple[tuple[int, Any], ...]  # each number's place among the arguments, and its type
-    shape: Shape
-    dtype: DType
-    memory: str
+    out: Signature
 
 
 def promote(*dtypes: Any) -> DType:
@@ -64,8 +80,8 @@ class Elementwise:
         if out is not None:
             check_write(require_array(self.name, out), operands)
             operands = tuple(x.copy() if _clashes(x, out) else x for x in operands)
-        args: list[Any] = [None, None]
-        signatures: list[Signature] = []
+        args: list[Any] = [None, None]  # the layout and the output, then the operands
+        signatures: list[tuple[Any, ...]] = []  # plain tuples are quicker to make than Signatures
         for x in operands if out is None else (*operands, out):
             if isinstance(x, Array):
                 buffer = x.buffer
@@ -79,7 +95,7 @@ class Elementwise:
         for place, number in plan.numbers:
             args[place] = number(args[place]).tobytes()
         if out is None:
-            out = allocate(plan.shape, plan.dtype, plan.memory)
+            out = allocate(plan.out.shape, plan.out.dtype, plan.out.memory)
             args[1] = out.buffer.ptr
         else:
             args[1] = args.pop()
@@ -109,41 +125,45 @@ def _clashes(x: Any, out: Array) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _plan(operation: Elementwise, has_out: bool, *signatures: Signature) -> Plan:
-    inputs = signatures[:-1] if has_out else signatures
-    arrays = [each for each in inputs if len(each) > 1]
-    *types, result = map(as_dtype, operation.resolve(*(each[0] for each in inputs)))
-    out = signatures[-1] if has_out else _fresh_output(operation.name, arrays, result)
-    dtype, shape, strides, memory, _ = out
-    if not np.can_cast(result, dtype, operation.casting):
+def _plan(operation: Elementwise, has_out: bool, *signatures: tuple[Any, ...]) -> ElementwisePlan:
+    inputs = [Signature(*fields) for fields in signatures]
+    out = inputs.pop() if has_out else None
+    arrays = [x for x in inputs if x.is_array]
+    *types, result = map(as_dtype, operation.resolve(*(x.dtype for x in inputs)))
+    out = out or _fresh_output(operation.name, arrays, result)
+    if not np.can_cast(result, out.dtype, operation.casting):
         raise TypeError(
-            f"{operation.name}() gives {result}, which cannot be written in place into {dtype}. "
-            "Make a new array, or convert with astype()."
+            f"{operation.name}() gives {result}, which cannot be written in place into "
+            f"{out.dtype}. Make a new array, or convert with astype()."
         )
-    steps = [layout.broadcast_strides(each[1], each[2], shape) for each in arrays]
-    numbers = tuple((2 + n, types[n].type) for n, each in enumerate(inputs) if len(each) == 1)
-    size = prod(shape)
+    steps = [layout.broadcast_strides(x.shape, x.strides, out.shape) for x in arrays]
+    numbers = tuple((2 + n, types[n].type) for n, x in enumerate(inputs) if not x.is_array)
+    size = prod(out.shape)
     if not size:
-        return Plan(None, (0, 0, 0), (0, 0, 0), b"", numbers, shape, dtype, memory)
-    layout.check_writable(shape, strides)
+        return ElementwisePlan(None, (0, 0, 0), (0, 0, 0), b"", numbers, out)
+    layout.check_writable(out.shape, out.strides)
 
-    runs = layout.merge_axes(shape, strides, *steps)
+    runs = layout.merge_axes(out.shape, out.strides, *steps)
     vector = _vector_length(runs, [out, *arrays]) if size >= layout.VECTOR_FROM else 1
-    rank = layout.capacity(runs)
-    fastest = iter(runs[0][1][1:])
-    operands = tuple(
-        (each[0], vector if next(fastest) else 1, to) if len(each) > 1 else (to, 0, to)
-        for each, to in zip(inputs, types, strict=True)
-    )
-    kernel = _kernel(operation, operands, result, dtype, vector, rank, layout.index_type(size))
+    rank, index = layout.capacity(runs), layout.index_type(size)
+    row_strides = iter(runs[0].strides[1:])  # each input array's, along the fastest axis
+    taken = []
+    for x, converted in zip(inputs, types, strict=True):
+        if not x.is_array:
+            taken.append(Input(converted, 0, converted))
+        elif next(row_strides):
+            taken.append(Input(x.dtype, vector, converted))
+        else:  # it is broadcast along the row, so one element serves the whole vector
+            taken.append(Input(x.dtype, 1, converted))
+    kernel = _kernel(operation, tuple(taken), result, out.dtype, vector, rank, index)
     threads = min(layout.THREADS, size // vector)
     grid = layout.ceil_div(size // vector, threads), 1, 1
     packed = layout.pack_layout(layout.in_vectors(runs, vector), rank)
-    return Plan(kernel, grid, (threads, 1, 1), packed, numbers, shape, dtype, memory)
+    return ElementwisePlan(kernel, grid, (threads, 1, 1), packed, numbers, out)
 
 
 def _fresh_output(name: str, arrays: list[Signature], dtype: DType) -> Signature:
-    shapes = [each[1] for each in arrays]
+    shapes = [x.shape for x in arrays]
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
@@ -151,35 +171,35 @@ def _fresh_output(name: str, arrays: list[Signature], dtype: DType) -> Signature
             f"{name}(): the shapes {' and '.join(map(str, shapes))} do not broadcast. "
             "Counted from the last axis, lengths must be equal or 1."
         ) from None
-    memory = "unified" if any(each[3] == "unified" for each in arrays) else "device"
-    return dtype, shape, c_strides(shape, dtype.itemsize), memory, True
+    memory = common_memory(x.memory for x in arrays)
+    return Signature(dtype, shape, c_strides(shape, dtype.itemsize), memory)
 
 
 def _vector_length(runs: list[Run], arrays: list[Signature]) -> int:
     """How many elements a thread can take, if every array is dense or constant along the row."""
-    vector = layout.VECTOR_BYTES // max(each[0].itemsize for each in arrays)
-    length, steps = runs[0]
-    for n, (dtype, *_, aligned) in enumerate(arrays):
-        rows_aligned = all(slower[n] % (vector * dtype.itemsize) == 0 for _, slower in runs[1:])
-        if steps[n] and not (steps[n] == dtype.itemsize and aligned and rows_aligned):
+    vector = layout.VECTOR_BYTES // max(x.dtype.itemsize for x in arrays)
+    row, *slower = runs
+    for n, x in enumerate(arrays):
+        rows_aligned = all(run.strides[n] % (vector * x.dtype.itemsize) == 0 for run in slower)
+        dense = row.strides[n] == x.dtype.itemsize and x.aligned and rows_aligned
+        if row.strides[n] and not dense:
             return 1
-    return 1 if length % vector else vector
+    return 1 if row.length % vector else vector
 
 
 @cache
 def _kernel(
     operation: Elementwise,
-    operands: tuple[tuple[DType, int, DType], ...],
+    inputs: tuple[Input, ...],
     result: DType,
     out: DType,
     vector: int,
     rank: int,
     index: str,
 ) -> LibraryKernel:
-    """An operand is its stored type, the elements a thread loads (0 for a number), and its type."""
     parameters, values = [], []
     loads: list[str] = []
-    for name, (stored, loaded, dtype) in zip(ascii_lowercase, operands, strict=False):
+    for name, (stored, loaded, dtype) in zip(ascii_lowercase, inputs, strict=False):
         if loaded:
             parameters.append(f"const {C_NAMES[stored]}* {name}_array")
             loads.append(f"auto {name}_pack = load<{loaded}>({name}_array, at[{len(loads) + 1}]);")

@@ -1,20 +1,26 @@
-"""Arithmetic on shapes and strides, and the Layout struct of kernels/layout.cuh."""
+"""Arithmetic on shapes and strides, and the Layout struct of layout.cuh."""
 
 import operator
 import struct
 from collections.abc import Iterable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 Shape = tuple[int, ...]
 Axes = int | Sequence[int] | None
-Run = tuple[int, tuple[int, ...]]  # an axis: its length, and each array's stride along it
 
-THREADS = 256
-VECTOR_BYTES = 16
+THREADS = 256  # in a block: enough to hide latency, and several blocks fit on a multiprocessor
+VECTOR_BYTES = 16  # the widest load that a thread can make
 VECTOR_FROM = 2**15  # below this many elements, a vector kernel would not repay its compile
+
+
+class Run(NamedTuple):
+    """An axis that several arrays share, or neighbouring axes that were merged into one."""
+
+    length: int
+    strides: tuple[int, ...]  # each array's, in bytes
 
 
 def as_shape(shape: Any) -> Shape:
@@ -57,21 +63,25 @@ def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
 
 
 def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Run]:
-    """The fewest axes that visit the same elements in the same order, fastest first."""
+    """The fewest axes that visit the same elements in the same order, fastest first.
+
+    A dense float32[4, 5, 6] is one run of 120 with stride 4. Its slice [:, :, :3] is a run of 3
+    with stride 4 inside a run of 20 with stride 24.
+    """
     runs: list[Run] = []
     for axis in reversed(range(len(shape))):
         steps = tuple(each[axis] for each in strides)
-        if runs and steps == tuple(step * runs[-1][0] for step in runs[-1][1]):
-            runs[-1] = (runs[-1][0] * shape[axis], runs[-1][1])
+        if runs and steps == tuple(step * runs[-1].length for step in runs[-1].strides):
+            runs[-1] = Run(runs[-1].length * shape[axis], runs[-1].strides)
         elif shape[axis] != 1:
-            runs.append((shape[axis], steps))
-    return runs or [(1, (0,) * len(strides))]
+            runs.append(Run(shape[axis], steps))
+    return runs or [Run(1, (0,) * len(strides))]
 
 
 def in_vectors(runs: list[Run], vector: int) -> list[Run]:
     """The same axes, with the fastest counted in steps of `vector` elements."""
     (length, steps), *slower = runs
-    return [(length // vector, tuple(step * vector for step in steps)), *slower]
+    return [Run(length // vector, tuple(step * vector for step in steps)), *slower]
 
 
 def capacity(runs: list[Run]) -> int:
@@ -83,7 +93,7 @@ def pack_layout(runs: list[Run], rank: int) -> bytes:
     numbers = [prod(length for length, _ in runs), len(runs)]
     for length, steps in runs:
         numbers += [length, *steps]
-    unused = (rank - len(runs)) * (1 + len(runs[0][1]))
+    unused = (rank - len(runs)) * (1 + len(runs[0].strides))
     return struct.pack(f"{len(numbers)}q{8 * unused}x", *numbers)
 
 

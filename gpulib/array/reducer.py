@@ -1,4 +1,4 @@
-"""Chooses and launches the kernel of kernels/reduce.cu for a reduction."""
+"""Chooses and launches the kernel of reduce.cu for a reduction."""
 
 from functools import lru_cache
 from math import prod
@@ -35,7 +35,7 @@ RESULTS = {
 }
 
 
-class Plan(NamedTuple):
+class ReductionPlan(NamedTuple):
     shape: Shape
     dtype: DType
     nbytes: int
@@ -91,7 +91,7 @@ def _plan(
     axis: Axes,
     keepdims: bool,
     promote: bool,
-) -> Plan:
+) -> ReductionPlan:
     axes = as_axes(axis, len(shape))
     out = np.dtype(RESULTS.get(name, {}).get(dtype.kind, dtype)) if promote else dtype
     others = [axis for axis in range(len(shape)) if axis not in axes]
@@ -100,14 +100,16 @@ def _plan(
     if not count and name in ("max", "min", "argmax", "argmin"):
         raise ValueError(f"{name}() has no answer along an empty axis, in the shape {shape}.")
     if not results:
-        return Plan(out_shape, out, 0)
+        return ReductionPlan(out_shape, out, 0)
     if not name.startswith("arg"):  # the order is free, so follow the memory
         axes = tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))
     kept, reduced = (
         layout.merge_axes([shape[axis] for axis in group], [strides[axis] for axis in group])
         for group in (others, axes)
     )
-    lanes_in_x = results == 1 or (count > 1 and abs(reduced[0][1][0]) <= abs(kept[0][1][0]))
+    lanes_in_x = results == 1 or (
+        count > 1 and abs(reduced[0].strides[0]) <= abs(kept[0].strides[0])
+    )
     vector = 1
     if aligned and results * count >= layout.VECTOR_FROM:
         runs, most = (reduced + kept, 16) if lanes_in_x else (kept + reduced, 4)
@@ -119,9 +121,9 @@ def _plan(
     operation, identity = _operation(name, dtype, out)
     types = C_NAMES[dtype], C_NAMES[out], layout.index_type(max(results, count))
     ranks = layout.capacity(kept), 1 if len(reduced) == 1 else layout.capacity(reduced)
-    kernel = instance("reduce.cu", "reduce", operation, *types, *ranks, along, across)
+    kernel = instance("reduce.cu", "reduce", operation, *types, *ranks, along, across, THREADS)
     args = *map(layout.pack_layout, (kept, reduced), ranks), identity, count, int(lanes_in_x)
-    return Plan(out_shape, out, results * out.itemsize, kernel, grid, block, args)
+    return ReductionPlan(out_shape, out, results * out.itemsize, kernel, grid, block, args)
 
 
 def _operation(name: str, dtype: DType, out: DType) -> tuple[str, bytes]:

@@ -16,9 +16,15 @@ from gpulib.array.ufuncs import sqrt, square
 
 
 def sum(
-    x: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    x: Array,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,  # only because `numpy.sum` passes it
+    keepdims: bool = False,
 ) -> Array:
-    """The sum. Integers are added in 64 bits, and float16 in float32."""
+    """The sum. Integers are added in 64 bits, and 16-bit floats in float32."""
+    if out is not None:
+        raise TypeError("sum() takes no `out`. Assign its result.")
     return reduce(x, "sum", axis, keepdims, dtype)
 
 

@@ -5,11 +5,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpulib.array.core import Array
+from gpulib.array.dtypes import as_dtype, describe
 from gpulib.array.layout import Axes, Shape, as_axes, as_shape, broadcast_strides, merge_axes
 from gpulib.array.operands import require_array
-from gpulib.array.tape import recorded
+from gpulib.array.tape import follows, recorded
 
 
 @recorded
@@ -114,6 +116,27 @@ def broadcast_to(x: Array, /, shape: Any) -> Array:
     require_array("broadcast_to", x)
     shape = as_lengths(shape)
     return Array(x.buffer, shape, x.dtype, broadcast_strides(x.shape, x.strides, shape), x.offset)
+
+
+def view(x: Array, dtype: DTypeLike | None = None) -> Array:
+    """The same bytes as elements of `dtype`. If those have another size, the last axis changes."""
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    if dtype == x.dtype:
+        return subscript(x, ...)
+    if dtype.kind == "f" and follows(x):
+        raise TypeError("value_and_grad cannot follow view() to another type. Use astype().")
+    if dtype.itemsize == x.itemsize:
+        return Array(x.buffer, x.shape, dtype, x.strides, x.offset)
+    refusal = f"view(): a {describe(x)} array cannot be seen as {dtype}"
+    if not x.shape or (x.size and x.shape[-1] > 1 and x.strides[-1] != x.itemsize):
+        raise ValueError(f"{refusal}: that needs a last axis whose elements are neighbours.")
+    length, rest = divmod(x.shape[-1] * x.itemsize, dtype.itemsize)
+    if rest:
+        raise ValueError(f"{refusal}: its last axis holds no whole number of them.")
+    if any(nbytes % dtype.itemsize for nbytes in (x.ptr, *x.strides[:-1])):
+        raise ValueError(f"{refusal}: they would be misaligned. Take a copy() first.")
+    shape, strides = (*x.shape[:-1], length), (*x.strides[:-1], dtype.itemsize)
+    return Array(x.buffer, shape, dtype, strides, x.offset)
 
 
 def as_lengths(shape: Any) -> Shape:

@@ -1,4 +1,8 @@
-"""Gradients, layers, losses and an optimiser, on gpulib's arrays."""
+"""Gradients, layers, losses and an optimiser, on gpulib's arrays.
+
+Start at `layers.py`. `gradient.py` differentiates a function by walking back through the operations
+that it ran, with the table of derivatives in `rules.py`.
+"""
 
 from gpulib.array import mean, tanh
 from gpulib.nn.activations import log_softmax, relu, sigmoid, softmax

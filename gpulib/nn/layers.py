@@ -65,7 +65,16 @@ class Dense:
         self.activation, self.precision = activation, check_precision(precision)
 
     def __call__(self, x: Array) -> Array:
-        weight, bias, activation = require_array("Dense", self.weight), self.bias, self.activation
+        x, weight, bias = self._operands(x)
+        for function, name in FUSED:
+            if self.activation is function:  # the product's kernel applies it
+                return rows_times(x, weight.T, bias, name, self.precision)
+        y = rows_times(x, weight.T, bias, None, self.precision)  # x @ weight.T + bias
+        return y if self.activation is None else self.activation(y)
+
+    def _operands(self, x: Array) -> tuple[Array, Array, Array | None]:
+        """The input, the weight and the bias, checked and brought to one dtype."""
+        weight, bias = require_array("Dense", self.weight), self.bias
         if bias is not None and require_array("Dense", bias).shape != weight.shape[:1]:
             raise ValueError(f"{self!r} has a bias of shape {bias.shape}, not {weight.shape[:1]}.")
         check_features(self, x, weight.shape[1])
@@ -73,11 +82,7 @@ class Dense:
             dtype = np.result_type(*(each.dtype for each in (x, weight, bias) if each is not None))
             x, weight = x.astype(dtype, copy=False), weight.astype(dtype, copy=False)
             bias = None if bias is None else bias.astype(dtype, copy=False)
-        for function, name in FUSED:
-            if activation is function:
-                return rows_times(x, weight.T, bias, name, self.precision)
-        y = rows_times(x, weight.T, bias, None, self.precision)
-        return y if activation is None else activation(y)
+        return x, weight, bias
 
     def __repr__(self) -> str:
         activation = "" if self.activation is None else f", {_name(self.activation)}"

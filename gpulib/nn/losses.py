@@ -17,8 +17,8 @@ Reduce = Callable[[Array], Array]
 
 _squared_error = Elementwise("squared_error", "(a - b) * (a - b)", in_floats)
 # The tiny addend keeps the loss finite where a probability has underflowed to zero.
-_surprise = Elementwise("surprise", "-b * log(a + T(1e-30))", in_floats)
-_logit_surprise = Elementwise("logit_surprise", "b == 0 ? 0 : -b * a", in_floats)
+_cross_entropy = Elementwise("cross_entropy", "-b * log(a + T(1e-30))", in_floats)
+_logit_cross_entropy = Elementwise("logit_cross_entropy", "b == 0 ? 0 : -b * a", in_floats)
 _one_hot = Elementwise(
     "one_hot",
     '(assert(0 <= a && a < b && "a label must be at least 0 and below the number of classes"),'
@@ -54,13 +54,13 @@ def cross_entropy(probabilities: Array, targets: Array, reduce: Reduce = mean) -
     holds each class's weight, as from `one_hot`.
     """
     weights = _weights("cross_entropy", probabilities, targets)
-    return reduce(_terms(_surprise, probabilities, weights).sum(-1))
+    return reduce(_terms(_cross_entropy, probabilities, weights).sum(-1))
 
 
 def logit_cross_entropy(logits: Array, targets: Array, reduce: Reduce = mean) -> Array:
     """`cross_entropy(softmax(logits), targets)`, accurate for confident mistakes too."""
     weights = _weights("logit_cross_entropy", logits, targets)
-    return reduce(_terms(_logit_surprise, log_softmax(logits), weights).sum(-1))
+    return reduce(_terms(_logit_cross_entropy, log_softmax(logits), weights).sum(-1))
 
 
 def _terms(operation: Elementwise, *operands: Any) -> Array:

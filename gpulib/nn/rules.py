@@ -23,7 +23,7 @@ Rule = Callable[..., Any]
 
 # The derivative of an elementwise function by each operand, as C++ in its operands `c` and `d` and
 # its result `b`. Each becomes one kernel, which also multiplies by the incoming gradient `a`.
-SLOPES: dict[str, tuple[str, ...]] = {
+DERIVATIVES: dict[str, tuple[str, ...]] = {
     "divide": ("1 / d", "-b / d"),
     "remainder": ("1", "-numpy::floor_divide(c, d)"),
     "power": ("d == 0 ? 0 : d * numpy::power(c, d - 1)", "c == 0 ? 0 : b * log(c)"),
@@ -53,16 +53,16 @@ SLOPES: dict[str, tuple[str, ...]] = {
     "sigmoid": ("b * (1 - b)",),
     "relu": ("b > 0",),
     "squared_error": ("2 * (c - d)", "2 * (d - c)"),
-    "surprise": ("-d / (c + T(1e-30))", "-log(c + T(1e-30))"),
-    "logit_surprise": ("-d", "-c"),
+    "cross_entropy": ("-d / (c + T(1e-30))", "-log(c + T(1e-30))"),
+    "logit_cross_entropy": ("-d", "-c"),
 }
 KERNELS = {
-    name: [Elementwise(f"{name}_gradient", f"a * ({slope})") for slope in slopes]
-    for name, slopes in SLOPES.items()
+    name: [Elementwise(f"{name}_gradient", f"a * ({derivative})") for derivative in derivatives]
+    for name, derivatives in DERIVATIVES.items()
 }
 
 
-def _by_slopes(name: str, grad: Array, result: Array, *operands: Any) -> Any:
+def _by_derivatives(name: str, grad: Array, result: Array, *operands: Any) -> Any:
     return [partial(kernel, grad, result, *operands) for kernel in KERNELS[name]]
 
 
@@ -92,7 +92,9 @@ def _sum(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...],
     return (_spread(grad, x, axes),)
 
 
-def _best(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...], *_: Any) -> Any:
+def _extreme(
+    grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...], *_: Any
+) -> Any:
     """Equal winners share the gradient."""
     winners = x == _spread(result, x, axes)
     return (where(winners, _spread(grad, x, axes) / winners.sum(axes, keepdims=True), 0),)
@@ -123,7 +125,7 @@ def _affine(
 
 
 RULES: dict[str, Rule] = {
-    **{name: partial(_by_slopes, name) for name in SLOPES},
+    **{name: partial(_by_derivatives, name) for name in DERIVATIVES},
     **dict.fromkeys(("positive", "convert", "broadcast_to"), lambda grad, *_, **__: (grad,)),
     **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint", "floor_divide"), lambda *_: ()),
     "add": lambda grad, *_: (grad, grad),
@@ -142,8 +144,8 @@ RULES: dict[str, Rule] = {
     "join": lambda grad, _, *arrays, axis: pieces(grad, arrays, axis),
     "sum": _sum,
     "mean": _sum,
-    "max": _best,
-    "min": _best,
+    "max": _extreme,
+    "min": _extreme,
     "prod": _prod,
     "affine": _affine,
     "batched": lambda grad, _, a, b: (

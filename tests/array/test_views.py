@@ -95,3 +95,23 @@ def test_a_sparse_view_comes_back_without_its_whole_buffer():
 def test_mistakes_are_named(mistake, error, words):
     with pytest.raises(error, match=words):
         mistake(gpulib.asarray(sample((2, 3), "int32")))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int32", "float32", "int64"])
+def test_view_shows_the_same_bytes(dtype):
+    host = np.arange(48, dtype="int32").reshape(6, 8)
+    x = gpulib.asarray(host)
+    seen = x[1::2, 2:6].view(dtype)
+    np.testing.assert_array_equal(seen.get(), host[1::2, 2:6].view(dtype), strict=True)
+    seen[...] = 0
+    host[1::2, 2:6] = 0
+    np.testing.assert_array_equal(x.get(), host)
+
+
+@pytest.mark.parametrize(
+    ("index", "words"),
+    [(np.s_[::2], "neighbours"), (np.s_[:3], "whole number"), (np.s_[1:5], "misaligned")],
+)
+def test_view_refuses_bytes_that_make_no_elements(index, words):
+    with pytest.raises(ValueError, match=words):
+        gpulib.empty(8, "int32")[index].view("int64")

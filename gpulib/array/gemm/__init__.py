@@ -8,10 +8,10 @@ import numpy as np
 
 from gpulib.array.core import Array
 from gpulib.array.gemm import hopper, portable
-from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Operand, Plan, Product
+from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Launcher, Operand, Product
 from gpulib.runtime.memory import Buffer
 
-Planner = Callable[[Product], Plan]
+Planner = Callable[[Product], Launcher]
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # shape, strides, dtype
 
 
@@ -75,7 +75,7 @@ def _prepare(
     activation: str | None,
     precision: str,
     path: Planner | None,
-) -> tuple[Plan | None, tuple[int, int], np.dtype[Any], int]:
+) -> tuple[Launcher | None, tuple[int, int], np.dtype[Any], int]:
     (a_shape, a_strides, dtype), (b_shape, b_strides, b_dtype) = a, b
     if len(a_shape) != 2 or len(b_shape) != 2 or a_shape[1] != b_shape[0]:
         raise ValueError(f"cannot multiply shapes {a_shape} and {b_shape}. Pass (m, k) and (k, n).")

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Operand, Plan, Product, ceil_div, instance
+from gpulib.array.gemm.product import (
+    ACTIVATIONS,
+    TYPES,
+    Launcher,
+    Operand,
+    Product,
+    ceil_div,
+    instance,
+)
 from gpulib.faults import BackendError
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.memory import Buffer
@@ -44,7 +52,7 @@ def suits(p: Product) -> bool:
     return get_backend().arch == "sm_90" and fits and frugal and not wants_splitting
 
 
-def plan(p: Product, tiling: Tiling | None = None) -> Plan:
+def plan(p: Product, tiling: Tiling | None = None) -> Launcher:
     processors = get_backend().multiprocessors
     operand, total, result = TYPES[p.dtype.name]
     a_along_k, read_a = _reader(p.a, p)

@@ -2,7 +2,15 @@
 
 from typing import NamedTuple
 
-from gpulib.array.gemm.product import ACTIVATIONS, TYPES, Operand, Plan, Product, ceil_div, instance
+from gpulib.array.gemm.product import (
+    ACTIVATIONS,
+    TYPES,
+    Launcher,
+    Operand,
+    Product,
+    ceil_div,
+    instance,
+)
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.memory import Buffer
 
@@ -43,21 +51,21 @@ def capability() -> int:
     return int(get_backend().arch.partition("_")[2])
 
 
-def dot(p: Product) -> Plan:
+def dot(p: Product) -> Launcher:
     if p.k <= SHORT_K:
         return _plan(p, "gemm_dot.cu", "gemm_by_thread", (), ceil_div(p.m * p.n, 128), 128)
     threads = min(ceil_div(p.k, 128) * 32, 256)
     return _plan(p, "gemm_dot.cu", "gemm_by_block", (), p.m * p.n, threads, least_k=4096)
 
 
-def tiled(p: Product) -> Plan:
+def tiled(p: Product) -> Launcher:
     wide = p.dtype.name == "float32" and min(p.m, p.n) > 64 and p.tiles(128, 128) >= BUSY // 2
     tile = 128 if wide else 64
     shape = (tile, p.a.along_k, p.b.along_k)
     return _plan(p, "gemm_tiled.cu", "gemm_tiled", shape, p.tiles(tile, tile), 256)
 
 
-def wmma(p: Product, tiling: Tiling | None = None) -> Plan:
+def wmma(p: Product, tiling: Tiling | None = None) -> Launcher:
     def suits(t: Tiling) -> bool:
         filled = 2 * p.m > t.rows and 2 * p.n > t.columns
         busy = p.tiles(t.rows, t.columns) >= BUSY // 2
@@ -85,7 +93,7 @@ def _plan(
     threads: int,
     shared: int = 0,
     least_k: int = 256,
-) -> Plan:
+) -> Launcher:
     """Launch a kernel. With too few blocks, split k into parts of `least_k` or more."""
     operand, total, result = TYPES[p.dtype.name]
     activation, block = ACTIVATIONS[p.activation], (threads, 1, 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulib.runtime.kernel import LibraryKernel, library_source
 
-Plan = Callable[[int, int, int, int], None]  # launches, given the addresses of a, b, bias and c
+Launcher = Callable[[int, int, int, int], None]  # given the addresses of a, b, bias and c
 
 ACTIVATIONS = {None: "none", "relu": "relu", "sigmoid": "sigmoid", "tanh": "hyperbolic"}
 

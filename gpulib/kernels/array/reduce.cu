@@ -43,8 +43,6 @@ template <typename T, bool LARGEST> struct Best {
 template <typename T> using Argmax = Best<T, true>;
 template <typename T> using Argmin = Best<T, false>;
 
-constexpr int THREADS = 256;
-
 // Whether this block is the last of `blocks` to get here. If so, it sees all that they wrote.
 __device__ inline bool finishes_last(u32* ticket, u32 blocks, bool leader) {
   __shared__ bool last;
@@ -63,7 +61,7 @@ __device__ inline bool finishes_last(u32* ticket, u32 blocks, bool leader) {
 // each block covers a part of the reduced axes and leaves its States in `partial`. The last block to
 // finish joins them, in an order that is fixed. `tickets` is all zero before a launch, and after.
 template <typename Op, typename In, typename Out, typename Index, int KEPT, int REDUCED, int ALONG,
-          int ACROSS>
+          int ACROSS, int THREADS>
 __global__ void __launch_bounds__(THREADS)
     reduce(Layout<KEPT, 1> kept, Layout<REDUCED, 1> reduced, Pack<typename Op::State, 1> identity,
            i64 count, int lanes_in_x, const In* __restrict__ x, Out* out,
