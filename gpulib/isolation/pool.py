@@ -1,31 +1,18 @@
-"""Starting, watching and ending workers, and keeping a spare one warm."""
+"""The idle workers: which of them may run the next job, and keeping a spare one warm."""
 
 import atexit
 import os
-import subprocess
 import sys
-import tempfile
 import threading
-import time
 from collections.abc import Callable
-from dataclasses import replace
-from multiprocessing.connection import Pipe, wait
 from typing import Any
 
-from gpulib.faults import BackendError, Fault, TransferError
-from gpulib.isolation import lifeline
-from gpulib.isolation.postmortem import crash_fault
-from gpulib.isolation.relay import KEPT, Relay
-from gpulib.isolation.worker import Display, Reply, Request
+from gpulib.faults import TransferError
+from gpulib.isolation.supervisor import Child
+from gpulib.isolation.worker import Reply, Request, main
 
-_START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
-_GRACE = 2  # seconds for a worker that is out of time to say where it is
 _IDLE_KEPT = 3
 _DEEPEST = 3  # workers within workers
-_BOOT = (
-    "import sys; channel, log, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from gpulib.isolation.worker import main; main(int(channel), int(log))"
-)
 
 
 class Worker:
@@ -35,20 +22,7 @@ class Worker:
         self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
         self.cells_sent: set[str] = set()
         self._modules: dict[str, float] = {}
-        self._ready = False
-        self._channel, theirs = Pipe()
-        self._crash_log = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
-            inherited = (theirs.fileno(), self._crash_log.fileno())
-            self._process = lifeline.spawn(
-                [sys.executable, "-uP", "-c", _BOOT, *map(str, inherited), *self.path],
-                pass_fds=inherited,
-                env=self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-            )
-        self._output = Relay(self._process)
+        self._child = Child(main, "the worker", self.path, self.environment)
 
     @property
     def path(self) -> list[str]:
@@ -67,70 +41,25 @@ class Worker:
     @property
     def usable(self) -> bool:
         """Whether it is alive, and none of the user's modules changed since it imported them."""
-        return self._process.poll() is None and all(
+        return self._child.alive and all(
             os.path.exists(file) and os.path.getmtime(file) == then
             for file, then in self._modules.items()
         )
 
     def wait_until_ready(self) -> None:
-        if not self._ready:
-            message = self._listen(time.monotonic() + _START_LIMIT)
-            if isinstance(message, Exception):
-                raise message
-            if message != "ready":
-                raise BackendError(f"a worker could not start. It wrote:\n{self._output.stderr}")
-            self._ready = True
+        self._child.run(None, None)
 
     def run(self, request: Request, show: Callable[[dict[str, Any]], None]) -> Reply:
         """Run a job, passing on its output as it comes."""
-        self.wait_until_ready()
-        self._output.stderr = ""
-        self._send(request)
-        deadline = time.monotonic() + (request.timeout or float("inf")) + _GRACE
-        while isinstance(reply := self._listen(deadline), Display):
-            show(reply.data)
-            self._send(None)
-        if reply is None:
-            late = time.monotonic() > deadline
-            reply = Reply(fault=Fault("timeout", "") if late else self._post_mortem(), spent=True)
-        if reply.fault and reply.fault.kind == "timeout" and reply.fault.code is None:
-            message = f"still running after {request.timeout:g} seconds, so the worker was stopped"
-            reply.fault = replace(reply.fault, message=message)
+        ending = self._child.run(request, request.timeout, answer=show)
+        if isinstance(ending.report, Exception):
+            raise ending.report
+        reply = ending.report or Reply(fault=ending.fault, spent=True)
         self._modules = reply.modules
         return reply
 
     def close(self) -> None:
-        lifeline.kill(self._process)
-        for held in (self._channel, self._output, self._crash_log):
-            held.close()
-
-    def _send(self, message: Any) -> None:
-        try:
-            self._channel.send(message)
-        except ConnectionError:
-            return  # it is dead, which `_listen` is about to find
-
-    def _listen(self, deadline: float) -> Any:
-        """The worker's next message, or None if it dies or time runs out first."""
-        while time.monotonic() <= deadline:
-            # A process that the worker forked can hold the channel open after the worker's death.
-            dead = self._process.poll() is not None
-            ready = wait([self._channel, *self._output.pipes], timeout=0 if dead else 0.25)
-            self._output.drain()
-            if self._channel in ready:
-                try:
-                    return self._channel.recv()
-                except (EOFError, OSError):
-                    dead = True
-            if dead:
-                self._output.drain()
-                break
-        return None
-
-    def _post_mortem(self) -> Fault:
-        status = lifeline.kill(self._process)
-        log = os.pread(self._crash_log.fileno(), KEPT, 0).decode()
-        return crash_fault("the worker", status, log, self._output.stderr)
+        self._child.close()
 
 
 _idle: list[Worker] = []  # the most recently used first, spares last
@@ -161,7 +90,9 @@ def release(worker: Worker, spent: bool) -> None:
         worker.close()
     wants_spare = not worker.packages and os.environ.get("GPULIB_SPARE") != "0"
     with _lock:
-        alike = [worker] * (not spent) + [other for other in _idle if other.key == worker.key]
+        alike = [other for other in _idle if other.key == worker.key]
+        if not spent:
+            alike.insert(0, worker)
         if wants_spare and len(alike) < 2:
             alike.append(Worker(worker.backend, worker.packages))
         _idle[:] = alike + [other for other in _idle if other not in alike]

@@ -1,11 +1,20 @@
-"""Faults of the host's own: an exception, or the death of a process."""
+"""Faults made from what a process leaves: an exception, an exit status, its standard error."""
 
 import re
 import signal
 import traceback
+from dataclasses import replace
+from pathlib import Path
 
-from gpulib.faults import Fault
+from gpulib.faults import Fault, Line
 from gpulib.runtime.lines import cell_names, is_users, locate, raising_site
+
+# What the CUDA driver prints for each thread whose `assert` fails.
+_ASSERTION = re.compile(
+    r"^(.+?):(\d+): .*block: \[(\d+),(\d+),(\d+)\], "
+    r"thread: \[(\d+),(\d+),(\d+)\] (Assertion .*)",
+    re.MULTILINE,
+)
 
 
 def exception_fault(error: BaseException) -> Fault:
@@ -35,3 +44,17 @@ def crash_fault(who: str, status: int, log: str, stderr: str) -> Fault:
     line = locate(next((frame for frame in frames if is_users(frame[0])), None))
     message = "\n".join([message, *stderr.strip().splitlines()[-3:]])
     return Fault("crash", message, python_line=line, surfaced_at=line, stderr=stderr)
+
+
+def timeout_message(seconds: float) -> str:
+    return f"still running after {seconds:g} seconds, so it was stopped"
+
+
+def with_assertion(fault: Fault, stderr: str) -> Fault:
+    """Add what the driver printed about a failed `assert`."""
+    if not (found := _ASSERTION.search(stderr)):
+        return fault
+    file, *numbers, message = found.groups()
+    line, bx, by, bz, tx, ty, tz = map(int, numbers)
+    where = Line(Path(file).name, line)
+    return replace(fault, message=message, cuda_line=where, block=(bx, by, bz), thread=(tx, ty, tz))

@@ -1,29 +1,26 @@
 """The worker process: it runs jobs until one faults, and says what the fault was."""
 
 import builtins
-import faulthandler
 import linecache
 import os
-import resource
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from importlib import import_module, invalidate_caches
-from multiprocessing.connection import Connection
+from importlib import invalidate_caches
 from typing import Any
 
 import numpy as np
 
 from gpulib.faults import DeviceError, Fault, GpulibError, TransferError
+from gpulib.isolation import supervised
+from gpulib.isolation.display import display, show_figures
 from gpulib.isolation.jobs import RESULT, Call, Cell
 from gpulib.isolation.postmortem import exception_fault
 from gpulib.isolation.transfer import Namespace, pack, unpack
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.kernel import Kernel
-from gpulib.runtime.lines import cell_names, locate, raising_site, user_site, users_modules
+from gpulib.runtime.lines import cell_names, locate, raising_site, users_modules
 from gpulib.runtime.memory import Buffer, Strided
 
 
@@ -49,51 +46,27 @@ class Reply:
     modules: dict[str, float] = field(default_factory=dict)  # the user's files, and their times
 
 
-@dataclass
-class Display:
-    """Rich output. The worker waits for an answer, which keeps it in order with the text."""
-
-    data: dict[str, Any]
-
-
-_parent: Connection
-_talking = threading.Lock()
-
-
-def main(channel: int, crash_log: int) -> None:
-    global _parent
-    os.set_inheritable(channel, False)
-    _parent = Connection(channel)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    faulthandler.enable(crash_log, all_threads=False)
+def main() -> None:
     vars(builtins)["display"] = display
+    problem = None
     try:
         _warm_up()
     except GpulibError as error:
-        _parent.send(error)
-        return
-    _parent.send("ready")
+        problem = error
     while True:
-        request = _parent.recv()
-        with _reporting_at(request.timeout):
+        request = supervised.next_request()
+        supervised.start()
+        if problem or request is None:  # None only asks whether the worker is ready
+            supervised.report(problem)
+            continue
+        with supervised.time_limit(request.timeout, get_backend().running, _time_up):
             reply = _serve(request)
-        with _talking:
-            _parent.send(reply)
-        del request, reply
+        supervised.report(reply)
+        del request, reply  # their arrays may be large
 
 
-def display(*values: Any) -> None:
-    """IPython's `display`, for code in a worker."""
-    from IPython.core.formatters import DisplayFormatter
-
-    for value in values:
-        publish(DisplayFormatter().format(value)[0])
-
-
-def publish(data: dict[str, Any]) -> None:
-    with _talking:
-        _parent.send(Display(data))
-        _parent.recv()
+def _time_up(fault: Fault) -> None:
+    supervised.report(Reply(fault=fault, spent=True))
 
 
 def _warm_up() -> None:
@@ -104,26 +77,6 @@ def _warm_up() -> None:
         word = Strided(Buffer(4), (), np.dtype("int32"))
         Kernel("__global__ void warm_up(int* x) { *x = 0; }", "warm_up")(1, 1, (word,))
         word.buffer.read(0, 4)
-
-
-@contextmanager
-def _reporting_at(timeout: float | None) -> Iterator[None]:
-    """When time is up, tell the parent where the job is. The parent does the killing."""
-    job_thread = threading.get_ident()
-
-    def report() -> None:
-        site = locate(user_site(sys._current_frames()[job_thread]))
-        fault = get_backend().running() or Fault("timeout", "", python_line=site)
-        with _talking:
-            _parent.send(Reply(fault=replace(fault, surfaced_at=site), spent=True))
-
-    timer = threading.Timer(timeout or threading.TIMEOUT_MAX, report)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
 
 
 def _serve(request: Request) -> Reply:
@@ -173,8 +126,7 @@ def _run(request: Request) -> Reply:
     try:
         results = request.job.run(values, namespace)
     finally:
-        if "matplotlib.pyplot" in sys.modules:
-            import_module("gpulib.isolation.figures").show()
+        show_figures()
     get_backend().synchronize()
     is_cell = isinstance(request.job, Cell)
     reply = Reply(deleted=[name for name in values if is_cell and name not in namespace])

@@ -30,7 +30,10 @@ def expect(
         holds = holds and re.search(match or "", text) is not None
     if not holds:
         wanted = kind or "a clean run"
-        wanted += f" in kernel `{kernel}`" * bool(kernel) + f" matching {match!r}" * bool(match)
+        if kernel:
+            wanted += f" in kernel `{kernel}`"
+        if match:
+            wanted += f" matching {match!r}"
         raise ExpectationError(
             f"expected {wanted}, but the {outcome.backend} back end gave {fault or 'a clean run'}"
         )

@@ -1,0 +1,190 @@
+"""The parent's side of the supervisor: starting a child, giving it jobs, and seeing how each ends.
+
+The child's main function is a loop over the functions of `supervised.py`:
+
+    def main():                                      child = Child(main, "the worker")
+        while True:
+            request = supervised.next_request()      ending = child.run(request, timeout=60)
+            supervised.start()
+            supervised.report(work(request))         ending.report, or else ending.fault
+"""
+
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Pipe, wait
+from typing import Any, NamedTuple
+
+from gpulib.faults import BackendError, Fault
+from gpulib.isolation import lifeline
+from gpulib.isolation.postmortem import crash_fault, timeout_message
+from gpulib.isolation.relay import KEPT, Relay
+from gpulib.isolation.supervised import ForkExited, Question, Reported, Started
+
+_START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
+# The import path is set first, because gpulib itself may be found only through it.
+_BOOT = (
+    "import sys; arguments, sys.path[:] = sys.argv[1:6], sys.argv[6:]; del sys.argv[1:]; "
+    "from gpulib.isolation.supervised import boot; boot(*arguments)"
+)
+
+
+class Ending(NamedTuple):
+    """How a job ended."""
+
+    report: Any  # what it gave to `supervised.report`, or None
+    # `timeout` if it was killed before it reported. `crash` if its process ended with no report,
+    # or with a status other than 0.
+    fault: Fault | None
+    status: int | None  # None if its process lives on, or was killed for being late
+    seconds: float
+
+
+class Child:
+    """A Python process that runs `main`, a module's function, and cannot outlive this process.
+
+    `name` is what a crash calls it. With `stdin=None` it reads this process's standard input.
+    """
+
+    def __init__(
+        self,
+        main: Callable[[], Any],
+        name: str,
+        path: Sequence[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+        stdin: Any = subprocess.DEVNULL,
+    ) -> None:
+        self._name = name
+        self._channel, theirs = Pipe()
+        self._report_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._crash_log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        with theirs:
+            inherited = (theirs.fileno(), self._report_file.fileno(), self._crash_log.fileno())
+            arguments = [main.__module__, main.__name__, *inherited, *(path or sys.path)]
+            self._process = lifeline.spawn(
+                [sys.executable, "-uP", "-c", _BOOT, *map(str, arguments)],
+                pass_fds=inherited,
+                env=environment,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        self._output = Relay(self._process)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def stderr(self) -> str:
+        """The end of what the latest job wrote to standard error."""
+        return self._output.stderr
+
+    def run(
+        self,
+        request: Any,
+        timeout: float | None,
+        *,
+        answer: Callable[[Any], Any] | None = None,
+        echo: bool = True,
+        grace: float = 2,
+        wind_up: float = 5,
+    ) -> Ending:
+        """Give the child a job, and pass on its output as it comes, if `echo`.
+
+        `answer` is called with each `supervised.ask`. After `timeout`, the job has `grace` seconds
+        to say where it is. A fork that has reported has `wind_up` seconds to exit. Then it is
+        killed. Raises BackendError if the job never starts, or if its fork's parent dies.
+        """
+        self._output.stderr = ""
+        self._crash_log.seek(0)  # the child shares this position
+        self._crash_log.truncate()
+        self._send(request)
+        started = self._receive(time.monotonic() + _START_LIMIT, echo)
+        if not isinstance(started, Started):
+            raise BackendError(f"{self._name} could not start. It wrote:\n{self.stderr}")
+
+        began = time.monotonic()
+        deadline = began + (timeout or math.inf) + grace
+        report = None
+        while (message := self._receive(deadline, echo)) is not None:
+            if isinstance(message, Question):
+                self._send(answer(message.content) if answer else None)
+            elif isinstance(message, Reported):
+                report = self._read_report(message.size)
+                if started.fork is None:
+                    return Ending(report, None, None, time.monotonic() - began)
+                deadline = time.monotonic() + wind_up
+            elif isinstance(message, ForkExited):
+                return self._exited(report, message.status, time.monotonic() - began)
+
+        seconds = time.monotonic() - began
+        if time.monotonic() <= deadline:  # so the child is dead
+            status = self.kill()
+            if started.fork is not None:
+                raise BackendError(f"the worker is gone. It wrote:\n{self.stderr}")
+            return self._exited(report, status, seconds)
+        self._stop(started.fork, echo)
+        if report is None and timeout:
+            return Ending(None, Fault("timeout", timeout_message(timeout)), None, seconds)
+        return Ending(report, None, None, seconds)
+
+    def kill(self) -> int:
+        """End the child and all that it started, and give its status. Any thread may call this."""
+        return lifeline.kill(self._process)
+
+    def close(self) -> None:
+        self.kill()
+        for held in (self._channel, self._output, self._report_file, self._crash_log):
+            held.close()
+
+    def _send(self, message: Any) -> None:
+        with suppress(ConnectionError):  # it is dead, which `_receive` is about to find
+            self._channel.send(message)
+
+    def _receive(self, deadline: float, echo: bool) -> Any:
+        """The child's next message, or None if it dies or time runs out first."""
+        while time.monotonic() <= deadline:
+            # A process that the child forked can hold the channel open after the child's death.
+            dead = not self.alive
+            ready = wait([self._channel, *self._output.pipes], timeout=0 if dead else 0.25)
+            self._output.drain(echo)
+            if self._channel in ready:
+                try:
+                    return self._channel.recv()
+                except (EOFError, OSError):
+                    dead = True
+            if dead:
+                self._output.drain(echo)
+                break
+        return None
+
+    def _read_report(self, size: int) -> Any:
+        with open(self._report_file.fileno(), "rb", closefd=False) as file:
+            file.seek(0)
+            data = file.read(size)
+        self._report_file.truncate(0)
+        return pickle.loads(data)
+
+    def _exited(self, report: Any, status: int, seconds: float) -> Ending:
+        if status == 0 and report is not None:
+            return Ending(report, None, status, seconds)
+        log = os.pread(self._crash_log.fileno(), KEPT, 0).decode(errors="replace")
+        return Ending(report, crash_fault(self._name, status, log, self.stderr), status, seconds)
+
+    def _stop(self, fork: int | None, echo: bool) -> None:
+        """Kill the process that runs the job. If that is a fork, the child can run another."""
+        if fork is None:
+            self.kill()
+            return
+        with suppress(ProcessLookupError):
+            os.kill(fork, signal.SIGKILL)
+        while not isinstance(self._receive(math.inf, echo), ForkExited | None):
+            pass  # the fork's last words come too late
