@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
@@ -23,6 +23,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make lint
       - run: .venv/bin/playwright install --with-deps chromium
+      - run: make libraries
       - run: make test
       - run: .venv/bin/gpulib check notebooks --junit results/junit.xml --html results/site
       - uses: actions/upload-artifact@v4

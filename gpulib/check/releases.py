@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from packaging.version import Version
 
 from gpulib.faults import PackageUnavailable
+from gpulib.isolation.installer import uv_pip
 
 
 def releases(package: str, low: Version, high: Version) -> list[Version]:
@@ -17,12 +18,14 @@ def releases(package: str, low: Version, high: Version) -> list[Version]:
     """
     if find_spec("uv") is None:
         raise PackageUnavailable(f"cannot list the releases of {package}: uv is not installed.")
-    command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--no-deps", "--color=never"]
-    command += ["--no-header", "--no-annotate", "--python", sys.executable]
+    options = ["--no-deps", "--color=never", "--no-header", "--no-annotate"]
+    command, environment = uv_pip("compile", "-", *options, "--python", sys.executable)
     found: list[Version] = []
     while low not in found:
         wanted = f"{package}>={low},<={high}" + "".join(f",!={release}" for release in found)
-        answer = subprocess.run(command, input=wanted, capture_output=True, text=True)
+        answer = subprocess.run(
+            command, input=wanted, env=environment, capture_output=True, text=True
+        )
         complaint = " ".join(answer.stderr.split())
         named = re.search(r"==(\S+)", answer.stdout) or re.search(
             r"Failed to [a-z ]+ `[^`=]+==([^`]+)`", complaint

@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from gpulib.faults import PackageUnavailable
 from gpulib.isolation import lifeline
+from gpulib.isolation.installer import uv_pip
 from gpulib.runtime.cache import cache_path
 
 
@@ -36,9 +37,9 @@ def install(specs: list[str]) -> Path:
         raise PackageUnavailable(f"{refusal}: uv is not installed.")
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".", suffix=".part") as scratch:
         target = Path(scratch, "packages")
-        command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--color=never"]
-        command += ["--python", sys.executable, "--target", str(target), "--", *specs]
-        process = lifeline.spawn(command, stderr=subprocess.PIPE, text=True)
+        options = ["--quiet", "--color=never", "--python", sys.executable, "--target", str(target)]
+        command, environment = uv_pip("install", *options, "--", *specs)
+        process = lifeline.spawn(command, env=environment, stderr=subprocess.PIPE, text=True)
         try:
             complaint = process.communicate()[1]
         finally:

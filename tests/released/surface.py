@@ -10,7 +10,6 @@ import typer.main
 
 import gpulib
 
-
 # Members that the manual does not offer, and Python's own machinery.
 NOT_PUBLIC = {"arch", "is_ptx", "buffer", "offset", "__getstate__", "__reduce__", "__init__"}
 NOT_PUBLIC |= {"__init_subclass__", "__subclasshook__", "__setattr__", "__delattr__"}
