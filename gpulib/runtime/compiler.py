@@ -1,8 +1,8 @@
 """CUDA C++ to PTX and machine code, through NVRTC and the disk cache."""
 
+import json
 import re
 import zipfile
-from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from io import BytesIO
@@ -11,23 +11,12 @@ from typing import Any
 
 from gpulib.faults import CompileError
 from gpulib.runtime.cache import cache_path, write_whole
+from gpulib.runtime.source import Compiled, Source, source_file
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 
 # NVRTC would put the working folder before a relative name, and so into the cached PTX.
 SOURCE_FOLDER = "/gpulib-source/"
-
-
-@dataclass(frozen=True)
-class Compiled:
-    ptx: str
-    cubin: bytes  # empty for a virtual architecture
-    symbol: str  # the kernel's name in the PTX
-
-
-def source_file(name: str) -> str:
-    """The file name under which the source of the kernel `name` is compiled and shown."""
-    return name.partition("<")[0].rpartition(":")[2].strip() + ".cu"
 
 
 @cache
@@ -48,30 +37,38 @@ def include_folders() -> tuple[str, ...]:
     return tuple(dict.fromkeys(folder for folder in found if folder))
 
 
-def compile_kernel(source: str, name: str, arch: str, options: tuple[str, ...] = ()) -> Compiled:
+def compile_kernel(code: str, name: str, arch: str, options: tuple[str, ...] = ()) -> Compiled:
+    """`compile_source` for CUDA C++ with one kernel, whose C++ name is `name`."""
+    return compile_source(Source(code, source_file(name), "nvrtc", options, (name,)), arch)
+
+
+def compile_source(source: Source, arch: str) -> Compiled:
     """Compile for `arch`: "compute_80" gives PTX alone, "sm_90" machine code too.
 
-    `name` is a C++ name, such as `scale<float>`. The source may include gpulib's `.cuh` files.
+    The source may include gpulib's `.cuh` files.
     """
-    headers = _own_headers(source)
-    key = (source, name, arch, options, headers, nvrtc_version(), include_folders())
+    if source.compiler is None:
+        return Compiled(source.code)
+    headers = _own_headers(source.code)
+    key = (source, arch, headers, nvrtc_version(), include_folders())
     # A header of the user's own can change with nothing in the key changing.
-    if any(option.startswith(("-I", "--include-path", "--pre-include")) for option in options) or (
-        '#include "/' in source
+    searches = ("-I", "--include-path", "--pre-include")
+    if any(option.startswith(searches) for option in source.options) or (
+        '#include "/' in source.code
     ):
-        return _run_nvrtc(source, name, arch, options, headers)
+        return _run_nvrtc(source, arch, headers)
     path = cache_path("kernels", *key)
     try:
         with zipfile.ZipFile(path) as entry:
-            ptx, cubin, symbol = (entry.read(part) for part in ("ptx", "cubin", "symbol"))
-        return Compiled(ptx.decode(), cubin, symbol.decode())
+            ptx, cubin, symbols = (entry.read(part) for part in ("ptx", "cubin", "symbols"))
+        return Compiled(ptx.decode(), cubin, json.loads(symbols))
     except (FileNotFoundError, zipfile.BadZipFile):
-        compiled = _run_nvrtc(source, name, arch, options, headers)
+        compiled = _run_nvrtc(source, arch, headers)
     packed = BytesIO()
     with zipfile.ZipFile(packed, "w") as entry:
         entry.writestr("ptx", compiled.ptx)
         entry.writestr("cubin", compiled.cubin)
-        entry.writestr("symbol", compiled.symbol)
+        entry.writestr("symbols", json.dumps(compiled.symbols))
     write_whole(path, packed.getvalue())
     return compiled
 
@@ -90,33 +87,37 @@ def _own_headers(source: str) -> dict[str, str]:
     return found
 
 
-def _run_nvrtc(
-    source: str, name: str, arch: str, options: tuple[str, ...], headers: dict[str, str]
-) -> Compiled:
+def _run_nvrtc(source: Source, arch: str, headers: dict[str, str]) -> Compiled:
     from cuda.bindings import nvrtc
 
-    flags = [f"-arch={arch}", *(f"-I{folder}" for folder in include_folders()), *options]
-    if "<cupy/" in source and (cupy := find_spec("cupy")) and cupy.origin:
+    flags = [f"-arch={arch}", *(f"-I{folder}" for folder in include_folders()), *source.options]
+    if "<cupy/" in source.code and (cupy := find_spec("cupy")) and cupy.origin:
         flags.append(f"-I{Path(cupy.origin).parent / '_core' / 'include'}")
-    if "-G" not in options:
+    if "-G" not in source.options:
         flags.append("-lineinfo")
     _, program = nvrtc.nvrtcCreateProgram(
-        source.encode(),
-        (SOURCE_FOLDER + source_file(name)).encode(),
+        source.code.encode(),
+        (SOURCE_FOLDER + source.file).encode(),
         len(headers),
         [text.encode() for text in headers.values()],
         [header.encode() for header in headers],
     )
     try:
-        nvrtc.nvrtcAddNameExpression(program, name.encode())
+        for name in source.names:
+            nvrtc.nvrtcAddNameExpression(program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         if status:
             log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise CompileError(_explain(source, name, arch, log))
+            raise CompileError(
+                _explain(source.code, ", ".join(source.names) or source.file, arch, log)
+            )
         return Compiled(
             ptx=_fetch(program, "PTX").rstrip(b"\0").decode(),
             cubin=_fetch(program, "CUBIN") if arch.startswith("sm_") else b"",
-            symbol=nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode(),
+            symbols={
+                name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode()
+                for name in source.names
+            },
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -3,12 +3,12 @@
 import re
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from dataclasses import dataclass
+from functools import cache, cached_property
 from operator import call
 from typing import Any
 
-from gpulib.faults import Dim3, Fault, Line
+from gpulib.faults import Dim3
 from gpulib.runtime.arguments import (
     Converter,
     converter_for,
@@ -16,21 +16,15 @@ from gpulib.runtime.arguments import (
     ptx_converter_for,
     slot_format,
 )
-from gpulib.runtime.backend import Function, get_backend
-from gpulib.runtime.compiler import KERNELS, Compiled, compile_kernel, source_file
-from gpulib.runtime.entry import Slot, read_entry
-from gpulib.runtime.launch import Launch, check_geometry, observers
-from gpulib.runtime.signature import CType, Parameter, read_parameters
+from gpulib.runtime.backend import get_backend
+from gpulib.runtime.compiler import KERNELS
+from gpulib.runtime.entry import Slot
+from gpulib.runtime.launch import Launch, check_geometry, observers, start
+from gpulib.runtime.loading import KernelDescription, load
+from gpulib.runtime.signature import Parameter
+from gpulib.runtime.source import Source, source_file
 
 _SAME_SIZES_KEPT = 64
-_new_launch = partial(tuple.__new__, Launch)  # a third of the time of `Launch(...)`
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    compiled: Compiled
-    function: Function
-    slots: tuple[Slot, ...]
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,6 @@ class Kernel:
 
     is_ptx = False
     arch: str | None = None
-    _starts_early = False
 
     def __init__(self, code: str, name: str, options: Sequence[str] = ()) -> None:
         if not isinstance(code, str) or not isinstance(name, str):
@@ -78,7 +71,7 @@ class Kernel:
                 f"{self.name}(): the arguments go in a tuple, but got {type(args).__name__}. "
                 "For one argument, write (x,)."
             )
-        function, checks = self._loaded.function, self._checks
+        checks = self._checks
         try:
             grid, block, shared_mem = self._good_sizes[grid, block, shared_mem]
         except (KeyError, TypeError):
@@ -89,19 +82,18 @@ class Kernel:
             params = checks.pack(*map(call, checks.converters, args))
         except (TypeError, ValueError) as error:
             raise self._wrong_argument(args) or error from None
-        launch = _new_launch((self, grid, block, args, params, shared_mem))
         for observe in observers:
-            observe(launch)
-        get_backend().launch(function, launch)
+            observe(Launch(self, grid, block, params, shared_mem, args))
+        start(Launch(self.description, grid, block, params, shared_mem, args))
 
     def compile(self) -> None:
         """Compile and load now, and not at the first call."""
-        _ = self._loaded
+        _ = self.description
 
     @property
     def ptx(self) -> str:
         """The PTX that the current back end was given."""
-        return self._loaded.compiled.ptx
+        return self.description.module.compiled.ptx
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
@@ -111,21 +103,23 @@ class Kernel:
         return {name: getattr(self, name) for name in kept}
 
     @property
-    def _file(self) -> str:
-        return self.name + ".ptx" if self.is_ptx else source_file(self.name)
+    def source(self) -> Source:
+        if self.is_ptx:
+            return Source(self.code, self.name + ".ptx", compiler=None)
+        file = source_file(self.name)
+        return Source(self.code, file, "nvrtc", self.options, (self.name,), self.arch)
 
     @cached_property
-    def _loaded(self) -> _Loaded:
-        return _load(self.code, self.name, self.options, self.is_ptx, self.arch, self._file)
+    def description(self) -> KernelDescription:
+        """The kernel as the back end knows it. The first use compiles and loads it."""
+        return KernelDescription(load(self.source, get_backend()), self.name)
 
     @cached_property
     def _checks(self) -> _Checks:
-        slots = self._loaded.slots
+        slots, parameters = self.description.slots, self.description.parameters
         if self.is_ptx:
-            parameters = tuple(Parameter(slot.name, CType(f".{slot.kind}")) for slot in slots)
             rules = [ptx_converter_for(slot) for slot in slots]
         else:
-            parameters = _parameters(self.code, self.name, self.options, self.arch)
             rules = [converter_for(p.type, s) for p, s in zip(parameters, slots, strict=True)]
         converters = tuple(convert for convert, _ in rules)
         return _Checks(parameters, converters, packer(slots, [code for _, code in rules]))
@@ -135,11 +129,7 @@ class Kernel:
         return {}
 
     def _check_sizes(self, grid: Any, block: Any, shared_mem: Any) -> tuple[Dim3, Dim3, int]:
-        limit = get_backend().shared_limit
-        try:
-            sizes = check_geometry(grid, block, shared_mem, self._loaded.function, limit)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{self.name}(): {error}") from None
+        sizes = check_geometry(self.description, grid, block, shared_mem)
         if len(self._good_sizes) >= _SAME_SIZES_KEPT:
             self._good_sizes.clear()
         if isinstance(grid, tuple | int) and isinstance(block, tuple | int):
@@ -167,36 +157,24 @@ class Kernel:
                 return type(error)(f"{self.name}(): parameter {number}, `{parameter}`, {reason}")
         return None
 
-    def _blame(self, fault: Fault) -> Fault:
-        """`fault`, as caused by this kernel: with its name, its source and its lines' text."""
-        lines = self.code.split("\n")
-
-        def quoted(line: Line | None) -> Line | None:
-            if line and line.file == self._file and 0 < line.number <= len(lines):
-                return replace(line, text=lines[line.number - 1].strip())
-            return line
-
-        return replace(
-            fault,
-            kernel=self.name,
-            source=self.code,
-            cuda_line=quoted(fault.cuda_line),
-            other_line=quoted(fault.other_line),
-        )
-
 
 class LibraryKernel(Kernel):
     """One of gpulib's own kernels, whose caller is trusted and whose launch must be quick.
 
-    Sizes are 3-tuples. Pointers are ints, and structs and halves are bytes. A kernel that waits for
-    the one before it by itself, with `griddepcontrol.wait`, is started before that one has ended.
+    Sizes are 3-tuples. Pointers are ints, and structs and halves are bytes. With `starts_early` it
+    is started before the kernel before it has ended, and must wait with `griddepcontrol.wait`.
     """
 
     def __init__(
-        self, code: str, name: str, options: Sequence[str] = (), arch: str | None = None
+        self,
+        code: str,
+        name: str,
+        options: Sequence[str] = (),
+        arch: str | None = None,
+        starts_early: bool = False,
     ) -> None:
         super().__init__(code, name, options)
-        self.arch, self._starts_early = arch, "griddepcontrol.wait" in code
+        self.arch, self.starts_early = arch, starts_early
 
     def __call__(  # type: ignore[override]
         self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0
@@ -204,15 +182,19 @@ class LibraryKernel(Kernel):
         try:
             params = self._pack(*args)
         except struct.error:
-            params = self._pack(*map(_as_signed, args, self._loaded.slots))
-        launch = _new_launch((self, grid, block, args, params, shared_mem))
+            params = self._pack(*map(_as_signed, args, self.description.slots))
         for observe in observers:
-            observe(launch)
-        get_backend().launch(self._loaded.function, launch)
+            observe(Launch(self, grid, block, params, shared_mem, args))
+        start(Launch(self.description, grid, block, params, shared_mem, args))
+
+    @cached_property
+    def description(self) -> KernelDescription:
+        module = load(self.source, get_backend())
+        return KernelDescription(module, self.name, starts_early=self.starts_early, is_library=True)
 
     @cached_property
     def _pack(self) -> Callable[..., bytes]:
-        slots = self._loaded.slots
+        slots = self.description.slots
         return packer(slots, [slot_format(slot) for slot in slots])
 
 
@@ -226,26 +208,3 @@ def _as_signed(value: Any, slot: Slot) -> Any:
 def library_source(file: str) -> str:
     (path,) = KERNELS.glob(f"*/{file}")
     return path.read_text()
-
-
-@lru_cache(maxsize=1024)
-def _load(
-    code: str, name: str, options: tuple[str, ...], is_ptx: bool, arch: str | None, file: str
-) -> _Loaded:
-    backend = get_backend()
-    if is_ptx:
-        compiled = Compiled(code, b"", name)
-    else:
-        compiled = compile_kernel(code, name, arch or backend.arch, options)
-    entry = read_entry(compiled.ptx, compiled.symbol)
-    return _Loaded(compiled, backend.load(compiled, entry, file), entry.slots)
-
-
-@lru_cache(maxsize=1024)
-def _parameters(
-    code: str, name: str, options: tuple[str, ...], arch: str | None
-) -> tuple[Parameter, ...]:
-    virtual = (arch or get_backend().arch).replace("sm_", "compute_")
-    kept = [option for option in options if not option.lstrip("-").startswith("dopt")]
-    debug = compile_kernel(code, name, virtual, (*kept, "-G"))
-    return read_parameters(debug.ptx, debug.symbol)

@@ -1,16 +1,16 @@
-"""One launch of a kernel, and the limits that it must keep."""
+"""The one path that every launch takes, its hooks, and the limits that a launch must keep."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from math import floor, prod
 from numbers import Real
 from operator import index
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gpulib.faults import Dim3
-
-if TYPE_CHECKING:
-    from gpulib.runtime.backend import Function
-    from gpulib.runtime.kernel import Kernel
+from gpulib.runtime.backends.protocol import Function
+from gpulib.runtime.loading import KernelDescription
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
@@ -18,23 +18,82 @@ MAX_THREADS = 1024
 REGISTERS_PER_BLOCK = 65536
 
 
-class Launch(NamedTuple):
-    kernel: "Kernel"
+class ArrayArgument(NamedTuple):
+    """An array that a launch was given, as a fault should name it."""
+
+    name: str
+    address: int  # of its first element
+    dtype: str = ""  # empty where only the address is known
+    shape: tuple[int, ...] = ()
+    itemsize: int = 1
+    strides: tuple[int, ...] | None = None  # in bytes; None for C order
+
+
+@dataclass(slots=True)
+class Launch:
+    """Sizes are checked, and the arguments packed, before one of these is made."""
+
+    kernel: KernelDescription
     grid: Dim3
     block: Dim3
-    args: Sequence[Any]
-    params: bytes  # the arguments, packed as the kernel's parameter buffer
-    shared_mem: int
+    params: bytes  # the kernel's parameter buffer
+    shared_mem: int = 0
+    args: Sequence[Any] = ()  # the Python value behind each parameter, where there is one each
+    arrays: Sequence[ArrayArgument] | None = None  # if None, they are worked out from `args`
 
 
-# Each is called just before every launch, which lets triage capture one.
+class LaunchHook:
+    """Override either method, and pass an instance to `hooked`."""
+
+    def before(self, launch: Launch) -> None:
+        """Called before the back end gets the launch."""
+
+    def after(self, launch: Launch) -> None:
+        """Called once the back end has taken it. `Backend.fault()` tells how it went."""
+
+
+_hooks: list[LaunchHook] = []
 observers: list[Callable[[Launch], None]] = []
 
 
+@contextmanager
+def hooked(hook: LaunchHook) -> Iterator[None]:
+    """Call `hook` around each launch, from any thread, that is made inside the `with`."""
+    _hooks.append(hook)
+    try:
+        yield
+    finally:
+        _hooks.remove(hook)
+
+
+def start(launch: Launch) -> None:
+    """Hand a launch to its kernel's back end. A fault surfaces at the next call that waits."""
+    for hook in _hooks:
+        hook.before(launch)
+    launch.kernel.backend.launch(launch.kernel.function, launch)
+    for hook in _hooks:
+        hook.after(launch)
+
+
 def check_geometry(
-    grid: Any, block: Any, shared_mem: Any, function: "Function", shared_limit: int
+    kernel: KernelDescription,
+    grid: Any,
+    block: Any,
+    shared_mem: Any,
+    shared_limit: int | None = None,
 ) -> tuple[Dim3, Dim3, int]:
     """The launch's sizes as plain integers, or an error that shows which limit they pass."""
+    if shared_limit is None:
+        shared_limit = kernel.backend.shared_limit
+    try:
+        return _geometry(grid, block, shared_mem, kernel.function, shared_limit)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{kernel.name}(): {error}") from None
+
+
+def _geometry(
+    grid: Any, block: Any, shared_mem: Any, function: Function, shared_limit: int
+) -> tuple[Dim3, Dim3, int]:
     grid, block = _dimensions("grid", grid, MAX_GRID), _dimensions("block", block, MAX_BLOCK)
     threads = prod(block)
     asked = f"a block of {' × '.join(map(str, block))} = {threads} threads"

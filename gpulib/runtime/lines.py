@@ -23,11 +23,19 @@ _LIBRARIES = (
 # A notebook's cells, by the file name that their code carries: "cell 5".
 cell_names: dict[str, str] = {}
 
+_adopted: list[str] = [_LIBRARIES[0] + "bench/"]
+
+
+def count_as_users(folder: str) -> None:
+    """Take the code in `folder` for the user's, although it lies in an installed package."""
+    _adopted.append(folder.rstrip("/") + "/")
+    is_users.cache_clear()
+
 
 @cache
 def is_users(file: str) -> bool:
     """Whether code from `file` is the user's, and not gpulib's or an installed package's."""
-    if file.startswith(_LIBRARIES[0] + "bench/"):  # its calls stand for a user's
+    if file.startswith(tuple(_adopted)):
         return True
     installed = "/site-packages/" in file or "/dist-packages/" in file
     return not (installed or file.startswith(_LIBRARIES) or file.endswith(".pyx"))
@@ -74,3 +82,8 @@ def cell_name(file: str) -> str | None:
     if shell and (label := shell.compile.format_code_name(file)):
         return f"cell {label[1].removeprefix('In[').removesuffix(']')}"
     return cell_names.get(file)
+
+
+def cell_file(name: str) -> str | None:
+    """The file name that the code of a cell carries, given a name like "cell 5"."""
+    return next((file for file in list(linecache.cache) if cell_name(file) == name), None)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.runtime.backend import Allocation, get_backend
-
-MEMORY_KINDS = ("device", "unified")
+from gpulib.runtime.backend import get_backend
+from gpulib.runtime.backends.protocol import Allocation
 
 _State = tuple[str, np.ndarray, np.ndarray | None]  # the memory kind, the bytes, which are written
 
@@ -25,9 +24,7 @@ class Buffer:
     def __init__(self, nbytes: int, memory: str = "device") -> None:
         self.nbytes, self.memory = nbytes, memory
         self._parked: np.ndarray | None = None
-        self._allocation: Allocation | None = (
-            get_backend().allocate(nbytes, memory) if memory == "device" else self._allocate()
-        )
+        self._allocation: Allocation | None = self._allocate()
 
     @classmethod
     def borrow(cls, allocation: Allocation, nbytes: int, memory: str) -> "Buffer":
@@ -37,15 +34,16 @@ class Buffer:
         return self
 
     def _allocate(self) -> Allocation:
-        if self.memory not in MEMORY_KINDS:
-            raise ValueError(f'memory must be "device" or "unified", not {self.memory!r}.')
         backend = get_backend()
-        # Unified memory would be granted, and then thrash or hang the GPU.
-        if self.memory == "unified" and self.nbytes > (free := backend.free_memory()):
-            raise MemoryError(
-                f"a unified allocation of {self.nbytes:,} bytes is larger than the {free:,} bytes "
-                f"that are free on {backend.device_name}. Use a smaller array."
-            )
+        if self.memory == "unified":
+            # More than is free would be granted, and then thrash or hang the GPU.
+            if self.nbytes > (free := backend.free_memory()):
+                raise MemoryError(
+                    f"a unified allocation of {self.nbytes:,} bytes is larger than the {free:,} "
+                    f"bytes that are free on {backend.device_name}. Use a smaller array."
+                )
+        elif self.memory != "device":
+            raise ValueError(f'memory must be "device" or "unified", not {self.memory!r}.')
         return backend.allocate(self.nbytes, self.memory)
 
     @property

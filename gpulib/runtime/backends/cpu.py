@@ -2,20 +2,31 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from gpulib.emulator import Device
-from gpulib.faults import DeviceError, Fault
-from gpulib.runtime.backend import Function
-from gpulib.runtime.compiler import Compiled
+from gpulib.emulator import Device, Module
+from gpulib.faults import Checked, CheckOptions, DeviceError, EmulatorRefusal, Fault
+from gpulib.runtime.backends.protocol import Function
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import MAX_THREADS, Launch
 from gpulib.runtime.lines import Site, locate, user_site
-from gpulib.runtime.memory import Strided
+from gpulib.runtime.naming import describe_argument
+from gpulib.runtime.source import Compiled
+
+_CHECKS = (
+    "illegal_address",
+    "misaligned_address",
+    "device_assert",
+    "race",
+    "uninitialized_read",
+    "partial_warp",
+    "deadlock",
+)
 
 
 class _Allocation:
@@ -43,6 +54,28 @@ class CpuBackend:
         self.allocated = 0
         self._fault: Fault | None = None
         self._running: tuple[Launch, Site | None] | None = None
+        self.options = CheckOptions()
+        self._launches = 0
+        self._warnings: list[Fault] = []
+        self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
+        self.progress: Callable[[str, int, int], None] | None = None  # kernel, blocks done, of
+
+    def begin(self, options: CheckOptions) -> None:
+        self.options, self._launches, self._warnings = options, 0, []
+
+    def checked(self) -> Checked:
+        return Checked(self._launches, _CHECKS if self._launches else (), tuple(self._warnings))
+
+    def warn(self, fault: Fault) -> None:
+        """Add a warning to the tally."""
+        self._warnings.append(fault)
+
+    def fault(self) -> Fault | None:
+        return self._fault
+
+    def reset(self) -> None:
+        """Forget the fault, which no GPU can do. Memory stays as the faulty launch left it."""
+        self._fault = self.refusal = None
 
     def allocate(self, nbytes: int, memory: str) -> _Allocation:
         return _Allocation(self, self.device.allocate(nbytes), nbytes)
@@ -70,12 +103,21 @@ class CpuBackend:
         self.device.unregister_host(address)
         self.synchronize()
 
-    def load(self, compiled: Compiled, entry: Entry, file: str) -> Function:
+    def load(self, compiled: Compiled, file: str) -> Module:
         self.synchronize()
-        module = self.device.load(compiled.ptx, file)
+        with self._noting_refusals():
+            return self.device.load(compiled.ptx, file)
+
+    def variable(self, module: Module, symbol: str) -> tuple[int, int]:
+        return module.symbol(symbol)
+
+    def function(self, module: Module, symbol: str, entry: Entry) -> Function:
+        self.synchronize()
+        with self._noting_refusals():
+            static_shared = module.static_shared(symbol)
         return Function(
-            handle=(module, compiled.symbol),
-            static_shared=module.static_shared(compiled.symbol),
+            handle=(module, symbol),
+            static_shared=static_shared,
             max_threads=entry.launch_bound or MAX_THREADS,
             launch_bound=entry.launch_bound,
         )
@@ -87,16 +129,26 @@ class CpuBackend:
         site = user_site()
         self._running = launch, site
         sizes = launch.grid, launch.block
-        describe = partial(_describe_argument, launch)
-        source = "" if launch.kernel.is_ptx else launch.kernel.code
+        describe = partial(describe_argument, launch)
+        source = launch.kernel.source.code if launch.kernel.source.compiler else ""
+        self._launches += 1
         try:
-            self.device.launch(
-                module, symbol, *sizes, launch.params, launch.shared_mem, describe, source
-            )
+            with self._noting_refusals():
+                self.device.launch(
+                    module, symbol, *sizes, launch.params, launch.shared_mem, describe, source
+                )
         except DeviceError as error:
-            self._fault = replace(launch.kernel._blame(error.fault), python_line=locate(site))
+            self._fault = replace(launch.kernel.blame(error.fault), python_line=locate(site))
         finally:
             self._running = None
+
+    @contextmanager
+    def _noting_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except EmulatorRefusal as refusal:
+            self.refusal = refusal
+            raise
 
     def synchronize(self) -> None:
         if self._fault:
@@ -115,24 +167,4 @@ class CpuBackend:
         if current is None or position is None:
             return None
         launch, site = current
-        return replace(launch.kernel._blame(position), python_line=locate(site))
-
-
-def _describe_argument(launch: Launch, start: int, nbytes: int) -> tuple[str, str] | None:
-    """The name and type of the first argument that points into an allocation."""
-    kernel = launch.kernel
-    arguments = zip(kernel._checks.parameters, kernel._loaded.slots, launch.args, strict=True)
-    for parameter, slot, value in arguments:
-        for field in parameter.type.fields or [None]:
-            at = slot.offset + (field.offset if field else 0)
-            address = int.from_bytes(launch.params[at : at + 8], "little")
-            if slot.size < 8 or not start <= address <= start + nbytes:
-                continue
-            name = f"{parameter.name}.{field.name if field else ''}".rstrip(".")
-            if not isinstance(value, Strided):
-                return name, f"{nbytes} bytes"
-            described = f"{value.dtype}[{', '.join(map(str, value.shape))}]"
-            if value.size * value.dtype.itemsize < nbytes:
-                described += f", a view at byte {value.offset} of {nbytes}"
-            return name, described
-    return None
+        return replace(launch.kernel.blame(position), python_line=locate(site))

@@ -7,20 +7,33 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
+from typing import Any
 
 import cupy
 import numpy as np
+from cuda.bindings import driver as bindings
 from cupy.cuda import driver, get_current_stream, runtime
 
-from gpulib.faults import KIND_OF_CODE, BackendError, CompileError, DeviceError, Fault
-from gpulib.runtime.backend import Allocation, Function, driver_version
+from gpulib.faults import (
+    KIND_OF_CODE,
+    BackendError,
+    Checked,
+    CheckOptions,
+    CompileError,
+    DeviceError,
+    Fault,
+)
 from gpulib.runtime.backends.marks import Launched, Marks, blame
-from gpulib.runtime.compiler import Compiled, nvrtc_version
+from gpulib.runtime.backends.protocol import Allocation, Function
+from gpulib.runtime.compiler import nvrtc_version
+from gpulib.runtime.driver import driver_version
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import locate, user_site
+from gpulib.runtime.source import Compiled
 
 _CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
+_CHECKS = ("illegal_address", "misaligned_address", "device_assert")  # what hardware notices
 _NO_CONTEXT = 201
 _BAD_PTX = (200, 218, 222)
 _MEMCPY_DEFAULT = 4
@@ -37,10 +50,8 @@ _launch_extended = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 class _Handle:
     """A loaded function, with a parameter buffer that its launches reuse."""
 
-    def __init__(self, compiled: Compiled, entry: Entry) -> None:
-        module = cupy.cuda.function.Module()
-        module.load(compiled.cubin or compiled.ptx.encode())
-        self._function = module.get_function(compiled.symbol)
+    def __init__(self, module: Any, symbol: str, entry: Entry) -> None:
+        self._function = module.get_function(symbol)
         self.ptr = self._function.ptr
         self.params = ctypes.create_string_buffer(sum(s.offset + s.size for s in entry.slots[-1:]))
         addresses = [ctypes.addressof(self.params) + slot.offset for slot in entry.slots]
@@ -72,6 +83,20 @@ class CudaBackend:
         self._unconfirmed: deque[Launched] = deque(maxlen=4096)
         self._other_streams = 0  # not 0 if any of those is off the default stream
         self._fault: Fault | None = None
+        self._launches = 0
+
+    def begin(self, options: CheckOptions) -> None:
+        self._launches = 0
+
+    def checked(self) -> Checked:
+        return Checked(self._launches, _CHECKS if self._launches else ())
+
+    def fault(self) -> Fault | None:
+        try:
+            self.synchronize()
+        except DeviceError as error:
+            return error.fault
+        return None
 
     def stream(self) -> int:
         return get_current_stream().ptr
@@ -109,15 +134,28 @@ class CudaBackend:
         with self._faults():
             runtime.hostUnregister(address)
 
-    def load(self, compiled: Compiled, entry: Entry, file: str) -> Function:
+    def load(self, compiled: Compiled, file: str) -> Any:
         with self._faults():
             self._device.use()
+            module = cupy.cuda.function.Module()
             try:
-                handle = _Handle(compiled, entry)
+                module.load(compiled.cubin or compiled.ptx.encode())
             except driver.CUDADriverError as error:
                 if error.status in _BAD_PTX:
                     raise CompileError(f"the driver rejects {file}: {error}") from None
                 raise
+            return module
+
+    def variable(self, module: Any, symbol: str) -> tuple[int, int]:
+        status, address, nbytes = bindings.cuModuleGetGlobal(module.ptr, symbol.encode())
+        with self._faults():
+            driver.check_status(int(status))
+        return int(address), nbytes
+
+    def function(self, module: Any, symbol: str, entry: Entry) -> Function:
+        with self._faults():
+            self._device.use()
+            handle = _Handle(module, symbol, entry)
             return Function(
                 handle=handle,
                 static_shared=driver.funcGetAttribute(_STATIC_SHARED, handle.ptr),
@@ -127,19 +165,20 @@ class CudaBackend:
             )
 
     def launch(self, function: Function, launch: Launch) -> None:
-        kernel, (gx, gy, gz), (bx, by, bz), _, params, shared = launch
+        kernel, shared = launch.kernel, launch.shared_mem
+        (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
         handle, marks, stream = function.handle, self._marks, get_current_stream().ptr
-        launched = kernel, user_site(sys._getframe(2))  # the kernel's caller
+        launched = kernel, user_site(sys._getframe(3))  # the kernel's caller
         try:
             with self._lock:
                 if shared > handle.shared_granted:
                     driver.funcSetAttribute(handle.ptr, _DYNAMIC_SHARED, shared)
                     handle.shared_granted = shared
-                handle.params.raw = params
+                handle.params.raw = launch.params
                 if marks:
                     marks.begin(stream, launched)
                 try:
-                    if kernel._starts_early:
+                    if kernel.starts_early:
                         config = _CONFIG.pack(gx, gy, gz, bx, by, bz, shared, stream, _EARLY, 1)
                         driver.check_status(_launch_extended(config, *handle.for_ctypes, None))
                     else:
@@ -151,6 +190,7 @@ class CudaBackend:
                         marks.end(stream)
                 self._unconfirmed.append(launched)
                 self._other_streams |= stream
+                self._launches += 1
         except _CUDA_ERRORS as error:
             if error.status != _NO_CONTEXT or driver.ctxGetCurrent():
                 raise self._translate(error) from None

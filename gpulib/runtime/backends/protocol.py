@@ -1,0 +1,79 @@
+"""What the rest of gpulib asks of a back end."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from gpulib.faults import Checked, CheckOptions, Fault
+from gpulib.runtime.entry import Entry
+from gpulib.runtime.source import Compiled
+
+if TYPE_CHECKING:
+    from gpulib.runtime.launch import Launch
+
+
+@dataclass(frozen=True)
+class Function:
+    """A loaded kernel, and the limits that its code puts on a launch."""
+
+    handle: Any
+    static_shared: int
+    max_threads: int
+    launch_bound: int | None
+    registers: int | None = None
+
+
+class Allocation(Protocol):
+    """Memory that is freed when this object is."""
+
+    ptr: int
+
+
+class Backend(Protocol):
+    """Launches return at once. A fault raises DeviceError at the next call that waits or loads."""
+
+    name: str
+    device_name: str
+    arch: str  # the compiler's target: "sm_90" on an H100, "compute_80" on the emulator
+    multiprocessors: int
+    shared_limit: int  # bytes a block may opt in to
+
+    def allocate(self, nbytes: int, memory: str) -> Allocation: ...
+    def free_memory(self) -> int: ...
+    def upload(self, ptr: int, data: np.ndarray, written: np.ndarray | None = None) -> None: ...
+    def download(self, ptr: int, nbytes: int) -> np.ndarray: ...
+    def register_host(self, address: int, nbytes: int) -> int: ...
+    def unregister_host(self, address: int) -> None: ...
+    def launch(self, function: Function, launch: "Launch") -> None: ...
+    def synchronize(self) -> None: ...
+
+    def load(self, compiled: Compiled, file: str) -> Any:
+        """Load a module, with a fresh copy of its variables, and return a handle to it."""
+
+    def function(self, module: Any, symbol: str, entry: Entry) -> Function:
+        """A kernel of a loaded module."""
+
+    def variable(self, module: Any, symbol: str) -> tuple[int, int]:
+        """The address and the size of a loaded module's `__device__` or `__constant__` variable."""
+
+    def written(self, ptr: int, nbytes: int) -> np.ndarray | None:
+        """Which bytes hold a value. None if all do, or if the back end cannot tell."""
+
+    def stream(self) -> int:
+        """The handle of the stream that launches go to."""
+
+    def mark_launches(self) -> None:
+        """From now on, know exactly which launch faults, even if that slows each one."""
+
+    def begin(self, options: CheckOptions) -> None:
+        """Start a new tally, and check the launches from here on as `options` says."""
+
+    def checked(self) -> Checked:
+        """The tally since `begin`: the launches, what was looked for in all, and the warnings."""
+
+    def fault(self) -> Fault | None:
+        """Wait for every launch so far, and return the fault of one of them. Nothing is raised."""
+
+    def running(self) -> Fault | None:
+        """The launch in progress, as a `timeout` fault. Another thread may ask."""

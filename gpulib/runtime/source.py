@@ -1,0 +1,34 @@
+"""What goes into the compiler, and what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Source:
+    """The code of one module, and how to compile it."""
+
+    code: str
+    file: str  # as faults show it: "scale.cu" for a string, the whole path for a real file
+    compiler: Literal["nvrtc", "nvcc"] | None = "nvrtc"  # None if the code is PTX already
+    options: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # C++ names to instantiate and look up, such as "scale<float>"
+    arch: str | None = None  # the back end's own, unless given
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ptx: str
+    cubin: bytes = b""  # empty for a virtual architecture
+    symbols: dict[str, str] = field(default_factory=dict)  # each of `Source.names`, in the PTX
+
+    @property
+    def symbol(self) -> str:
+        """The name in the PTX of the one kernel that was asked for."""
+        (symbol,) = self.symbols.values()
+        return symbol
+
+
+def source_file(name: str) -> str:
+    """The file name under which the source of the kernel `name` is compiled and shown."""
+    return name.partition("<")[0].rpartition(":")[2].strip() + ".cu"
