@@ -1,0 +1,1 @@
+"""The files that triage writes, and keeping the user's secrets out of them. Start at outputs.py."""
