@@ -1,0 +1,1 @@
+"""CuPy, Triton, Numba and PyTorch on the emulator."""
