@@ -16,6 +16,7 @@ from gpulib.faults import BackendError, GpulibError
 from gpulib.runtime.backend import get_backend, gpu_problem
 from gpulib.runtime.cache import write_whole
 from gpulib.runtime.compiler import nvrtc_version
+from gpulib.runtime.lines import count_as_users
 
 WORKS = [*products.WORKS, *arrays.WORKS]
 UNITS = {"TFLOP/s": 1e12, "TOP/s": 1e12, "GB/s": 1e9}
@@ -31,6 +32,8 @@ def bench(json_path: Path | None, works: Sequence[Work] = WORKS) -> int:
     if backend.name != "cuda":
         reason = gpu_problem() or "the emulator is in use: see `gpulib doctor`"
         raise BackendError(f"`gpulib bench` times a GPU, but {reason}.")
+    # A launch looks up the stack for the user's line. Let it find one as soon as in a script.
+    count_as_users(str(Path(__file__).parent))
     progress = Console(stderr=True)
     steps = track(works, "Timing", console=progress, transient=True, auto_refresh=False)
     rows = [measure(work) for work in steps]

@@ -73,7 +73,7 @@ def plan(p: Product, tiling: Tiling | None = None) -> Launcher:
     shared = t.stages * (ROWS * 128 + t.columns * b_bytes + 16) + 32768
     packed = p.n * p.result.itemsize % 16 == 0
     form = (method, total, result, ACTIVATIONS[p.activation], p.biased, packed, *t)
-    kernel = instance("gemm_hopper.cu", "gemm_hopper", *form, arch="sm_90a")
+    kernel = instance("gemm_hopper.cu", "gemm_hopper", *form, arch="sm_90a", starts_early=True)
     sizes = p.as_struct(p.k)
     map_c = _mapper(p.result.itemsize, MAP_TYPES[p.result.name], p.n, p.m, p.n, 16)
 

@@ -99,8 +99,10 @@ def ceil_div(x: int, y: int) -> int:
 
 
 @cache
-def instance(file: str, name: str, *arguments: object, arch: str | None = None) -> LibraryKernel:
+def instance(
+    file: str, name: str, *arguments: object, arch: str | None = None, starts_early: bool = False
+) -> LibraryKernel:
     """The kernel `name`, with these template arguments."""
     spelt = (str(int(x) if isinstance(x, bool) else x) for x in arguments)
     name += f"<{', '.join(spelt)}>" if arguments else ""
-    return LibraryKernel(library_source(file), name, arch=arch)
+    return LibraryKernel(library_source(file), name, arch=arch, starts_early=starts_early)
