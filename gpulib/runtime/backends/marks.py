@@ -1,53 +1,159 @@
-"""Telling which launch a GPU was running when it faulted."""
+"""Launch marks: telling which launch a GPU was running when it faulted.
+
+After a fault the driver answers nothing more, but pinned host memory can still be read. So each
+stream has a word there, and the GPU itself writes to it, in the stream's order: 2n - 1 just before
+launch n, and 2n just after. Take a stream that holds launches 4, 7 and 9, and a word of 13:
+
+    launch      4     7     9
+    before      7    13    17
+    after       8    14    18
+
+Launch 4 has finished, 7 was under way, and 9 never started.
+
+The mark before a launch costs time, and one who sees every launch can do without it: had the word
+been 8, launch 7 would still be the suspect, as the first that did not finish. gpulib's back end
+sees only its own launches, so it needs both marks to rule out another library's launch in between.
+"""
 
 import ctypes
+import threading
 from collections import deque
-from dataclasses import replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from cuda.bindings import driver
-
-from gpulib.faults import Fault
+from gpulib.faults import KIND_OF_CODE, Fault
 from gpulib.runtime.lines import Site, locate
 
-if TYPE_CHECKING:
-    from gpulib.runtime.kernel import Kernel
+PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD: one handle, but a stream for each thread
+WORDS = 1 << 16
+BUSY_STREAMS = 1024  # past this many, a new stream takes over the word of an idle one
+_QUEUED = 1 << 13  # several times the launches that the driver queues on one stream
+_WRAP = 1 << 32
 
-Launched = tuple["Kernel", Site | None]
-
-_KEPT = 1 << 16  # far more launches than the driver queues
-_STREAMS = 1024
+Launched = tuple[Any, Site | None]
+Record = TypeVar("Record")  # whatever the caller wants to know about a launch
 
 
-class Marks:
-    """The GPU writes each launch's number to pinned host memory before it, and 0 after it.
+class Words(Protocol):
+    """32-bit words that the host can read at any time, and a stream can write in its turn."""
 
-    That memory outlives a fault, so what is not 0 then names the launches that were under way.
+    values: Any
+
+    def write(self, stream: int, index: int, value: int) -> bool:
+        """Queue the write. False if the driver refused it for another reason than a fault."""
+
+
+class PinnedWords:
+    def __init__(self) -> None:
+        from cuda.bindings import driver
+
+        # In the usual mode, allocating would spoil a graph that is being captured.
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _, usual = driver.cuThreadExchangeStreamCaptureMode(relaxed)
+        flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
+        _, self._address = driver.cuMemHostAlloc(4 * WORDS, flags)
+        driver.cuThreadExchangeStreamCaptureMode(usual)
+        ctypes.memset(self._address, 0, 4 * WORDS)
+        self.values = (ctypes.c_uint32 * WORDS).from_address(self._address)
+        self._write = ctypes.CDLL("libcuda.so.1").cuStreamWriteValue32_v2  # quicker than `driver`
+        self._write.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint)
+
+    def write(self, stream: int, index: int, value: int) -> bool:
+        status = self._write(stream, self._address + 4 * index, value, 0)
+        return not status or status in KIND_OF_CODE
+
+
+class _Queued(NamedTuple):
+    number: int
+    record: Any
+    marked_before: bool
+
+
+@dataclass(slots=True)
+class _Queue:
+    word: int
+    launches: deque[_Queued] = field(default_factory=lambda: deque(maxlen=_QUEUED))
+    reusable: bool = True
+
+
+def has_passed(word: int, mark: int) -> bool:
+    """Whether a stream that wrote `word` last has written `mark`. Both wrap round at 2**32."""
+    return (word - mark) % _WRAP < _WRAP // 2
+
+
+class Marks(Generic[Record]):
+    """The launches queued on each stream, and how far the GPU has come with them.
+
+    Put `begin` and `end` around a launch, or, if every launch is seen, call `follow` after it.
     """
 
-    def __init__(self) -> None:
-        _, self._address = driver.cuMemHostAlloc(4 * _STREAMS, driver.CU_MEMHOSTALLOC_DEVICEMAP)
-        self._words = (ctypes.c_uint32 * _STREAMS).from_address(self._address)
-        self._words[:] = [0] * _STREAMS
-        self._word_of: dict[int, int] = {}
-        self._numbers = count()
-        self._log: dict[int, Launched] = {}
+    def __init__(self, words: Words | None = None, first_number: int = 1) -> None:
+        self._words = words or PinnedWords()
+        self._numbers = count(first_number)
+        self._fresh_words = count()
+        self._queues: dict[Hashable, _Queue] = {}
+        self._begun: dict[Hashable, _Queue] = {}
 
-    def begin(self, stream: int, launched: Launched) -> None:
-        number = next(self._numbers) % _KEPT + 1
-        self._log[number] = launched
-        self._write(stream, number)
+    def begin(self, stream: int, record: Record, context: int = 0, in_graph: bool = False) -> None:
+        """A launch that is captured `in_graph` runs later, often, and on any stream. So it gets a
+        word to itself."""
+        key, number = _key(context, stream), next(self._numbers)
+        if in_graph:
+            queue = self._add_queue(("graph", number), number)
+            queue.reusable = False
+        else:
+            queue = self._queues.get(key) or self._add_queue(key, number)
+        queue.launches.append(_Queued(number, record, True))
+        self._begun[key] = queue
+        self._words.write(stream, queue.word, (2 * number - 1) % _WRAP)
 
-    def end(self, stream: int) -> None:
-        self._write(stream, 0)
+    def end(self, stream: int, context: int = 0) -> None:
+        if queue := self._begun.pop(_key(context, stream), None):
+            self._words.write(stream, queue.word, 2 * queue.launches[-1].number % _WRAP)
 
-    def under_way(self) -> list[Launched]:
-        return [self._log[number] for number in self._words[:] if number]
+    def follow(self, stream: int, record: Record, context: int = 0) -> None:
+        key, number = _key(context, stream), next(self._numbers)
+        queue = self._queues.get(key) or self._add_queue(key, number)
+        # A launch with no mark would never seem to finish, and so would pass for the cause.
+        if self._words.write(stream, queue.word, 2 * number % _WRAP):
+            queue.launches.append(_Queued(number, record, False))
 
-    def _write(self, stream: int, number: int) -> None:
-        word = self._word_of.setdefault(stream, len(self._word_of) % _STREAMS)
-        driver.cuStreamWriteValue32(stream, self._address + 4 * word, number, 0)
+    def under_way(self) -> list[Record]:
+        """At most one launch for each stream, the earliest first. Any thread may ask."""
+        found = []
+        for queue in list(self._queues.values()):
+            word = self._words.values[queue.word]
+            launch = _first_unfinished(queue, word)
+            if launch and (not launch.marked_before or has_passed(word, 2 * launch.number - 1)):
+                found.append(launch)
+        return [launch.record for launch in sorted(found, key=lambda launch: launch.number)]
+
+    def _add_queue(self, key: Hashable, number: int) -> _Queue:
+        word = self._take_idle_word() if len(self._queues) >= BUSY_STREAMS else None
+        if word is None:
+            word = next(self._fresh_words) % WORDS
+        self._words.values[word] = 2 * (number - 1) % _WRAP  # as if all before it had finished
+        queue = self._queues[key] = _Queue(word)
+        return queue
+
+    def _take_idle_word(self) -> int | None:
+        for key, queue in list(self._queues.items()):
+            if queue.reusable and not _first_unfinished(queue, self._words.values[queue.word]):
+                return self._queues.pop(key).word
+        return None
+
+
+def _key(context: int, stream: int) -> Hashable:
+    if stream == PER_THREAD_STREAM:
+        return context, stream, threading.get_ident()
+    return context, stream
+
+
+def _first_unfinished(queue: _Queue, word: int) -> _Queued | None:
+    launches = list(queue.launches)  # another thread may be adding to it
+    return next((launch for launch in launches if not has_passed(word, 2 * launch.number)), None)
 
 
 def blame(fault: Fault, suspects: list[Launched] | deque[Launched], otherwise: str) -> Fault:
