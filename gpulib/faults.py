@@ -39,6 +39,8 @@ KIND_OF_CODE = {
     721: "crash",  # CUDA_ERROR_TENSOR_MEMORY_LEAK
 }
 
+_CALLERS_SHOWN, _ITEMS_SHOWN = 4, 8  # in a fault's text; its fields have them all
+
 
 @dataclass(frozen=True)
 class Line:
@@ -61,6 +63,20 @@ class Access:
     buffer_size: int
     width: int
     offsets: tuple[int, ...]  # from the buffer's start; at most 64, the named thread's first
+
+
+class Pointer(int):
+    """A pointer among a thread's variables. It is the address, and shows as `&x[12]`."""
+
+    text: str
+
+    def __new__(cls, address: int, text: str = "") -> "Pointer":
+        self = super().__new__(cls, address)
+        self.text = text or hex(address)
+        return self
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,6 +102,7 @@ class Fault:
     variables: dict[str, Any] | None = field(default=None, hash=False)  # the thread's, by name
     cuda_stack: tuple[Line, ...] | None = None  # the device calls under way, outermost first
     python_stack: tuple[Line, ...] | None = None  # the user's calls at the launch, outermost first
+    error: str | None = None  # for an exception of gpulib's own, its class: "EmulatorRefusal"
 
     @property
     def headline(self) -> str:
@@ -110,7 +127,10 @@ class Fault:
 
     def __repr__(self) -> str:
         code = [f"{line}   {line.text}" for line in (self.cuda_line, self.other_line) if line]
-        details = [*code, *self.message.splitlines(), self.route]
+        details = [*code, *self.message.splitlines(), format_variables(self.variables or {})]
+        details += [f"called from {line}   {line.text}" for line in _callers(self.cuda_stack)]
+        details.append(self.route)
+        details += [f"called from {line}   {line.text}" for line in _callers(self.python_stack)]
         return "\n  ".join([self.headline, *(text.rstrip() for text in details if text)])
 
 
@@ -160,6 +180,31 @@ class Outcome:
 def short_name(kernel: str) -> str:
     """A kernel's name for a heading. A library's template arguments can fill a page."""
     return kernel.partition("<")[0] + "<…>" if len(kernel) > 100 and "<" in kernel else kernel
+
+
+def _callers(stack: tuple[Line, ...] | None) -> list[Line]:
+    """The nearest few calls that led to a stack's last line, innermost first."""
+    return list(reversed((stack or ())[:-1]))[:_CALLERS_SHOWN]
+
+
+def format_value(value: Any) -> str:
+    """A variable's value, much as C would write it. A long array is cut."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float):
+        return f"{value:.7g}"  # about all that a float32 holds
+    if isinstance(value, list):
+        items = [format_value(item) for item in value[:_ITEMS_SHOWN]]
+        if len(value) > _ITEMS_SHOWN:
+            items.append("…")
+        return f"[{', '.join(items)}]"
+    if isinstance(value, dict):
+        return f"{{{format_variables(value)}}}"
+    return "?" if value is None else repr(value)  # None is a part that nothing has written
+
+
+def format_variables(variables: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {format_value(value)}" for name, value in variables.items())
 
 
 def format_index(index: Dim3) -> str:
