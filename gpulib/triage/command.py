@@ -4,26 +4,20 @@ import os
 import re
 import signal
 import sys
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from gpulib.faults import Fault, GpulibError
+from gpulib.faults import GpulibError
 from gpulib.notebook import form
 from gpulib.runtime.backend import backend_name
-from gpulib.runtime.cache import write_whole
-from gpulib.triage import capture
 from gpulib.triage.investigation import Finding, find, settle
 from gpulib.triage.program import Program, read_script, syntax_problem
-from gpulib.triage.report import summary as report
-from gpulib.triage.report.notebook import repro_notebook
-from gpulib.triage.shrink.launch import LaunchShrinker
-from gpulib.triage.shrink.program import ProgramShrinker
-from gpulib.triage.shrink.trials import OutOfTime, Trials
-from gpulib.triage.watch.child import Plan
-from gpulib.triage.watch.runs import Runner
+from gpulib.triage.report.outputs import OUTPUTS, printed, save
+from gpulib.triage.report.reproducer import Reproducer
+from gpulib.triage.shrink.reduction import Reduction
+from gpulib.triage.watch.run import RunOptions
+from gpulib.triage.watch.runner import Runner
 
-OUTPUTS = ("fault.json", "repro.ipynb", "report.md", capture.FILE)
 CLEAN, FAULT, INTERRUPTED = 0, 1, 130
 _LARGEST = 10 << 20  # bytes of Python
 
@@ -32,34 +26,31 @@ def triage(
     path: Path, args: list[str], out: Path | None, budget: float, timeout: float, guard: str
 ) -> int:
     """Gives the command's exit status."""
-    plan = Plan(read_program(path, args), backend_name(), timeout)
+    options = RunOptions(read_program(path, args), backend_name(), timeout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder, made = _claim(out)
     work = _Work(folder)
     try:
-        with Trials(Runner(), budget, _say) as trials:
-            work.do(plan, guard, trials)
+        work.do(options, guard, budget)
     except KeyboardInterrupt:
-        _say("interrupted" + "; keeping the best result so far" * bool(work.finding))
         if not work.finding:
+            _say("interrupted")
             return INTERRUPTED
+        _say("interrupted; keeping the best result so far")
         work.finding.notes.append("Triage was interrupted, and this is its best result until then.")
     finally:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         if work.finding:
-            work.save(work.finding)
+            work.save()
         else:
             (folder / "report.md").unlink()
             if made and not any(folder.iterdir()):
                 folder.rmdir()
     assert work.finding
-    fault = report.shareable(work.finding)
-    print(f"[{plan.backend}] {report.diagnosis(fault) if fault else 'clean: no fault found'}")
-    for note in work.finding.notes + (work.shrinker.reproducer.notes if work.shrinker else []):
-        print(note)
+    print(printed(work.finding, work.reproducer))
     print(f"Wrote {', '.join(name for name in OUTPUTS if (folder / name).exists())} in {folder}.")
-    return FAULT if fault else CLEAN
+    return FAULT if work.finding.fault else CLEAN
 
 
 class _Work:
@@ -68,60 +59,32 @@ class _Work:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.finding: Finding | None = None
-        self.shrinker: LaunchShrinker | ProgramShrinker | None = None
+        self.reduction: Reduction | None = None
 
-    def do(self, plan: Plan, guard: str, trials: Trials) -> None:
-        _say(f"running it on the {plan.backend} back end")
-        self.finding = finding = find(trials.runner, plan, guard, _say)
-        if not finding.fault:
-            if kinds := " and ".join(finding.run.survived):
-                finding.notes.append(
-                    f"It did meet {kinds} in isolation, and survived. Triage sees only the "
-                    "program's own process: run that code without `isolate` to triage it."
-                )
-            return
-        self.shrinker = ProgramShrinker(finding, finding.fault, trials)
-        self.save(finding)
-        settle(trials.runner, finding, _say)
-        fault, snapshot = finding.fault, finding.run.snapshot
-        launch = snapshot and LaunchShrinker(finding, fault, snapshot, trials)
-        if launch and launch.verify():
-            self.shrinker, finding.fault = launch, _enriched(fault, launch)
-        else:
-            if launch:
-                finding.notes.append("The launch does not fault alone: it needs its program.")
-            self.shrinker = program = ProgramShrinker(finding, fault, trials)
-            if not program.verify():
+    @property
+    def reproducer(self) -> Reproducer | None:
+        return self.reduction.reproducer if self.reduction else None
+
+    def do(self, options: RunOptions, guard: str, budget: float) -> None:
+        _say(f"running it on the {options.backend} back end")
+        with Runner() as runner:
+            self.finding = finding = find(runner, options, guard, _say)
+            if not finding.fault:
+                if kinds := " and ".join(finding.run.survived):
+                    finding.notes.append(
+                        f"It did meet {kinds} in isolation, and survived. Triage sees only the "
+                        "program's own process: run that code without `isolate` to triage it."
+                    )
                 return
-        self.save(finding)
-        trials.start()
-        try:
-            self.shrinker.shrink()
-        except OutOfTime:
-            _say("shrinking is out of time; --budget gives it more")
-        self.shrinker.conclude()
+            with Reduction(finding, budget, _say) as self.reduction:
+                self.save()
+            settle(runner, finding, _say)
+        with Reduction(finding, budget, _say) as self.reduction:
+            self.reduction.run(on_progress=self.save)
 
-    def save(self, finding: Finding) -> None:
-        reproducer = self.shrinker.reproducer if self.shrinker else None
-        write_whole(self.folder / "fault.json", report.fault_json(finding).encode())
-        if reproducer and reproducer.data:
-            write_whole(self.folder / capture.FILE, capture.pack_capture(reproducer.data))
-        if reproducer and (fault := report.shareable(finding)):
-            form.save(repro_notebook(fault, reproducer), self.folder / "repro.ipynb")
-        if reproducer and not reproducer.data:
-            (self.folder / capture.FILE).unlink(missing_ok=True)
-        text = report.report(finding, reproducer)
-        write_whole(self.folder / "report.md", text.encode(errors="backslashreplace"))
-
-
-def _enriched(fault: Fault, launch: LaunchShrinker) -> Fault:
-    """What the GPU knows of a fault, with what the emulator's replay adds."""
-    if launch.finding.plan.backend == "cpu":
-        return fault
-    if seen := launch.replayed:
-        lines = {"python_line": fault.python_line, "surfaced_at": fault.surfaced_at}
-        return replace(seen, code=fault.code, **lines)  # type: ignore[arg-type]
-    return replace(fault, source=launch.best.kernel.code)
+    def save(self) -> None:
+        assert self.finding
+        save(self.folder, self.finding, self.reproducer)
 
 
 def read_program(path: Path, args: list[str]) -> Program:

@@ -13,8 +13,8 @@ from gpulib.isolation.isolate import check_options
 from gpulib.runtime.backend import backend_name
 
 if TYPE_CHECKING:  # `import gpulib` need not pay for these
-    from gpulib.triage.watch.child import Run
-    from gpulib.triage.watch.runs import Runner
+    from gpulib.triage.watch.run import Run
+    from gpulib.triage.watch.runner import Runner
 
 Files = Mapping[str, str | bytes | np.ndarray]
 
@@ -33,7 +33,7 @@ def run_script(
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
     each launch is waited for, which leaves one suspect but may hide a matter of timing.
     """
-    from gpulib.triage.watch.runs import Runner
+    from gpulib.triage.watch.runner import Runner
 
     if not isinstance(files, Mapping) or not isinstance(next(iter(files.values()), None), str):
         raise TypeError('run_script() takes texts by file name, such as {"main.py": source}.')
@@ -49,10 +49,10 @@ def run_script(
     return Outcome(None, run.fault, backend)
 
 
-def run_files(runner: "Runner", files: Files, args: Sequence[str], **plan: Any) -> "Run":
+def run_files(runner: "Runner", files: Files, args: Sequence[str], **options: Any) -> "Run":
     """The run's paths are relative to the folder, which is gone by then."""
     from gpulib.triage.program import Program
-    from gpulib.triage.watch.child import Plan
+    from gpulib.triage.watch.run import RunOptions
 
     with tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch).resolve()
@@ -64,7 +64,7 @@ def run_files(runner: "Runner", files: Files, args: Sequence[str], **plan: Any) 
             path.write_bytes(content.encode() if isinstance(content, str) else bytes(content))
         name, text = next(iter(files.items()))
         program = Program(folder / name, {str(folder / name): str(text)}, tuple(args), folder)
-        run = runner.run(Plan(program, scratch=True, **plan))
+        run = runner.run(RunOptions(program, scratch=True, **options))
     inside = f"{folder}/"
     run.fault = run.fault and relative_to(folder, run.fault)
     run.files = {file.removeprefix(inside) for file in run.files}
