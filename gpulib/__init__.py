@@ -3,6 +3,7 @@
 from gpulib import array as _array
 from gpulib import nn
 from gpulib.array import *  # noqa: F403
+from gpulib.check.declare import parameters
 from gpulib.faults import (
     BackendError,
     CompileError,
@@ -19,7 +20,6 @@ from gpulib.isolation.isolate import isolate
 from gpulib.nn import custom_gradient, stop_gradient, value_and_grad
 from gpulib.notebook.expect import expect
 from gpulib.notebook.magic import register as load_ipython_extension
-from gpulib.notebook.parameters import parameters
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import current_shell as _current_shell

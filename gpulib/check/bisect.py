@@ -54,10 +54,10 @@ def bisect(
         return None
     before, after = sides
     untried = ", ".join(str(release) for release in listed if before < release < after)
+    candidates = f"{after}, or at {untried}, which could not be tried" if untried else after
     print(
-        f"The verdict changes at {package} {after}"
-        + f", or at {untried}, which could not be tried" * bool(untried)
-        + f": the notebook {verdicts[before]} with {before} and {verdicts[after]} with {after}."
+        f"The verdict changes at {package} {candidates}: "
+        f"the notebook {verdicts[before]} with {before} and {verdicts[after]} with {after}."
     )
     return sides
 

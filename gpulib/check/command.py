@@ -75,8 +75,10 @@ def check(
     ordered = [verdicts[key] for key in sorted(verdicts)]
     outputs.finish(ordered)
     report.show(ordered, outputs.out)
+    if unreadable:
+        return 2
     statuses = {verdict.status for verdict in ordered}
-    return 2 if unreadable else 0 if statuses - {"skipped"} == {"passed"} else 1
+    return 0 if "passed" in statuses and "failed" not in statuses else 1
 
 
 def find_notebooks(paths: list[Path]) -> list[Path]:

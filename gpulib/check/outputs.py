@@ -44,7 +44,8 @@ class Outputs:
                 raise GpulibError(f"{file} is already in use in this call. Name another file.")
             if file and not _may_replace(file, suffix):
                 raise GpulibError(f"{file} exists and is not a report. Name a {suffix} file.")
-            self._taken |= {file.resolve()} if file else set()
+            if file:
+                self._taken.add(file.resolve())
         files = [file for file in (self.json, self.junit, index) if file and not _is_stream(file)]
         for folder in [self.out, *(file.parent for file in files)]:
             folder.mkdir(parents=True, exist_ok=True)
@@ -108,11 +109,11 @@ def _is_stream(path: Path) -> bool:
 def _may_replace(path: Path, suffix: str) -> bool:
     if not path.is_file():
         return not path.is_dir()
+    if path.suffix.lower() == suffix:
+        return True
+    opening = OPENINGS[suffix]  # how a report of ours begins
     with path.open("rb") as file:
-        return path.suffix.lower() == suffix or file.read(len(OPENINGS[suffix])) in (
-            b"",
-            OPENINGS[suffix],
-        )
+        return file.read(len(opening)) in (b"", opening)
 
 
 @cache

@@ -1,56 +1,42 @@
-"""Running one case through papermill, in a kernel that cannot outlive this process."""
+"""Running one case through papermill, and judging it."""
 
 import copy
-import json
 import logging
 import os
-import signal
 import socket
-import subprocess
-import sys
-import tempfile
-import threading
 import time
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from jupyter_client.connect import port_names
-from jupyter_client.manager import AsyncKernelManager
-from jupyter_client.provisioning import LocalProvisioner
+import papermill
 from nbformat import NotebookNode
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import NotebookExecutionManager
-from papermill.exceptions import PapermillExecutionError
-from papermill.execute import raise_for_execution_errors, remove_error_markers
-from papermill.parameterize import parameterize_notebook
-from papermill.translators import PythonTranslator
+from papermill.translators import PythonTranslator, papermill_translators
 
+from gpulib.check.kernel import JupyterKernel, start_kernel
 from gpulib.faults import BackendError
-from gpulib.isolation.lifeline import kill, spawn
 from gpulib.notebook.cases import Case
 from gpulib.runtime.backend import backend_name
 
 TIMEOUT = 600.0
-QUIET = logging.Logger(__name__, logging.CRITICAL)  # a result's reason says what went wrong
-# Every case pays for a kernel's start. Nobody can attach a debugger to it, and the garbage
-# collector need not walk the modules that it begins with.
-LAUNCH = """
-import gc, sys
-sys.path[:] = filter(None, sys.path)  # IPython puts the folder back once it has loaded
-sys.modules["debugpy"] = None
-gc.disable()
-from ipykernel.kernelapp import IPKernelApp
-app = IPKernelApp.instance()
-app.initialize()
-del sys.modules["debugpy"]
-gc.freeze()
-gc.enable()
-app.start()
-"""
+# The exceptions which mean that a case cannot be judged here. Jupyter sends only a class's name.
+SKIPS = ("PackageUnavailable",)
+KERNEL_NAME = "gpulib"  # papermill picks its translator of parameters by this name
+
+
+class Translator(PythonTranslator):
+    """Writes parameters as Python. papermill's own would turn a tuple into text."""
+
+    @classmethod
+    def translate(cls, value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"({' '.join(cls.translate(item) + ',' for item in value)})"
+        return super().translate(value)
+
+
+papermill_translators.register(KERNEL_NAME, Translator)
+logging.getLogger("papermill").addHandler(logging.NullHandler())  # a result gives its own reason
 
 
 @dataclass(frozen=True)
@@ -85,26 +71,16 @@ def run_case(
         return Result("failed", str(error), backend or "auto")
     if case.problem:
         return Result("failed", case.problem, backend)
-    # With every core running a case, a spare worker would only be one more process to start.
-    environment = {"GPULIB_SPARE": "0", **os.environ, "GPULIB_BACKEND": backend}
-    environment.pop("JPY_SESSION_NAME", None)
-    if packages:
-        folders = [*map(os.path.abspath, packages), os.environ.get("PYTHONPATH")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    notebook = _parameterize(case)
-    start = time.monotonic()
+    run = _Run(case, backend, timeout, watch)
     try:
-        with (
-            _kernel(case.path.parent, environment) as kernel,
-            _killing(kernel, lambda: time.monotonic() >= start + timeout or abandoned()),
-        ):
-            accident = _execute(notebook, kernel, start, timeout, watch)
+        with start_kernel(
+            case.path.parent, _environment(backend, packages), lambda: run.is_late() or abandoned()
+        ) as kernel:
+            status, reason = run.execute(kernel)
     except OSError as error:
-        accident = f"the notebook's kernel could not start: {error}"
-    status, reason = ("failed", accident) if accident else _verdict(notebook, backend)
+        status, reason = "failed", f"the notebook's kernel could not start: {error}"
     gpu = first_gpu()[0] if backend == "cuda" else None
-    seconds = time.monotonic() - start
-    return Result(status, reason, backend, seconds, notebook, socket.gethostname(), gpu)
+    return Result(status, reason, backend, run.seconds(), run.notebook, socket.gethostname(), gpu)
 
 
 def first_gpu() -> tuple[str, str]:
@@ -116,134 +92,105 @@ def first_gpu() -> tuple[str, str]:
     return name, bytes(driver.cuDeviceGetUuid(device)[1].bytes).hex()
 
 
-class _Translator(PythonTranslator):
-    """papermill's own would turn a tuple into text."""
-
-    @classmethod
-    def translate(cls, value: Any) -> str:
-        if isinstance(value, tuple):
-            return f"({' '.join(cls.translate(item) + ',' for item in value)})"
-        return super().translate(value)
-
-
-def _parameterize(case: Case) -> NotebookNode:
-    notebook = remove_error_markers(copy.deepcopy(case.notebook))
-    notebook.metadata.papermill = {}
-    notebook.cells = [cell for cell in notebook.cells if not _is_injected(cell)]
-    if case.parameters:
-        parameterize_notebook(notebook, {}, kernel_name="python", language="python")
-        for cell in filter(_is_injected, notebook.cells):
-            cell.source = _Translator.codify(case.parameters)
-    return notebook
+def _environment(backend: str, packages: Sequence[str | Path]) -> dict[str, str]:
+    # With every core running a case, a spare worker would only be one more process to start.
+    environment = {"GPULIB_SPARE": "0", **os.environ, "GPULIB_BACKEND": backend}
+    environment.pop("JPY_SESSION_NAME", None)
+    if packages:
+        folders = [*map(os.path.abspath, packages), os.environ.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return environment
 
 
-def _is_injected(cell: NotebookNode) -> bool:
-    return "injected-parameters" in cell.metadata.get("tags", [])
+class _Run:
+    """One run of a case. It follows papermill through nbclient's hooks.
 
-
-@dataclass(frozen=True)
-class _Kernel:
-    manager: AsyncKernelManager
-    process: subprocess.Popen
-    log: IO[bytes]
-
-    def cause_of_death(self, started: bool) -> str:
-        code = self.process.wait()
-        cause = f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
-        self.log.seek(0)
-        last_words = self.log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"{cause}: {last_words:.300}" if last_words and not started else cause
-
-
-@contextmanager
-def _kernel(folder: Path, environment: dict[str, str]) -> Iterator[_Kernel]:
-    """A kernel of this Python, whatever kernelspecs exist.
-
-    Its sockets are abstract and its files have no names, so it needs no free ports, and leaves
-    nothing on the disk when this process is killed.
+    papermill gives its notebook back only after a success, and a failed one is worth more.
     """
-    manager = AsyncKernelManager(transport="ipc", ip=f"@gpulib-{uuid.uuid4().hex}")
-    for number, port in enumerate(port_names, 1):
-        setattr(manager, port, number)
-    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile(buffering=0) as connection:
-        connection.write(json.dumps(manager.get_connection_info(), default=bytes.decode).encode())
-        connection.seek(0)
-        command = [sys.executable, "-c", LAUNCH, "-f", f"/proc/self/fd/{connection.fileno()}"]
-        command += ["--HistoryManager.hist_file=:memory:", "--log-level=ERROR"]
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        inherited = [connection.fileno()]
-        process = spawn(command, cwd=folder, env=environment, pass_fds=inherited, **streams)
-        manager.provisioner = LocalProvisioner(parent=manager)
-        manager.provisioner.process = process
+
+    def __init__(
+        self, case: Case, backend: str, timeout: float, watch: Callable[[NotebookNode], None] | None
+    ) -> None:
+        self.case, self.backend, self.timeout, self.watch = case, backend, timeout, watch
+        self.notebook = _without_an_earlier_run(case.notebook)
+        self.cells_begun = 0
+        self.start = time.monotonic()
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.start
+
+    def is_late(self) -> bool:
+        return self.seconds() >= self.timeout
+
+    def execute(self, kernel: JupyterKernel) -> tuple[str, str | None]:
+        """Run the cells until one raises. Gives the status, and the reason for it."""
         try:
-            yield _Kernel(manager, process, log)
-        finally:
-            kill(process)
-            manager.context.destroy(linger=0)
+            papermill.execute_notebook(
+                self.notebook,
+                output_path=None,
+                parameters=self.case.parameters,
+                kernel_name=KERNEL_NAME,
+                language="python",
+                progress_bar=False,
+                start_timeout=120,
+                # papermill passes the rest on to nbclient.
+                km=kernel.manager,
+                iopub_timeout=60,
+                on_notebook_start=self._notebook_begins,
+                on_cell_execute=self._cell_begins,
+                on_cell_executed=self._cell_ends,
+            )
+        except papermill.PapermillExecutionError as error:
+            kernel.shut_down()
+            return self._verdict_on(error)
+        except (RuntimeError, TimeoutError) as error:
+            return "failed", self._why_lost(kernel, error)
+        kernel.shut_down()
+        # papermill takes `sys.exit(0)` for success, and drops the checks that follow it.
+        code = [c for c in self.notebook.cells if c.cell_type == "code" and c.source.strip()]
+        for cell in code[:-1]:
+            if any(output.get("ename") == "SystemExit" for output in cell.outputs):
+                number = cell.execution_count
+                return "failed", f"cell {number} exits, so the later cells did not run."
+        return "passed", None
 
+    def _notebook_begins(self, notebook: NotebookNode) -> None:
+        self.notebook = notebook
 
-@contextmanager
-def _killing(kernel: _Kernel, when: Callable[[], bool]) -> Iterator[None]:
-    done = threading.Event()
+    def _cell_begins(self, **_: Any) -> None:
+        self.cells_begun += 1
 
-    def guard() -> None:
-        while not done.wait(0.1):
-            if when():
-                kill(kernel.process)
+    def _cell_ends(self, cell: NotebookNode, **_: Any) -> None:
+        if self.watch:
+            self.watch(cell)
 
-    threading.Thread(target=guard, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
-
-
-def _execute(
-    notebook: NotebookNode,
-    kernel: _Kernel,
-    start: float,
-    timeout: float,
-    watch: Callable[[NotebookNode], None] | None,
-) -> str | None:
-    """Run the cells until one raises. Returns what became of the kernel, if it did not last."""
-    progress = NotebookExecutionManager(notebook, progress_bar=False, autosave_cell_every=0)
-    client = PapermillNotebookClient(
-        progress, km=kernel.manager, log=QUIET, iopub_timeout=60, startup_timeout=120
-    )
-    if watch:
-        client.on_cell_executed = lambda cell, **_: watch(cell)
-    progress.notebook_start()
-    try:
-        client.execute()
-        client.kc.shutdown()  # lets the notebook's files be flushed and its exit handlers run
-        with suppress(subprocess.TimeoutExpired):
-            kernel.process.wait(5)
-    except (RuntimeError, TimeoutError) as error:
-        cell = f"in cell {client.code_cells_executed}" if client.kc else "as it started"
-        if time.monotonic() >= start + timeout:
-            return f"timed out after {timeout:g} s, {cell}. --timeout sets the limit."
-        if kernel.process.poll() is None:
-            return f"the notebook's kernel stopped answering {cell} ({error})."
-        cause = kernel.cause_of_death(started=client.kc is not None)
-        return f"the notebook's kernel died {cell} ({cause})."
-    finally:
-        progress.notebook_complete()
-        if client.kc:
-            client.kc.stop_channels()
-    return None
-
-
-def _verdict(notebook: NotebookNode, backend: str) -> tuple[str, str | None]:
-    try:
-        raise_for_execution_errors(notebook, None)
-    except PapermillExecutionError as error:
-        needs_gpu = error.ename == "BackendError" and "cuda back end cannot run" in error.evalue
-        if (needs_gpu and backend == "cpu") or error.ename == "PackageUnavailable":
+    def _verdict_on(self, error: papermill.PapermillExecutionError) -> tuple[str, str]:
+        if error.ename in SKIPS or (error.ename == "GpuUnavailable" and self.backend == "cpu"):
             return "skipped", error.evalue
         return "failed", f"cell {error.exec_count}: {error.ename}: {error.evalue}".rstrip(": ")
-    # papermill takes `sys.exit(0)` for success, and drops the checks that follow it.
-    code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
-    for cell in code[:-1]:
-        if any(output.get("ename") == "SystemExit" for output in cell.outputs):
-            return "failed", f"cell {cell.execution_count} exits, so the later cells did not run."
-    return "passed", None
+
+    def _why_lost(self, kernel: JupyterKernel, error: Exception) -> str:
+        where = f"in cell {self.cells_begun}" if self.cells_begun else "as it started"
+        if self.is_late():
+            return f"timed out after {self.timeout:g} s, {where}. --timeout sets the limit."
+        if kernel.process.poll() is None:
+            return f"the notebook's kernel stopped answering {where} ({error})."
+        cause = kernel.exit_status()
+        if not self.cells_begun and (line := kernel.last_line_logged()):
+            cause += f": {line:.300}"
+        return f"the notebook's kernel died {where} ({cause})."
+
+
+def _without_an_earlier_run(notebook: NotebookNode) -> NotebookNode:
+    """A copy with no outputs, and none of the values that papermill once put in."""
+    notebook = copy.deepcopy(notebook)
+    notebook.metadata.pop("papermill", None)
+    notebook.cells = [
+        cell
+        for cell in notebook.cells
+        if "injected-parameters" not in cell.metadata.get("tags", [])
+    ]
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+    return notebook

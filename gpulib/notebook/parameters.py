@@ -1,11 +1,8 @@
-"""`gpulib.parameters`: what a notebook's parameters may be."""
+"""What a notebook's parameters may be."""
 
 import ast
-import os
-import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from gpulib.faults import GpulibError
@@ -21,13 +18,9 @@ class ParameterError(GpulibError, ValueError):
         return [f"ParameterError: {self}"]
 
 
-def parameters(**allowed: Allowed) -> None:
-    """Check the notebook's parameters and show them, in JupyterLab with a panel that reruns it.
-
-    Name each parameter of the `parameters` cell, with a list of its values, a range or a type.
-    """
-    namespace = sys._getframe(1).f_globals
-    for name in _injected(namespace.get("_ih", [])):
+def checked_values(allowed: dict[str, Allowed], namespace: dict[str, Any]) -> dict[str, Any]:
+    """The parameters' values in a notebook's namespace. Raises ParameterError for a wrong one."""
+    for name in _injected(namespace.get("_ih", [])):  # `_ih` is IPython's list of the cells run
         if name not in allowed:
             raise ParameterError(unknown_name(name, list(allowed)))
     for name, rule in allowed.items():
@@ -35,14 +28,8 @@ def parameters(**allowed: Allowed) -> None:
             raise ParameterError(f"{name}={rule!r}: give a list of values, a range or a type.")
         if name not in namespace:
             raise ParameterError(f"{name} has no default. Set it in the cell tagged `parameters`.")
-        _check(name, namespace[name], rule)
-    values = {name: namespace[name] for name in allowed}
-    print(describe(values))
-    # Jupyter's server tells each kernel which file it serves. papermill and nbval do not.
-    if allowed and (file := os.environ.get("JPY_SESSION_NAME")):
-        from gpulib.check.panel import Panel
-
-        Panel(Path(file), allowed, values).show()
+        check_value(name, namespace[name], rule)
+    return {name: namespace[name] for name in allowed}
 
 
 def describe(values: dict[str, Any]) -> str:
@@ -51,7 +38,7 @@ def describe(values: dict[str, Any]) -> str:
 
 def unknown_name(name: str, names: list[str]) -> str:
     known = f"It has {', '.join(names)}." if names else "It has no cell tagged `parameters`."
-    return f"the notebook has no parameter {name!r:.60}. {known}{_suggestion(name, names)}"
+    return f"the notebook has no parameter {name!r:.60}. {known}{suggestion(name, names)}"
 
 
 def _injected(history: list[str]) -> list[str]:
@@ -65,7 +52,7 @@ def _injected(history: list[str]) -> list[str]:
     return []
 
 
-def _check(name: str, value: Any, rule: Allowed) -> None:
+def check_value(name: str, value: Any, rule: Allowed) -> None:
     if isinstance(rule, type):
         if _is_a(value, rule):
             return
@@ -79,7 +66,7 @@ def _check(name: str, value: Any, rule: Allowed) -> None:
         if any(_is_a(value, type(choice)) and value == choice for choice in rule):
             return
         words = [choice for choice in rule if isinstance(choice, str)]
-        wanted = f"one of {', '.join(map(repr, rule))}.{_suggestion(str(value), words)}"
+        wanted = f"one of {', '.join(map(repr, rule))}.{suggestion(str(value), words)}"
     raise ParameterError(f"{name} is {value!r:.60}, which is not {wanted}")
 
 
@@ -89,7 +76,7 @@ def _is_a(value: Any, kind: type) -> bool:
     return isinstance(value, {float: (int, float), tuple: (list, tuple)}.get(kind, kind))
 
 
-def _suggestion(typed: str, words: list[str]) -> str:
+def suggestion(typed: str, words: list[str]) -> str:
     spelling = {word.casefold(): word for word in words}
     close = get_close_matches(typed[:100].casefold(), spelling, n=1)
     return f" Did you mean {spelling[close[0]]!r}?" if close else ""

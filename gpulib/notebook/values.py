@@ -1,8 +1,9 @@
 """Reading YAML as people type it: each value goes by the type of its parameter's default."""
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -30,7 +31,7 @@ def compose(text: str) -> Node | None:
     text = re.sub(r"(?m)^```\w*", "", text.replace("\N{NO-BREAK SPACE}", " "))
     text = re.sub(r"(?m)^[ \t]*(-[ \t]+)?", lambda indent: indent[0].expandtabs(2), text)
     try:
-        _bound(text)
+        _check_limits(text)
         return yaml.compose(text, LOADER)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -40,30 +41,51 @@ def compose(text: str) -> Node | None:
         raise NotebookError(f"not YAML: {str(error).splitlines()[0]}.") from None
 
 
-def _bound(text: str) -> None:
-    """Refuse a document that is too deep or too large once its aliases are written out."""
+class _Extent(NamedTuple):
+    """What a node comes to once its aliases are written out."""
+
+    size: int
+    height: int  # levels of lists and mappings, 0 for a single value
+
+
+@dataclass
+class _Open:
+    """A list or mapping whose end has yet to come."""
+
+    anchor: str | None
+    size_before: int
+    tallest_child: int = 0
+
+
+def _check_limits(text: str) -> None:
+    """Refuse a document that is too deep or too large once its aliases are written out.
+
+    With `&a [x, x]`, `&b [*a, *a]`, `&c [*b, *b]` and so on, each short line doubles the document.
+    So nothing is built here: an alias just adds the extent that was noted for its anchor.
+    """
     size = 0
-    opened: list[tuple[str | None, int]] = []
-    heights = [0]  # of each open collection's tallest child
-    anchors: dict[str | None, tuple[int, int]] = {}
+    opened: list[_Open] = []
+    anchors: dict[str | None, _Extent] = {}
     for event in yaml.parse(text, LOADER):
-        line, height = event.start_mark.line + 1 if event.start_mark else 1, 0
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        height = 0
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, size))
-            heights.append(0)
+            opened.append(_Open(event.anchor, size))
             size += NODE_SIZE
         elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, start), height = opened.pop(), heights.pop() + 1
-            anchors[anchor] = size - start, height
+            closed = opened.pop()
+            height = closed.tallest_child + 1
+            anchors[closed.anchor] = _Extent(size - closed.size_before, height)
         elif isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = NODE_SIZE + len(event.value), 0
+            anchors[event.anchor] = _Extent(NODE_SIZE + len(event.value), 0)
             size += NODE_SIZE + len(event.value)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 raise NotebookError(f"line {line}: *{event.anchor} names no finished anchor.")
-            added, height = anchors[event.anchor]
-            size += added
-        heights[-1] = max(heights[-1], height)
+            size += anchors[event.anchor].size
+            height = anchors[event.anchor].height
+        if opened:
+            opened[-1].tallest_child = max(opened[-1].tallest_child, height)
         if len(opened) + height > MAX_DEPTH:
             raise NotebookError(f"line {line}: it nests past the limit of {MAX_DEPTH} levels.")
         if size > MAX_EXPANDED:
@@ -85,7 +107,7 @@ def entries(node: MappingNode) -> list[tuple[str, Node]]:
                 raise ValueError("`<<` merges only mappings")
             merged = dict(entries(base)) | merged
     given = {name.casefold() for name, _ in own}
-    return [item for item in merged.items() if item[0].casefold() not in given] + own
+    return [(name, value) for name, value in merged.items() if name.casefold() not in given] + own
 
 
 def convert(node: Node, default: Any) -> Any:
