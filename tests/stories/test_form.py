@@ -30,8 +30,11 @@ def test_it_keeps_the_rhythm(cases):
 def test_every_case_turns_on_a_step(cases):
     """A case whose experiment no cell asks about would pass, having checked nothing."""
     code = text_of(cases, "code")
-    steps = set(re.findall(r'if experiment in \("all", "(\w+)"\)', code))
-    if 'if experiment in ("all", name)' in code:
-        steps |= set(re.findall(r'^    "(\w+)": lambda x', code, re.MULTILINE))
+    steps = set(re.findall(r"^%%step (\w+)", code, re.MULTILINE))
     chosen = {case.parameters.get("experiment", "all") for case in cases}
     assert {"all", "reported", "fixed"} <= chosen <= steps | {"all"}
+
+
+def test_a_result_comes_within_the_first_four_code_cells(cases):
+    code = [cell for cell in cases[0].notebook.cells if cell.cell_type == "code"]
+    assert any(cell.outputs for cell in code[2:4])  # the second only repeats the parameters
