@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpulib.emulator.ptx.debug_types import CType, Field, nest, repeat, type_of
 from gpulib.emulator.ptx.dwarf import children, read_dwarf, text_of
 
-__all__ = ["CType", "Field", "Parameter", "nest", "read_parameters", "repeat"]
+__all__ = ["CType", "Field", "Parameter", "nest", "read_parameters", "read_variable", "repeat"]
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,17 @@ def read_parameters(debug_ptx: str, symbol: str) -> tuple[Parameter, ...]:
         Parameter(text_of(child, "name"), type_of(child))
         for child in children(function, "formal_parameter")
     )
+
+
+def read_variable(debug_ptx: str, symbol: str) -> tuple[CType, tuple[int, ...]] | None:
+    """The item type and the shape of a `__device__` or `__constant__` variable, if described."""
+    variables = read_dwarf(debug_ptx).variables
+    by_plain_name = {text_of(entry, "name"): entry for entry in variables.values()}
+    entry = variables.get(symbol) or by_plain_name.get(symbol)
+    if entry is None:
+        return None
+    item = type_of(entry)
+    shape: tuple[int, ...] = ()
+    while item.item is not None:  # an array of a typedef's arrays has more than one level
+        item, shape = item.item, (*shape, *item.shape)
+    return item, shape

@@ -35,6 +35,7 @@ class CType:
     fields: tuple[Field, ...] = ()  # empty where only the size is known: void, unions, bit fields
     pointee: "CType | None" = None
     is_struct: bool = False
+    is_const: bool = False
     members: tuple[Member, ...] = field(default=(), compare=False)
     item: "CType | None" = field(default=None, compare=False)  # of an array
     shape: tuple[int, ...] = field(default=(), compare=False)
@@ -64,7 +65,8 @@ def type_of(owner: Any, follow: bool = True) -> CType:
         inner = type_of(entry, follow)
         if inner.pointee:
             return inner
-        return replace(inner, spelling=_QUALIFIERS[tag] + inner.spelling)
+        is_const = inner.is_const or tag == "const_type"
+        return replace(inner, spelling=_QUALIFIERS[tag] + inner.spelling, is_const=is_const)
     if tag == "typedef":
         return replace(type_of(entry, follow), spelling=name)
     if tag in ("pointer_type", "reference_type"):

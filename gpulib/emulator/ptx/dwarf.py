@@ -12,6 +12,7 @@ from typing import Any
 
 SECTION = re.compile(r"\.section\s+\.(debug_info|debug_abbrev|debug_loc|debug_str)\s*\{([^}]*)\}")
 DATA = re.compile(r"\.b(\d+)\s+([^\n/]+)")
+CONSTANT_SPACE, GLOBAL_SPACE = 4, 5  # NVIDIA's values of DW_AT_address_class
 
 
 class Dwarf:
@@ -31,11 +32,15 @@ class Dwarf:
         self.labels = list(self._addresses)  # by address
         self._info = DWARFInfo(DwarfConfig(True, "x64", 8), **sections)
         self._expressions = DWARFExprParser(self._info.structs)
-        self.functions: dict[str, Any] = {}  # the entry of each that has code, by its PTX name
+        # By their names in the PTX: the functions that have code, and the module's variables.
+        self.functions: dict[str, Any] = {}
+        self.variables: dict[str, Any] = {}
         for unit in self._info.iter_CUs() if self._info.has_debug_info else ():
             for entry in unit.iter_DIEs():
                 if entry.tag == "DW_TAG_subprogram" and attribute(entry, "low_pc"):
-                    self.functions[text_of(entry, "MIPS_linkage_name")] = entry
+                    self.functions[_symbol(entry)] = entry
+                elif entry.tag == "DW_TAG_variable" and _is_in_device_memory(entry):
+                    self.variables[_symbol(entry)] = entry
 
     def _assemble(self, text: str) -> bytes:
         data = bytearray()
@@ -66,6 +71,15 @@ class Dwarf:
                 yield self.labels[stretch.begin_offset], operations
         elif location:
             yield "", self._expressions.parse_expr(location)
+
+
+def _symbol(entry: Any) -> str:
+    linkage = text_of(entry, "MIPS_linkage_name") or text_of(entry, "linkage_name")
+    return linkage or text_of(entry, "name")
+
+
+def _is_in_device_memory(variable: Any) -> bool:
+    return attribute(variable, "address_class") in (CONSTANT_SPACE, GLOBAL_SPACE)
 
 
 @lru_cache(maxsize=4)  # one module's kernels, and then its variables, are asked for in a row
