@@ -1,6 +1,19 @@
-"""Runs PTX with NumPy, many threads at a time, and checks what hardware lets pass."""
+"""Runs PTX with NumPy, many threads at a time, and checks what hardware lets pass.
 
-from gpulib.emulator.device import Device
-from gpulib.emulator.module import Module
+Start at `device.py`, which is all that the runtime sees. From there:
 
-__all__ = ["Device", "Module"]
+    ptx/            text to functions, basic blocks and source lines
+    program.py      each instruction to a closure, by the rules in instructions/
+    batch.py        runs some blocks together; group.py holds the threads that are at one place
+    access.py       loads and stores, on the allocations of memory.py
+    observer.py     what a check or a trace can watch; the checks themselves are in checks/
+"""
+
+from gpulib.emulator.device import Device, KernelFault
+from gpulib.emulator.module import PtxModule
+from gpulib.emulator.naming import Argument
+from gpulib.emulator.observer import Observer
+
+Module = PtxModule
+
+__all__ = ["Argument", "Device", "KernelFault", "Observer", "PtxModule"]

@@ -1,148 +1,96 @@
 """Runs some blocks of a launch together.
 
-Threads at the same place form a group, which has registers of its own. At a branch a group splits,
-and the part that is furthest behind runs first, so the parts meet again and merge.
+Threads at the same place form a group, which has registers of its own. At a branch a group splits.
+Basic blocks are ranked so that a join comes after both of its arms, and the group with the lowest
+rank always runs first. That alone makes the parts reconverge:
+
+    rank 0:  if (t < 16)       32 threads split: 16 go to rank 1, and 16 to rank 2
+    rank 1:      x = f(t);     these run first, and then queue at rank 3
+    rank 2:  else x = 0;       rank 2 is now the lowest, so these run before anyone goes on
+    rank 3:  out[t] = x;       the two groups merge, each lane keeping its own x
+
+A group in a loop may be waiting for a thread of a higher rank, as at a lock. So after some turns it
+rests, until the others have had theirs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 from math import prod
 from operator import or_
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gpulib.emulator.checks.races import History, Order
+from gpulib.emulator.group import Group, Position, Stack
 from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
-from gpulib.emulator.ptx.flow import Block
-from gpulib.emulator.ptx.parse import Instruction, Variable
-from gpulib.emulator.special import RESERVED, coordinate
-from gpulib.emulator.values import I32, Lane, Lanes, Value, choose, lazy
-from gpulib.faults import DeviceError, Dim3, EmulatorRefusal, Fault, Line
+from gpulib.emulator.ptx.flow import BasicBlock
+from gpulib.emulator.ptx.parse import Variable
+from gpulib.emulator.special import RESERVED
+from gpulib.emulator.values import Lane, Lanes, Value, choose, lazy
+from gpulib.faults import EmulatorRefusal, Fault
 
 if TYPE_CHECKING:
-    from gpulib.emulator.module import Kernel, Module
-    from gpulib.emulator.program import Program, Registers
-
-Describe = Callable[[int, int], tuple[str, str] | None]
-Position = tuple[int, ...]
+    from gpulib.emulator.run import KernelRun
 
 PATIENCE = 4096  # turns of a loop before other threads get theirs
 
-
-@dataclass
-class Launch:
-    module: Module
-    kernel: Kernel
-    grid: Dim3
-    block: Dim3
-    parameters: bytes
-    dynamic_shared: int
-    describe: Describe
-    source: str  # the CUDA C++, if there is any
-
-
-class Frame(NamedTuple):
-    """A caller, waiting in the call that ends `block`."""
-
-    program: Program
-    block: Block
-    registers: Registers
-
-
-@dataclass(slots=True, eq=False)
-class Group:
-    batch: Batch
-    lanes: Lanes
-    program: Program
-    block: Block
-    registers: Registers
-    callers: tuple[Frame, ...] = ()
-    turns: int = 0  # of a loop, since a thread last left it
-
-    @property
-    def position(self) -> Position:
-        if not self.callers:
-            return (self.block.rank,)
-        return (*(frame.block.rank for frame in self.callers), self.block.rank)
-
-    def part(self, lanes: Lanes) -> Group:
-        registers = self.registers.copy()
-        return Group(self.batch, lanes, self.program, self.block, registers, self.callers)
-
-    def absorb(self, other: Group) -> None:
-        mask = other.lanes.mask
-
-        def merged(mine: Registers, theirs: Registers, block: Block) -> Registers:
-            mine = mine.copy()
-            for slot in block.live_slots:
-                a, b = theirs[slot], mine[slot]
-                if a is not b and b is not None and a is not None and a.itemsize == b.itemsize:
-                    mine[slot] = choose(mask, a, b)
-            return mine
-
-        self.registers = merged(self.registers, other.registers, self.block)
-        if self.callers is not other.callers:
-            self.callers = tuple(
-                a._replace(registers=merged(a.registers, b.registers, a.block.successors[0]))
-                for a, b in zip(self.callers, other.callers, strict=True)
-            )
-        self.lanes |= other.lanes
-
-    def line(self, item: Instruction) -> int:
-        """The innermost line of the user's own that led to an instruction."""
-        calls = (frame.block.code[-1].line for frame in reversed(self.callers))
-        return item.line or next(filter(None, calls), 0)
-
-    def fault(
-        self, kind: str, message: str, item: Instruction, lane: Lane | None = None, **fields: Any
-    ) -> DeviceError:
-        lane = lane or self.lanes.first
-        return DeviceError(self.batch.fault(kind, message, self.line(item), lane, **fields))
+State = TypeVar("State")
 
 
 class Batch:
-    def __init__(self, launch: Launch, first_block: int, blocks: int) -> None:
-        self.launch: Launch = launch
-        self.first_block = first_block
-        self.heap = launch.module.heap
-        self.shape: tuple[int, int] = (blocks, prod(launch.block))
+    """`blocks` are the numbers of its blocks in the grid, with x running fastest."""
+
+    def __init__(self, run: KernelRun, blocks: np.ndarray) -> None:
+        self.run: KernelRun = run
+        self.blocks = blocks
+        self.observers = run.observers
+        self.heap = run.module.heap
+        self.shape: tuple[int, int] = (len(blocks), prod(run.block))
         self.on_chip: dict[int, Region] = {}  # by window
         self.placed: dict[object, Region] = {}
-        self.order = Order(self.shape)
-        self.holes: dict[Instruction, list[Any]] = {}  # where undefined values came from
-        self.carriers: dict[Region, set[Instruction]] = {}  # the stores that passed them on
-        self.state: dict[str, Any] = {}  # what instructions keep between them
         self.ready: dict[Position, Group] = {}
-        self.waiting: dict[Position, Group] = {}  # at a meeting
+        self.waiting: dict[Position, Group] = {}  # at a collective
         self.resting: dict[Position, Group] = {}  # gave way in a loop
         self.in_step = True  # no group has yet been let past one that was behind it
         self.running: Group | None = None
-        # A read of unwritten shared memory is a race if the write comes before the next barrier.
-        self.suspicion: DeviceError | None = None
-        self.grace = PATIENCE  # turns of loops that the suspicion may wait
+        self._states: dict[object, Any] = {}
+
+    def state(self, kind: Callable[[Batch], State]) -> State:
+        """This batch's one instance of a class, in which an observer or a rule keeps its state."""
+        if kind not in self._states:
+            self._states[kind] = kind(self)
+        return self._states[kind]
+
+    def close(self) -> None:
+        """Break the cycles that would keep shared memory until the next garbage collection."""
+        self._states.clear()
+        self.running = None
 
     @lazy
     def block_numbers(self) -> Value:
-        if self.shape[0] == 1:
-            return np.int32(self.first_block)
-        return np.arange(self.first_block, self.first_block + self.shape[0], dtype=I32)[:, None]
+        return self.blocks[0] if len(self.blocks) == 1 else self.blocks[:, None]
 
     @lazy
-    def owners(self) -> dict[str, np.ndarray]:
-        """Which copy of a variable each lane sees."""
-        lanes = np.arange(prod(self.shape)).reshape(self.shape)
-        return {"shared": np.arange(self.shape[0])[:, None], "local": lanes}
+    def rows(self) -> np.ndarray:
+        """Each lane's block, counted within the batch."""
+        return np.arange(self.shape[0])[:, None]
+
+    @lazy
+    def lane_numbers(self) -> np.ndarray:
+        return np.arange(prod(self.shape)).reshape(self.shape)
+
+    def copy_seen(self, region: Region) -> np.ndarray:
+        """Which copy of a shared or local variable each lane sees."""
+        return self.rows if region.space == "shared" else self.lane_numbers
 
     def address_of(self, variable: Variable, depth: int) -> int:
         """Where a shared or local variable or a kernel parameter lies. It is made on first use."""
         space, size = variable.space, variable.size
         key: object = (variable, depth) if space == "local" else variable
         if space == "shared" and not size:
-            key, size = "dynamic", self.launch.dynamic_shared
+            key, size = "dynamic", self.run.dynamic_shared
         if key not in self.placed:
             window = len(self.placed) + 1
             if window not in ON_CHIP_WINDOWS:
@@ -153,27 +101,18 @@ class Batch:
             copies = {"shared": self.shape[0], "local": prod(self.shape), "param": 1}[space]
             region = Region(on_chip_base(window), size, space, variable.name, copies)
             if variable is RESERVED:
-                region.written = None
-            elif space == "shared":
-                region.history = History(region, self.order)
+                region.written, region.internal = None, True
             elif space == "param":
-                start = self.launch.kernel.program.function.offsets[variable.name]
-                region.data[0, :size] = np.frombuffer(self.launch.parameters, np.uint8, size, start)
+                start = self.run.kernel.program.function.offsets[variable.name]
+                region.data[0, :size] = np.frombuffer(self.run.parameters, np.uint8, size, start)
                 region.written = None
             self.placed[key] = self.on_chip[window] = region
         return self.placed[key].base
 
-    def run(self) -> None:
-        try:
-            self.schedule()
-        except DeviceError as error:
-            if error.fault.kind == "race" or not self.suspicion:
-                raise
-        if self.suspicion:
-            raise self.suspicion
-
     def schedule(self) -> None:
-        program, ready = self.launch.kernel.program, self.ready
+        """Run every thread to its end."""
+        program, ready = self.run.kernel.program, self.ready
+        steps_of = self.run.module.steps(self.observers.classes)
         frame = program.new_frame(self, 0)
         self.enqueue(Group(self, Lanes(self.shape), program, program.blocks[0], frame))
         while ready or self.wake():
@@ -181,7 +120,7 @@ class Batch:
             block = group.block
             while True:
                 registers = group.registers
-                for step in block.steps:
+                for step in steps_of[block]:
                     step(registers, group)
                 block = block.end(group)
                 if block is None:
@@ -197,20 +136,17 @@ class Batch:
         if present is not group:
             present.absorb(group)
 
-    def send(self, group: Group, lanes: Lanes, block: Block) -> None:
+    def send(self, group: Group, lanes: Lanes, block: BasicBlock) -> None:
         """Let some of a group's lanes go their own way, from `block`."""
         if group.callers or not block.code or block.code[0].name not in ("ret", "exit"):
             part = group.part(lanes)
             part.block = block
             self.enqueue(part)
 
-    def repeat(self, group: Group, polls: bool) -> Block | None:
+    def repeat(self, group: Group, polls: bool) -> BasicBlock | None:
         """Go round a loop, unless its threads may be waiting for others to run."""
         head = group.block.successors[0]
-        if self.suspicion:
-            self.grace -= 1
-            if not self.grace:
-                raise self.suspicion
+        self.observers.loop_turn(group)
         if self.ready or self.waiting or self.resting:
             group.turns += PATIENCE // 2 if polls else 1
             if group.turns >= PATIENCE:
@@ -223,30 +159,30 @@ class Batch:
         for queue in (self.ready, self.waiting, self.resting):
             yield from queue.values()
 
-    def arrive(self, group: Group) -> Block | None:
-        """A group reaches a barrier, or an instruction for a whole warp."""
+    def arrive(self, group: Group) -> BasicBlock | None:
+        """A group reaches a collective: a barrier, or an instruction for a whole warp."""
         if self.waiting and (earlier := self.waiting.pop(group.position, None)):
             group.absorb(earlier)
         self.meet([group])
         return None
 
-    def meet(self, groups: list[Group]) -> bool:
-        """Carry out a meeting for the lanes that lack nobody, and leave the rest waiting."""
+    def meet(self, groups: list[Group], forced: bool = False) -> None:
+        """Carry out a collective for the lanes that lack nobody, and leave the rest waiting."""
         host = self.running = groups[0]
-        meeting, present = host.block.meeting, host.lanes
-        inputs = [read(host.registers) for read in meeting.inputs]
+        collective, present = host.block.collective, host.lanes
+        inputs = [read(host.registers) for read in collective.inputs]
         for group in groups[1:]:
-            theirs = [read(group.registers) for read in group.block.meeting.inputs]
+            theirs = [read(group.registers) for read in group.block.collective.inputs]
             inputs = [choose(group.lanes.mask, a, b) for a, b in zip(theirs, inputs, strict=True)]
             present |= group.lanes
         absent = np.False_
         if not present.full:
             absent = reduce(or_, (group.lanes.mask for group in self.others()), absent)
         party = host.part(present)
-        complete = meeting.complete(party, absent, *inputs)
+        complete = np.True_ if forced else collective.complete(party, absent, *inputs)
         if complete is not np.True_:
             party.lanes = present.where(complete)
-        results = meeting.perform(party, *inputs) if party.lanes.count else []
+        results = collective.perform(party, *inputs) if party.lanes.count else []
         for group in groups:
             if party.lanes.count < present.count:
                 left = group.lanes.where(~complete)
@@ -254,65 +190,51 @@ class Batch:
                     self.enqueue(group.part(left), self.waiting)
                 group.lanes = group.lanes.where(complete)
             if group.lanes.count:
-                for slot, value in zip(group.block.meeting.targets, results, strict=False):
-                    group.registers[slot] = value
-                group.block = group.block.successors[0]
-                self.enqueue(group)
-        return bool(party.lanes.count)
+                self.finish_collective(group, results)
+
+    def finish_collective(self, group: Group, results: list[Value]) -> None:
+        collective = group.block.collective
+        watchers = self.run.module.steps(self.observers.classes).watchers_of(group.block)
+        for position in watchers:
+            self.observers.members[position].before_step(group, collective.instruction)
+        for slot, value in zip(collective.targets, results, strict=False):
+            group.registers[slot] = value
+        for position in watchers:
+            self.observers.members[position].after_step(group, collective.instruction)
+        group.block = group.block.successors[0]
+        self.enqueue(group)
 
     def wake(self) -> bool:
         """Find more to run when no group is ready. False when all threads have ended."""
-        families: dict[object, list[Position]] = {}
-        for position, group in self.waiting.items():
-            families.setdefault(group.block.meeting.family, []).append(position)
-        for positions in families.values():
+        for positions in self.waiting_families():
             self.meet([self.waiting.pop(position) for position in positions])
         while self.resting:
             self.enqueue(self.resting.popitem()[1])
         if self.waiting and not self.ready:
-            raise self.stalemate()
+            self.observers.stuck(self)
+            self.meet([self.waiting.pop(min(self.waiting))], forced=True)
         return bool(self.ready)
 
-    def stalemate(self) -> DeviceError:
-        def at_barrier(group: Group) -> bool:
-            item = group.block.code[0]
-            return item.name in ("bar", "barrier") and not item.has("warp")
+    def waiting_families(self) -> list[list[Position]]:
+        families: dict[object, list[Position]] = {}
+        for position, group in self.waiting.items():
+            families.setdefault(group.block.collective.family, []).append(position)
+        return list(families.values())
 
-        group, *rest = sorted(self.waiting.values(), key=lambda g: (at_barrier(g), g.position))
-        item = group.block.code[0]
-        in_block = self.owners["shared"] == group.lanes.first[0]
-        other = next((other for other in rest if other.lanes.where(in_block).count), None)
-        elsewhere = other.line(other.block.code[0]) if other else 0
-        why = f"others wait at line {elsewhere}" if other else "no others are left to come"
-        if at_barrier(group):
-            count = group.lanes.where(in_block).count
-            kind, what = (
-                "deadlock",
-                f"{count} of the block's {self.shape[1]} threads reach this barrier",
-            )
-        else:
-            kind, what = "partial_warp", f"only part of the warp reaches this `{item.name}`"
-        return group.fault(kind, f"{what}; {why}", item, other_line=self.source_line(elsewhere))
-
-    def source_line(self, number: int) -> Line | None:
-        return Line(self.launch.module.file, number) if number else None
-
-    def thread_index(self, thread: int) -> Dim3:
-        x, y, z = (int(coordinate(thread, self.launch.block, axis)) for axis in range(3))
-        return x, y, z
-
-    def fault(self, kind: str, message: str, line: int, lane: Lane, **fields: Any) -> Fault:
-        number = self.first_block + lane[0]
-        x, y, z = (int(coordinate(number, self.launch.grid, axis)) for axis in range(3))
-        fields |= {"block": (x, y, z), "thread": self.thread_index(lane[1])}
-        return Fault(kind, message, cuda_line=self.source_line(line), **fields)
+    def fault(self, kind: str, message: str, stack: Stack, lane: Lane, **fields: Any) -> Fault:
+        row, thread = lane
+        fields["block"] = self.run.block_index(int(self.blocks[row]))
+        fields["thread"] = self.run.thread_index(thread)
+        if stack:
+            fields |= {"cuda_line": stack[-1], "cuda_stack": stack}
+        return Fault(kind, message, **fields)
 
     def position(self) -> Fault:
         message = "the kernel was still running"
         group = self.running
         if group is None:
-            return self.fault("timeout", message, 0, (0, 0))
+            return self.fault("timeout", message, (), (0, 0))
         block, lanes = group.block, group.lanes
         code = block.code or block.successors[0].code
-        line = group.line(code[-1]) if code else 0
-        return self.fault("timeout", message, line, lanes.first if lanes.count else (0, 0))
+        stack = group.stack(code[-1]) if code else ()
+        return self.fault("timeout", message, stack, lanes.first if lanes.count else (0, 0))

@@ -1,16 +1,31 @@
 """The emulated device, as the runtime sees it."""
 
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 
 import numpy as np
 
-from gpulib.emulator.batch import Batch, Describe, Launch
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.checks import all_checks
 from gpulib.emulator.instructions.control import MAX_DEPTH
 from gpulib.emulator.memory import Heap, Region
-from gpulib.emulator.module import Kernel, Module
-from gpulib.faults import DeviceError, Dim3, EmulatorRefusal, Fault
+from gpulib.emulator.module import DecodedKernel, PtxModule
+from gpulib.emulator.naming import Describe
+from gpulib.emulator.observer import Check, Observer, Observers
+from gpulib.emulator.ptx.parse import NameFile
+from gpulib.emulator.run import KernelRun
+from gpulib.faults import KINDS, Checked, CheckOptions, DeviceError, Dim3, EmulatorRefusal, Fault
 
 MAX_THREADS = 1 << 30
+DEFAULT_OPTIONS = CheckOptions()
+
+
+class KernelFault(DeviceError):
+    """A launch's fault, with what it had warned of before."""
+
+    def __init__(self, fault: Fault, checked: Checked) -> None:
+        super().__init__(fault)
+        self.checked = checked
 
 
 class Device:
@@ -23,6 +38,10 @@ class Device:
 
     def allocate(self, nbytes: int) -> int:
         return self.heap.allocate(nbytes).base
+
+    def adopt(self, address: int, nbytes: int) -> int:
+        """An allocation that is stored in the host's memory, which the caller keeps alive."""
+        return self.heap.adopt(address, nbytes).base
 
     def free(self, address: int) -> None:
         self.heap.free(address)
@@ -56,6 +75,12 @@ class Device:
         state = region.written[0, start : start + nbytes]
         return None if state.all() else state.astype(bool)
 
+    def mark(self, address: int, nbytes: int, written: np.ndarray | None) -> None:
+        """Set which bytes have a value, as `written` gives it, and leave the data as it is."""
+        if nbytes:
+            region, start = self._span(address, nbytes)
+            region.mark(start, nbytes, written)
+
     def view(self, address: int, nbytes: int) -> np.ndarray:
         """The memory itself. It counts as written from here on."""
         region, start = self._span(address, nbytes)
@@ -68,12 +93,13 @@ class Device:
             raise ValueError(f"the {nbytes:,} bytes at {address:#x} are not within an allocation.")
         return region, address - region.base
 
-    def load(self, ptx: str, file: str) -> Module:
-        return Module(self.heap, ptx, file)
+    def load(self, ptx: str, file: str, name_file: NameFile | None = None) -> PtxModule:
+        """`file` is the kernel's own source, and `name_file` tells which others are the user's."""
+        return PtxModule(self.heap, ptx, file, name_file)
 
     def launch(
         self,
-        module: Module,
+        module: PtxModule,
         symbol: str,
         grid: Dim3,
         block: Dim3,
@@ -81,27 +107,57 @@ class Device:
         shared_mem: int,
         describe: Describe,
         source: str = "",
-    ) -> None:
-        """Run a kernel to its end, or raise DeviceError."""
-        blocks, threads = prod(grid), prod(block)
-        if blocks * threads > MAX_THREADS:
+        *,
+        options: CheckOptions = DEFAULT_OPTIONS,
+        observers: Sequence[Observer] = (),
+        blocks: Iterable[int] | None = None,
+        progress: Callable[[int, int], None] | None = None,
+        cooperative: bool = False,
+        quiet: bool = False,
+    ) -> Checked:
+        """Run a kernel to its end and say what was checked, or raise KernelFault.
+
+        `blocks` picks some to run, by their numbers with x running fastest. `progress` is told now
+        and then how many blocks have ended, and of how many. With `quiet`, `printf` prints nothing.
+        """
+        numbers = range(prod(grid)) if blocks is None else _chosen(blocks, prod(grid))
+        if len(numbers) * prod(block) > MAX_THREADS:
             raise EmulatorRefusal(
-                f"a launch of {blocks * threads:,} threads is past the emulator's limit of "
-                f"{MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
+                f"a launch of {len(numbers) * prod(block):,} threads is past the emulator's limit "
+                f"of {MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
             )
         kernel = module.kernel(symbol)
-        launch = Launch(module, kernel, grid, block, bytes(params), shared_mem, describe, source)
-        count = _blocks_per_batch(kernel, threads, shared_mem)
+        run = KernelRun(
+            module, kernel, grid, block, bytes(params), shared_mem, describe, source, options, quiet
+        )
+        checks = [cls(run) for cls in all_checks() if cls.wanted(run)]
+        run.observers = Observers([*checks, *observers])
         try:
             with np.errstate(all="ignore"):
-                for first in range(0, blocks, count):
-                    self.batch = Batch(launch, first, min(count, blocks - first))
-                    self.batch.run()
-                    self.batch.order.close()
+                self._run(run, numbers, progress)
         except DeviceError as error:
-            raise error.with_traceback(None) from None  # its frames hold every register
+            fault = run.observers.faulted(self.batch, error.fault) if self.batch else error.fault
+        else:
+            return _checked(run, checks)
         finally:
-            self.batch = None
+            self.batch, run.observers = None, Observers(())  # they point back at the run
+        # Raised out here, since the frames of the first error hold every register.
+        raise KernelFault(fault, _checked(run, checks))
+
+    def _run(
+        self, run: KernelRun, numbers: Sequence[int], progress: Callable[[int, int], None] | None
+    ) -> None:
+        count = _blocks_per_batch(run.kernel, prod(run.block), run.dynamic_shared)
+        run.observers.start_launch(run)
+        for first in range(0, len(numbers), count):
+            batch = self.batch = Batch(run, np.array(numbers[first : first + count], np.int32))
+            run.observers.start_batch(batch)
+            batch.schedule()
+            run.observers.end_batch(batch)
+            batch.close()
+            if progress:
+                progress(first + len(batch.blocks), len(numbers))
+        run.observers.end_launch(run)
 
     def position(self) -> Fault | None:
         """Where the running launch is, as a timeout. Meant to be called from another thread."""
@@ -109,7 +165,19 @@ class Device:
         return batch.position() if batch else None
 
 
-def _blocks_per_batch(kernel: Kernel, threads: int, dynamic_shared: int) -> int:
+def _chosen(blocks: Iterable[int], count: int) -> Sequence[int]:
+    numbers = sorted(set(map(int, blocks)))
+    if numbers and not 0 <= numbers[0] <= numbers[-1] < count:
+        raise ValueError(f"the grid has {count:,} blocks, and a chosen one is not among them.")
+    return numbers
+
+
+def _checked(run: KernelRun, checks: list[Check]) -> Checked:
+    kinds = {"device_assert", *(kind for one in checks for kind in one.kinds)} - run.unchecked
+    return Checked(1, tuple(kind for kind in KINDS if kind in kinds), tuple(run.warnings.values()))
+
+
+def _blocks_per_batch(kernel: DecodedKernel, threads: int, dynamic_shared: int) -> int:
     """Enough to hide the cost of a NumPy call, and few enough for the registers to stay cached."""
     lanes = 32768 if kernel.registers < 48 else 16384 if kernel.registers < 96 else 8192
     if kernel.retries:  # each round of a contended loop lets one thread through, and costs all

@@ -7,7 +7,6 @@ windows, since their addresses must fit 32 bits.
 
 import ctypes
 import itertools
-import re
 from collections import deque
 from typing import Any
 
@@ -19,8 +18,6 @@ ON_CHIP_WINDOW = HOST_WINDOWS << WINDOW_BITS  # a generic pointer to shared or l
 CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
 HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
 ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
-# A name's length, or else a part with digits that are none: a number, a reference, an ordinal.
-MANGLED_PART = re.compile(r"(\d+)|L[a-z]n?\d+E|[ST][\dA-Z]*_|A\d+_|E\d+_|_+\d+_?$")
 
 
 class Region:
@@ -30,7 +27,7 @@ class Region:
     as long as all blocks have written alike.
     """
 
-    __slots__ = ("base", "size", "space", "name", "data", "written", "stored", "history", "skip")
+    __slots__ = ("base", "size", "space", "name", "data", "written", "stored", "internal", "skip")
 
     def __init__(self, base: int, size: int, space: str, name: str = "", copies: int = 1) -> None:
         self.base, self.size, self.space, self.name = base, size, space, name
@@ -38,7 +35,7 @@ class Region:
         self.data = np.zeros((copies, pitch), np.uint8)
         self.written: Any = np.zeros((1, pitch), np.uint8) if size else None
         self.stored = 0  # bytes stored since `written` was last looked over
-        self.history: Any = None  # of a shared variable's accesses, to find races
+        self.internal = False  # CUDA's own, and so not checked for races
         self.skip = 0  # host memory starts this far past `base`, which is aligned
 
     def settle(self) -> None:
@@ -76,6 +73,12 @@ def heap_base(window: int) -> int:
     return (window << WINDOW_BITS) + (1 << WINDOW_BITS - 1) + (window * 0x9E3779 % (1 << 24) << 12)
 
 
+def _host_bytes(address: int, nbytes: int) -> np.ndarray:
+    # Rounding out to 16 bytes stays within the same pages, and no access goes there.
+    memory = (ctypes.c_uint8 * (-(-nbytes // 16) * 16)).from_address(address)
+    return np.ctypeslib.as_array(memory)[None]
+
+
 class Heap:
     """`free` may interrupt any other method, so each change is one step on a built-in container."""
 
@@ -100,6 +103,13 @@ class Heap:
                 region = self.regions[window] = Region(heap_base(window), nbytes, space, name)
                 return region
 
+    def adopt(self, address: int, nbytes: int) -> Region:
+        if address % 16:
+            raise ValueError(f"host memory at {address:#x} is not aligned to 16 bytes.")
+        region = self.allocate(0)
+        region.size, region.data = nbytes, _host_bytes(address, nbytes)
+        return region
+
     def free(self, address: int) -> None:
         region = self.regions.pop(address >> WINDOW_BITS, None)
         if region is not None:
@@ -112,9 +122,7 @@ class Heap:
         region = Region(address & ~15, 0, "host")
         region.skip = address - region.base
         region.size = region.skip + nbytes
-        # Rounding out to 16 bytes stays within the same pages, and no access goes there.
-        memory = (ctypes.c_uint8 * (-(-region.size // 16) * 16)).from_address(region.base)
-        region.data = np.ctypeslib.as_array(memory)[None]
+        region.data = _host_bytes(region.base, region.size)
         self.host[address] = region
 
     def unregister(self, address: int) -> None:
@@ -131,14 +139,3 @@ class Heap:
             if start <= address < region.base + region.size:
                 return region
         return None
-
-
-def source_name(symbol: str) -> str:
-    """A variable's name as the source spells it: the last part of its mangled name."""
-    symbol = symbol.partition("_$_")[0]  # a part of a variable that the compiler split
-    name, position = symbol, 0
-    while symbol.startswith("_Z") and (found := MANGLED_PART.search(symbol, position)):
-        position = found.end() + int(found[1] or 0)
-        if found[1]:
-            name = symbol[found.end() : position]
-    return name

@@ -3,24 +3,23 @@
 import re
 import weakref
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
-from gpulib.emulator.memory import CODE_WINDOW, Heap, Region, source_name
+from gpulib.emulator.memory import CODE_WINDOW, Heap, Region
+from gpulib.emulator.observer import Observer
 from gpulib.emulator.program import Program, literal
-from gpulib.emulator.ptx.parse import Source, Variable, integer, parse_variable
+from gpulib.emulator.ptx.names import source_name
+from gpulib.emulator.ptx.parse import NameFile, Variable, integer, parse_variable, read_source
+from gpulib.emulator.steps import WatchedSteps
 from gpulib.emulator.values import DTYPES
-from gpulib.faults import CompileError
 
 POINTER = re.compile(r"(?:(0x[0-9A-Fa-f]+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 
-_read = lru_cache(8)(Source)  # a module with many kernels is loaded once for each
-
 
 @dataclass(frozen=True)
-class Kernel:
+class DecodedKernel:
     program: Program
     static_shared: int
     local: int  # bytes a thread
@@ -29,14 +28,16 @@ class Kernel:
     recurses: bool
 
 
-class Module:
-    def __init__(self, heap: Heap, ptx: str, file: str) -> None:
-        self.heap, self.file = heap, file
-        self.source = _read(ptx, file)
+class PtxModule:
+    def __init__(self, heap: Heap, ptx: str, file: str, name_file: NameFile | None) -> None:
+        self.heap, self.ptx, self.file = heap, ptx, file
+        self.source = read_source(ptx)
+        self.own_files = self.source.own_files(file, name_file)
+        self._steps: dict[tuple[type[Observer], ...], WatchedSteps] = {}
         self.variables: dict[str, Variable] = {}
         self.regions: dict[str, Region] = {}
         self.programs: dict[str, Program] = {}
-        self.kernels: dict[str, Kernel] = {}
+        self.kernels: dict[str, DecodedKernel] = {}
         self.code = {CODE_WINDOW + 16 * n: name for n, name in enumerate(self.source.functions)}
         self.entries = [name for name, found in self.source.functions.items() if found.is_kernel]
         if len(self.entries) == 1:
@@ -54,22 +55,21 @@ class Module:
             raise KeyError(f"{self.file} has no __device__ or __constant__ variable `{name}`.")
         return self.address_of(name), variable.size
 
-    def kernel(self, symbol: str) -> Kernel:
+    def kernel(self, symbol: str) -> DecodedKernel:
         if symbol not in self.kernels:
-            if symbol not in self.entries:
-                known = ", ".join(self.entries) or "none"
-                raise CompileError(f"the PTX has no kernel `{symbol}`. Its kernels: {known}.")
-            programs = [self.program(symbol)]
+            programs = [self.program(self.source.kernel(symbol).name)]
             for program in programs:
                 programs += {self.program(name) for name in program.callees}.difference(programs)
             variables = {variable for program in programs for variable in program.on_chip}
             loops = [member for p in programs for block in p.blocks for member in block.loop]
-            self.kernels[symbol] = Kernel(
+            self.kernels[symbol] = DecodedKernel(
                 programs[0],
                 static_shared=sum(v.size for v in variables if v.space == "shared"),
                 local=sum(v.size for v in variables if v.space == "local"),
                 registers=max(program.register_count for program in programs),
-                retries=any(item.has("cas") for block in loops for item in block.code),
+                retries=any(
+                    instruction.has("cas") for block in loops for instruction in block.code
+                ),
                 recurses=any(program.function.name in program.callees for program in programs),
             )
         return self.kernels[symbol]
@@ -78,6 +78,11 @@ class Module:
         if name not in self.programs:
             self.programs[name] = Program(self, self.source.functions[name])
         return self.programs[name]
+
+    def steps(self, observers: tuple[type[Observer], ...]) -> WatchedSteps:
+        if observers not in self._steps:
+            self._steps[observers] = WatchedSteps(observers)
+        return self._steps[observers]
 
     def variable(self, name: str) -> Variable | None:
         if name not in self.variables and name in self.source.declarations:

@@ -5,21 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpulib.emulator.checks.undefined import never_written
 from gpulib.emulator.ptx import flow
 from gpulib.emulator.ptx.lower import listed, lower, words
 from gpulib.emulator.ptx.parse import Function, Instruction, Variable, integer
 from gpulib.emulator.special import SPECIAL_REGISTERS
+from gpulib.emulator.undefined import padding
 from gpulib.emulator.values import BOOL, DTYPES, F32, F64, SIGNED, UNSIGNED, Value, cast, resize
 from gpulib.faults import CompileError, EmulatorRefusal
 
 if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch, Group
-    from gpulib.emulator.module import Module
+    from gpulib.emulator.batch import Batch
+    from gpulib.emulator.group import Group
+    from gpulib.emulator.module import PtxModule
 
 Registers = list[Value]
 Step = Callable[[Registers, "Group"], None]
@@ -44,7 +46,7 @@ class Unsupported(Exception):
 def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:
     """Register the decoder of some instructions, with a pattern for each modifier that it knows.
 
-    It returns a Step; for a jump, the end of a block; or a Meeting.
+    It returns a Step; for a jump, the end of a block; or a Collective.
     """
 
     def register(decode: Rule) -> Rule:
@@ -56,7 +58,7 @@ def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:
 
 
 @dataclass
-class Meeting:
+class Collective:
     """An instruction that threads carry out together. Each callable gets the inputs' values."""
 
     instruction: Instruction
@@ -80,17 +82,17 @@ def literal(text: str, dtype: np.dtype) -> Value:
 
 
 class Program:
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, module: PtxModule, function: Function) -> None:
         self.module, self.function = module, function
-        self.body = module.source.parse(function)
+        self.body = module.source.parse(function, module.file, module.own_files)
         self.blocks = flow.build_blocks(lower(function, self.body))
         first_rank = len(module.programs) << 32  # so that no two functions' blocks share one
         for block in self.blocks:
             block.rank += first_rank
         self.effects = {
-            item: flow.effects(item, self.body.registers)
+            instruction: flow.effects(instruction, self.body.registers)
             for block in self.blocks
-            for item in block.code
+            for instruction in block.code
         }
         self.read = {name for _, sources in self.effects.values() for name in sources}
         flow.find_live(self.blocks, self.effects)
@@ -102,7 +104,7 @@ class Program:
         self.on_chip: set[Variable] = set()
         self.callees: set[str] = set()
         for name in self.blocks[0].live:
-            self.template[self.slots[name]] = never_written(DTYPES[self.body.registers[name]])
+            self.template[self.slots[name]] = padding(DTYPES[self.body.registers[name]])
         self.parameter_slots = [
             self.slots[word] if word in self.blocks[0].live else self.register_count
             for variable in function.parameters
@@ -111,55 +113,69 @@ class Program:
         for block in self.blocks:
             self.decode_block(block)
 
+    @cached_property
+    def writers(self) -> dict[str, list[Instruction]]:
+        """The instructions that write each register."""
+        writers: dict[str, list[Instruction]] = {}
+        for instruction, effect in self.effects.items():
+            for name in effect.results:
+                writers.setdefault(name, []).append(instruction)
+        return writers
+
     def new_frame(self, batch: Batch, depth: int) -> Registers:
         registers = self.template.copy()
         for slot, supply in self.inputs:
             registers[slot] = supply(batch, depth)
         return registers
 
-    def decode_block(self, block: flow.Block) -> None:
+    def decode_block(self, block: flow.BasicBlock) -> None:
         self.block = block  # for the rules of jumps and barriers
+        block.program = self
         block.live_slots = [self.slots[name] for name in block.live]
-        for item in block.code:
-            decoded = self.decode(item)
-            if isinstance(decoded, Meeting):
-                block.meeting, block.end = decoded, lambda group: group.batch.arrive(group)
-            elif item.name in flow.JUMPS:
+        for instruction in block.code:
+            decoded = self.decode(instruction)
+            if isinstance(decoded, Collective):
+                block.collective, block.end = decoded, lambda group: group.batch.arrive(group)
+            elif instruction.name in flow.JUMPS:
                 block.end = decoded
             elif decoded is not None:
-                block.steps.append(decoded)
+                block.steps[instruction] = decoded
         if block.end is None:
             following = block.successors[0]
             block.end = lambda group: following
         if block.loop:
-            polls = any(self.polls(item) for member in block.loop for item in member.code)
+            polls = any(
+                self.polls(instruction) for member in block.loop for instruction in member.code
+            )
             block.end = lambda group: group.batch.repeat(group, polls)
 
-    def polls(self, item: Instruction) -> bool:
+    def polls(self, instruction: Instruction) -> bool:
         """Whether this could be how a thread waits for another."""
-        if item.name == "atom":
-            return item.operands[0] in self.read
-        if item.name == "call":
-            callee = self.module.source.functions.get(item.operands[1])
+        if instruction.name == "atom":
+            return instruction.operands[0] in self.read
+        if instruction.name == "call":
+            callee = self.module.source.functions.get(instruction.operands[1])
             return bool(callee and re.search(r"\b(atom|call|volatile|acquire)\b", callee.text))
-        return item.name != "st" and bool(item.which("volatile", "relaxed", "acquire", "test_wait"))
+        return instruction.name != "st" and bool(
+            instruction.which("volatile", "relaxed", "acquire", "test_wait")
+        )
 
-    def decode(self, item: Instruction) -> Any:
+    def decode(self, instruction: Instruction) -> Any:
         try:
-            if item.name not in RULES:
+            if instruction.name not in RULES:
                 raise Unsupported
-            decode, known = RULES[item.name]
-            if not all(map(known.fullmatch, item.modifiers)):
+            decode, known = RULES[instruction.name]
+            if not all(map(known.fullmatch, instruction.modifiers)):
                 raise Unsupported
-            return decode(self, item)
+            return decode(self, instruction)
         except (Unsupported, KeyError):
-            raise self.refusal(f"the instruction `{item.opcode}`", item) from None
+            raise self.refusal(f"the instruction `{instruction.opcode}`", instruction) from None
         except (ValueError, IndexError, TypeError, AttributeError) as error:
-            place = f"`{item.opcode}` at {self.module.file}:{item.line}"
+            place = f"`{instruction.opcode}` at {instruction.line}"
             raise CompileError(f"the PTX is malformed: {place} has wrong operands.") from error
 
-    def refusal(self, what: str, item: Instruction | None = None) -> EmulatorRefusal:
-        place = f" ({self.module.file}:{item.line})" if item and item.line else ""
+    def refusal(self, what: str, instruction: Instruction | None = None) -> EmulatorRefusal:
+        place = f" ({instruction.line})" if instruction and instruction.line else ""
         reason = next(text for pattern, text in REFUSALS.items() if re.search(pattern, what))
         return EmulatorRefusal(f"{what}{place} {reason}. Run this kernel on a GPU.")
 
@@ -216,9 +232,11 @@ class Program:
             return lambda registers: cast(resize(registers[slot], dtype.itemsize), dtype)
         return lambda registers: cast(registers[slot], dtype)
 
-    def compute(self, item: Instruction, function: Callable[..., Value], *types: np.dtype) -> Step:
+    def compute(
+        self, instruction: Instruction, function: Callable[..., Value], *types: np.dtype
+    ) -> Step:
         """The step that applies `function` to the sources, read as `types`."""
-        result, *operands = item.operands
+        result, *operands = instruction.operands
         names = [name for operand in operands for name in listed(operand)]
         typed = list(zip(names, types, strict=True))
         plain = all(name[0] != "!" and self.size(name) in (0, t.itemsize) for name, t in typed)

@@ -43,10 +43,10 @@ def lane_numbers(batch: Batch) -> Value:
 def _axis(axis: int) -> dict[str, Callable[[Batch], Value]]:
     name = "xyz"[axis]
     return {
-        f"%tid.{name}": lambda batch: _thread_index(batch.launch.block, axis),
-        f"%ntid.{name}": lambda batch: np.int32(batch.launch.block[axis]),
-        f"%ctaid.{name}": lambda batch: coordinate(batch.block_numbers, batch.launch.grid, axis),
-        f"%nctaid.{name}": lambda batch: np.int32(batch.launch.grid[axis]),
+        f"%tid.{name}": lambda batch: _thread_index(batch.run.block, axis),
+        f"%ntid.{name}": lambda batch: np.int32(batch.run.block[axis]),
+        f"%ctaid.{name}": lambda batch: coordinate(batch.block_numbers, batch.run.grid, axis),
+        f"%nctaid.{name}": lambda batch: np.int32(batch.run.grid[axis]),
     }
 
 
@@ -67,8 +67,8 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Value]] = {
     "%lanemask_ge": lambda batch: -1 << lane_numbers(batch),
     "%lanemask_gt": lambda batch: -2 << lane_numbers(batch),
     "%reserved_smem_offset_1": lambda batch: np.int32(batch.address_of(RESERVED, 0)),
-    "%dynamic_smem_size": lambda batch: np.int32(batch.launch.dynamic_shared),
+    "%dynamic_smem_size": lambda batch: np.int32(batch.run.dynamic_shared),
     "%total_smem_size": lambda batch: np.int32(
-        batch.launch.dynamic_shared + batch.launch.kernel.static_shared
+        batch.run.dynamic_shared + batch.run.kernel.static_shared
     ),
 }

@@ -2,7 +2,7 @@
 
 A batch is a grid of lanes, [block, thread]. A register's value is anything that broadcasts to it:
 a scalar, one row that all blocks share, one column, or the whole grid. Values are never changed in
-place. One that stems from unwritten memory has a third, leading axis (see `undefined.py`).
+place. An undefined one has a third, leading axis (see `undefined.py`).
 """
 
 from collections.abc import Callable
@@ -82,6 +82,11 @@ def at(value: Value, lane: Lane) -> Any:
         return value.item()
     blocks, threads = value.shape
     return value.item(lane[0] % blocks, lane[1] % threads)
+
+
+def blocks_of(mask: Value) -> Value:
+    """A mask of the whole blocks in which `mask` has any lane."""
+    return mask.any(axis=1, keepdims=True) if mask.ndim else mask
 
 
 def same_in_all_blocks(value: Value) -> bool:

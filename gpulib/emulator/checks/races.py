@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.checks.diagnosis import name_region
+from gpulib.emulator.access import AccessSite, MemoryAccess
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
-from gpulib.emulator.values import I64, Lanes, Value, at, same_in_all_blocks, spread, unsigned
-from gpulib.faults import DeviceError, format_index
-
-if TYPE_CHECKING:
-    from gpulib.emulator.access import Site
-    from gpulib.emulator.batch import Group
+from gpulib.emulator.naming import name_line, name_region
+from gpulib.emulator.observer import Check, check
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.values import (
+    I64,
+    Lanes,
+    Value,
+    at,
+    blocks_of,
+    same_in_all_blocks,
+    spread,
+    unsigned,
+)
+from gpulib.faults import Line, format_index
 
 Kind = tuple[bool, str]  # whether it writes, and its strength
 
@@ -23,25 +33,69 @@ LINE_BITS, TIME_SHIFT, WARP_SHIFT = 21, 26, 56
 MIRROR = np.array([[0], [1023]])
 
 
+@check
+class SharedRaces(Check):
+    kinds = ("race",)
+
+    def before_access(self, group: Group, access: MemoryAccess) -> None:
+        site, region = access.site, access.region
+        if access.writes and (site.releases or site.instruction.which("exch", "cas")):
+            group.batch.state(Order).happen("release", group.lanes)
+        if region.space != "shared" or region.internal:
+            return
+        history = group.batch.state(Order).history(region)
+        if site.used is None:
+            stored = access.values if site.instruction.name not in ("atom", "red") else None
+            history.note(group, site, access.writes, access.offsets, access.lanes, stored)
+            return
+        one = site._replace(elements=1)  # the compiler widened the load, and the rest cannot race
+        for element in site.used:
+            history.note(group, one, False, access.offsets + element * one.width, access.lanes)
+
+    def after_access(self, group: Group, access: MemoryAccess) -> None:
+        if access.site.strength == "atomic" and (not access.writes or access.found is not None):
+            group.batch.state(Order).happen("acquire", group.lanes)
+
+    def fence(self, group: Group, instruction: Instruction, scope: str) -> None:
+        group.batch.state(Order).happen("release", group.lanes)
+
+    def sync_warp(self, group: Group, members: Value) -> None:
+        if members.ndim or members != -1:
+            group.batch.state(Order).sync_some(group.lanes, members)
+        else:
+            group.batch.state(Order).happen("warp", group.lanes)
+
+    def sync_warps(self, group: Group, barrier: int, warps: np.ndarray, waits: bool) -> None:
+        group.batch.state(Order).sync_warps(barrier, warps, waits)
+
+    def sync_block(self, group: Group, instruction: Instruction) -> None:
+        passing = blocks_of(group.lanes.mask)
+        group.batch.state(Order).barrier(None if passing.all() else passing[:, 0])
+
+    def end_batch(self, batch: Batch) -> None:
+        batch.state(Order).histories.clear()
+
+
 class Order:
     """What orders the threads of a block between its barriers. Time ticks at each such event."""
 
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.shape, self.time = shape, 0
-        self.histories: list[History] = []
+    def __init__(self, batch: Batch) -> None:
+        self.shape, self.time = batch.shape, 0
+        self.histories: dict[Region, History] = {}
+        self.lines: dict[Line | None, int] = {}  # a number for each, to fit in a stamp
         self.events: dict[str, Value] = {}  # when each thread last took part in one of a kind
         self.pairs: np.ndarray | None = None  # [block, thread, lane]: when the two last met
         self.warps: np.ndarray | None = None  # [block, warp, warp]: likewise
         self.arrivals: dict[int, np.ndarray] = {}  # [block, warp]: at each numbered barrier
 
-    def close(self) -> None:
-        """Break the cycles that would keep shared memory until the next garbage collection."""
-        while self.histories:
-            self.histories.pop().region.history = None
+    def history(self, region: Region) -> History:
+        if region not in self.histories:
+            self.histories[region] = History(region, self)
+        return self.histories[region]
 
     def barrier(self, blocks: np.ndarray | None) -> None:
         """Forget the accesses so far: of all blocks, or of those marked."""
-        for history in self.histories:
+        for history in self.histories.values():
             history.forget(blocks)
 
     def happen(self, event: str, lanes: Lanes) -> None:
@@ -123,7 +177,6 @@ class History:
         self.grain, self.rows = 16, 1
         self.lists: dict[Kind, list[Entry]] = {}
         self.tables: dict[Kind, np.ndarray] = {}  # [mirrored or not, block, cell]
-        order.histories.append(self)
 
     def forget(self, blocks: np.ndarray | None) -> None:
         if blocks is None:
@@ -170,7 +223,7 @@ class History:
     def note(
         self,
         group: Group,
-        site: Site,
+        site: AccessSite,
         writes: bool,
         offsets: Value,
         lanes: Lanes,
@@ -181,7 +234,7 @@ class History:
         grain, rows = min(self.grain, site.width), self.rows if alike else lanes.shape[0]
         if (grain, rows) != (self.grain, self.rows):
             self.refine(grain, rows)
-        line = group.line(site.instruction) % (1 << LINE_BITS)
+        line = self.order.lines.setdefault(group.line(site.instruction), len(self.order.lines))
         entry = Entry(offsets, site.width, lanes, self.order.time << TIME_SHIFT | line)
         rivals = [kind for kind in self.lists if _can_race(kind, (writes, site.strength))]
         if rivals or values:
@@ -208,7 +261,7 @@ class _Check:
         self,
         history: History,
         group: Group,
-        site: Site,
+        site: AccessSite,
         writes: bool,
         entry: Entry,
         values: list[Value] | None,
@@ -234,7 +287,7 @@ class _Check:
                 if kind[0] and kind[1] != "atomic" and self.values and clash.any():
                     clash = clash & self.changes(self.values)
                 if clash.any():
-                    raise self.fault(clash, threads, others, stamps % (1 << LINE_BITS), kind[0])
+                    self.report(clash, threads, others, stamps % (1 << LINE_BITS), kind[0])
 
     def changes(self, values: list[Value]) -> Value:
         size, shape = self.site.dtype.itemsize, self.entry.lanes.shape
@@ -258,9 +311,9 @@ class _Check:
             clash = whole[blocks, first] != whole[blocks, second]
             if clash.any():
                 lines = np.full(len(twins), self.entry.stamp % (1 << LINE_BITS))
-                raise self.fault(clash, second, first, lines, True, blocks)
+                self.report(clash, second, first, lines, True, blocks)
 
-    def fault(
+    def report(
         self,
         clash: Value,
         threads: np.ndarray,
@@ -268,7 +321,7 @@ class _Check:
         lines: np.ndarray,
         other_writes: bool,
         blocks: Value = None,
-    ) -> DeviceError:
+    ) -> None:
         batch = self.group.batch
         arrays = np.broadcast_arrays(
             clash, self.blocks if blocks is None else blocks, threads, others, lines
@@ -276,11 +329,13 @@ class _Check:
         _, block, thread, other, line = (int(array.flat[arrays[0].argmax()]) for array in arrays)
         argument, what = name_region(batch, self.history.region)
         cure = "__syncwarp() or __syncthreads()" if thread >> 5 == other >> 5 else "__syncthreads()"
+        other_line = list(self.history.order.lines)[line]
+        where = name_line(other_line, self.group.line(self.site.instruction))
         offset = at(self.entry.offsets, (block, thread))
         message = (
             f"{'wrote' if self.writes else 'read'} byte {offset:,} "
-            f"of {what}, which thread {format_index(batch.thread_index(other))} "
-            f"{'wrote' if other_writes else 'read'} at line {line}, with no {cure} between them"
+            f"of {what}, which thread {format_index(batch.run.thread_index(other))} "
+            f"{'wrote' if other_writes else 'read'} at {where}, with no {cure} between them"
         )
-        fields = {"argument": argument, "other_line": batch.source_line(line)}
-        return self.group.fault("race", message, self.site.instruction, (block, thread), **fields)
+        fields = {"argument": argument, "other_line": other_line}
+        self.group.report("race", message, self.site.instruction, (block, thread), **fields)

@@ -26,8 +26,8 @@ from gpulib.emulator.values import (
 )
 
 
-def _is_float(item: Instruction) -> bool:
-    return item.types[0].removesuffix("x2") in FORMATS
+def _is_float(instruction: Instruction) -> bool:
+    return instruction.types[0].removesuffix("x2") in FORMATS
 
 
 def _saturate(wide: Value) -> Value:
@@ -48,74 +48,78 @@ def _high_product(a: Value, b: Value) -> Value:
     return cast(high - y * (a < 0) - x * (b < 0), a.dtype)
 
 
-def _product(item: Instruction) -> tuple[Callable[..., Value], np.dtype, np.dtype]:
+def _product(instruction: Instruction) -> tuple[Callable[..., Value], np.dtype, np.dtype]:
     """How a multiplication works, the type of its factors, and that of its result."""
-    dtype = DTYPES[item.types[0]]
-    if item.name.endswith("24"):
-        shift = 16 if item.has("hi") else 0
+    dtype = DTYPES[instruction.types[0]]
+    if instruction.name.endswith("24"):
+        shift = 16 if instruction.has("hi") else 0
 
         def narrow_product(a: Value, b: Value) -> Value:
             return ((a << 8 >> 8).astype(I64) * (b << 8 >> 8).astype(I64) >> shift).astype(dtype)
 
         return narrow_product, dtype, dtype
-    if item.has("wide"):
+    if instruction.has("wide"):
         wide = SIGNED[2 * dtype.itemsize]
         return lambda a, b: a.astype(wide) * b.astype(wide), dtype, wide
-    if item.has("hi"):
+    if instruction.has("hi"):
         return _high_product, dtype, dtype
     return operator.mul, SIGNED[dtype.itemsize], SIGNED[dtype.itemsize]
 
 
-def _with_carry(item: Instruction, a: Value, b: Value, carry: Value = None) -> Value:
+def _with_carry(instruction: Instruction, a: Value, b: Value, carry: Value = None) -> Value:
     """As on hardware, subtraction adds the complement, so its flag is set if it did not borrow."""
-    subtracts = np.bool_(item.name.startswith("sub"))
+    subtracts = np.bool_(instruction.name.startswith("sub"))
     a, b = unsigned(a), unsigned(~b if subtracts else b)
     carry = subtracts if carry is None else carry
     total = a + b + carry
     out = (total < a) | (total == a) & carry
-    return (total, out) if item.has("cc") else total
+    return (total, out) if instruction.has("cc") else total
 
 
 @rule("add sub addc subc", f"cc {FLOAT_MODIFIERS}")
-def add(program: Program, item: Instruction) -> Step:
-    if _is_float(item):
-        return floating(program, item)
-    dtype = SIGNED[DTYPES[item.types[0]].itemsize]
-    if item.has("cc") or item.name.endswith("c"):
-        types = [dtype, dtype, BOOL][: len(item.operands) - 1]
-        return program.compute(item, lambda *values: _with_carry(item, *values), *types)
-    apply = getattr(operator, item.name)
-    if item.has("sat"):
-        return program.compute(item, lambda a, b: _saturate(apply(a.astype(I64), b)), I32, I32)
-    return program.compute(item, apply, dtype, dtype)
+def add(program: Program, instruction: Instruction) -> Step:
+    if _is_float(instruction):
+        return floating(program, instruction)
+    dtype = SIGNED[DTYPES[instruction.types[0]].itemsize]
+    if instruction.has("cc") or instruction.name.endswith("c"):
+        types = [dtype, dtype, BOOL][: len(instruction.operands) - 1]
+        return program.compute(
+            instruction, lambda *values: _with_carry(instruction, *values), *types
+        )
+    apply = getattr(operator, instruction.name)
+    if instruction.has("sat"):
+        return program.compute(
+            instruction, lambda a, b: _saturate(apply(a.astype(I64), b)), I32, I32
+        )
+    return program.compute(instruction, apply, dtype, dtype)
 
 
 @rule("mul mul24", f"lo hi wide {FLOAT_MODIFIERS}")
-def multiply(program: Program, item: Instruction) -> Step:
-    if _is_float(item):
-        return floating(program, item)
-    product, dtype, _ = _product(item)
-    return program.compute(item, product, dtype, dtype)
+def multiply(program: Program, instruction: Instruction) -> Step:
+    if _is_float(instruction):
+        return floating(program, instruction)
+    product, dtype, _ = _product(instruction)
+    return program.compute(instruction, product, dtype, dtype)
 
 
 @rule("mad mad24 madc", f"lo hi wide cc {FLOAT_MODIFIERS}")
-def multiply_add(program: Program, item: Instruction) -> Step:
-    if _is_float(item):
-        return floating(program, item)
-    product, dtype, result = _product(item)
+def multiply_add(program: Program, instruction: Instruction) -> Step:
+    if _is_float(instruction):
+        return floating(program, instruction)
+    product, dtype, result = _product(instruction)
 
     def carrying(a: Value, b: Value, *rest: Value) -> Value:
-        return _with_carry(item, product(a, b), *rest)
+        return _with_carry(instruction, product(a, b), *rest)
 
     def saturating(a: Value, b: Value, c: Value) -> Value:
         return _saturate(product(a, b).astype(I64) + c)
 
-    types = [dtype, dtype, result, BOOL][: len(item.operands) - 1]
-    if item.has("cc") or item.name == "madc":
-        return program.compute(item, carrying, *types)
-    if item.has("sat"):
-        return program.compute(item, saturating, *types)
-    return program.compute(item, lambda a, b, c: product(a, b) + c, *types)
+    types = [dtype, dtype, result, BOOL][: len(instruction.operands) - 1]
+    if instruction.has("cc") or instruction.name == "madc":
+        return program.compute(instruction, carrying, *types)
+    if instruction.has("sat"):
+        return program.compute(instruction, saturating, *types)
+    return program.compute(instruction, lambda a, b, c: product(a, b) + c, *types)
 
 
 def _quotient(a: Value, b: Value) -> Value:
@@ -142,13 +146,13 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
 
 
 @rule(" ".join(_SIMPLE), FLOAT_MODIFIERS)
-def simple(program: Program, item: Instruction) -> Step:
-    if _is_float(item):
-        return floating(program, item)
-    if item.modifiers:
+def simple(program: Program, instruction: Instruction) -> Step:
+    if _is_float(instruction):
+        return floating(program, instruction)
+    if instruction.modifiers:
         raise Unsupported
-    types = [DTYPES[item.types[0]]] * (len(item.operands) - 1)
-    return program.compute(item, _SIMPLE[item.name], *types)
+    types = [DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
+    return program.compute(instruction, _SIMPLE[instruction.name], *types)
 
 
 def _fields(word: Value, count: int, kind: str) -> list[Value]:
@@ -156,30 +160,36 @@ def _fields(word: Value, count: int, kind: str) -> list[Value]:
 
 
 @rule("dp4a dp2a", "lo hi")
-def dot_product(program: Program, item: Instruction) -> Step:
-    count, skip = int(item.name[2]), 2 * item.has("hi")
+def dot_product(program: Program, instruction: Instruction) -> Step:
+    count, skip = int(instruction.name[2]), 2 * instruction.has("hi")
 
     def dot(a: Value, b: Value, c: Value) -> Value:
         pairs = zip(
-            _fields(a, count, item.types[0]), _fields(b, 4, item.types[1])[skip:], strict=False
+            _fields(a, count, instruction.types[0]),
+            _fields(b, 4, instruction.types[1])[skip:],
+            strict=False,
         )
         return sum((x * y for x, y in pairs), c)
 
-    return program.compute(item, dot, U32, U32, I32)
+    return program.compute(instruction, dot, U32, U32, I32)
 
 
 @rule("vabsdiff2 vabsdiff4", "add")
-def packed_difference(program: Program, item: Instruction) -> Step:
+def packed_difference(program: Program, instruction: Instruction) -> Step:
     """The only video instructions that the compiler emits for the SIMD intrinsics."""
-    count = int(item.name[-1])
-    if any("." in operand for operand in item.operands):  # picks parts of a register
+    count = int(instruction.name[-1])
+    if any("." in operand for operand in instruction.operands):  # picks parts of a register
         raise Unsupported
 
     def difference(a: Value, b: Value, c: Value) -> Value:
-        pairs = zip(_fields(a, count, item.types[1]), _fields(b, count, item.types[2]), strict=True)
+        pairs = zip(
+            _fields(a, count, instruction.types[1]),
+            _fields(b, count, instruction.types[2]),
+            strict=True,
+        )
         parts = [abs(x - y) for x, y in pairs]
-        if item.has("add"):
+        if instruction.has("add"):
             return sum(parts, c)
         return join(*[part.astype(SIGNED[4 // count]) for part in parts])
 
-    return program.compute(item, difference, U32, U32, I32)
+    return program.compute(instruction, difference, U32, U32, I32)

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpulib.emulator import access
-from gpulib.emulator.checks.undefined import require
+from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.instructions.floating import per_half
-from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
+from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, site_of
 from gpulib.emulator.instructions.rounding import flush
 from gpulib.emulator.instructions.warp import REDUCTIONS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import DTYPES, F32, I64, Value, cast
+from gpulib.emulator.undefined import require
+from gpulib.emulator.values import DTYPES, F32, I64, Value, cast, choose
 
 if TYPE_CHECKING:
-    from gpulib.emulator.batch import Group
+    from gpulib.emulator.group import Group
 
 Update = Callable[..., Value]
 
@@ -81,55 +82,56 @@ def _take_turns(
 
 
 @rule("atom red", f"noftz {' '.join(UPDATES)} {SPACES} {SCOPES} {HINTS}")
-def atomic(program: Program, item: Instruction) -> Step:
-    name, kind = item.which(*UPDATES), item.types[0]
+def atomic(program: Program, instruction: Instruction) -> Step:
+    name, kind = instruction.which(*UPDATES), instruction.types[0]
     dtype, update = DTYPES[kind], UPDATES[name]
     if kind.startswith("bf16"):
         raise Unsupported
     if kind == "f16x2":
         update = per_half(update, "f16")
-    written: list[Any] = [*item.operands] if item.name == "atom" else ["_", *item.operands]
+    written: list[Any] = (
+        [*instruction.operands] if instruction.name == "atom" else ["_", *instruction.operands]
+    )
     result, (base, offset), *rest = written
     readers = [program.reader(operand, dtype) for operand in rest[: 1 + (name == "cas")]]
-    site = access.Site(item, space_of(item), dtype, 1, "atomic")
+    site = site_of(instruction, dtype, 1, "atomic")
     pointer, out = program.source(base, I64), program.target(result)
     wanted = result in program.read
-    releases = name in ("exch", "cas") or bool(item.which("release", "acq_rel"))
+    reads = wanted or name != "exch"
+
+    def apply(memory: np.ndarray, index: np.ndarray, operands: list[np.ndarray]) -> Value:
+        """Update memory and, if anyone wants it, give what each lane found there."""
+        if isinstance(update, np.ufunc) and not wanted:
+            return update.at(memory, index, operands[0])
+        return _take_turns(name, update, memory, index, operands)
+
+    def apply_flushing(memory: np.ndarray, index: np.ndarray, operands: list[np.ndarray]) -> Value:
+        """In global memory, a float sum takes subnormal numbers for zeros."""
+        before = memory[index]
+        memory[index] = flushed = flush(before, kind)
+        found = apply(memory, index, [flush(operands[0], kind)])
+        memory[index] = flush(memory[index], kind)
+        # The sum drops a subnormal number, but it is still what was there.
+        return np.where(found == flushed, before, found) if wanted else None
 
     def step(registers: Registers, group: Group) -> None:
         batch, use = group.batch, "an atomic's result"
-        operands = [require(group, item, read(registers), use) for read in readers]
-        if releases:
-            batch.order.happen("release", group.lanes)
-        results: list[Any] = []
+        operands = [require(group, instruction, read(registers), use) for read in readers]
+        results = None
         for region, offsets, lanes in access.locate(group, site, registers[pointer], offset, True):
-            if region.history is not None:
-                region.history.note(group, site, True, offsets, lanes)
-            table = region.data.view(dtype)
-            index = lanes.pick(access.flat_index(batch, region, table, offsets // dtype.itemsize))
-            if region.written is not None:
-                if name != "exch" or wanted:
-                    (old,) = access.read(group, site, region, offsets, lanes)
-                    require(group.part(lanes), item, old, use)
-                else:
-                    region.shadow(len(table)).reshape(-1, dtype.itemsize)[index] = 255
-            memory, picked = table.ravel(), [lanes.pick(operand) for operand in operands]
+            one = MemoryAccess(batch, site, region, offsets, lanes, reads, True, operands)
+            batch.observers.before_access(group, one)
             flushes = dtype is F32 and region.space != "shared"
-            if flushes:
-                before = memory[index]
-                picked, memory[index] = [flush(picked[0], kind)], flush(before, kind)
-            if wanted or not isinstance(update, np.ufunc):
-                found = _take_turns(name, update, memory, index, picked)
-                if flushes:  # the sum drops a subnormal number, but it is still what was there
-                    found = np.where(found == flush(before, kind), before, found)
-                found = lanes.place(found)
-                results.append(np.where(lanes.mask, found, results[-1]) if results else found)
-            else:
-                update.at(memory, index, picked[0])
-            if flushes:
-                memory[index] = flush(memory[index], kind)
+            found = (apply_flushing if flushes else apply)(
+                region.data.view(dtype).ravel(),
+                one.flat_index(),
+                [lanes.pick(operand) for operand in operands],
+            )
+            if wanted:
+                one.found = lanes.place(found)
+                results = one.found if results is None else choose(lanes.mask, one.found, results)
+            batch.observers.after_access(group, one)
         if wanted:
-            registers[out] = cast(results[-1], dtype)
-            batch.order.happen("acquire", group.lanes)
+            registers[out] = cast(results, dtype)
 
     return step

@@ -51,57 +51,63 @@ def _ones(count: Value, dtype: np.dtype) -> Value:
 
 
 @rule(" ".join(LOGIC))
-def logic(program: Program, item: Instruction) -> Step:
-    types = [DTYPES[item.types[0]]] * (len(item.operands) - 1)
-    return program.compute(item, LOGIC[item.name], *types)
+def logic(program: Program, instruction: Instruction) -> Step:
+    types = [DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
+    return program.compute(instruction, LOGIC[instruction.name], *types)
 
 
 @rule("lop3")
-def lookup_logic(program: Program, item: Instruction) -> Step:
-    rows = [row for row in range(8) if integer(item.operands[4]) >> row & 1]
+def lookup_logic(program: Program, instruction: Instruction) -> Step:
+    rows = [row for row in range(8) if integer(instruction.operands[4]) >> row & 1]
 
     def apply(a: Value, b: Value, c: Value, _: Value) -> Value:
         terms = ((a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) for n in rows)
         return reduce(operator.or_, terms, np.int32(0))
 
-    return program.compute(item, apply, I32, I32, I32, I32)
+    return program.compute(instruction, apply, I32, I32, I32, I32)
 
 
 @rule("shl shr")
-def shift(program: Program, item: Instruction) -> Step:
-    dtype = DTYPES[item.types[0]]
-    apply = operator.lshift if item.name == "shl" else operator.rshift
-    if item.name == "shr" and item.types[0][0] == "b":
+def shift(program: Program, instruction: Instruction) -> Step:
+    dtype = DTYPES[instruction.types[0]]
+    apply = operator.lshift if instruction.name == "shl" else operator.rshift
+    if instruction.name == "shr" and instruction.types[0][0] == "b":
         dtype = UNSIGNED[dtype.itemsize]
-    if item.operands[2].isdigit() and int(item.operands[2]) < 64 or dtype.itemsize == 4:
-        return program.compute(item, apply, dtype, dtype)
-    return program.compute(item, lambda a, b: apply(a, np.minimum(b, 64).astype(dtype)), dtype, U32)
+    if (
+        instruction.operands[2].isdigit()
+        and int(instruction.operands[2]) < 64
+        or dtype.itemsize == 4
+    ):
+        return program.compute(instruction, apply, dtype, dtype)
+    return program.compute(
+        instruction, lambda a, b: apply(a, np.minimum(b, 64).astype(dtype)), dtype, U32
+    )
 
 
 @rule("shf", "l r clamp wrap")
-def funnel_shift(program: Program, item: Instruction) -> Step:
+def funnel_shift(program: Program, instruction: Instruction) -> Step:
     def apply(low: Value, high: Value, count: Value) -> Value:
-        count = np.minimum(count, 32) if item.has("clamp") else count & 31
-        if item.has("l"):
+        count = np.minimum(count, 32) if instruction.has("clamp") else count & 31
+        if instruction.has("l"):
             return high << count | low >> 32 - count
         return high << 32 - count | low >> count
 
-    return program.compute(item, apply, U32, U32, U32)
+    return program.compute(instruction, apply, U32, U32, U32)
 
 
 @rule("bfind", "shiftamt")
-def find_top_bit(program: Program, item: Instruction) -> Step:
+def find_top_bit(program: Program, instruction: Instruction) -> Step:
     def apply(a: Value) -> Value:
         position = _bit_length(choose(a < 0, ~a, a)) - 1
-        if item.has("shiftamt"):
+        if instruction.has("shiftamt"):
             return choose(position < 0, position, 8 * a.itemsize - 1 - position)
         return position
 
-    return program.compute(item, apply, DTYPES[item.types[0]])
+    return program.compute(instruction, apply, DTYPES[instruction.types[0]])
 
 
 @rule("fns")
-def find_nth_bit(program: Program, item: Instruction) -> Step:
+def find_nth_bit(program: Program, instruction: Instruction) -> Step:
     def apply(mask: Value, base: Value, offset: Value) -> Value:
         found, left = np.int32(-1), np.maximum(abs(offset), 1)
         for distance in range(32):
@@ -111,12 +117,12 @@ def find_nth_bit(program: Program, item: Instruction) -> Step:
             found = choose(hit & (left == 0), position, found)
         return found
 
-    return program.compute(item, apply, U32, I32, I32)
+    return program.compute(instruction, apply, U32, I32, I32)
 
 
 @rule("bfe")
-def extract_field(program: Program, item: Instruction) -> Step:
-    dtype = DTYPES[item.types[0]]
+def extract_field(program: Program, instruction: Instruction) -> Step:
+    dtype = DTYPES[instruction.types[0]]
 
     def apply(a: Value, start: Value, length: Value) -> Value:
         start, length = (start & 255).astype(dtype), (length & 255).astype(dtype)
@@ -126,40 +132,40 @@ def extract_field(program: Program, item: Instruction) -> Step:
             return field
         return field | ~mask * (a >> start + length - 1 & 1) * (length != 0)
 
-    return program.compute(item, apply, dtype, U32, U32)
+    return program.compute(instruction, apply, dtype, U32, U32)
 
 
 @rule("bfi")
-def insert_field(program: Program, item: Instruction) -> Step:
-    dtype = DTYPES[item.types[0]]
+def insert_field(program: Program, instruction: Instruction) -> Step:
+    dtype = DTYPES[instruction.types[0]]
 
     def apply(field: Value, into: Value, start: Value, length: Value) -> Value:
         start = (start & 255).astype(dtype)
         mask = _ones(length & 255, dtype) << start
         return into & ~mask | field << start & mask
 
-    return program.compute(item, apply, dtype, dtype, U32, U32)
+    return program.compute(instruction, apply, dtype, dtype, U32, U32)
 
 
 @rule("bmsk szext", "clamp wrap")
-def mask_or_extend(program: Program, item: Instruction) -> Step:
-    dtype = DTYPES[item.types[0]]
+def mask_or_extend(program: Program, instruction: Instruction) -> Step:
+    dtype = DTYPES[instruction.types[0]]
 
     def limited(count: Value) -> Value:
-        return np.minimum(count, 32) if item.has("clamp") else count & 31
+        return np.minimum(count, 32) if instruction.has("clamp") else count & 31
 
     def extend(a: Value, count: Value) -> Value:
         spare = (32 - limited(count)).astype(dtype)
         return a << spare >> spare
 
-    if item.name == "szext":
-        return program.compute(item, extend, dtype, U32)
-    return program.compute(item, lambda a, b: _ones(limited(b), U32) << limited(a), U32, U32)
+    if instruction.name == "szext":
+        return program.compute(instruction, extend, dtype, U32)
+    return program.compute(instruction, lambda a, b: _ones(limited(b), U32) << limited(a), U32, U32)
 
 
 @rule("prmt", " ".join(PERMUTATIONS))
-def permute(program: Program, item: Instruction) -> Step:
-    table = np.array(PERMUTATIONS[item.modifiers[0]], U32) if item.modifiers else None
+def permute(program: Program, instruction: Instruction) -> Step:
+    table = np.array(PERMUTATIONS[instruction.modifiers[0]], U32) if instruction.modifiers else None
 
     def apply(a: Value, b: Value, selector: Value) -> Value:
         if table is not None:
@@ -171,4 +177,4 @@ def permute(program: Program, item: Instruction) -> Step:
             octets.append(choose(nibble & 8 != 0, octet >> 7, octet))
         return join(*octets)
 
-    return program.compute(item, apply, U32, U32, U32)
+    return program.compute(instruction, apply, U32, U32, U32)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpulib.emulator.checks.undefined import arbitrary, doubtful
 from gpulib.emulator.instructions.bits import LOGIC
 from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, narrow
 from gpulib.emulator.program import Program, Step, rule
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.undefined import arbitrary, doubtful
 from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split, unsigned
 
 Test = Callable[..., Value]
@@ -53,9 +53,9 @@ FLOAT_TESTS: dict[str, Test] = TESTS | {
 }
 
 
-def _test(item: Instruction, kind: str) -> Test:
-    test = (FLOAT_TESTS if kind in FORMATS else TESTS)[item.which(*FLOAT_TESTS)]
-    if item.has("ftz"):
+def _test(instruction: Instruction, kind: str) -> Test:
+    test = (FLOAT_TESTS if kind in FORMATS else TESTS)[instruction.which(*FLOAT_TESTS)]
+    if instruction.has("ftz"):
         return lambda a, b: test(flush(a, kind), flush(b, kind))
     if kind == "bf16":
         return lambda a, b: test(as_number(a, kind), as_number(b, kind))
@@ -63,14 +63,14 @@ def _test(item: Instruction, kind: str) -> Test:
 
 
 @rule("set setp", f"and or xor ftz {' '.join(FLOAT_TESTS)}")
-def compare(program: Program, item: Instruction) -> Step:
-    source = item.types[-1]
+def compare(program: Program, instruction: Instruction) -> Step:
+    source = instruction.types[-1]
     kind, packed = source.removesuffix("x2"), source.endswith("x2")
-    test, combine = _test(item, kind), LOGIC.get(item.which("and", "or", "xor"))
+    test, combine = _test(instruction, kind), LOGIC.get(instruction.which("and", "or", "xor"))
     types = [DTYPES[source]] * 2 + [BOOL] * bool(combine)
-    single = isinstance(item.operands[0], str)
-    if item.name == "setp" and single and not combine:
-        return program.compute(item, test, *types)
+    single = isinstance(instruction.operands[0], str)
+    if instruction.name == "setp" and single and not combine:
+        return program.compute(instruction, test, *types)
 
     def outcomes(a: Value, b: Value, *other: Value) -> list[Value]:
         """One for each half, or else the outcome and its opposite."""
@@ -81,9 +81,11 @@ def compare(program: Program, item: Instruction) -> Step:
             pair = [test(a, b), ~test(a, b)]
         return [combine(outcome, *other) for outcome in pair] if combine else pair
 
-    if item.name == "setp":
-        return program.compute(item, (lambda *v: outcomes(*v)[0]) if single else outcomes, *types)
-    result = item.types[0].removesuffix("x2")
+    if instruction.name == "setp":
+        return program.compute(
+            instruction, (lambda *v: outcomes(*v)[0]) if single else outcomes, *types
+        )
+    result = instruction.types[0].removesuffix("x2")
     integers = SIGNED[2 if packed else DTYPES[result].itemsize]
     true = cast(narrow(np.float64(1), result), integers) if result in FORMATS else integers.type(-1)
 
@@ -91,23 +93,23 @@ def compare(program: Program, item: Instruction) -> Step:
         low, high = outcomes(*values)
         return join(low * true, high * true) if packed else low * true
 
-    return program.compute(item, as_value, *types)
+    return program.compute(instruction, as_value, *types)
 
 
 @rule("selp")
-def select(program: Program, item: Instruction) -> Step:
+def select(program: Program, instruction: Instruction) -> Step:
     def apply(a: Value, b: Value, condition: Value) -> Value:
         result = choose(condition, a, b)
         return result[0] if result.ndim == 3 and not doubtful(result).any() else result
 
-    dtype = DTYPES[item.types[0]]
-    return program.compute(item, apply, dtype, dtype, BOOL)
+    dtype = DTYPES[instruction.types[0]]
+    return program.compute(instruction, apply, dtype, dtype, BOOL)
 
 
 @rule("slct", "ftz")
-def select_by_sign(program: Program, item: Instruction) -> Step:
+def select_by_sign(program: Program, instruction: Instruction) -> Step:
     def apply(a: Value, b: Value, c: Value) -> Value:
-        return choose((flush(c, "f32") if item.has("ftz") else c) >= 0, a, b)
+        return choose((flush(c, "f32") if instruction.has("ftz") else c) >= 0, a, b)
 
-    dtype = DTYPES[item.types[0]]
-    return program.compute(item, apply, dtype, dtype, DTYPES[item.types[1]])
+    dtype = DTYPES[instruction.types[0]]
+    return program.compute(instruction, apply, dtype, dtype, DTYPES[instruction.types[1]])

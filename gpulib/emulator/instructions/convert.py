@@ -22,8 +22,8 @@ from gpulib.emulator.values import DTYPES, F64, I32, Value, choose, join, resize
 Conversion = Callable[[Value], Value]
 
 
-def _between_integers(item: Instruction, to: np.dtype, source: np.dtype) -> Conversion:
-    if item.has("sat"):
+def _between_integers(instruction: Instruction, to: np.dtype, source: np.dtype) -> Conversion:
+    if instruction.has("sat"):
         low = max(np.iinfo(to).min, np.iinfo(source).min)
         high = min(np.iinfo(to).max, np.iinfo(source).max)
         return lambda a: np.clip(a, low, high).astype(to)
@@ -60,61 +60,64 @@ def _to_integer(to: np.dtype, mode: str, kind: str) -> Conversion:
     return convert
 
 
-def _between_floats(item: Instruction, to: str, kind: str, mode: str) -> Conversion:
-    if item.which("rni", "rzi", "rmi", "rpi"):
+def _between_floats(instruction: Instruction, to: str, kind: str, mode: str) -> Conversion:
+    if instruction.which("rni", "rzi", "rmi", "rpi"):
         if to in ("f32", "f64"):
             return lambda a: TO_INTEGER[mode](a).astype(DTYPES[to])
         return lambda a: narrow(TO_INTEGER[mode](a.astype(F64)), to)
     if to in ("f32", "f64") and mode == "rn":
         return lambda a: a.astype(DTYPES[to])
-    if item.has("satfinite"):
+    if instruction.has("satfinite"):
         largest = FORMATS[to].largest
         return lambda a: narrow(np.clip(a.astype(F64), -largest, largest), to, mode)
     return lambda a: narrow(a.astype(F64), to, mode)
 
 
-def _conversion(item: Instruction, to: str, kind: str) -> Conversion:
-    mode = item.which("rn", "rz", "rm", "rp", "rna", "rni", "rzi", "rmi", "rpi").rstrip("i") or "rn"
+def _conversion(instruction: Instruction, to: str, kind: str) -> Conversion:
+    mode = (
+        instruction.which("rn", "rz", "rm", "rp", "rna", "rni", "rzi", "rmi", "rpi").rstrip("i")
+        or "rn"
+    )
     if to not in FORMATS and kind not in FORMATS:
-        return _between_integers(item, DTYPES[to], DTYPES[kind])
+        return _between_integers(instruction, DTYPES[to], DTYPES[kind])
     if kind not in FORMATS:
         core = _from_integer(to, mode, DTYPES[kind])
     elif to not in FORMATS:
         core = _to_integer(DTYPES[to], mode, kind)
     else:
-        core = _between_floats(item, to, kind, mode)
-    if kind != "bf16" and not item.which("ftz", "sat", "relu"):
+        core = _between_floats(instruction, to, kind, mode)
+    if kind != "bf16" and not instruction.which("ftz", "sat", "relu"):
         return core
     # `.ftz` applies to the float32 side only.
-    last = item if to == "f32" else Instruction(item.opcode.replace(".ftz", ""), [])
+    last = instruction if to == "f32" else Instruction(instruction.opcode.replace(".ftz", ""), [])
 
     def convert(a: Value) -> Value:
-        a = flush(a, kind) if kind == "f32" and item.has("ftz") else as_number(a, kind)
+        a = flush(a, kind) if kind == "f32" and instruction.has("ftz") else as_number(a, kind)
         return finish(last, to, core(a)) if to in FORMATS else core(a)
 
     return convert
 
 
-def _pack(program: Program, item: Instruction) -> Step:
-    bits, signed = int(item.types[0][1:]), item.types[0][0] == "s"
+def _pack(program: Program, instruction: Instruction) -> Step:
+    bits, signed = int(instruction.types[0][1:]), instruction.types[0][0] == "s"
     low = -(1 << bits - 1) if signed else 0
 
     def pack(a: Value, b: Value, rest: Value = 0) -> Value:
         a, b = (np.clip(x, low, low + (1 << bits) - 1) & (1 << bits) - 1 for x in (a, b))
         return rest << 2 * bits | a << bits | b
 
-    return program.compute(item, pack, *[I32] * (len(item.operands) - 1))
+    return program.compute(instruction, pack, *[I32] * (len(instruction.operands) - 1))
 
 
 @rule("cvt", "r[nzmp]i? rna ftz sat satfinite relu pack")
-def convert(program: Program, item: Instruction) -> Step:
-    if item.has("pack"):
-        return _pack(program, item)
-    to, kind = item.types
-    source, size = DTYPES[kind], program.size(item.operands[0])
-    one = _conversion(item, to.removesuffix("x2"), kind)
+def convert(program: Program, instruction: Instruction) -> Step:
+    if instruction.has("pack"):
+        return _pack(program, instruction)
+    to, kind = instruction.types
+    source, size = DTYPES[kind], program.size(instruction.operands[0])
+    one = _conversion(instruction, to.removesuffix("x2"), kind)
     if to.endswith("x2"):
-        return program.compute(item, lambda a, b: join(one(b), one(a)), source, source)
+        return program.compute(instruction, lambda a, b: join(one(b), one(a)), source, source)
     if size > DTYPES[to].itemsize:
-        return program.compute(item, lambda a: resize(one(a), size), source)
-    return program.compute(item, one, source)
+        return program.compute(instruction, lambda a: resize(one(a), size), source)
+    return program.compute(instruction, one, source)

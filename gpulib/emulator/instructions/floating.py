@@ -70,7 +70,7 @@ RESIDUALS: dict[str, Function] = {
 
 
 def _double(name: str, mode: str) -> Function:
-    nearest = fma() if name == "fma" else (NATIVE | {"rsqrt": WIDE["rsqrt"]})[name]
+    nearest = fma if name == "fma" else (NATIVE | {"rsqrt": WIDE["rsqrt"]})[name]
     if mode == "rn":
         return nearest
 
@@ -87,23 +87,25 @@ def _double(name: str, mode: str) -> Function:
     return add if name in ("add", "sub") else other
 
 
-def _operation(item: Instruction, kind: str) -> Function:
+def _operation(instruction: Instruction, kind: str) -> Function:
     """One element's operation, on numbers, giving a register of type `kind`."""
-    name = "fma" if item.name == "mad" else item.name
-    mode = item.which("rz", "rm", "rp") or "rn"
+    name = "fma" if instruction.name == "mad" else instruction.name
+    mode = instruction.which("rz", "rm", "rp") or "rn"
     if mode == "rm" and name in ("add", "sub", "fma"):
         # Rounding down is rounding up, mirrored. That also gives a zero sum its sign.
         upward = _operation(Instruction(f"{name}.rp", []), kind)
         return lambda *values: -upward(-values[0], *values[1:-1], -values[-1])
     if kind == "f64":
         double = _double(name, mode)
-        if item.has("approx") and item.has("ftz"):  # these see and give the upper word only
+        if instruction.has("approx") and instruction.has(
+            "ftz"
+        ):  # these see and give the upper word only
             return lambda a: _upper_word(double(choose(a != a, a, _upper_word(a))))
         return double
-    if name == "div" and item.has("approx"):
+    if name == "div" and instruction.has("approx"):
         return lambda a, b: choose(abs(b) > 2.0**126, a * (0 * np.sign(b)), a / b)
     if kind == "f32" and mode == "rn" and (name in NATIVE or name == "fma"):
-        return NATIVE.get(name) or fma()
+        return NATIVE.get(name, fma)
     wide = WIDE[name]
     return lambda *values: narrow(wide(*[value.astype(F64) for value in values]), kind, mode)
 
@@ -112,16 +114,16 @@ def _upper_word(value: Value) -> Value:
     return cast(cast(value, I64) >> 32 << 32, F64)
 
 
-def finish(item: Instruction, kind: str, result: Value) -> Value:
+def finish(instruction: Instruction, kind: str, result: Value) -> Value:
     """Apply `.ftz`, `.sat` and `.relu` to a result."""
     result = cast(result, DTYPES[kind])
     number = as_number(result, kind)
-    if item.has("ftz") and kind != "bf16":
+    if instruction.has("ftz") and kind != "bf16":
         result = number = flush(result, kind)
     zero = result.dtype.type(0)
-    if item.has("sat"):
+    if instruction.has("sat"):
         return choose(number > 0, np.minimum(result, 1), zero)
-    return choose(number <= 0, zero, result) if item.has("relu") else result
+    return choose(number <= 0, zero, result) if instruction.has("relu") else result
 
 
 def per_half(function: Function, kind: str) -> Function:
@@ -135,32 +137,34 @@ def per_half(function: Function, kind: str) -> Function:
 
 
 @rule("fma rcp sqrt rsqrt sin cos lg2 ex2 tanh copysign", FLOAT_MODIFIERS)
-def floating(program: Program, item: Instruction) -> Step:
-    kind = item.types[0].removesuffix("x2")
-    if len(item.types) > 1:
+def floating(program: Program, instruction: Instruction) -> Step:
+    kind = instruction.types[0].removesuffix("x2")
+    if len(instruction.types) > 1:
         raise Unsupported
-    function = operation = _operation(item, kind)
+    function = operation = _operation(instruction, kind)
 
     def modified(*values: Value) -> Value:
         numbers = [as_number(value, kind) for value in values]
-        if item.has("ftz"):
+        if instruction.has("ftz"):
             numbers = [flush(number, kind) for number in numbers]
         result = operation(*numbers)
-        if item.has("NaN"):
+        if instruction.has("NaN"):
             either = np.isnan(numbers[0]) | np.isnan(numbers[1])
             result = choose(either, narrow(np.float64("nan"), kind), result)
-        return finish(item, kind, result)
+        return finish(instruction, kind, result)
 
-    if kind == "bf16" or item.which("ftz", "sat", "relu", "NaN"):
+    if kind == "bf16" or instruction.which("ftz", "sat", "relu", "NaN"):
         function = modified
-    if item.types[0].endswith("x2"):
+    if instruction.types[0].endswith("x2"):
         function = per_half(function, kind)
-    return program.compute(item, function, *[DTYPES[item.types[0]]] * (len(item.operands) - 1))
+    return program.compute(
+        instruction, function, *[DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
+    )
 
 
 @rule("testp", "finite infinite number notanumber normal subnormal")
-def classify(program: Program, item: Instruction) -> Step:
-    dtype = DTYPES[item.types[0]]
+def classify(program: Program, instruction: Instruction) -> Step:
+    dtype = DTYPES[instruction.types[0]]
 
     def subnormal(a: Value) -> Value:
         return (a != 0) & (abs(a) < np.finfo(dtype).tiny)
@@ -173,4 +177,4 @@ def classify(program: Program, item: Instruction) -> Step:
         "normal": lambda a: np.isfinite(a) & ~subnormal(a),
         "subnormal": subnormal,
     }
-    return program.compute(item, tests[item.modifiers[0]], dtype)
+    return program.compute(instruction, tests[instruction.modifiers[0]], dtype)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpulib.emulator import access
-from gpulib.emulator.batch import Group
-from gpulib.emulator.checks.undefined import require
+from gpulib.emulator.group import Group
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.undefined import require
 from gpulib.emulator.values import F64, I32, I64, Lanes, Value, at
 
 CONVERSION = re.compile(
@@ -18,11 +18,16 @@ CONVERSION = re.compile(
 DEVICE_HEAP = 8 << 20  # the driver's default
 
 
-def _strings(group: Group, item: Instruction, pointers: Value) -> Iterator[tuple[str, Lanes]]:
-    pointers = require(group, item, pointers, "an address")
+def _strings(
+    group: Group, instruction: Instruction, pointers: Value
+) -> Iterator[tuple[str, Lanes]]:
+    pointers = require(group, instruction, pointers, "an address")
     for address in np.unique(group.lanes.pick(pointers)).tolist():
         lanes = group.lanes.where(pointers == address)
-        yield access.read_string(group.part(lanes), item, address) if address else "(null)", lanes
+        yield (
+            access.read_string(group.part(lanes), instruction, address) if address else "(null)",
+            lanes,
+        )
 
 
 def _format(
@@ -46,7 +51,7 @@ def _format(
 
 
 def _print_all(
-    group: Group, item: Instruction, template: str, buffer: Value
+    group: Group, instruction: Instruction, template: str, buffer: Value
 ) -> tuple[list[str], int]:
     """Each lane's text, and how many arguments it took."""
     offset = count = 0
@@ -55,11 +60,13 @@ def _print_all(
         nonlocal offset, count
         start = -(-offset // dtype.itemsize) * dtype.itemsize
         offset, count = start + dtype.itemsize, count + 1
-        (value,) = access.load(group, access.Site(item, "", dtype), buffer, start)
-        value = require(group, item, value, "printed text")
+        (value,) = access.load(group, access.AccessSite(instruction, "", dtype), buffer, start)
+        value = require(group, instruction, value, "printed text")
         if not is_string:
             return group.lanes.pick(value).tolist()
-        texts = {at(value, lanes.first): text for text, lanes in _strings(group, item, value)}
+        texts = {
+            at(value, lanes.first): text for text, lanes in _strings(group, instruction, value)
+        }
         return [texts[address] for address in group.lanes.pick(value).tolist()]
 
     def constant(text: str | None) -> list[Value]:
@@ -81,23 +88,24 @@ def _print_all(
     ], count
 
 
-def printf(group: Group, item: Instruction, template: Value, buffer: Value) -> Value:
+def printf(group: Group, instruction: Instruction, template: Value, buffer: Value) -> Value:
     result: Value = np.int64(0)
-    for text, lanes in _strings(group, item, template):
-        lines, count = _print_all(group.part(lanes), item, text, buffer)
-        sys.stdout.write("".join(lines))
+    for text, lanes in _strings(group, instruction, template):
+        lines, count = _print_all(group.part(lanes), instruction, text, buffer)
+        if not group.batch.run.quiet:
+            sys.stdout.write("".join(lines))
         result = np.where(lanes.mask, count, result)
     return result
 
 
-def assert_failed(group: Group, item: Instruction, condition: Value, *_: Value) -> Value:
-    text = access.read_string(group, item, at(condition, group.lanes.first))
-    raise group.fault("device_assert", f"assertion `{text}` failed", item, code=710)
+def assert_failed(group: Group, instruction: Instruction, condition: Value, *_: Value) -> Value:
+    text = access.read_string(group, instruction, at(condition, group.lanes.first))
+    raise group.fault("device_assert", f"assertion `{text}` failed", instruction, code=710)
 
 
-def malloc(group: Group, item: Instruction, size: Value) -> Value:
+def malloc(group: Group, instruction: Instruction, size: Value) -> Value:
     heap, addresses = group.batch.heap, []
-    for nbytes in group.lanes.pick(require(group, item, size, "a size")).tolist():
+    for nbytes in group.lanes.pick(require(group, instruction, size, "a size")).tolist():
         fits = 0 <= nbytes <= DEVICE_HEAP - heap.malloc_total
         addresses.append(heap.allocate(nbytes).base if fits else 0)
         if fits:
@@ -106,10 +114,10 @@ def malloc(group: Group, item: Instruction, size: Value) -> Value:
     return group.lanes.place(np.array(addresses, I64))
 
 
-def free(group: Group, item: Instruction, pointer: Value) -> Value:
+def free(group: Group, instruction: Instruction, pointer: Value) -> Value:
     heap, lanes = group.batch.heap, group.lanes
     for index, address in enumerate(
-        lanes.pick(require(group, item, pointer, "an address")).tolist()
+        lanes.pick(require(group, instruction, pointer, "an address")).tolist()
     ):
         if address in heap.from_malloc:
             heap.malloc_total -= heap.from_malloc.pop(address)
@@ -117,7 +125,7 @@ def free(group: Group, item: Instruction, pointer: Value) -> Value:
         elif address:
             message = f"freed {address:#x}, which is already free or did not come from malloc"
             lane = divmod(int(lanes.flat[index]), lanes.shape[1])
-            raise group.fault("illegal_address", message, item, lane)
+            raise group.fault("illegal_address", message, instruction, lane)
 
 
 LIBRARY: dict[str, Callable[..., Value]] = {

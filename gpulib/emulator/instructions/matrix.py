@@ -8,20 +8,21 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gpulib.emulator import access
-from gpulib.emulator.batch import Group
-from gpulib.emulator.checks.diagnosis import name_region
-from gpulib.emulator.checks.undefined import require
+from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.moves import SPACES, space_of
 from gpulib.emulator.instructions.rounding import as_number
-from gpulib.emulator.instructions.warp import ballot, by_thread, by_warp
-from gpulib.emulator.program import Meeting, Program, Reader, Unsupported, rule
+from gpulib.emulator.instructions.warp import WHOLE_WARP, ballot, by_thread, by_warp
+from gpulib.emulator.naming import name_region
+from gpulib.emulator.program import Collective, Program, Reader, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.special import thread_numbers
+from gpulib.emulator.undefined import require
 from gpulib.emulator.values import (
     DTYPES,
     F16,
@@ -108,8 +109,10 @@ class Fragment:
         return [by_thread(word, threads) for word in words]
 
 
-def _fragment(item: Instruction, role: str, kind: str) -> Fragment:
-    shape = next(filter(None, (re.fullmatch(SHAPE, modifier) for modifier in item.modifiers)))
+def _fragment(instruction: Instruction, role: str, kind: str) -> Fragment:
+    shape = next(
+        filter(None, (re.fullmatch(SHAPE, modifier) for modifier in instruction.modifiers))
+    )
     m, n, k = map(int, shape.groups())
     if (m, n, k) == (8, 8, 4) and kind != "f64":  # four small products in one warp, for Volta
         raise Unsupported
@@ -118,11 +121,11 @@ def _fragment(item: Instruction, role: str, kind: str) -> Fragment:
 
 def _whole_warp(
     program: Program,
-    item: Instruction,
+    instruction: Instruction,
     inputs: list[Reader],
     results: list[str],
     perform: Callable[..., list[Value]],
-) -> Meeting:
+) -> Collective:
     def complete(group: Group, absent: Value, *_: Value) -> Value:
         lanes = group.lanes
         if lanes.full and not lanes.shape[1] % 32:
@@ -132,45 +135,59 @@ def _whole_warp(
         short = lanes.where(present | coming != -1)
         if short.count:
             count = (at(present, short.first) % 2**32).bit_count()
-            name = ".".join(item.opcode.split(".")[: 1 + (item.name == "wmma")])
+            name = ".".join(instruction.opcode.split(".")[: 1 + (instruction.name == "wmma")])
             message = f"`{name}` needs all 32 threads of a warp, but only {count} reached it"
             if lanes.shape[1] % 32 == count:
                 message += f": the block's size, {lanes.shape[1]}, is not a multiple of 32"
-            raise group.fault("partial_warp", message, item, short.first)
+            group.report("partial_warp", message, instruction, short.first)
+            return (present == -1) | short.mask
         return present == -1
 
     targets = [program.target(name) for name in results]
-    return Meeting(item, item, inputs, targets, complete, perform)
+    return Collective(instruction, instruction, inputs, targets, complete, perform)
 
 
-def _multiply(program: Program, item: Instruction) -> Meeting:
-    kinds = item.types if len(item.types) == 4 else (item.types[0], "f16", "f16", item.types[1])
-    d, a, b, c = (_fragment(item, role, kind) for role, kind in zip("cabc", kinds, strict=True))
-    results, *sources = map(listed, item.operands)
+class Product(NamedTuple):
+    """The fragments of `result = left @ right + addend`."""
+
+    result: Fragment
+    left: Fragment
+    right: Fragment
+    addend: Fragment
+
+
+def fragments_of(mma: Instruction) -> Product:
+    kinds = mma.types if len(mma.types) == 4 else (mma.types[0], "f16", "f16", mma.types[1])
+    return Product(*(_fragment(mma, role, kind) for role, kind in zip("cabc", kinds, strict=True)))
+
+
+def _multiply(program: Program, instruction: Instruction) -> Collective:
+    result, left, right, addend = fragments_of(instruction)
+    results, *sources = map(listed, instruction.operands)
     inputs = [
         program.reader(name, fragment.word)
-        for fragment, names in zip((a, b, c), sources, strict=True)
+        for fragment, names in zip((left, right, addend), sources, strict=True)
         for name in names[: fragment.registers]
     ]
 
     def perform(group: Group, *words: Value) -> list[Value]:
         threads = group.lanes.shape[1]
-        left = a.to_matrix(list(words[: a.registers]), threads)
-        right = b.to_matrix(list(words[a.registers : -c.registers]), threads)
-        product = left @ right
-        if item.has("xor"):
-            product = left @ (1 - right) + (1 - left) @ right
-        total = product + c.to_matrix(list(words[-c.registers :]), threads)
-        if d.kind == "s32":
-            total = (
-                np.clip(total, -(2**31), 2**31 - 1) if item.has("satfinite") else total.astype(I64)
-            )
-        return d.from_matrix(total.astype(DTYPES[d.kind]), threads)
+        a = left.to_matrix(list(words[: left.registers]), threads)
+        b = right.to_matrix(list(words[left.registers : -addend.registers]), threads)
+        product = a @ (1 - b) + (1 - a) @ b if instruction.has("xor") else a @ b
+        total = product + addend.to_matrix(list(words[-addend.registers :]), threads)
+        if result.kind == "s32" and instruction.has("satfinite"):
+            total = np.clip(total, -(2**31), 2**31 - 1)
+        elif result.kind == "s32":
+            total = total.astype(I64)  # so that it wraps round
+        return result.from_matrix(total.astype(DTYPES[result.kind]), threads)
 
-    return _whole_warp(program, item, inputs, results, perform)
+    return _whole_warp(program, instruction, inputs, results, perform)
 
 
-def _check_tile(group: Group, site: access.Site, pointer: Value, pitch: Value, align: int) -> None:
+def _check_tile(
+    group: Group, site: access.AccessSite, pointer: Value, pitch: Value, align: int
+) -> None:
     """A tile starts at a multiple of its fragment's size, and its rows at multiples of 16 bytes."""
     step = min(align, 16)
     wrong = group.lanes.where((pointer % align != 0) | (pitch % step != 0))
@@ -193,10 +210,10 @@ def _check_tile(group: Group, site: access.Site, pointer: Value, pitch: Value, a
     raise first.fault("misaligned_address", message, site.instruction, code=code, argument=argument)
 
 
-def _transfer(program: Program, item: Instruction) -> Meeting:
-    loads, by_rows = item.has("load"), item.has("row")
-    fragment = _fragment(item, item.which("a", "b") or "c", item.types[0])
-    data, (base, offset) = item.operands[:2] if loads else item.operands[1::-1]
+def _transfer(program: Program, instruction: Instruction) -> Collective:
+    loads, by_rows = instruction.has("load"), instruction.has("row")
+    fragment = _fragment(instruction, instruction.which("a", "b") or "c", instruction.types[0])
+    data, (base, offset) = instruction.operands[:2] if loads else instruction.operands[1::-1]
     names = listed(data)
     major, minor = fragment.places if by_rows else fragment.places[::-1]
     default = str(fragment.columns if by_rows else fragment.rows)
@@ -205,24 +222,26 @@ def _transfer(program: Program, item: Instruction) -> Meeting:
     stride = fragment.per_register // pieces
     major, minor = major[:, ::stride].T, minor[:, ::stride].T * fragment.bits // 8
     dtype = SIGNED[fragment.word.itemsize // pieces]
-    site = access.Site(item, space_of(item), F32 if fragment.kind == "f32" else dtype)
+    site = access.AccessSite(
+        instruction, space_of(instruction), F32 if fragment.kind == "f32" else dtype
+    )
     align = min(32, len(names) * fragment.word.itemsize)
     inputs = [
         program.reader(base, SIGNED[program.size(base) or 8]),
-        program.reader((item.operands[2:] or [default])[0], I32),
+        program.reader((instruction.operands[2:] or [default])[0], I32),
         *([] if loads else [program.reader(name, fragment.word) for name in names]),
     ]
 
     def perform(group: Group, pointer: Value, leading: Value, *words: Value) -> list[Value]:
-        pointer = require(group, item, pointer, "an address").astype(I64) + offset
-        pitch = require(group, item, leading, "an address").astype(I64) * fragment.bits // 8
+        pointer = require(group, instruction, pointer, "an address").astype(I64) + offset
+        pitch = require(group, instruction, leading, "an address").astype(I64) * fragment.bits // 8
         _check_tile(group, site, pointer, pitch, align)
         lane = thread_numbers(group.lanes.shape[1]) & 31
         addresses = [
             pointer + (row[lane] * pitch + byte[lane])
             for row, byte in zip(major, minor, strict=True)
         ]
-        group.batch.order.happen("warp", group.lanes)
+        group.batch.observers.sync_warp(group, WHOLE_WARP)
         parts = [part for word in words for part in split(word, pieces)]
         for address, part in zip(addresses, parts, strict=False):
             access.store(group, site, address, 0, [cast(part, site.dtype)])
@@ -230,49 +249,49 @@ def _transfer(program: Program, item: Instruction) -> Meeting:
             parts = [access.load(group, site, address)[0] for address in addresses]
             if pieces > 1:
                 parts = [join(*parts[n : n + pieces]) for n in range(0, len(parts), pieces)]
-        group.batch.order.happen("warp", group.lanes)
+        group.batch.observers.sync_warp(group, WHOLE_WARP)
         return parts * (len(names) // len(parts)) if loads else []
 
-    return _whole_warp(program, item, inputs, names if loads else [], perform)
+    return _whole_warp(program, instruction, inputs, names if loads else [], perform)
 
 
 @rule(
     "wmma mma",
     f"load store mma [abcd] sync aligned row col satfinite xor and popc rn {SHAPE} {SPACES}",
 )
-def matrix(program: Program, item: Instruction) -> Meeting:
-    return (_transfer if item.which("load", "store") else _multiply)(program, item)
+def matrix(program: Program, instruction: Instruction) -> Collective:
+    return (_transfer if instruction.which("load", "store") else _multiply)(program, instruction)
 
 
 @rule("ldmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
-def load_matrices(program: Program, item: Instruction) -> Meeting:
-    names, (base, offset) = listed(item.operands[0]), item.operands[1]
-    site = access.Site(item, space_of(item), I32, 4)
+def load_matrices(program: Program, instruction: Instruction) -> Collective:
+    names, (base, offset) = listed(instruction.operands[0]), instruction.operands[1]
+    site = access.AccessSite(instruction, space_of(instruction), I32, 4)
 
     def perform(group: Group, pointer: Value) -> list[Value]:
         threads = group.lanes.shape[1]
         givers = group.lanes.where(thread_numbers(threads) & 31 < 8 * len(names))
-        group.batch.order.happen("warp", group.lanes)
+        group.batch.observers.sync_warp(group, WHOLE_WARP)
         words = access.load(group.part(givers), site, pointer, offset)
-        group.batch.order.happen("warp", group.lanes)
+        group.batch.observers.sync_warp(group, WHOLE_WARP)
         rows = np.stack(np.broadcast_arrays(*[by_warp(word, threads) for word in words]), axis=-1)
         tiles = rows.view(F16).reshape(*rows.shape[:-2], 4, 8, 8)
-        if item.has("trans"):
+        if instruction.has("trans"):
             tiles = tiles.swapaxes(-1, -2).copy()
         lanes = tiles.view(I32).reshape(*rows.shape[:-2], 4, 32)
         return [by_thread(lanes[..., number, :], threads) for number in range(len(names))]
 
     inputs = [program.reader(base, SIGNED[program.size(base) or 8])]
-    return _whole_warp(program, item, inputs, names, perform)
+    return _whole_warp(program, instruction, inputs, names, perform)
 
 
 @rule("movmatrix", "sync aligned m8n8 trans")
-def transpose(program: Program, item: Instruction) -> Meeting:
+def transpose(program: Program, instruction: Instruction) -> Collective:
     def perform(group: Group, word: Value) -> list[Value]:
         threads = group.lanes.shape[1]
         warps = np.ascontiguousarray(by_warp(word, threads))
         tiles = warps.view(F16).reshape(*warps.shape[:-1], 8, 8).swapaxes(-1, -2)
         return [by_thread(tiles.reshape(*warps.shape[:-1], 64).view(I32), threads)]
 
-    inputs = [program.reader(item.operands[1], I32)]
-    return _whole_warp(program, item, inputs, item.operands[:1], perform)
+    inputs = [program.reader(instruction.operands[1], I32)]
+    return _whole_warp(program, instruction, inputs, instruction.operands[:1], perform)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpulib.emulator.ptx.lower import Code
 from gpulib.emulator.ptx.parse import Address, Instruction
@@ -10,25 +10,26 @@ from gpulib.faults import CompileError
 
 JUMPS = ("bra", "brx", "ret", "exit", "trap", "call")
 _TENSOR_CORES = ("wmma", "mma", "ldmatrix", "movmatrix")
-MEETINGS = ("bar", "barrier", "shfl", "vote", "match", "redux", *_TENSOR_CORES)
+COLLECTIVES = ("bar", "barrier", "shfl", "vote", "match", "redux", *_TENSOR_CORES)
 _NO_RESULT = ("bra", "brx", "ret", "bar", "barrier", "nanosleep", "cp", "pmevent")
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     """Instructions that run straight through. One that waits for other threads stands alone."""
 
     code: list[Instruction] = field(default_factory=list)
-    successors: list["Block"] = field(default_factory=list)  # the one fallen into comes last
+    successors: list["BasicBlock"] = field(default_factory=list)  # the one fallen into comes last
     rank: int = 0  # of the threads that can run, those at the lowest rank go first
     live: set[str] = field(default_factory=set)  # the registers that matter on entry
-    loop: list["Block"] = field(default_factory=list)  # in the empty block that closes a loop
+    loop: list["BasicBlock"] = field(default_factory=list)  # in the empty block that closes a loop
 
     # What decoding adds.
-    steps: list[Callable[[list[Any], Any], None]] = field(default_factory=list)
+    program: Any = None
+    steps: dict[Instruction, Callable[[list[Any], Any], None]] = field(default_factory=dict)
     end: Any = None  # takes a group, and gives its next block, or None if it cannot go on
     live_slots: list[int] = field(default_factory=list)
-    meeting: Any = None
+    collective: Any = None
 
 
 def names_in(operands: list[Any]) -> Iterator[str]:
@@ -41,29 +42,39 @@ def names_in(operands: list[Any]) -> Iterator[str]:
             yield from operand
 
 
-def effects(item: Instruction, registers: Container[str]) -> tuple[list[str], list[str]]:
+class Effect(NamedTuple):
     """The registers that an instruction writes, and those that it reads."""
-    operands = item.operands
-    has_result = item.name not in _NO_RESULT or item.has("red")
+
+    results: list[str]
+    sources: list[str]
+
+
+def effects(instruction: Instruction, registers: Container[str]) -> Effect:
+    operands = instruction.operands
+    has_result = instruction.name not in _NO_RESULT or instruction.has("red")
     results = int(bool(operands) and has_result and not isinstance(operands[0], Address))
-    return (
+    return Effect(
         [name for name in names_in(operands[:results]) if name in registers],
-        [name for name in names_in([*operands[results:], item.guard]) if name in registers],
+        [name for name in names_in([*operands[results:], instruction.guard]) if name in registers],
     )
 
 
-def build_blocks(code: Code) -> list[Block]:
+def build_blocks(code: Code) -> list[BasicBlock]:
     """The reachable blocks, in an order in which threads that part ways meet again soonest."""
-    blocks, labels = [Block()], {}
-    for item in code:
-        if (isinstance(item, str) or item.name in MEETINGS) and blocks[-1].code:
-            blocks.append(Block())
-        if isinstance(item, str):
-            labels[item] = blocks[-1]
+    blocks, labels = [BasicBlock()], {}
+    jumps = (one for one in code if not isinstance(one, str) and one.name in ("bra", "brx"))
+    targets = {label for jump in jumps for label in jump.operands[-1]}
+    for instruction in code:
+        if isinstance(instruction, str) and instruction not in targets:
+            continue  # a debug build has hundreds of these
+        if (isinstance(instruction, str) or instruction.name in COLLECTIVES) and blocks[-1].code:
+            blocks.append(BasicBlock())
+        if isinstance(instruction, str):
+            labels[instruction] = blocks[-1]
             continue
-        blocks[-1].code.append(item)
-        if item.name in JUMPS or item.name in MEETINGS:
-            blocks.append(Block())
+        blocks[-1].code.append(instruction)
+        if instruction.name in JUMPS or instruction.name in COLLECTIVES:
+            blocks.append(BasicBlock())
     for block, following in zip(blocks, blocks[1:], strict=False):
         last = block.code[-1]
         if last.name in ("bra", "brx"):
@@ -75,7 +86,7 @@ def build_blocks(code: Code) -> list[Block]:
     return _order(_reverse_postorder(blocks[0]))
 
 
-def _reverse_postorder(entry: Block) -> list[Block]:
+def _reverse_postorder(entry: BasicBlock) -> list[BasicBlock]:
     order, seen, path = [], {entry}, [(entry, iter(entry.successors))]
     while path:
         following = next((block for block in path[-1][1] if block not in seen), None)
@@ -87,14 +98,14 @@ def _reverse_postorder(entry: Block) -> list[Block]:
     return order[::-1]
 
 
-def _order(blocks: list[Block]) -> list[Block]:
+def _order(blocks: list[BasicBlock]) -> list[BasicBlock]:
     """Keep each loop together, and close it with one block at which its threads gather."""
     number = {block: index for index, block in enumerate(blocks)}
-    predecessors: dict[Block, list[Block]] = {block: [] for block in blocks}
+    predecessors: dict[BasicBlock, list[BasicBlock]] = {block: [] for block in blocks}
     for block in blocks:
         for successor in block.successors:
             predecessors[successor].append(block)
-    keys: dict[Block, list[int]] = {block: [] for block in blocks}
+    keys: dict[BasicBlock, list[int]] = {block: [] for block in blocks}
     for head in blocks:
         tails = [block for block in predecessors[head] if number[block] >= number[head]]
         if tails:
@@ -106,7 +117,7 @@ def _order(blocks: list[Block]) -> list[Block]:
                     pending += predecessors[block]
             for block in members:
                 keys[block].append(number[head])
-            latch = Block(successors=[head], loop=list(members))
+            latch = BasicBlock(successors=[head], loop=list(members))
             keys[latch] = [*keys[head], len(blocks)]
             for tail in tails:
                 tail.successors = [latch if block is head else block for block in tail.successors]
@@ -117,19 +128,19 @@ def _order(blocks: list[Block]) -> list[Block]:
     return ordered
 
 
-def reachable(start: Block) -> set[Block]:
+def reachable(start: BasicBlock) -> set[BasicBlock]:
     return set(_reverse_postorder(start))
 
 
-Effects = dict[Instruction, tuple[list[str], list[str]]]
+Effects = dict[Instruction, Effect]
 
 
-def find_live(blocks: list[Block], table: Effects) -> None:
-    written: dict[Block, set[str]] = {}
+def find_live(blocks: list[BasicBlock], table: Effects) -> None:
+    written: dict[BasicBlock, set[str]] = {}
     for block in blocks:
         written[block] = set()
-        for item in reversed(block.code):
-            results, sources = table[item]
+        for instruction in reversed(block.code):
+            results, sources = table[instruction]
             written[block].update(results)
             block.live.difference_update(results)
             block.live.update(sources)
@@ -143,13 +154,14 @@ def find_live(blocks: list[Block], table: Effects) -> None:
             changed |= len(block.live) != before
 
 
-def assign_slots(blocks: list[Block], table: Effects) -> dict[str, int]:
+def assign_slots(blocks: list[BasicBlock], table: Effects) -> dict[str, int]:
     """Let registers that are never live together share a slot, so that dead arrays are freed."""
     spans: dict[str, list[int]] = {}
     clock = 0
     for block in blocks:
         leaving = set().union(*(successor.live for successor in block.successors))
-        moments = [block.live, *(table[item][0] + table[item][1] for item in block.code), leaving]
+        touched = (table[one].results + table[one].sources for one in block.code)
+        moments = [block.live, *touched, leaving]
         for names in moments:
             clock += 1
             for name in names:

@@ -47,17 +47,21 @@ class _Lowering:
 
     def run(self) -> Iterator[Instruction | str]:
         yield from self.prologue()
-        for number, item in enumerate([*self.body.code, Instruction("ret", [])]):
-            if isinstance(item, str):
-                yield item
-            elif item.guard and item.name != "bra":
-                opposite = item.guard[1:] if item.guard[0] == "!" else "!" + item.guard
-                yield Instruction("bra", [[f"#{number}"]], item.line, opposite)
-                item.guard = ""
-                yield from self.rewrite(item)
+        for number, instruction in enumerate([*self.body.code, Instruction("ret", [])]):
+            if isinstance(instruction, str):
+                yield instruction
+            elif instruction.guard and instruction.name != "bra":
+                opposite = (
+                    instruction.guard[1:]
+                    if instruction.guard[0] == "!"
+                    else "!" + instruction.guard
+                )
+                yield Instruction("bra", [[f"#{number}"]], opposite).in_place_of(instruction)
+                instruction.guard = ""
+                yield from self.rewrite(instruction)
                 yield f"#{number}"
             else:
-                yield from self.rewrite(item)
+                yield from self.rewrite(instruction)
 
     def prologue(self) -> Iterator[Instruction]:
         """Clear the results, and copy to local memory each parameter whose address is taken."""
@@ -65,9 +69,9 @@ class _Lowering:
             yield Instruction(f"mov.{self.body.registers[word]}", [word, "0"])
         self.begun.update(self.results)
         moved = {
-            str(item.operands[-1])
-            for item in self.body.code
-            if isinstance(item, Instruction) and item.name in ("mov", "cvta")
+            str(instruction.operands[-1])
+            for instruction in self.body.code
+            if isinstance(instruction, Instruction) and instruction.name in ("mov", "cvta")
         }
         for name, variable in self.parameters.items():
             if name in moved and variable.space == "param":
@@ -76,38 +80,40 @@ class _Lowering:
                 for index, word in enumerate(words(name, variable)):
                     yield Instruction("st.local.b64", [Address(name, 8 * index), word])
 
-    def rewrite(self, item: Instruction) -> Iterator[Instruction]:
-        operands = item.operands
-        if item.name in ("ld", "st") and item.has("param"):
-            address, data = operands[::-1] if item.name == "ld" else operands
+    def rewrite(self, instruction: Instruction) -> Iterator[Instruction]:
+        operands = instruction.operands
+        if instruction.name in ("ld", "st") and instruction.has("param"):
+            address, data = operands[::-1] if instruction.name == "ld" else operands
             if address.base in self.parameters:
-                yield from self.parameter_access(item, address, listed(data))
+                yield from self.parameter_access(instruction, address, listed(data))
                 return
-        elif item.name == "call":
+        elif instruction.name == "call":
             results = operands.pop(0) if isinstance(operands[0], list) else []
             arguments = next((part for part in operands if isinstance(part, list)), [])
-            item.operands = [self.words(results), operands[0], self.words(arguments)]
-        elif item.name == "ret":
-            item.operands = [self.results]
-        if item.name in ("addc", "subc", "madc"):
+            instruction.operands = [self.words(results), operands[0], self.words(arguments)]
+        elif instruction.name == "ret":
+            instruction.operands = [self.results]
+        if instruction.name in ("addc", "subc", "madc"):
             operands.append("%carry")
-        if item.has("cc"):
+        if instruction.has("cc"):
             operands[0] = [operands[0], "%carry"]
-        yield item
+        yield instruction
 
     def parameter_access(
-        self, item: Instruction, address: Address, names: list[str]
+        self, instruction: Instruction, address: Address, names: list[str]
     ) -> Iterator[Instruction]:
-        kind = item.types[0]
+        kind = instruction.types[0]
         for index, name in enumerate(names):
             number, byte = divmod(address.offset + index * DTYPES[kind].itemsize, 8)
             word, shift = f"{address.base}#{number}", str(8 * byte)
-            if item.name == "ld":
-                yield Instruction(f"getparam.{kind}", [name, word, shift], item.line)
+            if instruction.name == "ld":
+                yield Instruction(f"getparam.{kind}", [name, word, shift]).in_place_of(instruction)
             else:
                 before = word if word in self.begun else "0"
                 self.begun.add(word)
-                yield Instruction(f"setparam.{kind}", [word, before, name, shift], item.line)
+                yield Instruction(f"setparam.{kind}", [word, before, name, shift]).in_place_of(
+                    instruction
+                )
 
 
 def _separate_local_arrays(body: Body) -> None:
@@ -119,11 +125,11 @@ def _separate_local_arrays(body: Body) -> None:
     if depot is None:
         return
     uses = {
-        index: item
-        for index, item in enumerate(body.code)
-        if isinstance(item, Instruction)
-        and "%SP" in str(item.operands)
-        and item.operands[0] not in ("%SP", "%SPL")
+        index: instruction
+        for index, instruction in enumerate(body.code)
+        if isinstance(instruction, Instruction)
+        and "%SP" in str(instruction.operands)
+        and instruction.operands[0] not in ("%SP", "%SPL")
     }
     if not all(use.opcode == "add.u64" and use.operands[2].isdigit() for use in uses.values()):
         return
@@ -134,4 +140,6 @@ def _separate_local_arrays(body: Body) -> None:
     for index, use in uses.items():
         target, pointer, offset = use.operands
         opcode = "mov.u64" if pointer == "%SPL" else "cvta.local.u64"
-        body.code[index] = Instruction(opcode, [target, f"{depot}#{offset}"], use.line, use.guard)
+        body.code[index] = Instruction(
+            opcode, [target, f"{depot}#{offset}"], use.guard
+        ).in_place_of(use)

@@ -1,13 +1,14 @@
 """PTX text to variables, functions and instructions. A body is parsed only when it is needed."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 from gpulib.emulator.values import DTYPES
-from gpulib.faults import CompileError, EmulatorRefusal
+from gpulib.faults import CompileError, EmulatorRefusal, Line
 
 COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.S)
 TOP_LEVEL = re.compile(
@@ -18,7 +19,8 @@ TOP_LEVEL = re.compile(
     | \.(?:pragma|alias)[^;]*;
     | (?:\.(?:visible|weak|extern|common)\s+)*
       (?: \.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>[\w$]+)\s*
-          (?:\((?P<parameters>[^)]*)\))?(?:\.pragma[^;]*;|[^{;])*(?P<opening>[{;])
+          (?:\((?P<parameters>[^)]*)\))?
+          (?P<directives>(?:\.pragma[^;]*;|[^{;])*)(?P<opening>[{;])
         | (?P<variable>\.(?:global|const|shared)\b[^;=]*?(?P<symbol>[\w$]+)[\s\[\]\d]*(?:=[^;]*)?);
       ))""",
     re.X,
@@ -29,10 +31,28 @@ OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,]+")
 DECLARATOR = re.compile(r"([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)$")
 TYPE_NAME = re.compile(r"pred|[bsuf]\d+(x2)?|bf16(x2)?|tf32|e\dm\d(x2)?")
 
+# Given a path in `.file`: the name to show for it, or None if it is a library's and not the user's.
+NameFile = Callable[[str], str | None]
+
 
 class Address(NamedTuple):
     base: str
     offset: int
+
+
+class Location(NamedTuple):
+    """What a `.loc` says, in any file, the user's or a library's."""
+
+    path: str
+    number: int  # 0 for code that was merged from several lines
+    column: int
+    line: Line | None  # the same place, if it is in a file of the user's
+    inlined_at: "Location | None"
+
+    def stack(self) -> list[Line]:
+        """The user's lines among the inlined calls that led here, outermost first."""
+        outer = self.inlined_at.stack() if self.inlined_at else []
+        return [*outer, self.line] if self.line else outer
 
 
 @cache
@@ -45,15 +65,36 @@ def _parts(opcode: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
 class Instruction:
     """An operand is a name or a number as text, an Address, or a list of names."""
 
-    __slots__ = ("opcode", "name", "modifiers", "types", "operands", "guard", "line", "merged")
+    __slots__ = (
+        "opcode",
+        "name",
+        "modifiers",
+        "types",
+        "operands",
+        "guard",
+        "line",
+        "location",
+        "index",
+    )
 
-    def __init__(self, opcode: str, operands: list[Any], line: int = 0, guard: str = "") -> None:
+    def __init__(self, opcode: str, operands: list[Any], guard: str = "") -> None:
         self.opcode = opcode
         self.name, self.modifiers, self.types = _parts(opcode)
         self.operands = operands
         self.guard = guard
-        self.line = line  # in the user's file; 0 inside a library function
-        self.merged = False  # the compiler made it from several lines
+        self.line: Line | None = None  # the innermost of the user's; None in a library's function
+        self.location: Location | None = None  # None without a `.loc`
+        self.index = -1  # its place among the instructions in the function's text
+
+    @property
+    def merged(self) -> bool:
+        """Whether the compiler made it from several lines."""
+        return self.location is not None and not self.location.number
+
+    def in_place_of(self, original: "Instruction") -> "Instruction":
+        """Take over the place in the source of an instruction that was rewritten."""
+        self.line, self.location, self.index = original.line, original.location, original.index
+        return self
 
     def has(self, modifier: str) -> bool:
         return modifier in self.modifiers
@@ -71,6 +112,7 @@ class Variable:
     size: int  # 0 for an array whose size the launch gives
     align: int
     initial: str = ""
+    is_array: bool = False
 
 
 @dataclass
@@ -78,16 +120,26 @@ class Body:
     code: list[Instruction | str] = field(default_factory=list)  # a string is a label
     registers: dict[str, str] = field(default_factory=dict)  # each one's type
     variables: dict[str, Variable] = field(default_factory=dict)
+    labels: dict[str, int] = field(default_factory=dict)  # the index of the next instruction
 
 
 @dataclass
 class Function:
     name: str
     is_kernel: bool
-    parameters: list[Variable]
-    results: list[Variable]
+    parameter_text: str
+    result_text: str
     text: str
     first_line: int
+    launch_bound: int | None = None  # the most threads that a block may have
+
+    @cached_property
+    def parameters(self) -> list[Variable]:
+        return [parse_variable(part) for part in self.parameter_text.split(",") if part.strip()]
+
+    @cached_property
+    def results(self) -> list[Variable]:
+        return [parse_variable(part) for part in self.result_text.split(",") if part.strip()]
 
     @cached_property
     def offsets(self) -> dict[str, int]:
@@ -116,18 +168,17 @@ def parse_variable(text: str) -> Variable:
     size = element * prod(counts) or bool(initial) * element * (initial.count(",") + 1)
     # After `.ptr`, an alignment is that of the memory pointed to.
     align = re.search(r"\.align\s+(\d+)", declaration.partition(".ptr")[0])
-    return Variable(
-        declarator[1], words[0], kind, size, int(align[1]) if align else element, initial.strip()
-    )
+    alignment = int(align[1]) if align else element
+    return Variable(declarator[1], words[0], kind, size, alignment, initial.strip(), bool(counts))
 
 
 class Source:
     """The top level of a PTX module."""
 
-    def __init__(self, ptx: str, file: str) -> None:
+    def __init__(self, ptx: str) -> None:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
-        self.own_files: set[int] = set()
+        self.paths: dict[int, str] = {}  # by the number in `.file`
         text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), ptx).rstrip()
         position = 0
         while position < len(text):
@@ -137,22 +188,48 @@ class Source:
             position = found.end()
             if found["variable"]:
                 self.declarations[found["symbol"]] = found["variable"]
-            elif found["path"] and found["path"].rpartition("/")[2] == file:
-                self.own_files.add(int(found["number"]))
+            elif found["number"]:
+                self.paths[int(found["number"])] = found["path"]
             elif found["opening"] == "{":
                 end = _closing_brace(text, position)
-                parameters, results = (
-                    [parse_variable(part) for part in (listed or "").split(",") if part.strip()]
-                    for listed in found.group("parameters", "results")
-                )
+                parameters, results = found["parameters"] or "", found["results"] or ""
                 name, line = found["name"], text.count("\n", 0, position) + 1
+                is_kernel, bound = found["kind"] == "entry", _launch_bound(found["directives"])
                 self.functions[name] = Function(
-                    name, found["kind"] == "entry", parameters, results, text[position:end], line
+                    name, is_kernel, parameters, results, text[position:end], line, bound
                 )
                 position = end + 1
 
-    def parse(self, function: Function) -> Body:
-        return _BodyParser(function, self.own_files).parse()
+    def kernel(self, symbol: str) -> Function:
+        kernels = {name: found for name, found in self.functions.items() if found.is_kernel}
+        if symbol not in kernels:
+            known = ", ".join(f"`{name}`" for name in kernels) or "none"
+            raise CompileError(f"the PTX has no kernel `{symbol}`. Its kernels: {known}.")
+        return kernels[symbol]
+
+    def own_files(self, file: str, name_file: NameFile | None) -> dict[int, str]:
+        """The names of the user's files, by their numbers."""
+        names = {}
+        for number, path in self.paths.items():
+            if path.rpartition("/")[2] == file:
+                names[number] = file
+            elif name_file and (name := name_file(path)):
+                names[number] = name
+        return names
+
+    def parse(self, function: Function, file: str, own_files: dict[int, str]) -> Body:
+        """Without a file of the user's, instructions get their lines in the PTX, as `file`."""
+        return _BodyParser(function, self.paths, own_files, file).parse()
+
+
+@lru_cache(8)  # a module with many kernels is asked for each
+def read_source(ptx: str) -> Source:
+    return Source(ptx)
+
+
+def _launch_bound(directives: str) -> int | None:
+    found = re.search(r"\.(?:max|req)ntid\s+(\d[\d, ]*)", directives)
+    return prod(map(int, re.findall(r"\d+", found[1]))) if found else None
 
 
 def _malformed(text: str, position: int, first_line: int) -> CompileError:
@@ -174,15 +251,19 @@ def _closing_brace(text: str, position: int) -> int:
 class _BodyParser:
     """Names declared inside braces get a suffix, so that the result needs no scopes."""
 
-    def __init__(self, function: Function, own_files: set[int]) -> None:
-        self.function, self.own_files = function, own_files
+    def __init__(
+        self, function: Function, paths: dict[int, str], own_files: dict[int, str], file: str
+    ) -> None:
+        self.function, self.paths, self.own_files, self.file = function, paths, own_files, file
         self.body = Body()
         self.scopes: list[dict[str, str]] = []
-        self.line, self.merged = 0, False
-        self.own_lines: dict[tuple[int, ...], int] = {}
+        self.line: Line | None = None
+        self.location: Location | None = None
+        self.locations: dict[tuple[int, ...], Location] = {}  # by file, line and column
         self.jumps: list[tuple[Instruction, list[dict[str, str]]]] = []
         self.jump_tables: dict[str, list[str]] = {}
         self.position = 0
+        self.count = 0  # of instructions
 
     def parse(self) -> Body:
         text, label = self.function.text.rstrip(), ""
@@ -199,10 +280,11 @@ class _BodyParser:
             elif new_label:
                 label = self.declare(new_label)
                 self.body.code.append(label)
+                self.body.labels[new_label] = self.count
             else:
                 if not self.own_files:
                     text_line += text.count("\n", counted, found.start(4))
-                    self.line, counted = text_line, found.start(4)
+                    self.line, counted = Line(self.file, text_line), found.start(4)
                 try:
                     self.statement(statement, label)
                 except (ValueError, KeyError):
@@ -215,20 +297,25 @@ class _BodyParser:
         return self.body
 
     def locate(self, text: str) -> None:
-        """Follow a `.loc` out through what it was inlined into, to the user's own file."""
+        """Follow a `.loc` out through what it was inlined into, to a file of the user's."""
         here, _, caller = text.partition("inlined_at")
         place = tuple(map(int, here.partition(",")[0].split()))
-        self.merged = not place[1]
-        if self.merged:
+        outer = None
+        if caller:
+            outer_place = tuple(map(int, caller.split()))
+            outer = self.locations.get(outer_place) or self.location_at(outer_place, None)
+        self.location = self.locations[place] = self.location_at(place, outer)
+        if not self.location.number:
             return
-        outer = tuple(map(int, caller.split()))
-        if place[0] in self.own_files:
-            self.line = place[1]
-        elif outer and outer[0] in self.own_files:
-            self.line = outer[1] or self.line
-        else:
-            self.line = self.own_lines.get(outer, self.line if outer else 0)
-        self.own_lines[place] = self.line
+        if stack := self.location.stack():
+            self.line = stack[-1]
+        elif not outer and not self.function.is_kernel:
+            self.line = None  # a library's function, for which its caller's line stands
+
+    def location_at(self, place: tuple[int, ...], outer: Location | None) -> Location:
+        file, number, column = place
+        line = Line(self.own_files[file], number) if file in self.own_files and number else None
+        return Location(self.paths.get(file, ""), number, column, line, outer)
 
     def declare(self, name: str) -> str:
         if not self.scopes:
@@ -271,8 +358,10 @@ class _BodyParser:
             raise ValueError(text)
         guard, opcode, rest = found.groups("")
         operands = [self.operand(part) for part in OPERAND.findall("".join(rest.split()))]
-        instruction = Instruction(opcode, operands, self.line, self.resolve(guard.replace(" ", "")))
-        instruction.merged = self.merged
+        instruction = Instruction(opcode, operands, self.resolve(guard.replace(" ", "")))
+        instruction.line, instruction.location = self.line, self.location
+        instruction.index = self.count
+        self.count += 1
         self.body.code.append(instruction)
         if instruction.name in ("bra", "brx"):
             if not operands:

@@ -1,63 +1,31 @@
-"""Puts a bad memory access into words."""
+"""Finds an access outside the allocation that its pointer came from, or off its alignment."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from gpulib.emulator.access import AccessSite, StrayAccess
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.group import Group
 from gpulib.emulator.memory import (
     HOST_WINDOWS,
     ON_CHIP_BITS,
     ON_CHIP_WINDOW,
     WINDOW_BITS,
-    Region,
     heap_base,
-    source_name,
 )
-from gpulib.emulator.values import Lanes, Value, at
+from gpulib.emulator.naming import count_bytes, name_allocation, name_region
+from gpulib.emulator.observer import Check, check
+from gpulib.emulator.values import at
 from gpulib.faults import Access, DeviceError
 
-if TYPE_CHECKING:
-    from gpulib.emulator.access import Site
-    from gpulib.emulator.batch import Batch, Group
 
-SPACE_NAMES = {"const": "constant", "param": "parameter"}
+@check
+class Bounds(Check):
+    kinds = ("illegal_address", "misaligned_address")
 
-
-def count_bytes(count: int) -> str:
-    return f"{count:,} byte{'' if count == 1 else 's'}"
+    def stray_access(self, group: Group, stray: StrayAccess) -> None:
+        raise _explain(group, stray)
 
 
-def _argument(batch: Batch, start: int, size: int, otherwise: str) -> tuple[str | None, str]:
-    found = batch.launch.describe(start, size)
-    return (found[0], f"`{found[0]}` ({found[1]})") if found else (None, otherwise)
-
-
-def name_region(batch: Batch, region: Region) -> tuple[str | None, str]:
-    """The argument or variable that a region is, and the words for it."""
-    start, size = region.base + region.skip, region.size - region.skip
-    if not region.name:
-        kind = "registered host memory" if region.space == "host" else "an allocation"
-        return _argument(batch, start, size, f"{kind} of {count_bytes(size)}")
-    if region.name.startswith("__local_depot"):
-        return None, f"a local array ({count_bytes(size)})"
-    if region.space == "param":
-        return None, f"parameter {region.name.rpartition('_')[2]} ({count_bytes(size)})"
-    name, space = source_name(region.name), SPACE_NAMES.get(region.space, region.space)
-    if region is batch.placed.get("dynamic"):
-        return name, f"`{name}` (dynamic shared memory; the launch gave shared_mem={size})"
-    return name, f"`{name}` ({space} memory, {count_bytes(size)})"
-
-
-def bad_access(
-    group: Group,
-    site: Site,
-    writes: bool,
-    region: Region | None,
-    base: int,
-    addresses: Value,
-    lanes: Lanes,
-) -> DeviceError:
-    """The fault of the first of `lanes`."""
+def _explain(group: Group, stray: StrayAccess) -> DeviceError:
+    site, writes, region, base, addresses, lanes = stray
     batch, width = group.batch, site.width
     address = at(addresses, lanes.first)
     action = f"{'wrote' if writes else 'read'} {count_bytes(width)}"
@@ -100,7 +68,7 @@ def _outside(offset: int, width: int, size: int, what: str) -> str:
     return f"at byte offset {offset:,}, before the start of {what}{overflow}"
 
 
-def _nowhere(batch: Batch, site: Site, address: int) -> tuple[str | None, str]:
+def _nowhere(batch: Batch, site: AccessSite, address: int) -> tuple[str | None, str]:
     """Words for an address that belongs to no living allocation."""
     heap, window = batch.heap, address >> WINDOW_BITS
     place = f"at {address % 2**64:#x}"
@@ -111,7 +79,9 @@ def _nowhere(batch: Batch, site: Site, address: int) -> tuple[str | None, str]:
         size = dict(heap.freed.copy()).get(base)
         argument = None
         if size is not None:
-            argument, what = _argument(batch, base, size, f"an allocation of {count_bytes(size)}")
+            argument, what = name_allocation(
+                batch, base, size, f"an allocation of {count_bytes(size)}"
+            )
         return argument, f"at byte {address - base:,} of {what} after it was freed"
     if abs(address) < 1 << 20:
         return None, f"{place}, through a null pointer, which is not device memory"
@@ -119,7 +89,7 @@ def _nowhere(batch: Batch, site: Site, address: int) -> tuple[str | None, str]:
         return None, f"{place}, which is not device memory"
     for start, size in reversed(heap.unregistered.copy()):
         if start <= address < start + size:
-            argument, _ = _argument(batch, start, size, "")
+            argument, _ = name_allocation(batch, start, size, "")
             return (
                 argument,
                 f"{place}, which is not device memory: it is host memory that was unregistered",
@@ -130,5 +100,5 @@ def _nowhere(batch: Batch, site: Site, address: int) -> tuple[str | None, str]:
             argument, what = name_region(batch, region)
             outside = _outside(address - start, site.width, size, what)
             return argument, f"{outside}, which is not device memory"
-    argument, _ = _argument(batch, address, site.width, "")
+    argument, _ = name_allocation(batch, address, site.width, "")
     return argument, f"{place}, which is a host address and not device memory"

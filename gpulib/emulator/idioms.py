@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 def watches_flag(program: Program, load: Instruction) -> bool:
     """Whether a loop that stores nothing repeats a load at one address, or follows it to do so."""
     for block in program.blocks:
-        code = [item for member in block.loop for item in member.code]
-        changing = {name for item in code for name in program.effects[item][0]}
-        if all(item.name != "st" for item in code) and any(
-            item.opcode == load.opcode
-            and item.operands[1].base not in changing
-            and (item.line == load.line or item.operands[1] == load.operands[1])
-            for item in code
+        code = [instruction for member in block.loop for instruction in member.code]
+        changing = {name for instruction in code for name in program.effects[instruction].results}
+        if all(instruction.name != "st" for instruction in code) and any(
+            instruction.opcode == load.opcode
+            and instruction.operands[1].base not in changing
+            and (instruction.line == load.line or instruction.operands[1] == load.operands[1])
+            for instruction in code
         ):
             return True
     return False
@@ -28,8 +28,12 @@ def watches_flag(program: Program, load: Instruction) -> bool:
 
 def starts_swap(program: Program, load: Instruction) -> bool:
     """Whether it only makes the first guess for a loop of compare-and-swap."""
-    guesses = {item.operands[2] for item in program.effects if item.has("cas")}
-    moves = [item.operands for item in program.effects if item.name == "mov"] if guesses else []
+    guesses = {instruction.operands[2] for instruction in program.effects if instruction.has("cas")}
+    moves = (
+        [instruction.operands for instruction in program.effects if instruction.name == "mov"]
+        if guesses
+        else []
+    )
     for _ in range(3):
         guesses |= {str(source) for target, source in moves if str(target) in guesses}
     return str(load.operands[0]) in guesses
@@ -38,8 +42,14 @@ def starts_swap(program: Program, load: Instruction) -> bool:
 @lru_cache(256)
 def sets_bit_field(program: Program, load: Instruction) -> bool:
     """Whether it fetches a word only to change some bits, and to store the rest back."""
-    users = {item.name for item, (_, read) in program.effects.items() if load.operands[0] in read}
-    stores = (item.operands[0] for item in program.effects if item.name == "st")
+    users = {
+        instruction.name
+        for instruction, (_, read) in program.effects.items()
+        if load.operands[0] in read
+    }
+    stores = (
+        instruction.operands[0] for instruction in program.effects if instruction.name == "st"
+    )
     return (
         load.name == "ld" and users <= {"and", "or", "bfi", "prmt"} and load.operands[1] in stores
     )
@@ -52,8 +62,8 @@ def copies_struct(program: Program, load: Instruction) -> bool:
         return load.name == "cp"
     base, offset = load.operands[1]
     return any(
-        item.name == "ld"
-        and item.operands[1].base == base
-        and 0 < abs(item.operands[1].offset - offset) < 16
-        for item in program.effects
+        instruction.name == "ld"
+        and instruction.operands[1].base == base
+        and 0 < abs(instruction.operands[1].offset - offset) < 16
+        for instruction in program.effects
     )

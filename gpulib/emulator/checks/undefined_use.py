@@ -1,0 +1,143 @@
+"""Blames the use of an undefined value (see `../undefined.py`) on the place where it came in.
+
+Values carry no history. So each origin is listed as it occurs, and at a use the code is walked
+backwards, from each register to the instructions that write it, until it reaches a listed one.
+"""
+
+from __future__ import annotations
+
+from gpulib.emulator import undefined
+from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.batch import PATIENCE, Batch
+from gpulib.emulator.group import Group
+from gpulib.emulator.memory import Region
+from gpulib.emulator.naming import name_line
+from gpulib.emulator.observer import Check, check
+from gpulib.emulator.ptx.parse import Address, Instruction
+from gpulib.emulator.undefined import Origin
+from gpulib.emulator.values import Lane, Lanes, at
+from gpulib.faults import Fault
+
+KEPT = 8  # of an instruction's origins: so many of the first and of the latest
+
+
+class Flow:
+    """Where a batch's undefined values came in, and the stores that passed them on."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.origins: dict[Instruction, list[Origin]] = {}
+        self.carriers: dict[Region | None, set[Instruction]] = {}
+
+
+@check
+class UndefinedUse(Check):
+    """A read of unwritten shared memory is held back until the next barrier: if another thread
+    writes there first, the real mistake is a race, and that is reported instead.
+    """
+
+    kinds = ("uninitialized_read", "partial_warp")
+    held: Fault | None = None
+    grace = PATIENCE  # turns of loops that a held fault may wait
+
+    def undefined_made(self, group: Group, instruction: Instruction, origin: Origin) -> None:
+        origins = group.batch.state(Flow).origins.setdefault(instruction, [])
+        origins.append(origin)
+        del origins[KEPT:-KEPT]
+
+    def after_access(self, group: Group, access: MemoryAccess) -> None:
+        for value in access.guesses or ():
+            if access.lanes.where(undefined.doubtful(value)).count:
+                carriers = group.batch.state(Flow).carriers
+                carriers.setdefault(access.region, set()).add(access.site.instruction)
+
+    def undefined_used(
+        self, group: Group, instruction: Instruction, lanes: Lanes, use: str
+    ) -> None:
+        if self.held:
+            return
+        fault, region = _blame(group, instruction, lanes.first, use)
+        if fault.kind == "uninitialized_read" and region and region.space == "shared":
+            self.held = fault
+        else:
+            self.run.report(fault)
+
+    def release(self) -> None:
+        fault, self.held, self.grace = self.held, None, PATIENCE
+        if fault and not self.run.has_warned("race", fault.cuda_line):
+            self.run.report(fault)
+
+    def sync_block(self, group: Group, instruction: Instruction) -> None:
+        self.release()
+
+    def end_batch(self, batch: Batch) -> None:
+        self.release()
+
+    def loop_turn(self, group: Group) -> None:
+        if self.held:
+            self.grace -= 1
+            if not self.grace:
+                self.release()
+
+    def faulted(self, batch: Batch, fault: Fault) -> Fault:
+        """What went wrong after the held read may be its doing."""
+        if self.held and fault.kind != "race" and self.held.kind not in self.run.options.allow:
+            return self.held
+        return fault
+
+
+def _feeding(group: Group, instruction: Instruction) -> tuple[set[Instruction], set[str]]:
+    """The instructions and registers of this function whose values can flow into `instruction`."""
+    program, flow = group.program, group.batch.state(Flow)
+    found, names, pending = {instruction}, set(), [instruction]
+    while pending:
+        reader = pending.pop()
+        sources = program.effects[reader].sources if reader in program.effects else []
+        names.update(sources)
+        earlier = {writer for name in sources for writer in program.writers.get(name, [])}
+        for origin in flow.origins.get(reader, []):
+            earlier |= flow.carriers.get(origin.region, set())
+        pending += earlier - found
+        found |= earlier
+    return found, names
+
+
+def _blame(
+    group: Group, instruction: Instruction, lane: Lane, use: str
+) -> tuple[Fault, Region | None]:
+    """The fault, at the origin and with the use as its other line; and the origin's region."""
+    batch, flow = group.batch, group.batch.state(Flow)
+    feeding, names = _feeding(group, instruction)
+    unwritten = sorted(names & group.program.blocks[0].live)
+    in_block = batch.rows == lane[0]
+    candidates = [
+        (source, origin)
+        for source, origins in flow.origins.items()
+        for origin in origins
+        if (source in feeding or not unwritten) and origin.lanes.where(in_block).count
+    ]
+    if not candidates:
+        return _unwritten_register(group, instruction, lane, use, unwritten), None
+
+    def unlikeliness(candidate: tuple[Instruction, Origin]) -> tuple[bool, bool, bool]:
+        source, origin = candidate
+        passed_on = origin.region in flow.carriers  # then it had an earlier origin
+        return source not in feeding, passed_on, not passed_on and not at(origin.lanes.mask, lane)
+
+    _, origin = min(candidates, key=unlikeliness)
+    if not at(origin.lanes.mask, lane):
+        lane = origin.lanes.where(in_block).first
+    effect, line = f"{use} depends on it", group.line(instruction)
+    if line is None or line == origin.line:
+        return origin.fault(batch, lane, effect, None), origin.region
+    effect += f" at {name_line(line, origin.line)}"
+    return origin.fault(batch, lane, effect, line), origin.region
+
+
+def _unwritten_register(
+    group: Group, instruction: Instruction, lane: Lane, use: str, unwritten: list[str]
+) -> Fault:
+    bases = [operand.base for operand in instruction.operands if isinstance(operand, Address)]
+    culprits = [name.partition("@")[0] for name in [*bases, *unwritten] if name in unwritten]
+    name = f" ({culprits[0]})" if culprits else ""
+    message = f"{use} comes from a register{name} that was never written"
+    return group.fault("uninitialized_read", message, instruction, lane).fault
