@@ -1,45 +1,85 @@
-"""The two things a worker can be asked to run: a function call, or a notebook cell."""
+"""The two things that a worker can be asked to run: a function call, or a notebook's cell."""
 
 import ast
+import builtins
 import importlib
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from io import IOBase
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
-from gpulib.faults import Line
+from gpulib.faults import Line, TransferError
+from gpulib.isolation import magics
+from gpulib.isolation.display import display, show_figures
 from gpulib.isolation.names import names_bound, names_read
-from gpulib.isolation.transfer import Namespace
+from gpulib.isolation.transfer.changes import Before, Change
+from gpulib.isolation.transfer.pickling import Namespace, Pickler, is_definition, pack
+from gpulib.isolation.transfer.states import state_access
+from gpulib.runtime.backend import get_backend
 from gpulib.runtime.lines import cell_name, locate, user_site
 
 RESULT = "the result"
 
 
 @dataclass
+class Results:
+    """What a clean job sends back."""
+
+    values: bytes
+    unsendable: list[TransferError] = field(default_factory=list)
+    handles: set[str] = field(default_factory=set)  # those among them that have a `close`
+    deleted: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    changed_otherwise: list[str] = field(default_factory=list)  # changes that cannot come back
+
+
+@dataclass
 class Call:
     """Calls the first value sent, with the others as its arguments."""
 
-    def run(self, values: Namespace, namespace: Namespace) -> Namespace:
-        function, *args = values.values()
-        return {RESULT: function(*args)}
+    in_place: ClassVar[bool] = False
 
     def ending(self) -> Line | None:
         """Where a fault is noticed if the job never waits: at the caller's call."""
         return locate(user_site())
 
+    def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Results:
+        received = set(namespace)
+        function, *args = values.values()
+        with _users_code():
+            result = function(*args)
+        try:
+            pickler = Pickler(namespace, twins, held_back=received)
+            return Results(pack({RESULT: result}, pickler, "back from"))
+        except TransferError as error:
+            return Results(pack({}, Pickler(namespace), "back from"), [error])
+
 
 @dataclass
 class Cell:
-    tree: ast.Module
+    """Runs a cell. It travels as text, since other code may hang anything on a tree's nodes."""
+
+    python: str  # what `magics.to_python` gives
     file: str
+    timed: bool = False  # it began with %%time
     submodules: list[str] = field(default_factory=list)
+    in_place: ClassVar[bool] = True
+
+    def tree(self) -> ast.Module:
+        return magics.parse(self.python, self.file)
 
     def inputs(self, namespace: Namespace) -> Namespace:
         """What the cell reads from `namespace`. Notes the submodules that it reaches through it."""
-        read = sorted(names_read(self.tree.body, set()))
-        values = {name: namespace[name] for name in read if name in namespace}
-        used = {node.attr for node in ast.walk(self.tree) if isinstance(node, ast.Attribute)}
+        tree = self.tree()
+        read = names_read(tree.body, set())
+        for text in magics.magic_arguments(tree):
+            read |= set(re.findall(r"\w+", text))
+        values = {name: namespace[name] for name in sorted(read) if name in namespace}
+        used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
         modules = [value.__name__ for value in values.values() if isinstance(value, ModuleType)]
         for module in modules:
             modules += [f"{module}.{attr}" for attr in used if f"{module}.{attr}" in sys.modules]
@@ -47,27 +87,79 @@ class Cell:
         return values
 
     def ending(self) -> Line | None:
-        last = max((statement.end_lineno or 1 for statement in self.tree.body), default=1)
+        last = max((statement.end_lineno or 1 for statement in self.tree().body), default=1)
         return Line(cell_name(self.file) or self.file, last, "# the end of the cell")
 
-    def run(self, values: Namespace, namespace: Namespace) -> Namespace:
-        """Run the cell, and give the names that it bound and the value of its last expression."""
+    def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Results:
         for module in self.submodules:
             if module.partition(".")[0] in sys.modules and module not in sys.modules:
-                importlib.import_module(module)
+                with suppress(ImportError):  # the cell's own use of it will say so
+                    importlib.import_module(module)
+        # A GPU's array arrives on the emulator as another kind of object, which is no twin.
+        twins = [twin if is_definition(twin) or state_access(twin) else object() for twin in twins]
         namespace.update(values)
-        before = dict(namespace)
-        body, last = self.tree.body, None
-        if body and isinstance(final := body[-1], ast.Expr):
-            body, last = body[:-1], ast.Expression(final.value)
-        exec(compile(ast.Module(body, []), self.file, "exec"), namespace)
-        result: Any = last and eval(compile(last, self.file, "eval"), namespace)
-        assigned = names_bound(self.tree)
+        received, before = dict(namespace), Before(namespace, twins)
+        tree = self.tree()
+        with _users_code():
+            result = self._execute(tree, namespace)
+
+        assigned = names_bound(tree)
         bound = {
             name: value
             for name, value in namespace.items()
             if not name.startswith("__")
             and not (isinstance(value, IOBase) and value.closed)  # as `with open() as f` leaves
-            and (name in assigned or name not in before or before[name] is not value)
+            and (name in assigned or name not in received or received[name] is not value)
         }
-        return {**bound, RESULT: result}
+        results = self._pack({**bound, RESULT: result}, namespace, twins)
+        results.deleted = [name for name in values if name not in namespace]
+        results.changes = before.changes()
+        results.changed_otherwise = [
+            name for name in before.changed_otherwise() if name in namespace and name not in bound
+        ]
+        return results
+
+    def _execute(self, tree: ast.Module, namespace: Namespace) -> Any:
+        """Run the statements, and give the value of the last one, if that is an expression."""
+        body, last, result = tree.body, None, None
+        if body and isinstance(final := body[-1], ast.Expr):
+            body, last = body[:-1], ast.Expression(final.value)
+        vars(builtins)["get_ipython"] = lambda: magics.make_shell(namespace)
+        try:
+            if self.timed:
+                magics.start()
+            exec(compile(ast.Module(body, []), self.file, "exec"), namespace)
+            if last:
+                result = eval(compile(last, self.file, "eval"), namespace)
+            if self.timed:
+                magics.stop()
+        finally:
+            vars(builtins).pop("get_ipython", None)
+        return result
+
+    def _pack(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Results:
+        """Pickle as many of `values` as can be."""
+        unsendable: list[TransferError] = []
+        handles: set[str] = set()
+        while True:
+            try:
+                pickler = Pickler(namespace, twins, held_back=namespace, in_place=True)
+                return Results(pack(values, pickler, "back from"), unsendable, handles)
+            except TransferError as error:
+                value = values.pop(error.name)
+                if error.name != RESULT:
+                    unsendable.append(error)
+                    if hasattr(type(value), "close"):
+                        handles.add(error.name)
+                elif not magics.ends_quietly(self.python):
+                    display(value)
+
+
+@contextmanager
+def _users_code() -> Iterator[None]:
+    """Afterwards, show its figures, and raise the fault of any kernel that it did not wait for."""
+    try:
+        yield
+    finally:
+        show_figures()
+    get_backend().synchronize()

@@ -1,7 +1,6 @@
 """Which of a notebook's names a cell reads, and which it binds."""
 
 import ast
-import copy
 import symtable
 
 _ALWAYS_BIND = (ast.Assign, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
@@ -55,7 +54,10 @@ class _Generators(ast.NodeTransformer):
 
 
 def _table(node: ast.AST) -> symtable.SymbolTable:
-    source = ast.unparse(_Generators().visit(copy.deepcopy(node)))
+    # Parsing gives a copy to change. `deepcopy` would follow whatever hangs on the nodes, and the
+    # code that renders IPython's tracebacks hangs whole trees on the `Load` that all trees share.
+    copy = ast.parse(ast.unparse(node))
+    source = ast.unparse(_Generators().visit(copy))
     return symtable.symtable(source, "<cell>", "exec")
 
 

@@ -1,18 +1,23 @@
 """The idle workers: which of them may run the next job, and keeping a spare one warm."""
 
 import atexit
+import linecache
 import os
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gpulib.faults import TransferError
 from gpulib.isolation.supervisor import Child
 from gpulib.isolation.worker import Reply, Request, main
+from gpulib.runtime.lines import cell_name
 
 _IDLE_KEPT = 3
 _DEEPEST = 3  # workers within workers
+
+Show = Callable[[dict[str, Any]], None]  # is given rich output, by MIME type
 
 
 class Worker:
@@ -20,16 +25,31 @@ class Worker:
 
     def __init__(self, backend: str, packages: tuple[str, ...]) -> None:
         self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
-        self.cells_sent: set[str] = set()
-        self._modules: dict[str, float] = {}
-        self._child = Child(main, "the worker", self.path, self.environment)
+        self._cells_sent: set[str] = set()
+        self.child = Child(main, "the worker", self._path(), self._environment())
 
-    @property
-    def path(self) -> list[str]:
+    def wait_until_ready(self) -> None:
+        self.child.run(None, None)
+
+    def run(self, request: Request, show: Show) -> Reply:
+        """Run a job in this process's surroundings, passing on its output as it comes."""
+        request = replace(
+            request,
+            folder=os.getcwd(),
+            path=self._path(),
+            environment=self._environment(),
+            cells=self._new_cells(),
+        )
+        ending = self.child.run(request, request.timeout, answer=show)
+        return ending.report or Reply(fault=ending.fault, spent=True)
+
+    def close(self) -> None:
+        self.child.close()
+
+    def _path(self) -> list[str]:
         return [*self.packages, *map(str, sys.path)]
 
-    @property
-    def environment(self) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         return os.environ | {
             "GPULIB_BACKEND": self.backend,
             "GPULIB_SPARE": "0",
@@ -38,53 +58,53 @@ class Worker:
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }
 
-    @property
-    def usable(self) -> bool:
-        """Whether it is alive, and none of the user's modules changed since it imported them."""
-        return self._child.alive and all(
-            os.path.exists(file) and os.path.getmtime(file) == then
-            for file, then in self._modules.items()
-        )
-
-    def wait_until_ready(self) -> None:
-        self._child.run(None, None)
-
-    def run(self, request: Request, show: Callable[[dict[str, Any]], None]) -> Reply:
-        """Run a job, passing on its output as it comes."""
-        ending = self._child.run(request, request.timeout, answer=show)
-        if isinstance(ending.report, Exception):
-            raise ending.report
-        reply = ending.report or Reply(fault=ending.fault, spent=True)
-        self._modules = reply.modules
-        return reply
-
-    def close(self) -> None:
-        self._child.close()
+    def _new_cells(self) -> dict[str, tuple[str, list[str]]]:
+        """The notebook's cells that the worker has not seen. It quotes them in faults."""
+        files = [file for file in list(linecache.cache) if file not in self._cells_sent]
+        self._cells_sent.update(files)
+        return {
+            file: (name, linecache.getlines(file)) for file in files if (name := cell_name(file))
+        }
 
 
 _idle: list[Worker] = []  # the most recently used first, spares last
 _lock = threading.Lock()
 
 
-def take(backend: str, packages: tuple[str, ...]) -> Worker:
-    """An idle worker of this kind, or a new one."""
+def run(request: Request, backend: str, packages: tuple[str, ...], show: Show) -> Reply:
+    """Run a job on a worker of this kind. One that has imported outdated code is passed over."""
     if _depth() >= _DEEPEST:
         raise TransferError(
             f"workers are nested {_DEEPEST} deep. A worker imports the module of the function that "
             "it is sent. If that calls isolate() as it loads, put the call under "
             '`if __name__ == "__main__":`.'
         )
+    while True:
+        idle = _take_idle(backend, packages)
+        worker = idle or Worker(backend, packages)
+        try:
+            reply = worker.run(replace(request, waited=idle is not None), show)
+        except BaseException:
+            worker.close()
+            raise
+        if not reply.stale:
+            _release(worker, reply.spent)
+            return reply
+        worker.close()
+
+
+def _take_idle(backend: str, packages: tuple[str, ...]) -> Worker | None:
     key = _key(backend, packages)
     with _lock:
         for worker in [worker for worker in _idle if worker.key == key]:
             _idle.remove(worker)
-            if worker.usable:
+            if worker.child.alive:
                 return worker
             worker.close()
-    return Worker(backend, packages)
+    return None
 
 
-def release(worker: Worker, spent: bool) -> None:
+def _release(worker: Worker, spent: bool) -> None:
     """Keep a healthy worker for the next job, and see that a spare stands behind it."""
     if spent:
         worker.close()

@@ -6,7 +6,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from gpulib.faults import Fault, Line
+from gpulib.faults import Fault, GpulibError, Line
 from gpulib.runtime.lines import cell_names, is_users, locate, raising_site
 
 # What the CUDA driver prints for each thread whose `assert` fails.
@@ -26,7 +26,8 @@ def exception_fault(error: BaseException) -> Fault:
         text = text.replace(f'File "{file}"', name)
     message = f"{type(error).__name__}: {error}".removesuffix(": ")
     line = locate(raising_site(error))
-    return Fault("exception", message, python_line=line, surfaced_at=line, stderr=text)
+    own = type(error).__name__ if isinstance(error, GpulibError) else None
+    return Fault("exception", message, python_line=line, surfaced_at=line, stderr=text, error=own)
 
 
 def crash_fault(who: str, status: int, log: str, stderr: str) -> Fault:

@@ -4,9 +4,12 @@ import codecs
 import os
 import subprocess
 import sys
+import time
 from typing import Any
 
 KEPT = 1 << 16  # characters of standard error
+# In a notebook each flush is a message to the browser, and the stop button waits behind those.
+_FLUSH_EVERY = 0.1  # seconds
 
 
 class Relay:
@@ -16,6 +19,8 @@ class Relay:
         decoder = codecs.getincrementaldecoder("utf-8")
         self.pipes = {getattr(process, n): (n, decoder("replace")) for n in ("stdout", "stderr")}
         self.stderr, self._all = "", list(self.pipes)
+        self._unflushed: set[str] = set()
+        self._flushed_at = 0.0
         for pipe in self.pipes:
             os.set_blocking(pipe.fileno(), False)
 
@@ -29,9 +34,19 @@ class Relay:
                 del self.pipes[pipe]
             text = decoder.decode(data)
             if echo and text:
-                print(text, end="", file=getattr(sys, name), flush=True)
+                print(text, end="", file=getattr(sys, name))
+                self._unflushed.add(name)
             if name == "stderr":
                 self.stderr = (self.stderr + text)[-KEPT:]
+        if time.monotonic() > self._flushed_at + _FLUSH_EVERY:
+            self.flush()
+
+    def flush(self) -> None:
+        for name in ("stdout", "stderr"):
+            if name in self._unflushed and (stream := getattr(sys, name)):
+                stream.flush()
+                self._flushed_at = time.monotonic()
+        self._unflushed.clear()
 
     def close(self) -> None:
         for pipe in self._all:

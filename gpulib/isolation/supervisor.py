@@ -151,6 +151,12 @@ class Child:
 
     def _receive(self, deadline: float, echo: bool) -> Any:
         """The child's next message, or None if it dies or time runs out first."""
+        try:
+            return self._wait(deadline, echo)
+        finally:
+            self._output.flush()
+
+    def _wait(self, deadline: float, echo: bool) -> Any:
         while time.monotonic() <= deadline:
             # A process that the child forked can hold the channel open after the child's death.
             dead = not self.alive

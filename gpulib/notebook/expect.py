@@ -2,7 +2,21 @@
 
 import re
 
+from gpulib import faults
 from gpulib.faults import KINDS, ExpectationError, Outcome
+
+
+# Code that cannot run on this machine has met no expectation, but has broken none either. The
+# error keeps the class that it had in the worker, so that a check can skip the case.
+class EmulatorRefusal(faults.EmulatorRefusal, ExpectationError):
+    pass
+
+
+class PackageUnavailable(faults.PackageUnavailable, ExpectationError):
+    pass
+
+
+_COULD_NOT_RUN = {kind.__name__: kind for kind in (EmulatorRefusal, PackageUnavailable)}
 
 
 def expect(
@@ -28,6 +42,8 @@ def expect(
         text = f"{fault.message}\n{fault.stderr or ''}"
         holds = kind == fault.kind and kernel in (None, fault.kernel)
         holds = holds and re.search(match or "", text) is not None
+    if not holds and fault and fault.error in _COULD_NOT_RUN:
+        raise _COULD_NOT_RUN[fault.error](fault.message.removeprefix(f"{fault.error}: "))
     if not holds:
         wanted = kind or "a clean run"
         if kernel:

@@ -1,27 +1,38 @@
 """The `%%isolate` cell magic."""
 
 import argparse
-import ast
 import keyword
 import shlex
+import sys
 from typing import Any, NoReturn
 
-from gpulib.faults import Fault, Outcome, TransferError
-from gpulib.isolation.isolate import run_job
+from gpulib.faults import Fault, Outcome, TransferError, check_options
+from gpulib.isolation import magics
+from gpulib.isolation.isolate import Finished, Settings, run_job
 from gpulib.isolation.jobs import Cell
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"%%isolate: {message}\n{self.format_usage()}")
+        raise _without_traceback(ValueError(f"%%isolate: {message}\n{self.format_usage()}"))
+
+
+def seconds(text: str) -> float | None:
+    """The value of `--timeout`. argparse quotes this function's name in its complaint."""
+    return None if text.lower() == "none" else float(text)
 
 
 _PARSER = _Parser(prog="%%isolate", add_help=False)
 _PARSER.add_argument("name", nargs="?")
-_PARSER.add_argument("--timeout", type=float, default=60)
-_PARSER.add_argument("--requires", action="append", default=[])
-_PARSER.add_argument("--guard", nargs="?", const="end", default=False, choices=["end", "start"])
-_PARSER.add_argument("--backend", choices=["auto", "cuda", "cpu"])
+_PARSER.add_argument("--timeout", type=seconds, default=60, metavar="SECONDS|None")
+_PARSER.add_argument("--requires", action="append", default=[], metavar="SPEC")
+_PARSER.add_argument("--guard", nargs="?", const="end", default="False", metavar="end|start")
+_PARSER.add_argument("--backend", choices=["auto", "cuda", "cpu", "None"], metavar="auto|cuda|cpu")
+_PARSER.add_argument("--nan", action="store_true")
+_PARSER.add_argument("--allow", action="append", default=[], metavar="KIND")
+
+# `--guard {guard}` can give any value that `isolate` takes.
+_GUARDS: dict[str, bool | str] = {"end": "end", "start": "start", "True": True, "False": False}
 
 
 def register(shell: Any) -> None:
@@ -30,57 +41,148 @@ def register(shell: Any) -> None:
     def isolate(line: str, cell: str) -> Any:
         """Run this cell in a worker process, so that a GPU fault or a crash loses nothing.
 
-        %%isolate [NAME] [--timeout SECONDS] [--requires SPEC]... [--guard [end|start]]
-                  [--backend auto|cuda|cpu]
+        %%isolate [NAME] [--timeout SECONDS|None] [--requires SPEC]... [--guard [end|start]]
+                  [--backend auto|cuda|cpu] [--nan] [--allow KIND]...
 
-        NAME gets the Outcome. After a clean run, the names that the cell binds come back.
+        NAME gets the Outcome. After a clean run, the names that the cell binds come back, and so
+        does what it wrote to arrays.
         """
         return _run_cell(shell, line, cell)
 
     shell.register_magic_function(isolate, "cell")
     html = shell.display_formatter.formatters["text/html"]
-    html.for_type(Fault, _card)
-    html.for_type(Outcome, lambda outcome: outcome.fault and _card(outcome.fault, outcome.backend))
+    html.for_type(Fault, _fault_html)
+    html.for_type(Outcome, _outcome_html)
 
 
-def _card(fault: Fault, backend: str | None = None) -> str:
+def cache_cell(shell: Any, source: str) -> str:
+    """Remember a magic's code as the running cell's, and give the file name to compile it with."""
+    running = shell.displayhook.exec_result
+    number = (running and running.execution_count) or shell.execution_count
+    return shell.compile.cache(source, number)
+
+
+def _fault_html(fault: Fault) -> str:
+    from gpulib.notebook.card import card  # Jinja is slow to import
+
+    return card(fault)
+
+
+def _outcome_html(outcome: Outcome) -> str | None:
+    if not outcome.fault and not outcome.warnings:
+        return None
     from gpulib.notebook.card import card
 
-    return card(fault, backend)
+    cards = [card(outcome.fault, outcome.backend)] if outcome.fault else []
+    cards += [card(warning, outcome.backend, warning=True) for warning in outcome.warnings]
+    return "\n".join(cards)
 
 
 def _run_cell(shell: Any, line: str, cell: str) -> Any:
     from IPython.display import display
 
-    options = _PARSER.parse_args(shlex.split(line, comments=True))
-    name = options.name
+    name, settings = _parse(line)
+    job = _make_job(shell, line, cell)
+    namespace = shell.user_ns
+    values = job.inputs(namespace)
+    values.pop("get_ipython", None)  # the worker has its own of these two
+    values = {key: value for key, value in values.items() if value is not display}
+    try:
+        finished = run_job(job, values, namespace, settings)
+    except BaseException as error:
+        if isinstance(
+            namespace.get(name), Outcome
+        ):  # an earlier run's must not pass for this one's
+            del namespace[name]
+        if isinstance(error, KeyboardInterrupt):
+            _without_traceback(error, "the worker was stopped.")
+        raise
+    outcome = finished.outcome
+    stale = _bring_back(finished, namespace, name)
+    if outcome.fault or outcome.warnings:
+        display(outcome, metadata={"gpulib": _for_check(outcome, name)})
+    if stale:
+        advice = "The notebook still has the earlier value. Use `del` before the cell's end."
+        raise _without_traceback(TransferError(" ".join([*stale, advice])))
+    return None if magics.ends_quietly(job.python) else outcome.value
+
+
+def _parse(line: str) -> tuple[str | None, Settings]:
+    """The name for the outcome, and the options."""
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError as error:
+        _PARSER.error(str(error).lower())
+    options = _PARSER.parse_args(words)
+    name, guard = options.name, options.guard
+    if guard not in _GUARDS:
+        if name is not None:
+            _PARSER.error(f"--guard takes end or start, not {guard!r}")
+        name, guard = guard, "end"  # `--guard outcome`
     if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
         _PARSER.error(f"{name!r} cannot be a variable's name")
-    namespace = shell.user_ns
-    namespace.pop(name, None)  # an earlier run's outcome must not pass for this one's
-    source = f"# %%isolate {line}\n{cell}"  # so that lines count as they do in the editor
-    file = shell.compile.cache(source, _cell_number(shell))
-    job = Cell(ast.parse(source, file), file)
-    values = {key: value for key, value in job.inputs(namespace).items() if value is not display}
-    settings = options.timeout, options.requires, options.guard, options.backend
+    if options.timeout is not None and not options.timeout > 0:
+        _PARSER.error(f"--timeout takes seconds above 0, or None, not {options.timeout:g}")
     try:
-        finished = run_job(job, values, namespace, *settings)
-    except KeyboardInterrupt as stop:  # its traceback would only show the wait for the worker
-        vars(stop)["_render_traceback_"] = lambda: ["KeyboardInterrupt: the worker was stopped."]
-        raise
+        checks = check_options(options.nan, options.allow)
+    except ValueError as error:
+        _PARSER.error(f"--{error}")
+    backend = None if options.backend == "None" else options.backend
+    return name, Settings(options.timeout, options.requires, _GUARDS[guard], backend, checks)
+
+
+def _make_job(shell: Any, line: str, cell: str) -> Cell:
+    timed = cell.split(maxsplit=1)[:1] == ["%%time"]
+    if timed:
+        cell = cell.replace("%%time", "# %%time", 1)
+    source = f"# %%isolate {line}\n{cell}"  # so that lines count as they do in the editor
+    return Cell(magics.to_python(source, shell), cache_cell(shell, source), timed)
+
+
+def _bring_back(finished: Finished, namespace: dict[str, Any], name: str | None) -> list[str]:
+    """Update the notebook's names, with a note on whatever stayed in the worker.
+
+    Gives the complaints about values whose names now hold an older value, which would mislead.
+    """
+    results, notes, stale = finished.results, [], []
+    for error in results.unsendable:
+        if error.name in namespace and error.name not in results.handles:
+            stale.append(str(error))
+        else:
+            notes.append(f"{error} It was left there.")
+    for changed in results.changed_otherwise:
+        notes.append(
+            f"`{changed}` changed only in the worker. "
+            f"To bring it back, end the cell with `{changed} = {changed}`."
+        )
+    if name in finished.bound:
+        notes.append(f"`{name}` names the outcome, so the cell's own `{name}` was not kept.")
     namespace.update(finished.bound)
-    for deleted in finished.deleted:
+    for deleted in results.deleted:
         namespace.pop(deleted, None)
-    if finished.errors:
-        advice = "Such a value must be made inside the cell, and deleted with `del` before its end."
-        raise TransferError(" ".join([*finished.errors, advice]))
     if name:
         namespace[name] = finished.outcome
-    if finished.outcome.fault:
-        display(finished.outcome)
-    return finished.outcome.value
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    return stale
 
 
-def _cell_number(shell: Any) -> int:
-    running = shell.displayhook.exec_result
-    return (running and running.execution_count) or shell.execution_count
+def _for_check(outcome: Outcome, name: str | None) -> dict[str, Any]:
+    """What `gpulib check` reads from the output. Without a name, no `expect` can judge it."""
+
+    def describe(fault: Fault) -> dict[str, Any]:
+        summary = fault.message if fault.kind in ("exception", "unchecked") else fault.headline
+        return {"kind": fault.kind, "summary": summary, "error": fault.error}
+
+    return {
+        "named": name is not None,
+        "fault": describe(outcome.fault) if outcome.fault else None,
+        "warnings": [describe(warning) for warning in outcome.warnings],
+    }
+
+
+def _without_traceback(error: Any, message: str | None = None) -> Any:
+    """Make IPython show only the message. The traceback would show gpulib's insides."""
+    text = f"{type(error).__name__}: {message or error}"
+    error._render_traceback_ = lambda: [text]
+    return error

@@ -1,6 +1,7 @@
 """`%%isolate` in a real Jupyter kernel."""
 
 import ast
+import threading
 
 import psutil
 import pytest
@@ -130,9 +131,150 @@ def test_output_streams_and_the_stop_button_ends_the_worker(notebook):
     assert notebook.value("kept") == 1
 
 
-@pytest.mark.parametrize("line", ["1x", "o --timeuot 3", "o --timeout soon"])
+@pytest.mark.parametrize(
+    "line",
+    ["1x", "o --timeuot 3", "o --timeout soon", "--timeout 0", "o --guard top", "--allow x", "'"],
+)
 def test_a_wrong_line(notebook, line):
-    assert "usage: %%isolate" in notebook.run(f"%%isolate {line}\npass")[0]["evalue"]
+    (error,) = notebook.run(f"%%isolate {line}\npass")
+    assert "usage: %%isolate" in error["evalue"]
+    assert len(error["traceback"]) == 1
+
+
+@pytest.mark.parametrize("line", ["--guard o", "o --timeout None", "o --guard False --nan"])
+def test_a_right_line(notebook, line):
+    notebook.run("o = None")
+    notebook.run(f"%%isolate {line}\n7")
+    assert notebook.value("o.value") == 7
+
+
+def test_the_outcomes_name_keeps_its_value_until_the_cell_has_run(notebook):
+    notebook.run("result = 20")
+    notebook.run("%%isolate result\nresult + 1")
+    notebook.run("%%isolate result\nresult.value * 2")
+    assert notebook.value("result.value") == 42
+    notebook.run("data, lock = [1], threading.Lock()")
+    for name in ("data", "result"):
+        notebook.run(f"%%isolate {name}\nlock")
+    assert notebook.value("data, 'result' in dir()") == ([1], False)
+
+
+def test_what_a_kernel_wrote_comes_back_in_place(notebook):
+    notebook.run(
+        "fill = gpulib.Kernel('__global__ void k(int* x) { x[threadIdx.x] = 7; }', 'k')\n"
+        "live = gpulib.zeros(4, 'int32'); tail, address = live[1:], live.ptr"
+    )
+    notebook.run("%%isolate\nparked = gpulib.zeros(2, 'int32')")
+    assert (
+        notebook.run("%%isolate\nfill(1, 2, (live,)); fill(1, 1, (parked,)); end = live[3:]") == []
+    )
+    assert notebook.value("tail.tolist(), parked.tolist()") == ([7, 0, 0], [7, 0])
+    assert notebook.value("end.buffer is live.buffer") is True
+    notebook.run("%%isolate\nfill(1, 4, (live,))\n1 / 0")
+    assert notebook.value("tail.tolist()") == [7, 0, 0]
+
+
+def test_numpys_views_share_memory_on_both_sides(notebook):
+    notebook.run(
+        "grid = np.zeros((2, 3), order='F'); row, held = grid[1], {'column': grid[:, ::-2]}"
+    )
+    notebook.run(
+        "%%isolate o\nrow[0] = 1\nheld['column'][0] = 2, 3\nnew = grid.T\ngrid.sum().item()"
+    )
+    assert notebook.value("grid.tolist(), o.value") == ([[3, 0, 2], [1, 0, 0]], 6)
+    assert notebook.value("new[1, 1] = 9; row.tolist()") == [1, 9, 0]
+
+
+def test_overlapping_parts_of_a_large_array_go_without_it(notebook):
+    notebook.run("large = np.zeros(1 << 27, 'u1'); first, second = large[:3], large[1:4]")
+    notebook.run("%%isolate o\nfirst[1], second[1] = 5, 6\nlen(second.base)")
+    assert notebook.value("large[:4].tolist(), o.value") == ([0, 5, 6, 0], 3)
+
+
+def test_other_changes_get_a_note(notebook):
+    notebook.run(
+        "log, same = [], {'x': np.ones(2)}\ndef record(): log.append(1)\nclass Config: rate = 1"
+    )
+    outputs = notebook.run("%%isolate\nrecord(); Config.rate = 2; same['x'] += 1")
+    notes = "".join(output["text"] for output in outputs).splitlines()
+    assert sorted(note.split("`")[1] for note in notes) == ["Config", "log"]
+    assert notebook.run("%%isolate\nrecord(); log = log") == []
+    assert notebook.value("log, same['x'].tolist()") == ([1], [2, 2])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "np.random.default_rng",
+        "np.random.RandomState",
+        "random.Random",
+        "gpulib.random.default_rng",
+    ],
+)
+def test_a_generator_goes_on_from_cell_to_cell(notebook, make):
+    notebook.run(f"import random; rng, plain, drawn = {make}(1), {make}(1), []")
+    for _ in range(2):
+        assert notebook.run("%%isolate\ndrawn += [float(rng.random())]") == []
+    assert notebook.value("drawn == [float(plain.random()) for _ in 'ab']") is True
+
+
+def test_what_belongs_to_the_worker_stays_there_with_a_note(notebook, tmp_path):
+    path = str(tmp_path / "data.npz")
+    notebook.run(f"np.savez({path!r}, x=[1, 2]); out = 'earlier'")
+    cell = f"data = np.load({path!r})\nout = open(os.devnull, 'w')\nsquares = (i for i in [1])"
+    outputs = notebook.run(f"%%isolate o\n{cell}")
+    assert notebook.reply["status"] == "ok"
+    notes = "".join(output["text"] for output in outputs).splitlines()
+    assert [note.split("`")[1] for note in notes] == ["out", "squares"]
+    assert notebook.value("%%isolate\ndata['x'].tolist()") == [1, 2]
+
+
+def test_a_cached_function_goes_both_ways(notebook):
+    notebook.run("from functools import cache, lru_cache\n@cache\ndef one(): return 1")
+    notebook.run(
+        "%%isolate\n@lru_cache(9)\ndef fib(n): return one() if n < 3 else fib(n - 1) + fib(n - 2)"
+    )
+    assert notebook.value("fib(30), fib.cache_info().maxsize") == (832040, 9)
+    assert notebook.value("%%isolate\nfib(30)") == 832040
+
+
+def test_time_and_other_magics(notebook):
+    notebook.run("n = 3")
+    outputs = notebook.run("%%isolate o\n%time a = n + 1\nb = %time a * 2\n%time b + 1")
+    assert "".join(output.get("text", "") for output in outputs).count("Wall time") == 3
+    assert notebook.value("a, b, o.value") == (4, 8, 9)
+    notebook.run("%%isolate o\n%%time\n\n%time 1 / 0")
+    assert notebook.value("o.fault.python_line.number") == 4
+    outputs = notebook.run("%%isolate\nsaid = !echo {n}\n%timeit -n1 -r1 n + 1")
+    assert "per loop" in "".join(output["text"] for output in outputs)
+    assert notebook.value("list(said), len(In) > 3") == (["3"], True)
+
+
+def test_a_last_semicolon_hides_the_value(notebook):
+    assert notebook.run("%%isolate o\n1 + 1;  # quiet\n") == []
+    assert notebook.value("o.value") == 2
+
+
+def test_a_printing_loop_sends_few_messages(notebook):
+    outputs = notebook.run(
+        "%%isolate o\nimport time; start = time.time()\n"
+        "for i in range(2000): print(i); time.sleep(1e-4)\ntime.time() - start"
+    )
+    assert "".join(output.get("text", "") for output in outputs).split() == [*map(str, range(2000))]
+    assert len(outputs) < 20 + 30 * notebook.value("o.value")
+
+
+def test_a_fault_is_marked_for_a_check(notebook):
+    (output,) = notebook.run("%%isolate\nassert 1 > 2, 'no'")
+    fault = {"kind": "exception", "summary": "AssertionError: no", "error": None}
+    assert output["metadata"]["gpulib"] == {"named": False, "fault": fault, "warnings": []}
+
+
+def test_what_hangs_on_shared_syntax_nodes_is_not_copied(monkeypatch):
+    """A traceback's renderer leaves whole trees there. A lock stands in: it cannot be copied."""
+    tree = ast.parse("y = [x for x in z]")
+    monkeypatch.setattr(tree.body[0].value.elt.ctx, "parent", threading.Lock(), raising=False)
+    assert names_read(tree.body, set()) == {"z"}
 
 
 @pytest.mark.parametrize(
