@@ -3,6 +3,7 @@
 from gpulib import array as _array
 from gpulib import nn
 from gpulib.array import *  # noqa: F403
+from gpulib.array.module import Module
 from gpulib.check.declare import parameters
 from gpulib.faults import (
     BackendError,
@@ -36,6 +37,7 @@ __all__ = [
     "Fault",
     "GpulibError",
     "Kernel",
+    "Module",
     "Outcome",
     "PackageUnavailable",
     "TransferError",

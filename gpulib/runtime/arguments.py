@@ -13,10 +13,11 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.entry import Slot
 from gpulib.runtime.foreign import reader_for
 from gpulib.runtime.layouts import both_layouts, element_names, same_layout, sole_element
-from gpulib.runtime.memory import Strided
 from gpulib.runtime.signature import CType
+from gpulib.runtime.strided import Strided
 
-# A converter gives what `struct` packs. Its errors continue the sentence "parameter 1, `T x`, ".
+# A converter gives what `struct` packs. Its errors continue the sentence "parameter 1, `T x`, ",
+# with {} for the parameter's name.
 Converter = Callable[[Any], Any]
 
 _SIGNED = {1: "b", 2: "h", 4: "i", 8: "q"}
@@ -24,6 +25,28 @@ _FLOATS = {2: "e", 4: "f", 8: "d"}
 # Concrete classes come first: asking an abstract one would double the cost of a check.
 _WHOLE = (np.integer, Integral)
 _PLAIN = (np.floating, int, np.integer)
+
+# What else an array for a pointer may be. CUDA's wide atomics exist only for unsigned types, which
+# PyTorch hardly has, and a mask is bool in Python and a char in C.
+_ALSO_POINTED_TO = {
+    "uint64": "int64",
+    "uint32": "int32",
+    "uint8": "bool",
+    "int8": "bool",
+    "char": "bool",
+}
+
+
+class NeedsCopy(Exception):
+    """The cure for this wrong argument is a copy, and what a kernel writes then goes there."""
+
+
+class _WrongDtype(NeedsCopy, TypeError):
+    pass
+
+
+class _WrongOrder(NeedsCopy, ValueError):
+    pass
 
 
 def slot_format(slot: Slot) -> str:
@@ -72,7 +95,7 @@ def ptx_converter_for(slot: Slot) -> tuple[Converter, str]:
         return _structure(CType("", slot.size)), f"{slot.size}s"
     if slot.kind[0] == "f":
         return _float(slot.size), _FLOATS[slot.size]
-    pointer, whole = _pointer(CType("void")), _bits(slot.size)
+    pointer, whole = _pointer(CType("void", is_const=True)), _bits(slot.size)
 
     def convert(value: Any) -> int:
         if slot.kind[0] == "b" and slot.size > 1 and isinstance(value, float | np.floating):
@@ -90,15 +113,20 @@ def _pointer(pointee: CType) -> Converter:
         reading = reader_for(type(value))(value)  # type: ignore[arg-type]
         if reading is None:
             return _address(value)
-        ptr, dtype, in_order = reading
+        ptr, dtype, in_order, read_only = reading
         if dtype not in fitting:
             _check_dtype(pointee, dtype, is_tensor=hasattr(value, "is_cuda"))
             fitting.add(dtype)
         if not in_order:
             copy = ".contiguous()" if hasattr(value, "is_cuda") else ".copy()"
-            raise ValueError(
+            raise _WrongOrder(
                 "got a view that is not contiguous (strided, transposed or broadcast). The kernel "
                 f"would read its parent's layout. Pass a copy, made with {copy}."
+            )
+        if read_only and not pointee.is_const:
+            raise ValueError(
+                "got a read-only array. Declare the pointer const if the kernel only reads there, "
+                "or pass a copy."
             )
         return ptr
 
@@ -110,7 +138,7 @@ def _address(value: Any) -> int:
         return 0
     if isinstance(value, ctypes.c_void_p):
         return value.value or 0
-    if type(value).__name__ == "MemoryPointer" and get_backend().name == "cuda":
+    if type(value).__name__ == "MemoryPointer" and get_backend().reaches(value.ptr):
         return value.ptr
     if hasattr(value, "__cuda_array_interface__"):
         advice = "The cpu back end cannot reach GPU memory. Copy it with gpulib.asarray()."
@@ -126,25 +154,53 @@ def _address(value: Any) -> int:
 
 
 def _check_dtype(pointee: CType, dtype: np.dtype[Any] | str, is_tensor: bool) -> None:
-    element = sole_element(pointee)
-    if not pointee.fields or (element and str(dtype) in element_names(element)):
+    element, given = sole_element(pointee), str(dtype)
+    if not pointee.fields:
+        return
+    if element and (given in element_names(element) or given == _ALSO_POINTED_TO.get(element)):
+        return
+    if pointee.is_struct and given in ("uint8", "int8"):  # structs are often carried as their bytes
         return
     if not isinstance(dtype, str):
         if same_layout(pointee, dtype):
             return
         if pointee.is_struct and (dtype.fields or not element):
-            if dtype == np.uint8:  # CuPy's structured arrays are often carried as their bytes
-                return
-            advice = '\nA gpulib array holds structs as their bytes: asarray(x.view("uint8")).'
-            layouts = both_layouts(pointee, dtype) + advice * (not dtype.fields)
-            raise TypeError(f"got an array with another layout.{layouts}")
+            message = f"got an array with another layout.{both_layouts(pointee, dtype)}"
+            if not dtype.fields:
+                message += (
+                    '\nA gpulib array holds structs as their bytes: asarray(x.view("uint8")).'
+                )
+            raise TypeError(message)
     if element == "pointer":
         advice = "Pass a uint64 array of device addresses."
-        raise TypeError(f"got {_article(str(dtype))} array, but it points to pointers. {advice}")
+        raise TypeError(f"got {_article(given)} array, but it points to pointers. {advice}")
     wanted = element_names(element)[0] if element else f"`{pointee.spelling}`"
-    cast = f"to(torch.{wanted})" if is_tensor else f'astype("{wanted}")'
-    advice = f"Pass {{}}.{cast}." if element else "Pass a structured array."
-    raise TypeError(f"got {_article(str(dtype))} array, but it points to {wanted}. {advice}")
+    advice = (
+        _how_to_get(wanted, given, pointee, is_tensor) if element else "Pass a structured array."
+    )
+    raise _WrongDtype(f"got {_article(given)} array, but it points to {wanted}. {advice}")
+
+
+def _how_to_get(wanted: str, given: str, pointee: CType, is_tensor: bool) -> str:
+    """Converting ruins bytes and complex numbers, and viewing ruins any other array."""
+
+    def spelt(dtype: str) -> str:
+        return f"torch.{dtype}" if is_tensor else f'"{dtype}"'
+
+    convert = "to" if is_tensor else "astype"
+    view = f"view({spelt(wanted)})"
+    if given.startswith("complex") and wanted in ("float32", "float64"):
+        pair = "complex64" if wanted == "float32" else "complex128"
+        steps = [] if given == pair else [f"{convert}({spelt(pair)})"]
+        if pointee.size != np.dtype(pair).itemsize:
+            steps.append(view)
+        return f"Pass {{}}.{'.'.join(steps)}."
+    if given.startswith("complex"):
+        return "Pass its real or its imaginary part, or declare a complex type."
+    advice = f"Pass {{}}.{convert}({spelt(wanted)})."
+    if given in ("uint8", "int8") or pointee.is_struct:
+        advice += f" If its bytes are already right, pass {{}}.{view}."
+    return advice
 
 
 def _integer(low: int, high: int) -> Converter:
@@ -256,6 +312,8 @@ def _number(value: Any) -> Any:
         value = value.ptr
     if isinstance(value, Real | np.bool_):
         return value
+    if isinstance(value, np.generic) and value.dtype.name.startswith(("bfloat", "float8")):
+        return float(value.item())
     advice = "Pass {}.item()" if getattr(value, "shape", None) == () else "Pass a number"
     raise TypeError(f"got {_describe(value)}. {advice}, or check the arguments' order.")
 

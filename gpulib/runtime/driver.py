@@ -2,6 +2,15 @@
 
 from functools import cache
 
+from gpulib.runtime.compilers.nvrtc import nvrtc_version, supported_capabilities
+
+# CUDA 13's packages have other names than CUDA 12's, so installing those leaves these in place.
+CUDA_12_CURE = (
+    "pip uninstall -y nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl "
+    "nvidia-cuda-cupti nvidia-cuda-nvcc nvidia-nvvm cupy-cuda13x, "
+    'then install gpulib\'s "cuda12" extra'
+)
+
 
 @cache
 def gpu_problem() -> str | None:
@@ -13,6 +22,31 @@ def gpu_problem() -> str | None:
     except RuntimeError:
         return "no NVIDIA driver is installed"
     return f"the NVIDIA driver found no usable GPU ({status.name})" if status else None
+
+
+@cache
+def card_problem() -> str | None:
+    """Why NVRTC cannot compile for the GPU that the driver offers, or None if it can."""
+    from cuda.bindings import driver
+
+    attribute = driver.CUdevice_attribute
+    _, card = driver.cuDeviceGet(0)
+    _, major = driver.cuDeviceGetAttribute(
+        attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card
+    )
+    _, minor = driver.cuDeviceGetAttribute(
+        attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card
+    )
+    capability, supported = 10 * major + minor, supported_capabilities()
+    if capability in supported:
+        return None
+    problem = (
+        f"the GPU has compute capability {major}.{minor}, for which NVRTC "
+        f"{'.'.join(map(str, nvrtc_version()))} does not compile"
+    )
+    if capability < min(supported) and nvrtc_version()[0] > 12:
+        return f"{problem}. CUDA 12's does, from 5.0 on: run {CUDA_12_CURE}"
+    return problem
 
 
 def driver_version() -> tuple[int, int]:

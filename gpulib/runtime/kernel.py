@@ -1,24 +1,28 @@
 """Kernel: CUDA C++ or PTX, compiled on first use, checked, and launched on either back end."""
 
-import re
+import os
 import struct
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from operator import call
+from pathlib import Path
 from typing import Any
 
 from gpulib.faults import Dim3
 from gpulib.runtime.arguments import (
     Converter,
+    NeedsCopy,
     converter_for,
     packer,
     ptx_converter_for,
     slot_format,
 )
 from gpulib.runtime.backend import get_backend
-from gpulib.runtime.compiler import KERNELS
+from gpulib.runtime.compilers.headers import files_read
+from gpulib.runtime.compilers.nvrtc import KERNELS
 from gpulib.runtime.entry import Slot
+from gpulib.runtime.foreign import stream_finders, streams_of
 from gpulib.runtime.launch import Launch, check_geometry, observers, start
 from gpulib.runtime.loading import KernelDescription, load
 from gpulib.runtime.signature import Parameter
@@ -40,22 +44,50 @@ class Kernel:
     `name` is the C++ name, such as "scale" or "scale<float>". `options` go to NVRTC.
     """
 
-    is_ptx = False
-    arch: str | None = None
-
-    def __init__(self, code: str, name: str, options: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        code: str,
+        name: str,
+        options: Sequence[str] = (),
+        *,
+        enable_cooperative_groups: bool = False,
+    ) -> None:
         if not isinstance(code, str) or not isinstance(name, str):
             raise TypeError("Kernel() takes the source and the kernel's name, both as str.")
-        if isinstance(options, str):
-            raise TypeError(f"options is a tuple of flags. Write options=({options!r},).")
-        self.code, self.name, self.options = code, name, tuple(options)
+        self.source = Source(code, source_file(name), "nvrtc", strings("options", options), (name,))
+        self.name, self.enable_cooperative_groups = name, enable_cooperative_groups
 
     @staticmethod
-    def from_ptx(ptx: str, name: str) -> "Kernel":
+    def from_ptx(ptx: str, name: str, *, enable_cooperative_groups: bool = False) -> "Kernel":
         """A kernel from ready PTX. Arguments are checked against its PTX types alone."""
-        kernel = Kernel(ptx, name)
-        kernel.is_ptx = True
+        kernel = Kernel(ptx, name, enable_cooperative_groups=enable_cooperative_groups)
+        kernel.source = Source(ptx, name + ".ptx", compiler=None)
         return kernel
+
+    @staticmethod
+    def from_file(
+        path: str | os.PathLike[str],
+        name: str,
+        options: Sequence[str] = (),
+        *,
+        enable_cooperative_groups: bool = False,
+    ) -> "Kernel":
+        """A kernel of a whole .cu file, host code and all. `options` go to nvcc."""
+        kernel = Kernel("", name, options, enable_cooperative_groups=enable_cooperative_groups)
+        kernel.source = read_source(path, kernel.options, (name,))
+        return kernel
+
+    @property
+    def code(self) -> str:
+        return self.source.code
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self.source.options
+
+    @property
+    def is_ptx(self) -> bool:
+        return self.source.compiler is None
 
     def __call__(
         self, grid: Any, block: Any, args: Sequence[Any], *, shared_mem: int = 0, stream: Any = None
@@ -82,9 +114,12 @@ class Kernel:
             params = checks.pack(*map(call, checks.converters, args))
         except (TypeError, ValueError) as error:
             raise self._wrong_argument(args) or error from None
+        launch = Launch(self.description, grid, block, params, shared_mem, args)
         for observe in observers:
             observe(Launch(self, grid, block, params, shared_mem, args))
-        start(Launch(self.description, grid, block, params, shared_mem, args))
+        if stream_finders:
+            launch.streams = streams_of(args)
+        start(launch)
 
     def compile(self) -> None:
         """Compile and load now, and not at the first call."""
@@ -99,20 +134,19 @@ class Kernel:
         return f"<Kernel {self.name}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("code", "name", "options", "is_ptx", "arch")
-        return {name: getattr(self, name) for name in kept}
-
-    @property
-    def source(self) -> Source:
-        if self.is_ptx:
-            return Source(self.code, self.name + ".ptx", compiler=None)
-        file = source_file(self.name)
-        return Source(self.code, file, "nvrtc", self.options, (self.name,), self.arch)
+        """What was worked out for this process's back end stays behind."""
+        worked_out = ("description", "_checks", "_good_sizes", "_pack")
+        return {name: value for name, value in vars(self).items() if name not in worked_out}
 
     @cached_property
     def description(self) -> KernelDescription:
         """The kernel as the back end knows it. The first use compiles and loads it."""
-        return KernelDescription(load(self.source, get_backend()), self.name)
+        module = load(self.source, get_backend())
+        module.show_warnings()
+        symbol = module.kernel_symbol(self.name)
+        return KernelDescription(
+            module, self.name, symbol=symbol, cooperative=self.enable_cooperative_groups
+        )
 
     @cached_property
     def _checks(self) -> _Checks:
@@ -151,10 +185,12 @@ class Kernel:
             try:
                 convert(value)
             except (TypeError, ValueError) as error:
-                reason = str(error).replace("Pass {}.", f"Pass {parameter.name}.")
-                if re.search(r"astype|\.to\(|a copy", reason) and "const" not in str(parameter):
+                reason = str(error).replace("{}.", f"{parameter.name}.")
+                pointee = parameter.type.pointee
+                if isinstance(error, NeedsCopy) and pointee and not pointee.is_const:
                     reason += " If the kernel writes there, keep the copy."
-                return type(error)(f"{self.name}(): parameter {number}, `{parameter}`, {reason}")
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                return kind(f"{self.name}(): parameter {number}, `{parameter}`, {reason}")
         return None
 
 
@@ -174,7 +210,7 @@ class LibraryKernel(Kernel):
         starts_early: bool = False,
     ) -> None:
         super().__init__(code, name, options)
-        self.arch, self.starts_early = arch, starts_early
+        self.source, self.starts_early = replace(self.source, arch=arch), starts_early
 
     def __call__(  # type: ignore[override]
         self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0
@@ -183,8 +219,6 @@ class LibraryKernel(Kernel):
             params = self._pack(*args)
         except struct.error:
             params = self._pack(*map(_as_signed, args, self.description.slots))
-        for observe in observers:
-            observe(Launch(self, grid, block, params, shared_mem, args))
         start(Launch(self.description, grid, block, params, shared_mem, args))
 
     @cached_property
@@ -196,6 +230,29 @@ class LibraryKernel(Kernel):
     def _pack(self) -> Callable[..., bytes]:
         slots = self.description.slots
         return packer(slots, [slot_format(slot) for slot in slots])
+
+
+def strings(parameter: str, given: Iterable[str]) -> tuple[str, ...]:
+    """An argument that lists flags or names, checked."""
+    if isinstance(given, str):
+        raise TypeError(f"{parameter} is a tuple of strings. Write {parameter}=({given!r},).")
+    items = tuple(given)
+    for item in items:
+        if not isinstance(item, str):
+            raise TypeError(f"{parameter} is a tuple of strings, but it holds {item!r}.")
+    return items
+
+
+def read_source(
+    path: str | os.PathLike[str], options: tuple[str, ...], names: tuple[str, ...]
+) -> Source:
+    """A .cu or .ptx file as it is now. Its text goes with the kernel, to a worker too."""
+    file = Path(os.path.abspath(Path(path).expanduser()))
+    code = file.read_text(encoding="utf-8-sig", errors="replace")
+    files_read.add(str(file))
+    if file.suffix == ".ptx":
+        return Source(code, str(file), compiler=None)
+    return Source(code, str(file), "nvcc", options, names)
 
 
 def _as_signed(value: Any, slot: Slot) -> Any:

@@ -1,15 +1,16 @@
 """The one path that every launch takes, its hooks, and the limits that a launch must keep."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor, prod
 from numbers import Real
 from operator import index
 from typing import Any, NamedTuple
 
-from gpulib.faults import Dim3
+from gpulib.faults import Dim3, Fault
 from gpulib.runtime.backends.protocol import Function
+from gpulib.runtime.lines import Site, locate
 from gpulib.runtime.loading import KernelDescription
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -27,6 +28,7 @@ class ArrayArgument(NamedTuple):
     shape: tuple[int, ...] = ()
     itemsize: int = 1
     strides: tuple[int, ...] | None = None  # in bytes; None for C order
+    parameter: int | None = None  # where its pointer lies in the parameter buffer
 
 
 @dataclass(slots=True)
@@ -40,6 +42,24 @@ class Launch:
     shared_mem: int = 0
     args: Sequence[Any] = ()  # the Python value behind each parameter, where there is one each
     arrays: Sequence[ArrayArgument] | None = None  # if None, they are worked out from `args`
+    streams: Collection[int] = ()  # other libraries', with work on the arguments
+    blocks: Sequence[int] | None = None  # the emulator runs only these; x counts fastest
+
+
+@dataclass(slots=True)
+class Launched:
+    """What is kept of a launch in case it faults. It holds no array alive."""
+
+    kernel: KernelDescription
+    stack: Sequence[Site]  # the user's calls, from the innermost outwards
+
+    @property
+    def site(self) -> Site | None:
+        return self.stack[0] if self.stack else None
+
+    def blame(self, fault: Fault) -> Fault:
+        """`fault`, as caused by this launch."""
+        return replace(self.kernel.blame(fault), python_line=locate(self.site))
 
 
 class LaunchHook:
@@ -53,7 +73,7 @@ class LaunchHook:
 
 
 _hooks: list[LaunchHook] = []
-observers: list[Callable[[Launch], None]] = []
+observers: list[Any] = []
 
 
 @contextmanager

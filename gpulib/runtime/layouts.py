@@ -65,6 +65,16 @@ def sole_element(ctype: CType) -> str | None:
     return elements.pop() if len(elements) == 1 and packed else None
 
 
+def padding_of(ctype: CType) -> np.ndarray | None:
+    """Which bytes of a struct belong to no member. None if all do, or if that is not known."""
+    if not ctype.fields:
+        return None
+    padding = np.ones(ctype.size, bool)
+    for field in ctype.fields:
+        padding[field.offset : field.offset + field.width * field.length] = False
+    return padding if padding.any() else None
+
+
 def both_layouts(ctype: CType, dtype: np.dtype[Any]) -> str:
     return (
         f"\n  C++:   {_show(ctype.fields, ctype.size)}"

@@ -3,6 +3,7 @@
 import linecache
 import sys
 import sysconfig
+import warnings
 from functools import cache
 from pathlib import Path
 from traceback import walk_tb
@@ -15,7 +16,7 @@ Site = tuple[str, int]  # a code object's file name, and a line in it
 
 _LIBRARIES = (
     str(Path(__file__).parent.parent) + "/",
-    *(sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib")),
+    *(sysconfig.get_path(name) + "/" for name in ("stdlib", "purelib", "platlib", "scripts")),
     "<frozen ",
     "<string>",
 )
@@ -23,7 +24,7 @@ _LIBRARIES = (
 # A notebook's cells, by the file name that their code carries: "cell 5".
 cell_names: dict[str, str] = {}
 
-_adopted: list[str] = [_LIBRARIES[0] + "bench/"]
+_adopted: list[str] = []
 
 
 def count_as_users(folder: str) -> None:
@@ -58,6 +59,26 @@ def user_site(frame: FrameType | None = None) -> Site | None:
     return None
 
 
+def user_stack(frame: FrameType | None = None) -> list[Site]:
+    """Every line of the user's code, from `frame` or the caller outwards."""
+    frame = frame or sys._getframe(1)
+    sites = []
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if is_users(file):
+            sites.append((file, frame.f_lineno))
+        frame = frame.f_back
+    return sites
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """`warnings.warn`, at the innermost line of the user's code."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and not is_users(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
 def raising_site(error: BaseException) -> Site | None:
     """The innermost line of the user's code that `error` passed through."""
     sites = [(frame.f_code.co_filename, number) for frame, number in walk_tb(error.__traceback__)]
@@ -79,9 +100,25 @@ def current_shell() -> Any:
 def cell_name(file: str) -> str | None:
     """A name like "cell 5", if IPython gave the file name `file` to a cell's code."""
     shell = current_shell()
-    if shell and (label := shell.compile.format_code_name(file)):
-        return f"cell {label[1].removeprefix('In[').removesuffix(']')}"
-    return cell_names.get(file)
+    number = _cell_number(shell, file) if shell else None
+    return cell_names.get(file) if number is None else f"cell {number}"
+
+
+def _cell_number(shell: Any, file: str) -> int | None:
+    if hasattr(shell.compile, "format_code_name"):
+        label = shell.compile.format_code_name(file)  # ("Cell", "In[5]")
+        return int(label[1].removeprefix("In[").removesuffix("]")) if label else None
+    # IPython 7 keeps no table of its cells' file names, but it can give each name again.
+    if file not in getattr(linecache, "_ipython_cache", ()):
+        return None
+    code = "".join(linecache.getlines(file))
+    history = shell.history_manager.input_hist_raw
+    for number in reversed(range(1, len(history))):
+        # The history has dropped the newlines that a cell ended with.
+        for newlines in ("", "\n", "\n\n", "\n\n\n"):
+            if shell.compile.get_code_name(history[number] + newlines, code, number) == file:
+                return number
+    return None
 
 
 def cell_file(name: str) -> str | None:

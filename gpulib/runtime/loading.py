@@ -1,17 +1,29 @@
 """A module that is loaded on a back end, and the description of each kernel in it."""
 
 import linecache
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
-from gpulib.faults import Fault, Line
+from gpulib.emulator.ptx.names import demangle
+from gpulib.emulator.ptx.parse import read_source
+from gpulib.faults import CompileError, Fault, Line
 from gpulib.runtime.backends.protocol import Backend
-from gpulib.runtime.compiler import compile_source
+from gpulib.runtime.compiler import Inputs, compile_source, inputs_of
 from gpulib.runtime.entry import read_entry
-from gpulib.runtime.lines import cell_file, cell_name
+from gpulib.runtime.lines import cell_file, cell_name, warn_user
 from gpulib.runtime.signature import CType, Parameter, read_parameters
 from gpulib.runtime.source import Compiled, Source
+
+_NOT_IN_DEBUG = ("dopt", "lineinfo", "generate-line-info", "device-debug", "G")
+_COMPILERS_OWN = ("$", "__", "gpulib_name_")  # how its strings and other helpers are named
+# The scopes that a compiler puts around what is static or in an unnamed namespace.
+_INTERNAL = re.compile(r"_INTERNAL_\w+::|\(anonymous namespace\)::")
+
+
+class CompileWarning(UserWarning):
+    """What the compiler said of a source that it did compile."""
 
 
 class LoadedModule:
@@ -28,14 +40,58 @@ class LoadedModule:
         """The same source compiled with -G, which describes types and variables. PTX has none."""
         if self.source.compiler is None:
             return None
-        kept = [flag for flag in self.source.options if not flag.lstrip("-").startswith("dopt")]
+        kept = [
+            flag for flag in self.source.options if not flag.lstrip("-").startswith(_NOT_IN_DEBUG)
+        ]
         virtual = self.arch.replace("sm_", "compute_")
         return compile_source(replace(self.source, options=(*kept, "-G")), virtual)
 
+    def show_warnings(self) -> None:
+        if self.compiled.log:
+            warn_user(f"in {self.source.title}:\n{self.compiled.log}", CompileWarning)
+
+    def kernel_symbol(self, name: str) -> str:
+        """The name in the PTX of the kernel whose C++ name is `name`."""
+        functions = read_source(self.compiled.ptx).functions
+        kernels = [symbol for symbol, function in functions.items() if function.is_kernel]
+        return self._symbol(name, kernels, "kernel")
+
+    def variable_symbol(self, name: str) -> str:
+        """The same for a `__device__` or `__constant__` variable."""
+        declarations = read_source(self.compiled.ptx).declarations
+        variables = [
+            symbol
+            for symbol, text in declarations.items()
+            if not text.startswith(".shared") and not symbol.startswith(_COMPILERS_OWN)
+        ]
+        return self._symbol(name, variables, "variable")
+
+    def _symbol(self, name: str, symbols: list[str], noun: str) -> str:
+        for exact in (name, f"&{name}"):  # a variable's name expression is its address
+            if (symbol := self.compiled.symbols.get(exact, exact)) in symbols:
+                return symbol
+        plain = {symbol: _INTERNAL.sub("", demangle(symbol)) for symbol in symbols}
+        found = [each for each in symbols if plain[each].replace(" ", "") == name.replace(" ", "")]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choices = ", ".join(f"`{symbol}`" for symbol in found)
+            raise CompileError(f"`{name}` is overloaded. Ask for one of its symbols: {choices}.")
+        known = ", ".join(f"`{each}`" for each in dict.fromkeys(plain.values())) or "none"
+        advice = " List a template's instance in name_expressions." if "<" in name else ""
+        raise CompileError(
+            f"{self.source.file} has no {noun} `{name}`. Its {noun}s: {known}.{advice}"
+        )
+
+
+def load(source: Source, backend: Backend) -> LoadedModule:
+    """The module for `source`. Equal sources share one, unless a header has changed meanwhile."""
+    inputs = inputs_of(source)
+    return LoadedModule(source, backend) if inputs is None else _load(source, backend, inputs)
+
 
 @lru_cache(maxsize=1024)
-def load(source: Source, backend: Backend) -> LoadedModule:
-    """The module for `source`. Loading takes far longer than a launch, so equal sources share."""
+def _load(source: Source, backend: Backend, inputs: Inputs) -> LoadedModule:
     return LoadedModule(source, backend)
 
 
@@ -92,8 +148,6 @@ class KernelDescription:
             other_line=fault.other_line and self.quote(fault.other_line),
             cuda_stack=fault.cuda_stack and tuple(map(self.quote, fault.cuda_stack)),
         )
-
-    _blame = blame
 
     def quote(self, line: Line) -> Line:
         """`line` with its text. It may lie in the source, in a header, or in a Python file."""

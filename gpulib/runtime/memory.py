@@ -1,15 +1,25 @@
-"""Allocations, and the strided views of them that kernels take as arguments."""
+"""Allocations in device or unified memory, and host memory that kernels can reach."""
 
-from functools import lru_cache
-from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from gpulib.faults import Line
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.backends.protocol import Allocation
+from gpulib.runtime.strided import Strided, c_strides
+from gpulib.runtime.unwritten import POISON
 
-_State = tuple[str, np.ndarray, np.ndarray | None]  # the memory kind, the bytes, which are written
+__all__ = ["POISON", "Strided", "c_strides"]
+
+
+class _Contents(NamedTuple):
+    """A buffer on its way between processes."""
+
+    memory: str
+    data: np.ndarray
+    written: np.ndarray | None  # which bytes have a value; None if all have
+    origin: Line | None
 
 
 class Buffer:
@@ -19,11 +29,11 @@ class Buffer:
     hold the arrays that workers send back without opening the GPU.
     """
 
-    __slots__ = ("_allocation", "_parked", "_written", "memory", "nbytes")
+    __slots__ = ("_allocation", "_parked", "memory", "nbytes")
 
     def __init__(self, nbytes: int, memory: str = "device") -> None:
         self.nbytes, self.memory = nbytes, memory
-        self._parked: np.ndarray | None = None
+        self._parked: _Contents | None = None
         self._allocation: Allocation | None = self._allocate()
 
     @classmethod
@@ -44,16 +54,31 @@ class Buffer:
                 )
         elif self.memory != "device":
             raise ValueError(f'memory must be "device" or "unified", not {self.memory!r}.')
-        return backend.allocate(self.nbytes, self.memory)
+        origin = self._parked.origin if self._parked else None
+        return backend.allocate(self.nbytes, self.memory, origin)
 
     @property
     def ptr(self) -> int:
+        return self.unpark().ptr if self._allocation is None else self._allocation.ptr
+
+    def unpark(self) -> Allocation:
+        """Put the bytes on the device, if they are not there."""
         if self._allocation is None:
             allocation = self._allocate()
             if self._parked is not None:
-                get_backend().upload(allocation.ptr, self._parked, self._written)
+                get_backend().upload(allocation.ptr, self._parked.data, self._parked.written)
             self._allocation, self._parked = allocation, None
-        return self._allocation.ptr
+        return self._allocation
+
+    @property
+    def address(self) -> int | None:
+        """As `ptr`, but None while the bytes are not on the device."""
+        return None if self._allocation is None else self._allocation.ptr
+
+    @property
+    def origin(self) -> Line | None:
+        """The user's line that made it, where the back end keeps that."""
+        return self._parked.origin if self._parked else get_backend().origin(self.ptr)
 
     @property
     def parked(self) -> bool:
@@ -67,64 +92,29 @@ class Buffer:
     def read(self, offset: int, nbytes: int) -> np.ndarray:
         """Wait for the GPU, and copy bytes out."""
         if self._parked is not None:
-            return self._parked[offset : offset + nbytes].copy()
+            return self._parked.data[offset : offset + nbytes].copy()
         return get_backend().download(self.ptr + offset, nbytes)
 
-    def __getstate__(self) -> _State:
+    def written(self, offset: int, nbytes: int) -> np.ndarray | None:
+        """Which of these bytes hold a value. None if all do, or if the back end cannot tell."""
+        if self._parked is None:
+            return get_backend().written(self.ptr + offset, nbytes)
+        written = self._parked.written
+        return None if written is None else written[offset : offset + nbytes]
+
+    def __getstate__(self) -> _Contents:
         if self._parked is not None:
-            return self.memory, self._parked, self._written
-        return self.memory, self.read(0, self.nbytes), get_backend().written(self.ptr, self.nbytes)
+            return self._parked
+        data, written = self.read(0, self.nbytes), self.written(0, self.nbytes)
+        return _Contents(self.memory, data, written, None if written is None else self.origin)
 
-    def __setstate__(self, state: _State) -> None:
-        self.memory, self._parked, self._written = state
-        self.nbytes, self._allocation = self._parked.nbytes, None
-
-
-class Strided:
-    """A typed view of a buffer. `offset` and `strides` are in bytes, as in NumPy."""
-
-    __slots__ = ("__weakref__", "buffer", "contiguous", "dtype", "offset", "shape", "strides")
-
-    def __init__(
-        self,
-        buffer: Buffer,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        strides: tuple[int, ...] | None = None,
-        offset: int = 0,
-    ) -> None:
-        """Without `strides` the view is in C order."""
-        self.buffer, self.shape, self.dtype, self.offset = buffer, shape, dtype, offset
-        self.strides = c_strides(shape, dtype.itemsize) if strides is None else strides
-        self.contiguous = strides is None or is_contiguous(shape, strides, dtype.itemsize)
-
-    @property
-    def ptr(self) -> int:
-        return self.buffer.ptr + self.offset
-
-    @property
-    def memory(self) -> str:
-        return self.buffer.memory
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-
-@lru_cache(maxsize=4096)
-def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    strides = []
-    for length in reversed(shape):
-        strides.append(itemsize)
-        itemsize *= length
-    return tuple(reversed(strides))
-
-
-@lru_cache(maxsize=4096)
-def is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
-    """Whether the elements lie one after another in C order."""
-    steps = zip(shape, strides, c_strides(shape, itemsize), strict=True)
-    return 0 in shape or all(length == 1 or has == wants for length, has, wants in steps)
+    def __setstate__(self, contents: _Contents) -> None:
+        """A buffer that is on the device takes the contents in place, so its address holds."""
+        if getattr(self, "_allocation", None) is not None:
+            get_backend().upload(self.ptr, contents.data, contents.written)
+        else:
+            self.memory, self.nbytes = contents.memory, contents.data.nbytes
+            self._parked, self._allocation = contents, None
 
 
 def register_host(array: np.ndarray) -> int:

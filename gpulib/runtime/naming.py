@@ -1,13 +1,24 @@
-"""Naming an allocation as the user knows it: by the argument that points into it."""
+"""Naming memory and source files as the user knows them, for a fault on the emulator."""
 
+import linecache
+import os
+import sys
 from collections.abc import Iterator
 from itertools import zip_longest
 from math import prod
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from gpulib.emulator import Argument
+from gpulib.runtime.compilers.headers import installed_folders
 from gpulib.runtime.launch import ArrayArgument, Launch
+from gpulib.runtime.lines import is_users
+from gpulib.runtime.strided import Strided, c_strides
+
+_SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/")
 
 
 def array_arguments(launch: Launch) -> Iterator[ArrayArgument]:
@@ -17,21 +28,73 @@ def array_arguments(launch: Launch) -> Iterator[ArrayArgument]:
         return
     kernel = launch.kernel
     for parameter, slot, value in zip_longest(kernel.parameters, kernel.slots, launch.args):
-        if slot.size < 8:
-            continue
         members = {field.offset: field.name for field in parameter.type.fields} or {0: ""}
         for offset, member in members.items():
+            if offset + 8 > slot.size:
+                continue
             position = slot.offset + offset
             address = int.from_bytes(launch.params[position : position + 8], "little")
             name = f"{parameter.name}.{member}" if member else parameter.name
             if not member and _is_device_array(value):
-                dtype = str(value.dtype).removeprefix("torch.")
-                strides = getattr(value, "strides", None)
-                yield ArrayArgument(
-                    name, address, dtype, tuple(value.shape), value.dtype.itemsize, strides
-                )
+                yield _array_argument(name, address, value)._replace(parameter=position)
             else:
-                yield ArrayArgument(name, address)
+                yield ArrayArgument(name, address, parameter=position)
+
+
+def arguments_into(launch: Launch, start: int, nbytes: int) -> list[Argument]:
+    """The arguments that point into an allocation."""
+    inside = (a for a in array_arguments(launch) if start <= a.address <= start + nbytes)
+    return [_for_emulator(array, start, nbytes) for array in inside]
+
+
+def users_variable(start: int, nbytes: int) -> Argument | None:
+    """The largest array over an allocation that a variable of the user's holds."""
+    found = [(name, array) for name, array in users_arrays() if array.buffer.address == start]
+    if not found:
+        return None
+    name, array = max(found, key=lambda pair: pair[1].size)
+    return _for_emulator(_array_argument(name, array.ptr, array), start, nbytes)
+
+
+def users_arrays() -> Iterator[tuple[str, Strided]]:
+    """The arrays in the variables of the user's calls under way, from the innermost outwards."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            for name, value in [*frame.f_locals.items(), *frame.f_globals.items()]:
+                # `isinstance` would wake a lazy object, and IPython keeps results in `_` and `_5`.
+                if issubclass(type(value), Strided) and name.strip("_0123456789"):
+                    yield name, value
+        frame = frame.f_back
+
+
+def describe_array(dtype: object, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def users_files(paths: dict[int, str], file: str) -> dict[str, str]:
+    """Of the files that some PTX names, those whose lines a fault should show, and under what name.
+
+    `file` is the module's own. A Python kernel from an installed package has no file of the
+    user's at all, and then its own, which is the first, is better than the lines of the PTX.
+    """
+    readable = [path for _, path in sorted(paths.items()) if path == file or _can_quote(path)]
+    own = [path for path in readable if path == file or _is_users_source(path)]
+    if not own:
+        own = [path for path in readable[:1] if path.endswith(".py")]
+    return {path: os.path.abspath(path) if os.path.isfile(path) else path for path in own}
+
+
+def _can_quote(path: str) -> bool:
+    return path in linecache.cache or os.path.isfile(path)  # a cell is only in the cache
+
+
+def _is_users_source(path: str) -> bool:
+    path = os.path.abspath(path)
+    if not is_users(path) or path.startswith((*installed_folders(), *_SYSTEM_FOLDERS)):
+        return False
+    in_a_toolkit = any((folder / "cuda_runtime.h").exists() for folder in Path(path).parents)
+    return not in_a_toolkit
 
 
 def _is_device_array(value: Any) -> bool:
@@ -40,18 +103,21 @@ def _is_device_array(value: Any) -> bool:
     return is_array and not isinstance(value, np.ndarray | np.generic)
 
 
-def describe_argument(launch: Launch, start: int, nbytes: int) -> tuple[str, str] | None:
-    """The name and type of the first argument that points into an allocation."""
-    for array in array_arguments(launch):
-        if start <= array.address <= start + nbytes:
-            return array.name, _type_of(array, start, nbytes)
-    return None
+def _array_argument(name: str, address: int, array: Any) -> ArrayArgument:
+    dtype, itemsize = str(array.dtype).removeprefix("torch."), array.dtype.itemsize
+    strides = getattr(array, "strides", None)
+    if hasattr(array, "stride"):  # PyTorch counts in elements
+        strides = tuple(step * itemsize for step in array.stride())
+    return ArrayArgument(name, address, dtype, tuple(array.shape), itemsize, strides)
 
 
-def _type_of(array: ArrayArgument, start: int, nbytes: int) -> str:
+def _for_emulator(array: ArrayArgument, start: int, nbytes: int) -> Argument:
     if not array.dtype:
-        return f"{nbytes} bytes"
-    text = f"{array.dtype}[{', '.join(map(str, array.shape))}]"
+        return Argument(array.name, f"{nbytes} bytes", array.parameter, array.address)
+    text = describe_array(array.dtype, array.shape)
     if prod(array.shape) * array.itemsize < nbytes:
         text += f", a view at byte {array.address - start} of {nbytes}"
-    return text
+    strides = array.strides or c_strides(array.shape, array.itemsize)
+    return Argument(
+        array.name, text, array.parameter, array.address, array.itemsize, array.shape, strides
+    )

@@ -15,12 +15,33 @@ class Source:
     names: tuple[str, ...] = ()  # C++ names to instantiate and look up, such as "scale<float>"
     arch: str | None = None  # the back end's own, unless given
 
+    @property
+    def has_line_flag(self) -> bool:
+        """Whether the options already ask for source lines in the PTX."""
+        return bool({"-G", "--device-debug", "-lineinfo", "--generate-line-info"} & {*self.options})
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        if self.compiler == "nvrtc" and self.names and self.file == source_file(self.names[0]):
+            return f"kernel `{self.names[0]}`"
+        return self.file
+
+    def no_such_name(self, complaint: str) -> str:
+        """The message for a name among `names` that the compiler could not find."""
+        names = " or ".join(f"`{name}`" for name in self.names)
+        return (
+            f"the source has no single __global__ function {names} ({complaint}). Check its "
+            "spelling, its namespace and its template arguments."
+        )
+
 
 @dataclass(frozen=True)
 class Compiled:
     ptx: str
     cubin: bytes = b""  # empty for a virtual architecture
     symbols: dict[str, str] = field(default_factory=dict)  # each of `Source.names`, in the PTX
+    log: str = ""  # the compiler's warnings
 
     @property
     def symbol(self) -> str:

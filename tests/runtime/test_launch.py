@@ -90,8 +90,8 @@ def test_a_compile_error_shows_the_users_line():
 def test_the_cache_saves_a_compile_and_heals(tmp_path, monkeypatch):
     monkeypatch.setenv("GPULIB_CACHE", str(tmp_path))
     compiles = []
-    real = compiler._run_nvrtc
-    monkeypatch.setattr(compiler, "_run_nvrtc", lambda *args: compiles.append(1) or real(*args))
+    real = compiler._run_compiler
+    monkeypatch.setattr(compiler, "_run_compiler", lambda *args: compiles.append(1) or real(*args))
     first = compiler.compile_kernel(SOURCE, "bounded", "sm_80")
     assert compiler.compile_kernel(SOURCE, "bounded", "sm_80") == first
     assert len(compiles) == 1

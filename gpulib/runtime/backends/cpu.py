@@ -2,47 +2,45 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpulib.emulator import Device, Module
-from gpulib.faults import Checked, CheckOptions, DeviceError, EmulatorRefusal, Fault
+from gpulib.emulator import Argument, Device, KernelFault, Observer, PtxModule
+from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
+from gpulib.emulator.ptx.parse import read_source
+from gpulib.faults import EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Function
+from gpulib.runtime.backends.verdict import Verdict
 from gpulib.runtime.entry import Entry
-from gpulib.runtime.launch import MAX_THREADS, Launch
-from gpulib.runtime.lines import Site, locate, user_site
-from gpulib.runtime.naming import describe_argument
+from gpulib.runtime.launch import MAX_THREADS, Launch, Launched
+from gpulib.runtime.layouts import padding_of
+from gpulib.runtime.lines import Site, locate, user_site, user_stack
+from gpulib.runtime.naming import arguments_into, users_files, users_variable
 from gpulib.runtime.source import Compiled
-
-_CHECKS = (
-    "illegal_address",
-    "misaligned_address",
-    "device_assert",
-    "race",
-    "uninitialized_read",
-    "partial_warp",
-    "deadlock",
-)
+from gpulib.runtime.strided import Strided
 
 
 class _Allocation:
     __slots__ = ("backend", "nbytes", "ptr")
 
-    def __init__(self, backend: "CpuBackend", ptr: int, nbytes: int) -> None:
+    def __init__(self, backend: "CpuBackend", ptr: int, nbytes: int, origin: Site | Line | None):
         self.backend, self.ptr, self.nbytes = backend, ptr, nbytes
         backend.allocated += nbytes
+        backend.origins[ptr] = origin
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not exiting():  # by then the emulator's modules may be gone
             self.backend.allocated -= self.nbytes
+            del self.backend.origins[self.ptr]
             self.backend.device.free(self.ptr)
 
 
-class CpuBackend:
+class CpuBackend(Verdict):
     name = "cpu"
     device_name = "the emulator"
     arch = "compute_80"
@@ -50,50 +48,43 @@ class CpuBackend:
     shared_limit = 227 * 1024  # the most that any supported GPU grants
 
     def __init__(self) -> None:
+        super().__init__()
         self.device = Device()
         self.allocated = 0
-        self._fault: Fault | None = None
-        self._running: tuple[Launch, Site | None] | None = None
-        self.options = CheckOptions()
-        self._launches = 0
-        self._warnings: list[Fault] = []
+        self.origins: dict[int, Site | Line | None] = {}  # where each allocation was made
         self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
         self.progress: Callable[[str, int, int], None] | None = None  # kernel, blocks done, of
+        self._constants: WeakKeyDictionary[PtxModule, dict[str, _Allocation]] = WeakKeyDictionary()
+        self._running: Launched | None = None
+        self._observer_makers: list[Callable[[Launch], Sequence[Observer]]] = []
 
-    def begin(self, options: CheckOptions) -> None:
-        self.options, self._launches, self._warnings = options, 0, []
+    def allocate(self, nbytes: int, memory: str, origin: Line | None = None) -> _Allocation:
+        return _Allocation(self, self.device.allocate(nbytes), nbytes, origin or user_site())
 
-    def checked(self) -> Checked:
-        return Checked(self._launches, _CHECKS if self._launches else (), tuple(self._warnings))
+    def adopt(self, address: int, nbytes: int) -> _Allocation:
+        """An allocation whose bytes are host memory, which the caller keeps alive."""
+        return _Allocation(self, self.device.adopt(address, nbytes), nbytes, None)
 
-    def warn(self, fault: Fault) -> None:
-        """Add a warning to the tally."""
-        self._warnings.append(fault)
+    def origin(self, ptr: int) -> Line | None:
+        origin = self.origins.get(ptr)
+        return origin if isinstance(origin, Line) else locate(origin)
 
-    def fault(self) -> Fault | None:
-        return self._fault
-
-    def reset(self) -> None:
-        """Forget the fault, which no GPU can do. Memory stays as the faulty launch left it."""
-        self._fault = self.refusal = None
-
-    def allocate(self, nbytes: int, memory: str) -> _Allocation:
-        return _Allocation(self, self.device.allocate(nbytes), nbytes)
+    def reaches(self, address: int) -> bool:
+        return address == 0 or address >> WINDOW_BITS >= HOST_WINDOWS
 
     def free_memory(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - self.allocated
 
     def upload(self, ptr: int, data: np.ndarray, written: np.ndarray | None = None) -> None:
         self.synchronize()
-        if data.size:
-            self.device.write(ptr, data, written=written)
+        self.device.write(ptr, data, written=written)
 
     def download(self, ptr: int, nbytes: int) -> np.ndarray:
         self.synchronize()
-        return self.device.read(ptr, nbytes) if nbytes else np.empty(0, "u1")
+        return self.device.read(ptr, nbytes)
 
     def written(self, ptr: int, nbytes: int) -> np.ndarray | None:
-        return self.device.written(ptr, nbytes) if nbytes else None
+        return self.device.written(ptr, nbytes)
 
     def register_host(self, address: int, nbytes: int) -> int:
         self.synchronize()
@@ -103,15 +94,25 @@ class CpuBackend:
         self.device.unregister_host(address)
         self.synchronize()
 
-    def load(self, compiled: Compiled, file: str) -> Module:
+    def load(self, compiled: Compiled, file: str) -> PtxModule:
         self.synchronize()
         with self._noting_refusals():
-            return self.device.load(compiled.ptx, file)
+            own_files = users_files(read_source(compiled.ptx).paths, file)
+            return self.device.load(compiled.ptx, file, own_files.get)
 
-    def variable(self, module: Module, symbol: str) -> tuple[int, int]:
-        return module.symbol(symbol)
+    def variable(self, module: PtxModule, symbol: str) -> tuple[int, int]:
+        address, nbytes = module.symbol(symbol)
+        region = self.device.heap.find(address)
+        if region is None or region.space != "const":
+            return address, nbytes
+        # Only its own module's kernels see a constant as read-only. To the host, and so to the
+        # kernel behind `x[...] = 1`, the driver gives the same bytes as global memory.
+        aliases = self._constants.setdefault(module, {})
+        if symbol not in aliases:
+            aliases[symbol] = self.adopt(self.device.view(address, nbytes).ctypes.data, nbytes)
+        return aliases[symbol].ptr, nbytes
 
-    def function(self, module: Module, symbol: str, entry: Entry) -> Function:
+    def function(self, module: PtxModule, symbol: str, entry: Entry) -> Function:
         self.synchronize()
         with self._noting_refusals():
             static_shared = module.static_shared(symbol)
@@ -126,21 +127,90 @@ class CpuBackend:
         if self._fault:  # a GPU runs nothing that was queued behind a fault
             return
         module, symbol = function.handle
-        site = user_site()
-        self._running = launch, site
-        sizes = launch.grid, launch.block
-        describe = partial(describe_argument, launch)
-        source = launch.kernel.source.code if launch.kernel.source.compiler else ""
-        self._launches += 1
+        launched = self._running = Launched(launch.kernel, user_stack())
         try:
             with self._noting_refusals():
-                self.device.launch(
-                    module, symbol, *sizes, launch.params, launch.shared_mem, describe, source
+                checked = self.device.launch(
+                    module,
+                    symbol,
+                    launch.grid,
+                    launch.block,
+                    launch.params,
+                    launch.shared_mem,
+                    partial(self.describe, launch),
+                    launch.kernel.source.code if launch.kernel.source.compiler else "",
+                    options=self.options,
+                    observers=[each for make in self._observer_makers for each in make(launch)],
+                    blocks=launch.blocks,
+                    progress=self.progress and partial(self.progress, launch.kernel.name),
+                    cooperative=launch.kernel.cooperative,
                 )
-        except DeviceError as error:
-            self._fault = replace(launch.kernel.blame(error.fault), python_line=locate(site))
+        except KernelFault as error:
+            self._fault, self.fault_is_known = launched.blame(error.fault), False
+            checked = error.checked
+        else:
+            self._fill_padding(launch)
         finally:
             self._running = None
+        self._launches += 1
+        self._looked_only_for(checked.checks)
+        for warning in checked.warnings:
+            self.warn(launched.blame(warning))
+
+    @contextmanager
+    def observing(self, make: Callable[[Launch], Sequence[Observer]]) -> Iterator[None]:
+        """Attach the emulator observers that `make` gives for each launch inside the `with`."""
+        self._observer_makers.append(make)
+        try:
+            yield
+        finally:
+            self._observer_makers.remove(make)
+
+    def describe(self, launch: Launch, start: int, nbytes: int) -> list[Argument]:
+        """The arguments that point into an allocation."""
+        arguments = arguments_into(launch, start, nbytes)
+        if not launch.kernel.is_library or start not in self.origins:
+            return arguments
+        # The parameters of gpulib's own kernels mean nothing to the user.
+        argument = users_variable(start, nbytes) or next(iter(arguments), None)
+        if argument is None:
+            return []
+        if origin := self.origin(start):
+            description = f"{argument.description}, allocated at {origin}"
+            argument = argument._replace(description=description)
+        return [argument]
+
+    def synchronize(self) -> None:
+        if self._fault:
+            if self._fault.surfaced_at is None and (noticed := locate(user_site())):
+                self._fault = replace(self._fault, surfaced_at=noticed)
+            raise self._device_error(self._fault)
+
+    def fault(self) -> Fault | None:
+        self.fault_is_known = self._fault is not None
+        return self._fault
+
+    def reset(self) -> None:
+        """Forget the fault, which no GPU can do. Memory stays as the faulty launch left it."""
+        self._fault, self.fault_is_known, self.refusal = None, False, None
+
+    def stream(self) -> int:
+        return 0
+
+    def capturing(self) -> bool:
+        return False
+
+    def wait_for_stream(self, stream: int) -> None:
+        """The emulator has one stream."""
+
+    def mark_launches(self) -> None:
+        """The emulator always knows."""
+
+    def running(self) -> Fault | None:
+        launched, position = self._running, self.device.position()
+        if launched is None or position is None:
+            return None
+        return launched.blame(position)
 
     @contextmanager
     def _noting_refusals(self) -> Iterator[None]:
@@ -150,21 +220,16 @@ class CpuBackend:
             self.refusal = refusal
             raise
 
-    def synchronize(self) -> None:
-        if self._fault:
-            noticed = locate(user_site())
-            self._fault = replace(self._fault, surfaced_at=self._fault.surfaced_at or noticed)
-            raise DeviceError(self._fault)
-
-    def stream(self) -> int:
-        return 0
-
-    def mark_launches(self) -> None:
-        """The emulator always knows."""
-
-    def running(self) -> Fault | None:
-        current, position = self._running, self.device.position()
-        if current is None or position is None:
-            return None
-        launch, site = current
-        return replace(launch.kernel.blame(position), python_line=locate(site))
+    def _fill_padding(self, launch: Launch) -> None:
+        """Count the padding in an array of structs as written, since no kernel has to write it."""
+        for position, array in enumerate(launch.args):
+            if not isinstance(array, Strided):
+                continue
+            pointee = launch.kernel.parameters[position].type.pointee
+            padding = padding_of(pointee) if pointee else None
+            if padding is None:
+                continue
+            nbytes = array.size * array.dtype.itemsize
+            written = self.device.written(array.ptr, nbytes)
+            if written is not None:
+                self.device.mark(array.ptr, nbytes, written | np.resize(padding, nbytes))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gpulib.faults import Checked, CheckOptions, Fault
+from gpulib.faults import Checked, CheckOptions, Fault, Line
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.source import Compiled
 
@@ -27,7 +27,8 @@ class Function:
 class Allocation(Protocol):
     """Memory that is freed when this object is."""
 
-    ptr: int
+    @property
+    def ptr(self) -> int: ...
 
 
 class Backend(Protocol):
@@ -38,8 +39,9 @@ class Backend(Protocol):
     arch: str  # the compiler's target: "sm_90" on an H100, "compute_80" on the emulator
     multiprocessors: int
     shared_limit: int  # bytes a block may opt in to
+    fault_is_known: bool  # whether the fault, if there is one, has been raised or asked for
 
-    def allocate(self, nbytes: int, memory: str) -> Allocation: ...
+    def __hash__(self) -> int: ...
     def free_memory(self) -> int: ...
     def upload(self, ptr: int, data: np.ndarray, written: np.ndarray | None = None) -> None: ...
     def download(self, ptr: int, nbytes: int) -> np.ndarray: ...
@@ -47,6 +49,15 @@ class Backend(Protocol):
     def unregister_host(self, address: int) -> None: ...
     def launch(self, function: Function, launch: "Launch") -> None: ...
     def synchronize(self) -> None: ...
+
+    def allocate(self, nbytes: int, memory: str, origin: Line | None = None) -> Allocation:
+        """`origin` is the line that made the array, if that was in another process."""
+
+    def origin(self, ptr: int) -> Line | None:
+        """The user's line that made the allocation at `ptr`, if the back end keeps that."""
+
+    def reaches(self, address: int) -> bool:
+        """Whether another library's array at this address can be given to a kernel."""
 
     def load(self, compiled: Compiled, file: str) -> Any:
         """Load a module, with a fresh copy of its variables, and return a handle to it."""
@@ -61,7 +72,13 @@ class Backend(Protocol):
         """Which bytes hold a value. None if all do, or if the back end cannot tell."""
 
     def stream(self) -> int:
-        """The handle of the stream that launches go to."""
+        """A number for the stream that launches go to, which no other stream ever has."""
+
+    def capturing(self) -> bool:
+        """Whether launches are going into a CUDA graph."""
+
+    def wait_for_stream(self, stream: int) -> None:
+        """Start later launches only when the stream with this handle has done its work so far."""
 
     def mark_launches(self) -> None:
         """From now on, know exactly which launch faults, even if that slows each one."""
@@ -71,6 +88,9 @@ class Backend(Protocol):
 
     def checked(self) -> Checked:
         """The tally since `begin`: the launches, what was looked for in all, and the warnings."""
+
+    def warn(self, fault: Fault) -> None:
+        """Add a warning to the tally. Before any `begin`, show it as a Python warning."""
 
     def fault(self) -> Fault | None:
         """Wait for every launch so far, and return the fault of one of them. Nothing is raised."""

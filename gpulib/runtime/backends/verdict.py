@@ -1,0 +1,53 @@
+"""What both back ends keep of a run: the tally of its launches, its warnings and its fault."""
+
+from collections.abc import Iterable
+
+from gpulib.faults import KINDS, Checked, CheckOptions, DeviceError, Fault
+from gpulib.runtime.lines import warn_user
+
+_RESTART = (
+    "That fault happened earlier. After one, a process can do no more GPU work, and its arrays "
+    "are lost. Restart it (in Jupyter, the kernel), and run risky code under %%isolate or "
+    "gpulib.isolate()."
+)
+
+
+class FaultWarning(UserWarning):
+    """A fault that did not stop the run, such as output that nothing wrote."""
+
+
+class Verdict:
+    def __init__(self) -> None:
+        self.options = CheckOptions()
+        self.fault_is_known = False  # whether the program, or a tool, has been told of the fault
+        self._fault: Fault | None = None
+        self._raised: Fault | None = None
+        self._launches = 0
+        self._checks = set(KINDS)
+        self._warnings: dict[object, Fault] | None = None  # None until someone collects them
+
+    def begin(self, options: CheckOptions) -> None:
+        self.options, self._launches, self._checks, self._warnings = options, 0, set(KINDS), {}
+
+    def checked(self) -> Checked:
+        checks = tuple(kind for kind in KINDS if self._launches and kind in self._checks)
+        return Checked(self._launches, checks, tuple((self._warnings or {}).values()))
+
+    def warn(self, fault: Fault) -> None:
+        """Add a warning to the tally, once for each place. With no tally it is Python's."""
+        if self._warnings is None:
+            warn_user(str(fault), FaultWarning)
+        else:
+            lines = fault.cuda_line, fault.other_line, fault.python_line
+            self._warnings.setdefault((fault.kind, fault.kernel, fault.argument, lines), fault)
+
+    def _looked_only_for(self, kinds: Iterable[str]) -> None:
+        self._checks.intersection_update(kinds)
+
+    def _device_error(self, fault: Fault) -> DeviceError:
+        """The error to raise for the fault. From the second time on, its text says what to do."""
+        error = DeviceError(fault)
+        if self._raised is fault:
+            error.args = (f"{fault}\n{_RESTART}",)
+        self._raised, self.fault_is_known = fault, True
+        return error

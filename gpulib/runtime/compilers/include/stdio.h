@@ -1,0 +1,1 @@
+// NVRTC has printf() built in.

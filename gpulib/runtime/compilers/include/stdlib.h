@@ -1,0 +1,1 @@
+// NVRTC has malloc(), free() and abs() built in.

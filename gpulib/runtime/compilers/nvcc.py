@@ -1,0 +1,126 @@
+"""A whole .cu file to PTX and machine code, through nvcc. Its host code is parsed and dropped."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from gpulib.faults import CompileError
+from gpulib.runtime.compilers.headers import include_folders, installed_folders
+from gpulib.runtime.source import Compiled, Source
+
+_NAMES_FILE = "gpulib-names"  # under which the compiler reports an error in a name expression
+
+# The extra of the `cuda-toolkit` package that holds a header, by how the header's name starts.
+_EXTRA_OF_HEADER = {
+    "cublas": "cublas",
+    "cufft": "cufft",
+    "curand": "curand",
+    "cusolver": "cusolver",
+    "cusparse": "cusparse",
+    "cuda_profiler_api": "profiler",
+    "nvtx3/": "nvtx",
+    "nvml": "nvml",
+}
+
+
+def find_nvcc() -> str:
+    """The nvcc beside the headers in use, as that of the `nvcc` extra is, or else the system's."""
+    roots = [Path(folder).parent for folder in include_folders()[:1]]
+    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    folders = [*(str(root / "bin") for root in roots), *os.get_exec_path(), "/usr/local/cuda/bin"]
+    found = shutil.which("nvcc", path=os.pathsep.join(folders))
+    if found is None:
+        raise CompileError(
+            'a whole .cu file needs nvcc, and there is none. Install gpulib\'s "nvcc" extra, or '
+            "put the CUDA Toolkit's bin folder on PATH. Kernel(code, name) compiles device code "
+            "without it."
+        )
+    return os.path.realpath(found)  # nvcc finds its parts from its own path
+
+
+def compile_file(source: Source, arch: str) -> Compiled:
+    # nvcc has CUDA's own headers. Those of other packages come last, so as to hide none of them.
+    flags = [f"-I{os.path.dirname(source.file)}", *source.options, "-Wno-deprecated-gpu-targets"]
+    flags += [f"-Xcompiler=-idirafter{folder}" for folder in installed_folders()]
+    if not source.has_line_flag:
+        flags.append("-lineinfo")
+    with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
+        unit, ptx, cubin = (Path(scratch, f"unit.{end}") for end in ("cu", "ptx", "cubin"))
+        unit.write_text(_translation_unit(source), encoding="utf-8")
+        log = _run(source, ["-ptx", f"-arch={arch}", *flags, str(unit), "-o", str(ptx)])
+        machine_code = b""
+        if arch.startswith("sm_"):
+            _run(source, ["-cubin", f"-arch={arch}", *flags, str(ptx), "-o", str(cubin)])
+            machine_code = cubin.read_bytes()
+        text = ptx.read_text(errors="replace")
+    return Compiled(text, machine_code, _symbols(source, text), log)
+
+
+def _translation_unit(source: Source) -> str:
+    """The file's text under its own name, and then a pointer to each thing that was asked for.
+
+    Taking the address of `forward<float>` instantiates it, and shows its mangled name in the PTX:
+
+        .global .align 8 .u64 gpulib_name_0 = _Z7forwardIfEvPT_;
+    """
+    quoted = source.file.replace("\\", "\\\\").replace('"', '\\"')
+    pointers = [
+        f'extern "C" {{ __device__ const void* gpulib_name_{number} = (const void*)({name}); }}'
+        for number, name in enumerate(source.names)
+    ]
+    lines = [f'#line 1 "{quoted}"', source.code, "", f'#line 1 "{_NAMES_FILE}"', *pointers, ""]
+    return "\n".join(lines)
+
+
+def _symbols(source: Source, ptx: str) -> dict[str, str]:
+    symbols = dict(re.findall(r"\bgpulib_name_(\d+) = (?:generic\()?([\w$]+)", ptx))
+    if len(symbols) < len(source.names):
+        raise CompileError(source.no_such_name("it is not in the device code"))
+    return {name: symbols[str(number)] for number, name in enumerate(source.names)}
+
+
+def _run(source: Source, arguments: list[str]) -> str:
+    result = subprocess.run(
+        [find_nvcc(), *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        env=os.environ | {"LC_ALL": "C"},  # `_explain` reads English
+    )
+    log = result.stdout.strip()
+    if result.returncode:
+        raise CompileError(_explain(source, log))
+    return log
+
+
+def _explain(source: Source, log: str) -> str:
+    """The compiler's log, with advice where a kind of error has a known cure."""
+    first_error = re.search(r"^(.*?)\(\d+\): error: (.*)", log, re.MULTILINE)
+    if first_error and first_error[1] == _NAMES_FILE:
+        return source.no_such_name(first_error[2])
+    if missing := re.search(r"fatal error: (.+): No such file", log):
+        log += "\n" + _cure_for_header(missing[1])
+    elif shutil.which("g++") is None:
+        log += "\nnvcc needs the host's C++ compiler, and g++ is not on PATH. Install it, as with "
+        log += "`apt install g++`, or name another with options=('-ccbin', 'PATH')."
+    return f"{source.title} does not compile:\n{log}"
+
+
+def _cure_for_header(header: str) -> str:
+    for start, extra in _EXTRA_OF_HEADER.items():
+        if header.startswith(start):
+            return (
+                f'<{header}> is a part of CUDA. Install it with pip install "cuda-toolkit[{extra}]"'
+                ", naming the version of cuda-toolkit that you have."
+            )
+    if header.startswith(("torch/", "ATen/", "c10/")):
+        return (
+            f"<{header}> is PyTorch's. Give an -I option for each folder of "
+            "torch.utils.cpp_extension.include_paths(), and one for Python's own headers."
+        )
+    return f"Install the library that has <{header}>, and give options=('-IFOLDER',)."

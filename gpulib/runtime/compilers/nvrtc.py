@@ -1,0 +1,131 @@
+"""A source string to PTX and machine code, through NVRTC."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpulib.faults import CompileError
+from gpulib.runtime.compilers.headers import installed_folders
+from gpulib.runtime.source import Compiled, Source
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+
+# NVRTC has none of the host's headers. These stand in for the ones that device code uses.
+STANDARD_HEADERS = str(Path(__file__).with_name("include"))
+
+# NVRTC would put the working folder before a relative name, and so into the cached PTX.
+SOURCE_FOLDER = "/gpulib-source/"
+
+# As in CuPy, a function without `__device__` is a device function.
+_DEFAULT_DEVICE = "--device-as-default-execution-space"
+
+
+@cache
+def nvrtc_version() -> tuple[int, int]:
+    from cuda.bindings import nvrtc
+
+    return tuple(nvrtc.nvrtcVersion()[1:])
+
+
+def supported_capabilities() -> list[int]:
+    """The compute capabilities that NVRTC compiles for, as 75 for 7.5."""
+    from cuda.bindings import nvrtc
+
+    return list(nvrtc.nvrtcGetSupportedArchs()[1])
+
+
+def compile_string(source: Source, arch: str) -> Compiled:
+    from cuda.bindings import nvrtc
+
+    flags = [flag.encode() for flag in _flags(source, arch)]
+    headers = library_headers(source)
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.code.removeprefix("\ufeff").encode(),  # a file's byte order mark, read as text
+        os.path.join(SOURCE_FOLDER, source.file).encode(),
+        len(headers),
+        [text.encode() for text in headers.values()],
+        [name.encode() for name in headers],
+    )
+    try:
+        for name in source.names:
+            nvrtc.nvrtcAddNameExpression(program, name.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        log = log.replace(SOURCE_FOLDER, "").strip()
+        if status:
+            raise CompileError(_explain(source, arch, log))
+        symbols = {
+            name: nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode()
+            for name in source.names
+        }
+        ptx = _fetch(program, "PTX").rstrip(b"\0").decode()
+        cubin = _fetch(program, "CUBIN") if arch.startswith("sm_") else b""
+        return Compiled(ptx, cubin, symbols, log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def library_headers(source: Source) -> dict[str, str]:
+    """The headers from `gpulib/kernels` that `source` includes, directly or not, by name."""
+    return _headers_within(source.code, hidden=folders_given(source))
+
+
+def folders_given(source: Source) -> list[str]:
+    """The folders that the options put on the include path."""
+    found = (re.fullmatch(r"(?:-I|--include-path)[\s=]*(.+)", flag) for flag in source.options)
+    return [each[1] for each in found if each]
+
+
+def _headers_within(code: str, hidden: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, text in _shipped_headers().items():
+        if f'#include "{name}"' not in code:
+            continue
+        if not any(Path(folder, name).exists() for folder in hidden):  # the user's namesake wins
+            found |= {name: text} | _headers_within(text, hidden)
+    return found
+
+
+@cache
+def _shipped_headers() -> dict[str, str]:
+    return {path.name: path.read_text() for path in sorted(KERNELS.glob("*/*.cuh"))}
+
+
+def _flags(source: Source, arch: str) -> list[str]:
+    flags = [f"-arch={arch}", *source.options]
+    flags += [f"-I{folder}" for folder in (*installed_folders(), STANDARD_HEADERS)]
+    if not {_DEFAULT_DEVICE, "-default-device"} & set(flags):
+        flags.append(_DEFAULT_DEVICE)
+    if not source.has_line_flag:
+        flags.append("-lineinfo")
+    return flags
+
+
+def _fetch(program: Any, part: str) -> bytes:
+    from cuda.bindings import nvrtc
+
+    _, size = getattr(nvrtc, f"nvrtcGet{part}Size")(program)
+    data = bytearray(size)
+    getattr(nvrtc, f"nvrtcGet{part}")(program, data)
+    return bytes(data)
+
+
+def _explain(source: Source, arch: str, log: str) -> str:
+    """The compiler's log, with advice where a kind of error has a known cure."""
+    if unknown := re.match(r"__nv_name_map\(\d+\): error: (.*)", log):
+        return source.no_such_name(unknown[1])
+    if "cannot open source file" in log:
+        log += (
+            "\nA source string has the standard C headers, but not the host's others: use "
+            "<cuda/std/array> and the like, or compile a whole file with Kernel.from_file(). For "
+            "a library's header, give options=('-IFOLDER',). If it is one of CUDA's basic "
+            "headers, `gpulib doctor` names the package that holds it."
+        )
+    if re.search(r"include\s*[<\"]cub/cub\.cuh", source.code):
+        log += "\n<cub/cub.cuh> needs the host's headers. Include its parts, as <cub/block/...>."
+    if arch == "compute_80" and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
+        log += "\nThat is Hopper-only, and this is compiled for compute capability 8.0, as the "
+        log += "emulator models it. Run this kernel on a Hopper GPU."
+    return f"{source.title} does not compile:\n{log}"
