@@ -14,6 +14,7 @@ from gpulib.array import tape
 from gpulib.array.dtypes import DType, describe
 from gpulib.array.layout import Shape, span
 from gpulib.runtime.memory import Buffer, Strided
+from gpulib.runtime.unwritten import read_elements
 
 Method = Callable[..., "Array"]
 
@@ -70,14 +71,13 @@ class Array(Strided):
 
     def get(self) -> np.ndarray:
         """Wait for the GPU, and copy the elements into a NumPy array."""
-        if self.contiguous:
-            data = self.buffer.read(self.offset if self.size else 0, self.nbytes)
-            return data.view(self.dtype).reshape(self.shape)
+        if not self.size:
+            self.buffer.read(0, 0)  # it waits all the same
+            return np.empty(self.shape, self.dtype)
         low, high = span(self.shape, self.strides, self.itemsize)
-        if high - low > self.nbytes + 2**20 and not self.buffer.parked:
+        if high - low > self.nbytes + 2**20 and not self.buffer.parked:  # mostly gaps
             return self.copy().get()
-        data = self.buffer.read(self.offset + low, high - low)
-        return np.ndarray(self.shape, self.dtype, data, -low, self.strides).copy()
+        return read_elements(self, low, high)
 
     def item(self) -> Any:
         """The only element, as a Python number."""

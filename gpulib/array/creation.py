@@ -15,6 +15,7 @@ from gpulib.array.layout import as_axes
 from gpulib.array.operands import require_array
 from gpulib.array.tape import recorded
 from gpulib.array.views import as_lengths, broadcast_to, expand_dims
+from gpulib.runtime.foreign import is_read_only
 
 _copy = Elementwise("copy", "a", casting="unsafe")
 _ramp = Elementwise("ramp", "a + T(i) * b", casting="unsafe")
@@ -31,9 +32,12 @@ def asarray(
     """An array of `data`, in "device" or "unified" memory.
 
     A gpulib, CuPy or PyTorch array on the GPU is shared unless `dtype`, `memory` or `copy` asks
-    otherwise. Anything that NumPy takes is copied, by default into device memory.
+    otherwise, or it is read-only. Anything that NumPy takes is copied, by default into
+    device memory.
     """
     if not isinstance(data, Array) and is_on_gpu(data):
+        if copy is None and is_read_only(data):
+            copy = True
         data = from_dlpack(data)
     shared = isinstance(data, Array)
     if shared:

@@ -8,6 +8,7 @@ from gpulib.array.core import Array
 from gpulib.array.dtypes import as_dtype
 from gpulib.array.layout import span
 from gpulib.runtime.backend import get_backend
+from gpulib.runtime.foreign import wait_for_producer
 from gpulib.runtime.memory import Buffer
 
 DLPACK_CUDA, DLPACK_MANAGED = 2, 13
@@ -56,6 +57,7 @@ def from_dlpack(data: Any) -> Array:
             "Copy it with gpulib.asarray()."
         )
     cupy = _cupy()
+    wait_for_producer(data)
     speaks_dlpack = hasattr(data, "__dlpack__") and not isinstance(data, cupy.ndarray)
     view = cupy.from_dlpack(data) if speaks_dlpack else cupy.asarray(data)
     dtype, ptr, memory = as_dtype(view.dtype), view.data.ptr, "device"

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.array import layout, tape
+from gpulib.array import layout, tape, workspace
 from gpulib.array.core import Array
 from gpulib.array.dtypes import C_NAMES, DType, wide
 from gpulib.array.layout import THREADS, Axes, Run, Shape, as_axes, ceil_div, power_of_two
 from gpulib.array.operands import refusal
 from gpulib.array.templates import instance
 from gpulib.faults import Dim3
-from gpulib.runtime.backend import get_backend
 from gpulib.runtime.kernel import LibraryKernel
 from gpulib.runtime.memory import Buffer
 
@@ -23,8 +22,8 @@ BLOCKS = 1024
 LOADS = 4  # a thread makes at least this many loads, where there are enough
 SPLIT_FROM = 16  # splitting pays only if a thread would make more loads than this
 BESIDE = 8  # threads that read neighbouring results, in a block that is split
-TICKET_BYTES = 4 * BLOCKS
-PARTIAL_BYTES = BLOCKS * BESIDE * 4 * 16  # a thread has up to 4 States of up to 16 bytes
+# A thread leaves up to 4 States of up to 16 bytes in the workspace.
+assert BLOCKS <= workspace.TICKETS and BLOCKS * BESIDE * 4 * 16 <= workspace.PARTIAL_BYTES
 
 # The result's type, by the kind of the elements, where it is not theirs.
 RESULTS = {
@@ -45,10 +44,6 @@ class ReductionPlan(NamedTuple):
     args: tuple[Any, ...] = ()
 
 
-# Launches on one stream take turns, so they can share the tickets and the partial results.
-_workspaces: dict[int, tuple[Buffer, int, int]] = {}
-
-
 def reduce(x: Array, name: str, axis: Axes, keepdims: bool, dtype: Any = None) -> Array:
     """Reduce `x` with the operation `name`. With `dtype`, it is converted to that and stays so."""
     if not isinstance(x, Array):
@@ -65,20 +60,12 @@ def reduce(x: Array, name: str, axis: Axes, keepdims: bool, dtype: Any = None) -
     )
     out = Buffer(nbytes, x.buffer.memory)
     if grid[1] > 1 and kernel:
-        stream = get_backend().stream()
-        workspace = _workspaces.pop(stream, None) or _new_workspace()  # dropped if the launch fails
-        kernel(grid, block, args + (ptr, out.ptr, workspace[1], workspace[2]))
-        _workspaces[stream] = workspace
+        shared = workspace.take()
+        kernel(grid, block, args + (ptr, out.ptr, shared.tickets, shared.partial))
+        workspace.put_back(shared)
     elif kernel:
         kernel(grid, block, args + (ptr, out.ptr, 0, 0))
     return Array(out, shape, result)
-
-
-def _new_workspace() -> tuple[Buffer, int, int]:
-    """The memory, and the addresses of the tickets and of the partial results."""
-    workspace = Buffer(TICKET_BYTES + PARTIAL_BYTES)
-    workspace.write(np.zeros(TICKET_BYTES, "u1"))
-    return workspace, workspace.ptr, workspace.ptr + TICKET_BYTES
 
 
 @lru_cache(maxsize=4096)
