@@ -7,6 +7,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,8 +31,22 @@ def install(specs: list[str]) -> Path:
     """A cached folder that holds these packages and what they need."""
     # Blame knows by the folder's name that this is not the user's own code.
     folder = cache_path("site-packages", specs, sysconfig.get_config_var("SOABI"))
+    try:
+        return _install_into(folder, specs)
+    except OSError:  # the cache is read-only or full
+        return _install_into(Path(_spare_cache().name, "site-packages", folder.name), specs)
+
+
+@cache
+def _spare_cache() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as this process."""
+    return tempfile.TemporaryDirectory(prefix="gpulib-")
+
+
+def _install_into(folder: Path, specs: list[str]) -> Path:
     if folder.exists():
         return folder
+    folder.parent.mkdir(exist_ok=True)
     refusal = f"cannot install {' '.join(specs)}"
     if find_spec("uv") is None:
         raise PackageUnavailable(f"{refusal}: uv is not installed.")

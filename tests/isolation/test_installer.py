@@ -24,8 +24,11 @@ def config(tmp_path, monkeypatch):
     return path
 
 
-def test_a_package_that_only_pips_index_has(config, tmp_path):
+@pytest.mark.parametrize("usable_cache", [True, False])
+def test_a_package_that_only_pips_index_has(config, tmp_path, usable_cache):
     pytest.importorskip("uv")
+    if not usable_cache:
+        (tmp_path / "GPULIB_CACHE").write_text("a file, where no folder can be made")
     page = tmp_path / "index/widget/index.html"
     page.parent.mkdir(parents=True)
     page.write_text('<a href="widget-7-py3-none-any.whl">widget-7-py3-none-any.whl</a>')
