@@ -10,16 +10,18 @@ dependencies:
   - cuda-cccl
   - cuda-crt-dev_linux-64
   - cuda-cudart-dev
+  - cuda-cupti
   - cuda-nvrtc
-  - cuda-pathfinder>=1.3
+  - cuda-pathfinder>=1.4.1
   - cupy-core>=14
   - cloudpickle>=3
-  - ipykernel>=6.29
-  - ipywidgets>=8.1
+  - ipykernel>=6.17
+  - ipywidgets>=7.7
   - jinja2>=3.1
   - jupyterlab>=4.2
-  - llvmlite>=0.48
+  - llvmlite>=0.44
   - matplotlib-base>=3.8
+  - ml_dtypes>=0.5
   - nbconvert-core>=7.16
   - nbformat>=5.10
   - nbval

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpulib.doctor.probes import HEADERS, Facts, survey
+from gpulib.runtime.backend import CUDA_12_CURE
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "broken": "red"}
 _OLDEST_GPU = [7, 5]
@@ -55,6 +56,7 @@ def judge(facts: dict[str, Facts]) -> list[Finding]:
     if "gpu" in driver and "version" in nvrtc:
         findings += [_driver_against_nvrtc(driver, nvrtc), _gpu_against_nvrtc(driver, nvrtc)]
     findings += [_cupy(facts["cupy"], driver), _nvcc(facts["nvcc"], nvrtc), _unified(driver)]
+    findings += [_cupti(facts["cupti"], driver, nvrtc), _isolation(facts["isolation"])]
     return [*findings, _kernel(facts["kernel"])]
 
 
@@ -107,7 +109,7 @@ def _driver_against_nvrtc(driver: Facts, nvrtc: Facts) -> Finding:
         return Finding(check, "ok", f"{both}.")
     cure = f"Update the driver to one for CUDA {_dotted(emits)}"
     if emits[0] > runs[0]:
-        cure += ', or install gpulib\'s "cuda12" extra.' if runs[0] == 12 else "."
+        cure += f". Or else: {CUDA_12_CURE}." if runs[0] == 12 else "."
         return Finding(check, "broken", f"{both}, so it loads nothing that NVRTC compiles.", cure)
     finding = (
         f"{both}. Kernels from CUDA C++ run, as they load as machine code. PTX from this NVRTC is "
@@ -121,7 +123,7 @@ def _gpu_against_nvrtc(driver: Facts, nvrtc: Facts) -> Finding:
     gpu = f"{driver['gpu']} has compute capability {major}.{minor}"
     if capability < _OLDEST_GPU:
         finding = f"{gpu}, and gpulib needs {_dotted(_OLDEST_GPU)}."
-        return Finding("gpu", "broken", finding, "Set GPULIB_BACKEND=cpu to use the emulator.")
+        return Finding("gpu", "broken", finding, "Leave GPULIB_BACKEND unset, to use the emulator.")
     if 10 * major + minor not in nvrtc["targets"]:
         finding = f"{gpu}, which NVRTC {_dotted(nvrtc['version'])} cannot compile for."
         cure = f"Install a newer one: {_toolkit('nvrtc,cudart,crt,cccl', driver['version'])}"
@@ -156,7 +158,27 @@ def _nvcc(nvcc: Facts, nvrtc: Facts) -> Finding:
     if version and version == nvrtc.get("version"):
         return Finding("nvcc", "ok", f"It is from CUDA {_dotted(version)}, like NVRTC.")
     state = f"It is from CUDA {_dotted(version)}" if version else "None on the PATH works"
-    return Finding("nvcc", "note", f"{state}. That does not matter: gpulib and CuPy use NVRTC.")
+    files = 'Whole .cu files need some nvcc, and take that of the "nvcc" extra first.'
+    return Finding("nvcc", "note", f"{state}. That does not matter to NVRTC. {files}")
+
+
+def _cupti(cupti: Facts, driver: Facts, nvrtc: Facts) -> Finding:
+    if cupti.get("found"):
+        return Finding("cupti", "ok", "It loads, so triage can watch a GPU's launches.")
+    state = f"It does not load: {cupti['error']}" if "error" in cupti else "It is not installed."
+    if "gpu" not in driver:
+        return Finding("cupti", "note", f"{state} Triage needs it only on a GPU.")
+    cure = f"{_toolkit('cupti', nvrtc.get('version', (13, 0)))}, or conda install cuda-cupti"
+    return Finding("cupti", "warning", f"{state} Triage cannot watch this GPU without it.", cure)
+
+
+def _isolation(isolation: Facts) -> Finding:
+    if isolation.get("right"):
+        finding = f"A worker ran a cell of IPython {isolation['ipython']}, and named its line."
+        return Finding("isolation", "ok", finding)
+    finding = f"A worker failed under IPython: {isolation.get('error', 'it named a wrong line.')}"
+    cure = "Cure what is broken above. If nothing is, report this with your IPython's version."
+    return Finding("isolation", "broken", finding, cure)
 
 
 def _unified(driver: Facts) -> Finding:

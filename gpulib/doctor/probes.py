@@ -18,6 +18,7 @@ import numpy as np
 from gpulib.array import asarray
 from gpulib.faults import CompileError
 from gpulib.isolation import lifeline
+from gpulib.isolation.isolate import isolate
 from gpulib.runtime.backend import backend_name, driver_version, get_backend
 from gpulib.runtime.compiler import compile_kernel, nvrtc_version
 from gpulib.runtime.kernel import Kernel
@@ -36,9 +37,11 @@ def survey() -> dict[str, Facts]:
 def _ask(name: str) -> Facts:
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         answer = Path(scratch, "answer.json")
+        # A cached kernel would prove nothing, and the user's IPython history is not ours to add to.
+        settings = {"GPULIB_CACHE": scratch, "IPYTHONDIR": scratch, "GPULIB_SPARE": "0"}
         process = lifeline.spawn(
             [sys.executable, "-P", "-m", __name__, name, str(answer)],
-            env=os.environ | {"GPULIB_CACHE": scratch},  # a cached kernel would prove nothing
+            env=os.environ | settings,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -114,6 +117,27 @@ def _nvcc() -> Facts:
     return {"version": release and [int(release[1]), int(release[2])]}
 
 
+def _cupti() -> Facts:
+    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+    try:
+        load_nvidia_dynamic_lib("cupti")
+    except DynamicLibNotFoundError:
+        return {"found": False}
+    return {"found": True}
+
+
+def _isolation() -> Facts:
+    """A worker, started from an IPython shell, as a notebook would start it."""
+    from IPython.core.interactiveshell import InteractiveShell
+
+    shell = InteractiveShell.instance()
+    shell.user_ns["isolate"] = isolate
+    shell.run_cell("outcome = isolate(lambda: 1 / 0)").raise_error()
+    line = shell.user_ns["outcome"].fault.python_line
+    return {"ipython": importlib.metadata.version("ipython"), "right": line.file.startswith("cell")}
+
+
 def _kernel() -> Facts:
     backend = backend_name()
     x = asarray(np.arange(64, dtype="int32"))
@@ -133,6 +157,8 @@ _PROBES: dict[str, Callable[[], Facts]] = {
     "nvrtc": _nvrtc,
     "cupy": _cupy,
     "nvcc": _nvcc,
+    "cupti": _cupti,
+    "isolation": _isolation,
     "kernel": _kernel,
 }
 

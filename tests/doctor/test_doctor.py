@@ -22,6 +22,8 @@ H100 = {
     "nvrtc": {"version": [13, 0], "targets": [75, 80, 90], "bad_headers": {}},
     "cupy": {"builds": {"cupy-cuda13x": "14.2.0"}},
     "nvcc": {"version": [13, 0]},
+    "cupti": {"found": True},
+    "isolation": {"ipython": "9.0", "right": True},
     "kernel": {"backend": "cuda", "device": "H100", "right": True},
 }
 
@@ -80,6 +82,9 @@ def test_a_hidden_gpu(tmp_path):
         ("nvrtc", {"bad_headers": {"mma.h": "no crt/mma.h"}}, "headers", "broken", ["[crt]==13.0"]),
         ("cupy", {"builds": {}}, "cupy", "warning", ['"cuda13" extra']),
         ("driver", {"pageable": True}, "unified memory", "ok", ["may not fault"]),
+        ("driver", {"version": [12, 4]}, "driver and nvrtc", "broken", ["pip uninstall"]),
+        ("cupti", {"found": False}, "cupti", "warning", ["[cupti]==13.0", "conda install"]),
+        ("isolation", {"right": False, "error": "Oops"}, "isolation", "broken", ["Oops"]),
         ("kernel", {"right": False}, "kernel", "broken", ["result is wrong"]),
     ],
 )

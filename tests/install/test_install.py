@@ -1,4 +1,4 @@
-"""gpulib in environments of its own: from a wheel, from a git URL, and from environment.yml."""
+"""gpulib in environments of its own: a wheel, a git URL, conda, Google Colab's, and CUDA 12's."""
 
 import json
 import shutil
@@ -9,9 +9,20 @@ from pathlib import Path
 import pytest
 from notebook_tools import run
 
+from gpulib.isolation.installer import uv_pip
+from gpulib.runtime.backend import CUDA_12_CURE
+
 pytestmark = pytest.mark.network
 ROOT = Path(__file__).parents[2]
 UV = [sys.executable, "-m", "uv"]
+
+# What Google Colab has installed, of gpulib's needs and of what leans on them.
+COLAB = """
+    ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 jupyter-client==7.4.9 traitlets==5.7.1
+    notebook==6.5.7 numba==0.61.2 llvmlite==0.44.0 numpy==2.1.3 matplotlib==3.10.0 rich==13.9.4
+    psutil==5.9.5 debugpy==1.8.15 pyzmq==27.0.2 ml-dtypes==0.6.0 nbclient==0.10.4
+    cuda-toolkit[nvrtc,cudart]==13.0.2 cuda-bindings==13.0.3 nvidia-cuda-crt==13.4.92 pip
+""".split()  # noqa: SIM905
 
 
 def succeed(command, folder):
@@ -25,6 +36,8 @@ def source(tmp_path, monkeypatch):
     """A copy of the working tree, once a package index is known to answer."""
     pytest.importorskip("uv")
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    for name, value in uv_pip("install")[1].items():
+        monkeypatch.setenv(name, value)
     probe = [*UV, "pip", "install", "--dry-run", "--refresh", "--target", "probe", "hatchling"]
     if run(probe, tmp_path).returncode:
         pytest.skip("no package index answers")
@@ -46,10 +59,10 @@ def empty(tmp_path):
     shutil.rmtree(tmp_path / "env", ignore_errors=True)
 
 
-def install(requirement, empty):
+def install(requirements, empty):
     environment = empty.parent / "env"
     succeed([*UV, "venv", "--python", sys.executable, environment], empty.parent)
-    succeed([*UV, "pip", "install", "--python", environment, requirement], empty.parent)
+    succeed([*UV, "pip", "install", "--python", environment, *requirements], empty.parent)
     return environment / "bin"
 
 
@@ -75,7 +88,7 @@ def test_the_wheel(source, empty):
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if name.startswith("gpulib/")} == wanted
     shutil.rmtree(source)
-    programs = install(wheel, empty)
+    programs = install([wheel], empty)
     assert_runs_its_own_notebooks(programs, empty)
 
     done = run([programs / "gpulib", "check", "--scheduler", "unused"], empty)
@@ -92,7 +105,38 @@ def test_a_git_url(source, empty):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for step in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
         succeed([*git, *step], source)
-    assert_runs_its_own_notebooks(install(f"gpulib @ git+{source.as_uri()}", empty), empty)
+    assert_runs_its_own_notebooks(install([f"gpulib @ git+{source.as_uri()}"], empty), empty)
+
+
+def installed(programs, folder):
+    return set(succeed([programs / "python", "-m", "pip", "freeze"], folder).splitlines())
+
+
+def test_google_colabs_packages_stay_as_they_are(source, empty):
+    programs = install(COLAB, empty)
+    before = installed(programs, empty)
+    succeed([programs / "python", "-m", "pip", "install", "--no-compile", source], empty)
+    assert before - installed(programs, empty) == set()
+    numba = "import numba; print(numba.njit(lambda x: x + 1)(1))"
+    assert succeed([programs / "python", "-c", numba], empty) == "2\n"
+    succeed([programs / "gpulib", "doctor"], empty)
+    assert_passes([programs / "gpulib", "check", source / "notebooks/00_start_here.ipynb"], empty)
+
+
+def test_the_cure_for_a_cuda_12_driver(source, empty):
+    programs = install([source, "pip"], empty)
+    ask = [
+        programs / "python",
+        "-c",
+        "from gpulib.runtime.compiler import *; print(nvrtc_version())",
+    ]
+    assert succeed(ask, empty).startswith("(13,")
+    uninstall = CUDA_12_CURE.partition(",")[0].split()
+    succeed([programs / "python", "-m", *uninstall], empty)
+    succeed([*UV, "pip", "install", "--python", programs.parent, f"{source}[cuda12]"], empty)
+    assert succeed(ask, empty).startswith("(12,")
+    report = json.loads(succeed([programs / "gpulib", "doctor", "--json"], empty))
+    assert [c for c in report["checks"] if c["verdict"] not in ("ok", "note")] == []
 
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
@@ -101,3 +145,5 @@ def test_the_conda_environment(source, empty):
     succeed(["micromamba", "create", "-y", "-p", environment, "-f", "environment.yml"], source)
     (wmma,) = source.glob("notebooks/*wmma*.ipynb")  # of them all, it needs the most headers
     assert_passes(["micromamba", "run", "-p", environment, "gpulib", "check", wmma], empty)
+    report = succeed(["micromamba", "run", "-p", environment, "gpulib", "doctor", "--json"], empty)
+    assert {c["check"]: c["verdict"] for c in json.loads(report)["checks"]}["cupti"] == "ok"
