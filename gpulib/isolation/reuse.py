@@ -1,19 +1,21 @@
 """Whether a worker that has run jobs would still run the next one as a new worker would.
 
-It would not if a module that it imported has been edited, or if the import path now leads to
-another. Nor if a job left a thread running, redirected the output, or patched a module's function.
+It would not if a module or a header that it read has been edited, or if the import path now leads
+elsewhere. Nor if a job left a thread running, redirected the output, or patched a function.
 """
 
 import operator
 import os
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from gpulib.runtime.compilers.headers import files_read
 from gpulib.runtime.lines import is_users, users_modules
 
 
@@ -39,8 +41,10 @@ class Reuse(MetaPathFinder):
         self._stamps: dict[str, _Stamp | None] = {}  # of the user's files, before they were read
         self._origins: dict[str, str] = {}  # the file that each top-level module came from
         self._definitions: dict[int, _Definitions] = {}  # by the id of the module or class
-        self._seen: set[str] = set()
+        self._seen: set[str] = set()  # the names of modules
+        self._loaded_by_path: set[str] = set()
         self._place = _place()
+        self._job_began = 0
         self._streams = _streams()
         self._threads = set(threading.enumerate())
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -53,6 +57,7 @@ class Reuse(MetaPathFinder):
 
     def is_stale(self) -> bool:
         """Before a job: whether a new worker would import other code than this one has."""
+        self._job_began = time.time_ns()
         if any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
             return True
         moved, self._place = _place() != self._place, _place()
@@ -70,6 +75,12 @@ class Reuse(MetaPathFinder):
         if any(map(_is_patched, self._definitions.values())):
             return True
         self._note_libraries()
+        # Headers, and modules loaded by their path, were read unseen: perhaps before an edit.
+        for file in (*files_read, *self._loaded_by_path):
+            if file not in self._stamps:
+                stamp = self._stamps[file] = _stamp(file)
+                if stamp and stamp.changed > self._job_began:
+                    return True
         return False
 
     def find_spec(
@@ -104,8 +115,7 @@ class Reuse(MetaPathFinder):
                 module = sys.modules.get(name)
                 if "." not in name and not name.startswith("_") and type(module) is ModuleType:
                     self.note_definitions(module, is_users=False)
-            for file in users_modules():
-                self._stamps.setdefault(file, _stamp(file))
+            self._loaded_by_path = set(users_modules()) - self._stamps.keys()
 
     def _find(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

@@ -79,7 +79,7 @@ def _warm_up() -> None:
 
 def _serve(request: Request, reuse: Reuse) -> Reply:
     _adopt(request)
-    if request.waited and reuse.is_stale():
+    if reuse.is_stale() and request.waited:
         return Reply(spent=True, stale=True)
     backend = get_backend()
     backend.begin(request.checks)

@@ -6,7 +6,7 @@ import shlex
 import sys
 from typing import Any, NoReturn
 
-from gpulib.faults import Fault, Outcome, TransferError, check_options
+from gpulib.faults import Fault, GpulibError, Outcome, TransferError, check_options
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
 from gpulib.isolation.jobs import Cell
@@ -96,6 +96,8 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
             del namespace[name]
         if isinstance(error, KeyboardInterrupt):
             _without_traceback(error, "the worker was stopped.")
+        elif isinstance(error, GpulibError):
+            _without_traceback(error)
         raise
     outcome = finished.outcome
     stale = _bring_back(finished, namespace, name)

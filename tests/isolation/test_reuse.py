@@ -43,6 +43,19 @@ def test_an_import_path_that_now_leads_elsewhere(tmp_path, monkeypatch):
     assert gpulib.isolate(os.getpid).value == pid
 
 
+def test_an_edited_header_of_a_modules_kernel(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "with_header.py").write_text(
+        "import gpulib\n"
+        "source = '#include <n.cuh>\\n__global__ void put(int* x) { *x = N; }'\n"
+        f"put = gpulib.Kernel(source, 'put', options=('-I{tmp_path}',))\n"
+        "def value():\n    put(1, 1, (x := gpulib.empty(1, 'int32'),))\n    return x.item()"
+    )
+    for number in (1, 2):
+        (tmp_path / "n.cuh").write_text(f"#define N {number}\n")
+        assert value_of("with_header") == number
+
+
 def redirect():
     sys.stdout = io.StringIO()
 
@@ -102,6 +115,21 @@ def test_other_threads_writes_to_globals_are_kept(monkeypatch):
 
     read, _ = gpulib.isolate(job, Write).value
     assert MAIN["counter"] == read() == 2
+
+
+def test_an_array_lost_to_an_earlier_fault_says_to_restart():
+    def program():
+        x = gpulib.ones(1)
+        gpulib.Kernel("__global__ void k(int* x) { *x = 1; }", "k")(1, 1, (None,))
+        try:
+            gpulib.isolate(len, x)
+        except gpulib.DeviceError as error:
+            assert "`argument 1` is lost" in str(error) and "Restart" in str(error)
+        else:
+            os._exit(1)
+        os._exit(26)
+
+    assert "status 26" in gpulib.isolate(program).fault.message
 
 
 def test_a_refusal_keeps_its_class_and_words_alone_do_not():

@@ -169,7 +169,7 @@ def test_what_a_kernel_wrote_comes_back_in_place(notebook):
         notebook.run("%%isolate\nfill(1, 2, (live,)); fill(1, 1, (parked,)); end = live[3:]") == []
     )
     assert notebook.value("tail.tolist(), parked.tolist()") == ([7, 0, 0], [7, 0])
-    assert notebook.value("end.buffer is live.buffer") is True
+    assert notebook.value("live.ptr == address, end.buffer is live.buffer") == (True, True)
     notebook.run("%%isolate\nfill(1, 4, (live,))\n1 / 0")
     assert notebook.value("tail.tolist()") == [7, 0, 0]
 

@@ -24,6 +24,11 @@ from gpulib.isolation.transfer.states import state_access
 
 Namespace = dict[str, Any]
 
+_LOST = (
+    "That fault happened earlier, outside isolation, so `{name}` is lost with all this process's "
+    "GPU memory. Restart it (in Jupyter, the kernel), and run risky code only in isolation."
+)
+
 
 def _receivers_namespace() -> None:
     """Stands in a pickle for the globals of a function. `unpack` supplies them."""
@@ -100,7 +105,9 @@ def pack(values: Namespace, pickler: Pickler, direction: str) -> bytes:
     for name, value in values.items():
         try:
             pickler.dump(value)
-        except DeviceError:
+        except DeviceError as error:
+            if direction == "to":
+                error.args = (f"{error.fault}\n{_LOST.format(name=name)}",)
             raise
         except Exception as error:
             raise _unsendable(name, direction, error) from None
