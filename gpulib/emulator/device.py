@@ -93,7 +93,13 @@ class Device:
             raise ValueError(f"the {nbytes:,} bytes at {address:#x} are not within an allocation.")
         return region, address - region.base
 
-    def load(self, ptx: str, file: str, name_file: NameFile | None = None) -> PtxModule:
+    def load(
+        self,
+        ptx: str,
+        file: str,
+        name_file: NameFile | None = None,
+        debug_ptx: Callable[[], str | None] | None = None,
+    ) -> PtxModule:
         """`file` is the kernel's own source, and `name_file` tells which others are the user's."""
         return PtxModule(self.heap, ptx, file, name_file)
 
@@ -131,7 +137,7 @@ class Device:
             module, kernel, grid, block, bytes(params), shared_mem, describe, source, options, quiet
         )
         checks = [cls(run) for cls in all_checks() if cls.wanted(run)]
-        run.observers = Observers([*checks, *observers])
+        run.observers = Observers([*observers, *checks])
         try:
             with np.errstate(all="ignore"):
                 self._run(run, numbers, progress)
