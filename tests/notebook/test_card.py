@@ -1,6 +1,6 @@
 from html.parser import HTMLParser
 
-from gpulib.faults import Access, Fault, Line
+from gpulib.faults import Access, Fault, Line, Pointer
 from gpulib.notebook.card import card
 
 HOSTILE = '<img src=x onerror="alert(1)">&amp;'
@@ -68,3 +68,42 @@ KeyError
         "exception emulator KeyError raised at cell 1, line 5 inner() "
         "called at cell 3, line 2 outer()"
     )
+
+
+def words(html):
+    return " ".join(Page(html).text.split())
+
+
+def test_a_race_names_both_threads_with_their_lines():
+    here, other = Line("k.cu", 2, "x[i] += 1;"), Line("add.cuh", 7, "*p = 0;")
+    fault = Fault(
+        "race", "", kernel="k", cuda_line=here, other_line=other, source="\nx[i] += 1;",
+        block=(1, 0, 0), thread=(0, 0, 0), other_block=(0, 2, 0), other_thread=(5, 0, 0),
+    )  # fmt: skip
+    assert words(card(fault)).endswith(
+        "this access block 1, thread 0, k.cu:2 x[i] += 1; "
+        "the other block (0, 2, 0), thread 5, add.cuh:7 *p = 0;"
+    )
+
+
+def test_variables_and_both_stacks_come_innermost_first():
+    device = (Line("k.cu", 9, "outer(i);"), Line("k.cu", 5, "inner(i);"), Line("k.cu", 1, "x[i];"))
+    python = tuple(Line("cell 2", number, f"call{number}()") for number in range(1, 7))
+    fault = Fault(
+        "illegal_address", "", kernel="k", cuda_line=device[-1], cuda_stack=device,
+        python_line=python[-1], python_stack=python,
+        variables={"x": Pointer(64, "&x[0]"), "row": 4242, HOSTILE: {"a": 0.5}},
+    )  # fmt: skip
+    text = words(card(fault))
+    assert f"x = &x[0] row = 4242 {HOSTILE} = {{a = 0.5}}" in text
+    calls = ["inner(i)", "outer(i)", "call6", "call5", "call4", "call3", "2 more", "call2", "call1"]
+    assert sorted(calls, key=text.index) == calls
+
+
+def test_a_line_outside_the_source_is_shown_alone():
+    fault = Fault("nan", "", cuda_line=Line("model.py", 2, "y = a / b"), source="one\ntwo\nthree")
+    assert words(card(fault)) == "nan model.py > 2 y = a / b"
+
+
+def test_a_warning_says_that_it_is_one():
+    assert words(card(Fault("race", "harmless"), warning=True)) == "warning: race harmless"
