@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from gpulib.notebook.saving import is_of_the_panel
+
 UNAVAILABLE = pytest.StashKey[str]()
 
 
@@ -31,6 +33,8 @@ def pytest_runtest_call(item):
     kernel = getattr(item.parent, "kernel", None)
     if kernel is None:
         return (yield)
+    # A notebook that was saved in JupyterLab may hold the panel, which a run here never shows.
+    item.cell.outputs = [output for output in item.cell.outputs if not is_of_the_panel(output)]
     # Faults name cells by their execution count, which nbval's own requests do not advance.
     kernel.execute_cell_input = lambda source, allow_stdin: kernel.kc.execute(
         source, allow_stdin=allow_stdin, stop_on_error=False

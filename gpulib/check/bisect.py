@@ -16,6 +16,11 @@ from gpulib.notebook.cases import Case, read_case, read_cases, read_defaults
 from gpulib.notebook.form import NotebookError
 from gpulib.runtime.backend import backend_name
 
+LEGEND = (
+    "A notebook passes when its checks hold. If it expects a bug, `passed` means that the bug is "
+    "there."
+)
+
 
 def bisect(
     path: Path,
@@ -39,11 +44,14 @@ def bisect(
     verdicts: dict[Version, str | None] = {}
 
     def verdict(release: Version) -> str | None:
+        again = release in verdicts
         verdicts[release], reason = _try(case, package, release, backend, timeout)
         detail = f": {shorten(reason.splitlines()[0], 200)}" if reason else ""
-        print(f"{package} {release}: {verdicts[release] or 'stepped over'}{detail}", flush=True)
+        label = f"{package} {release} again" if again else f"{package} {release}"
+        print(f"{label}: {verdicts[release] or 'stepped over'}{detail}", flush=True)
         return verdicts[release]
 
+    print(LEGEND, flush=True)
     sides = search(listed, verdict)
     if sides is None:
         seen = [status for status in verdicts.values() if status]
@@ -53,6 +61,16 @@ def bisect(
             print(f"No change found: the notebook {seen[0]} at both ends.")
         return None
     before, after = sides
+    # The runs came one after another. A notebook that changes its surroundings, or fails by chance,
+    # gives two verdicts whatever the release. So each side must give its own once more.
+    for release in sides:
+        first = verdicts[release]
+        if verdict(release) != first:
+            print(
+                f"No change found: with {package} {release} the notebook {first} at first, and not "
+                "when it ran again. It depends on chance, or on what an earlier run left behind."
+            )
+            return None
     untried = ", ".join(str(release) for release in listed if before < release < after)
     candidates = f"{after}, or at {untried}, which could not be tried" if untried else after
     print(

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import re
 import socket
 import sys
@@ -13,6 +14,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from gpulib.check.runner import Result, first_gpu, run_case
 from gpulib.faults import BackendError, GpulibError
@@ -111,7 +113,14 @@ def _on_worker(
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         if backend == "cuda":  # one case a GPU, however many workers and threads see it
-            lock = stack.enter_context(cache_path("gpus", first_gpu()[1]).open("w"))
+            lock = stack.enter_context(_lock_file(first_gpu()[1]))
             fcntl.flock(lock, fcntl.LOCK_EX)
         moved = replace(case, path=folder / case.path.name)
         return run_case(moved, backend, timeout, abandoned=abandoned)
+
+
+def _lock_file(gpu: str) -> IO[str]:
+    try:
+        return cache_path("gpus", gpu).open("w")
+    except OSError:  # the cache is read-only
+        return Path(tempfile.gettempdir(), f"gpulib-{os.getuid()}-{gpu}.lock").open("a")

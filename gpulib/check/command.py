@@ -19,9 +19,10 @@ from gpulib.notebook.bundle import bundled_folder
 from gpulib.notebook.cases import Case, read_cases
 from gpulib.notebook.form import NotebookError
 from gpulib.runtime.backend import backend_name
-from gpulib.runtime.cache import cache_path, write_whole
+from gpulib.runtime.cache import cache_path, read_cached, write_cached
 
 MAX_DEFAULT_JOBS = 8  # each job on a GPU holds two contexts of about 0.5 GiB
+UNFINISHED = "not finished: the check was stopped, or is still running."
 
 
 def check(
@@ -37,7 +38,7 @@ def check(
         backend = backend_name(backend)
     notebooks = find_notebooks(paths)
     outputs.prepare(notebooks)
-    verdicts: dict[int, Verdict] = {}
+    verdicts: list[Verdict] = []
     cases: dict[int, Case] = {}
     stems: dict[int, str] = {}
     unreadable = False
@@ -47,11 +48,13 @@ def check(
         except NotebookError as error:
             listed, unreadable = [Case(path, NotebookNode(), {}, str(error))], True
         for number, case in enumerate(listed, 1):
-            key = len(verdicts) + len(cases)
-            if case.problem:
-                verdicts[key] = Verdict(str(path), {}, backend, "failed", case.problem, 0.0)
-            else:
+            key = len(verdicts)
+            reason = case.problem or UNFINISHED
+            verdicts.append(Verdict(str(path), case.parameters, backend, "failed", reason, 0.0))
+            if not case.problem:
                 cases[key], stems[key] = case, f"{path.stem[:100]}-{number}"
+    # However this check ends, even by SIGKILL, an earlier one's reports must not stand for it.
+    outputs.write_reports(verdicts, final=False)
 
     queue = dict(sorted(cases.items(), key=lambda item: _length(item[1], backend), reverse=True))
     if scheduler:
@@ -60,24 +63,19 @@ def check(
         results = run_on_cluster(queue, backend, timeout, scheduler)
     else:
         results = _run_here(queue, backend, timeout, jobs)
-    errors = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    with Progress(*columns, console=errors, refresh_per_second=2) as progress:
-        for key, result in progress.track(results, len(queue), description="Running cases"):
+    try:
+        for key, result in _with_progress(results, stems):
             case = cases[key]
             saved = outputs.keep(result.executed, stems[key]) if result.executed else None
             verdicts[key] = Verdict.of(case, result, saved)
-            write_whole(_timing(case, backend), str(result.seconds).encode())
-            if not errors.is_terminal:  # a CI log shows no bar
-                done = f"{result.status} {stems[key]} ({result.seconds:.1f} s)"
-                errors.out(report.printable(done), highlight=False)
+            write_cached(_timing(case, backend), str(result.seconds).encode())
+    finally:
+        outputs.write_reports(verdicts, final=True)
 
-    ordered = [verdicts[key] for key in sorted(verdicts)]
-    outputs.finish(ordered)
-    report.show(ordered, outputs.out)
+    report.show(verdicts, outputs.out)
     if unreadable:
         return 2
-    statuses = {verdict.status for verdict in ordered}
+    statuses = {verdict.status for verdict in verdicts}
     return 0 if "passed" in statuses and "failed" not in statuses else 1
 
 
@@ -118,13 +116,26 @@ def _run_here(
         yield from pool.imap_unordered(run, cases)
 
 
+def _with_progress(
+    results: Iterator[tuple[int, Result]], stems: dict[int, str]
+) -> Iterator[tuple[int, Result]]:
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    with Progress(*columns, console=console, refresh_per_second=2) as progress:
+        for key, result in progress.track(results, len(stems), description="Running cases"):
+            yield key, result
+            if not console.is_terminal:  # a CI log shows no bar
+                done = f"{result.status} {stems[key]} ({result.seconds:.1f} s)"
+                console.out(report.printable(done), highlight=False)
+
+
 def _timing(case: Case, backend: str) -> Path:
     return cache_path("seconds", case.path.name, case.parameters, backend)
 
 
 def _length(case: Case, backend: str) -> tuple[float, int, int]:
     """How long a case looks: its last time; if it is new, its sizes, then its amount of code."""
-    timing = _timing(case, backend)
-    seconds = float(timing.read_text()) if timing.exists() else math.inf
+    last_time = read_cached(_timing(case, backend))
+    seconds = float(last_time) if last_time else math.inf
     sizes = [value for value in case.parameters.values() if isinstance(value, int) and value > 0]
     return seconds, math.prod(sizes), sum(len(cell.source) for cell in case.notebook.cells)

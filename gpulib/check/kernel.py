@@ -1,6 +1,7 @@
 """The Jupyter kernel that runs one case. It cannot outlive this process."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +19,7 @@ from jupyter_client.connect import port_names
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning import LocalProvisioner
 
+from gpulib.check.findings import Findings
 from gpulib.isolation.lifeline import kill, spawn
 
 LAUNCHER = Path(__file__).with_name("launcher.py")
@@ -38,11 +41,18 @@ class JupyterKernel:
     manager: Manager
     process: subprocess.Popen
     log: IO[bytes]
+    findings: IO[bytes]
 
-    def shut_down(self) -> None:
+    def shut_down(self) -> Findings | None:
+        """Let the kernel end, and give what it found. None if it dies first."""
         self.manager.last_client.shutdown()
+        # A process that the notebook forked can hold the pipe open after the kernel's death.
+        while not wait([self.findings.fileno()], timeout=0.1) and self.process.poll() is None:
+            pass
+        line = self.findings.readline() if wait([self.findings.fileno()], timeout=0) else b""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(EXIT_SECONDS)
+        return Findings(**json.loads(line)) if line.endswith(b"\n") else None
 
     def exit_status(self) -> str:
         code = self.process.wait()
@@ -65,20 +75,28 @@ def start_kernel(
     manager = Manager(transport="ipc", ip=f"@gpulib-{uuid.uuid4().hex}")
     for number, port in enumerate(port_names, 1):
         setattr(manager, port, number)
-    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile(buffering=0) as connection:
+    read_end, write_end = os.pipe()
+    with (
+        open(read_end, "rb") as findings,
+        open(write_end, "wb") as kernels_end,
+        tempfile.TemporaryFile() as log,
+        tempfile.TemporaryFile(buffering=0) as connection,
+    ):
         connection.write(json.dumps(manager.get_connection_info(), default=bytes.decode).encode())
         connection.seek(0)
-        command = [sys.executable, str(LAUNCHER), "-f", f"/proc/self/fd/{connection.fileno()}"]
+        command = [sys.executable, str(LAUNCHER), str(write_end)]
+        command += ["-f", f"/proc/self/fd/{connection.fileno()}"]
         command += ["--HistoryManager.hist_file=:memory:", "--log-level=ERROR"]
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        inherited = [connection.fileno()]
+        inherited = [connection.fileno(), write_end]
         process = spawn(command, cwd=folder, env=environment, pass_fds=inherited, **streams)
+        kernels_end.close()
         manager.provisioner = LocalProvisioner(parent=manager)
         manager.provisioner.process = process
         done = threading.Event()
         threading.Thread(target=_kill_when, args=(process, must_stop, done), daemon=True).start()
         try:
-            yield JupyterKernel(manager, process, log)
+            yield JupyterKernel(manager, process, log, findings)
         finally:
             done.set()
             if manager.last_client:

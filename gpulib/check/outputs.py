@@ -1,5 +1,6 @@
 """Where a check writes. It replaces what an earlier check wrote, and nothing of the user's."""
 
+import copy
 import hashlib
 import itertools
 import json
@@ -8,9 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
-from nbformat import NotebookNode
+from nbformat import NotebookNode, v4
 
 from gpulib.check import report
 from gpulib.check.report import Verdict
@@ -46,6 +48,8 @@ class Outputs:
                 raise GpulibError(f"{file} exists and is not a report. Name a {suffix} file.")
             if file:
                 self._taken.add(file.resolve())
+        # Resolved once: /dev/stdout can lead to a file, and leads nowhere after that is replaced.
+        self.json, self.junit = (_destination(file) for file in (self.json, self.junit))
         files = [file for file in (self.json, self.junit, index) if file and not _is_stream(file)]
         for folder in [self.out, *(file.parent for file in files)]:
             folder.mkdir(parents=True, exist_ok=True)
@@ -59,17 +63,20 @@ class Outputs:
         form.save(notebook, path)
         if self.html:
             page = self._free(self.html, stem, ".html", _is_our_page)
-            text = _exporter().from_notebook_node(notebook, {"metadata": {"name": stem}})[0]
-            write_whole(page, text.encode(errors="replace") + SIGNATURE)
+            write_whole(page, _page(notebook, stem).encode(errors="replace") + SIGNATURE)
             self._pages[str(path)] = page.name
         return path
 
-    def finish(self, verdicts: list[Verdict]) -> None:
+    def write_reports(self, verdicts: list[Verdict], final: bool) -> None:
+        """A file is replaced each time. A pipe, such as /dev/stdout, gets only the final report."""
         for file, render in ((self.json, report.as_json), (self.junit, report.as_junit)):
-            if file and _is_stream(file):
-                file.write_bytes(render(verdicts))
-            elif file:
-                write_whole(file.resolve(), render(verdicts))
+            if file is None:
+                continue
+            if _is_stream(file):
+                if final:
+                    file.write_bytes(render(verdicts))
+            else:
+                write_whole(file, render(verdicts))
         if self.html:
             pages = [self._pages.get(verdict.executed) for verdict in verdicts]
             write_whole(self.html / "index.html", report.as_html(verdicts, pages) + SIGNATURE)
@@ -106,6 +113,10 @@ def _is_stream(path: Path) -> bool:
     return path.is_char_device() or path.is_fifo()
 
 
+def _destination(file: Path | None) -> Path | None:
+    return file.resolve() if file and not _is_stream(file) else file
+
+
 def _may_replace(path: Path, suffix: str) -> bool:
     if not path.is_file():
         return not path.is_dir()
@@ -114,6 +125,14 @@ def _may_replace(path: Path, suffix: str) -> bool:
     opening = OPENINGS[suffix]  # how a report of ours begins
     with path.open("rb") as file:
         return file.read(len(opening)) in (b"", opening)
+
+
+def _page(notebook: NotebookNode, title: str) -> str:
+    shown = copy.deepcopy(notebook)
+    for index, cell in enumerate(shown.cells):
+        if cell.cell_type == "raw":  # nbconvert would paste its text into the page as HTML
+            shown.cells[index] = v4.new_markdown_cell(indent(cell.source, "    "), id=cell.id)
+    return _exporter().from_notebook_node(shown, {"metadata": {"name": title}})[0]
 
 
 @cache

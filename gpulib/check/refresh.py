@@ -1,4 +1,4 @@
-"""`python -m gpulib.check.refresh NOTEBOOK ...` stores the emulator's outputs in notebooks."""
+"""`python -m gpulib.notebook.refresh NOTEBOOK ...` stores the emulator's outputs in notebooks."""
 
 import json
 import sys
@@ -9,6 +9,7 @@ from nbformat import NotebookNode
 from gpulib.check.runner import run_case
 from gpulib.notebook import form
 from gpulib.notebook.cases import Case
+from gpulib.notebook.saving import WIDGET_VIEW
 
 
 def refresh(path: Path) -> str | None:
@@ -40,7 +41,7 @@ def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
     """Where a stream was cut into messages is a matter of timing."""
     joined: list[NotebookNode] = []
     for output in outputs:
-        output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+        output.get("data", {}).pop(WIDGET_VIEW, None)
         if output.output_type == "stream" and joined and joined[-1].get("name") == output.name:
             joined[-1].text += output.text
         else:

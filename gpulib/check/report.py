@@ -1,11 +1,13 @@
 """The verdicts of a check as a table, JSON, JUnit XML and a page."""
 
 import json
+import os
 import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 from xml.etree import ElementTree
 
 import jinja2
@@ -19,8 +21,8 @@ from gpulib.notebook.cases import Case
 from gpulib.notebook.parameters import describe
 
 COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
-# Terminal escapes, and the characters that XML and UTF-8 cannot hold.
-UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# Terminal escapes, and the characters that XML cannot hold.
+UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 MAX_REASON = 2000
 
 
@@ -37,6 +39,7 @@ class Verdict:
     host: str | None = None
     gpu: str | None = None
     executed: str | None = None
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, case: Case, result: Result, executed: Path | None) -> "Verdict":
@@ -50,11 +53,8 @@ class Verdict:
             result.host,
             result.gpu,
             str(executed) if executed else None,
+            result.warnings,
         )
-
-    @property
-    def name(self) -> str:
-        return printable(Path(self.notebook).stem)
 
     @property
     def label(self) -> str:
@@ -67,12 +67,22 @@ class Verdict:
 
 
 def printable(text: str) -> str:
-    return UNPRINTABLE.sub("", text)
+    """`text` without what a report cannot hold. A file name's byte that is not UTF-8 shows as �."""
+    return UNPRINTABLE.sub("", re.sub(r"[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text))
 
 
 def summary(verdicts: list[Verdict]) -> str:
     counts = Counter(verdict.status for verdict in verdicts)
-    return ", ".join(f"{counts[status]} {status}" for status in COLOURS)
+    text = ", ".join(f"{counts[status]} {status}" for status in COLOURS)
+    warned = sum(bool(verdict.warnings) for verdict in verdicts)
+    return f"{text}; {warned} with warnings" if warned else text
+
+
+def _names(verdicts: list[Verdict]) -> dict[str, str]:
+    """What to call each notebook: its bare name, or its path where two have the same name."""
+    paths = {verdict.notebook for verdict in verdicts}
+    stems = Counter(Path(path).stem for path in paths)
+    return {p: printable(p if stems[Path(p).stem] > 1 else Path(p).stem) for p in paths}
 
 
 def show(verdicts: list[Verdict], out: Path) -> None:
@@ -81,7 +91,7 @@ def show(verdicts: list[Verdict], out: Path) -> None:
         console.width = max(console.width, 160)
     console.print(_table(verdicts))
     for verdict in verdicts:
-        if verdict.status != "passed":
+        if verdict.status != "passed" or verdict.warnings:
             console.print(_explanation(verdict), end="\n\n", soft_wrap=True)
     where = printable(str(out))
     console.print(f"{summary(verdicts)}. The executed notebooks are in {where}", soft_wrap=True)
@@ -94,12 +104,13 @@ def _table(verdicts: list[Verdict]) -> Table:
     grid.add_column("back end", no_wrap=True)
     grid.add_column("status", no_wrap=True)
     grid.add_column("seconds", justify="right", no_wrap=True)
-    stems = Counter(Path(notebook).stem for notebook in {v.notebook for v in verdicts})
+    names = _names(verdicts)
     for verdict in verdicts:
-        shared = stems[Path(verdict.notebook).stem] > 1
         status = Text(verdict.status, COLOURS[verdict.status])
+        if verdict.warnings:
+            status.append(", warning", "yellow")
         grid.add_row(
-            Text(printable(verdict.notebook) if shared else verdict.name),
+            Text(names[verdict.notebook]),
             Text(verdict.label),
             verdict.backend,
             status,
@@ -109,9 +120,13 @@ def _table(verdicts: list[Verdict]) -> Table:
 
 
 def _explanation(verdict: Verdict) -> Text:
-    """Why a case did not pass, and where its executed notebook is."""
+    """Why a case did not pass, its warnings, and where its executed notebook is."""
     title = f" {printable(verdict.notebook)} {verdict.label}"
-    details = [*verdict.cause.splitlines(), *filter(None, [verdict.executed])]
+    details = verdict.cause.splitlines()
+    for warning in verdict.warnings:
+        details += f"warning: {warning}".splitlines()
+    if verdict.executed:
+        details.append(verdict.executed)
     lines = "".join(f"\n  {printable(line)}" for line in details)
     return Text.assemble((verdict.status, COLOURS[verdict.status]), title, lines)
 
@@ -146,6 +161,9 @@ def as_junit(verdicts: list[Verdict]) -> bytes:
             tag = "failure" if verdict.status == "failed" else "skipped"
             detail = ElementTree.SubElement(case, tag, message=verdict.cause.partition("\n")[0])
             detail.text = verdict.cause
+        if verdict.warnings:
+            lines = [f"warning: {printable(warning)}" for warning in verdict.warnings]
+            ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True) + b"\n"
 
@@ -154,7 +172,9 @@ def as_html(verdicts: list[Verdict], pages: list[str | None]) -> bytes:
     """The grid of notebooks and cases. `pages` holds each verdict's link."""
     rows: dict[str, list[tuple[Verdict, str | None]]] = {}
     for verdict, page in zip(verdicts, pages, strict=True):
-        rows.setdefault(printable(verdict.notebook), []).append((verdict, page))
+        link = quote(os.fsencode(page)) if page else None  # a file's name need not be UTF-8
+        rows.setdefault(verdict.notebook, []).append((verdict, link))
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return template.render(rows=rows, summary=summary(verdicts)).encode()
+    page = template.render(rows=rows, names=_names(verdicts), summary=summary(verdicts))
+    return printable(page).encode()

@@ -1,4 +1,4 @@
-"""Running one case through papermill, and judging it."""
+"""Running one case through papermill."""
 
 import copy
 import logging
@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,15 @@ import papermill
 from nbformat import NotebookNode
 from papermill.translators import PythonTranslator, papermill_translators
 
+from gpulib.check.findings import Findings
+from gpulib.check.judging import Judgement, judge
 from gpulib.check.kernel import JupyterKernel, start_kernel
 from gpulib.faults import BackendError
+from gpulib.notebook import form
 from gpulib.notebook.cases import Case
 from gpulib.runtime.backend import backend_name
 
 TIMEOUT = 600.0
-# The exceptions which mean that a case cannot be judged here. Jupyter sends only a class's name.
-SKIPS = ("PackageUnavailable",)
 KERNEL_NAME = "gpulib"  # papermill picks its translator of parameters by this name
 
 
@@ -50,6 +51,7 @@ class Result:
     executed: NotebookNode | None = None
     host: str | None = None
     gpu: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def run_case(
@@ -76,11 +78,27 @@ def run_case(
         with start_kernel(
             case.path.parent, _environment(backend, packages), lambda: run.is_late() or abandoned()
         ) as kernel:
-            status, reason = run.execute(kernel)
+            status, reason, warnings = run.execute(kernel)
     except OSError as error:
-        status, reason = "failed", f"the notebook's kernel could not start: {error}"
+        status, reason, warnings = Judgement(
+            "failed", f"the notebook's kernel could not start: {error}"
+        )
     gpu = first_gpu()[0] if backend == "cuda" else None
-    return Result(status, reason, backend, run.seconds(), run.notebook, socket.gethostname(), gpu)
+    host = socket.gethostname()
+    return Result(status, reason, backend, run.seconds(), run.notebook, host, gpu, warnings)
+
+
+def with_values_in_place(case: Case) -> Case:
+    """The case with its values at the end of the `parameters` cell, and not in a cell of their own.
+
+    Its cells are then numbered as they are when the user runs them all.
+    """
+    notebook = copy.deepcopy(case.notebook)
+    defaults = form.tagged(notebook, "parameters")
+    if defaults is None or any(map(_is_injected, notebook.cells)):
+        return case
+    defaults.source += "\n" + Translator.codify(case.parameters, comment="Chosen in the panel")
+    return replace(case, notebook=notebook, parameters={})
 
 
 def first_gpu() -> tuple[str, str]:
@@ -89,7 +107,9 @@ def first_gpu() -> tuple[str, str]:
 
     _, device = driver.cuDeviceGet(0)
     name = driver.cuDeviceGetName(256, device)[1].partition(b"\0")[0].decode()
-    return name, bytes(driver.cuDeviceGetUuid(device)[1].bytes).hex()
+    # Only the second version tells MIG slices apart. From CUDA 13 it has the plain name.
+    get_uuid = getattr(driver, "cuDeviceGetUuid_v2", None) or driver.cuDeviceGetUuid
+    return name, bytes(get_uuid(device)[1].bytes).hex()
 
 
 def _environment(backend: str, packages: Sequence[str | Path]) -> dict[str, str]:
@@ -122,8 +142,9 @@ class _Run:
     def is_late(self) -> bool:
         return self.seconds() >= self.timeout
 
-    def execute(self, kernel: JupyterKernel) -> tuple[str, str | None]:
-        """Run the cells until one raises. Gives the status, and the reason for it."""
+    def execute(self, kernel: JupyterKernel) -> Judgement:
+        """Run the cells until one raises."""
+        raised = None
         try:
             papermill.execute_notebook(
                 self.notebook,
@@ -141,18 +162,14 @@ class _Run:
                 on_cell_executed=self._cell_ends,
             )
         except papermill.PapermillExecutionError as error:
-            kernel.shut_down()
-            return self._verdict_on(error)
+            raised = error
         except (RuntimeError, TimeoutError) as error:
-            return "failed", self._why_lost(kernel, error)
-        kernel.shut_down()
-        # papermill takes `sys.exit(0)` for success, and drops the checks that follow it.
-        code = [c for c in self.notebook.cells if c.cell_type == "code" and c.source.strip()]
-        for cell in code[:-1]:
-            if any(output.get("ename") == "SystemExit" for output in cell.outputs):
-                number = cell.execution_count
-                return "failed", f"cell {number} exits, so the later cells did not run."
-        return "passed", None
+            where = f"in cell {self.cells_begun}" if self.cells_begun else "as it started"
+            return Judgement("failed", self._why_lost(kernel, where, str(error)))
+        findings = kernel.shut_down()
+        if findings is None and raised is None:
+            return Judgement("failed", self._why_lost(kernel, "after the last cell", "no report"))
+        return judge(self.notebook, raised, findings or Findings(), self.backend)
 
     def _notebook_begins(self, notebook: NotebookNode) -> None:
         self.notebook = notebook
@@ -164,13 +181,7 @@ class _Run:
         if self.watch:
             self.watch(cell)
 
-    def _verdict_on(self, error: papermill.PapermillExecutionError) -> tuple[str, str]:
-        if error.ename in SKIPS or (error.ename == "GpuUnavailable" and self.backend == "cpu"):
-            return "skipped", error.evalue
-        return "failed", f"cell {error.exec_count}: {error.ename}: {error.evalue}".rstrip(": ")
-
-    def _why_lost(self, kernel: JupyterKernel, error: Exception) -> str:
-        where = f"in cell {self.cells_begun}" if self.cells_begun else "as it started"
+    def _why_lost(self, kernel: JupyterKernel, where: str, error: str) -> str:
         if self.is_late():
             return f"timed out after {self.timeout:g} s, {where}. --timeout sets the limit."
         if kernel.process.poll() is None:
@@ -185,12 +196,12 @@ def _without_an_earlier_run(notebook: NotebookNode) -> NotebookNode:
     """A copy with no outputs, and none of the values that papermill once put in."""
     notebook = copy.deepcopy(notebook)
     notebook.metadata.pop("papermill", None)
-    notebook.cells = [
-        cell
-        for cell in notebook.cells
-        if "injected-parameters" not in cell.metadata.get("tags", [])
-    ]
+    notebook.cells = [cell for cell in notebook.cells if not _is_injected(cell)]
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
     return notebook
+
+
+def _is_injected(cell: NotebookNode) -> bool:
+    return "injected-parameters" in cell.metadata.get("tags", [])

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from pathlib import Path
 
 from gpulib.runtime.cache import write_whole
@@ -35,8 +36,15 @@ def lab(folder: Path, options: list[str]) -> None:
         print(f"Copied {len(copied)} files into {folder}, and replaced none.", flush=True)
     # This environment's `python3` kernel must come before one that the user has registered.
     environment = {"JUPYTER_PREFER_ENV_PATH": "1", **os.environ}
+    # Terminals and `!` find gpulib and papermill, even if this environment was never activated.
+    folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    environment["PATH"] = os.pathsep.join(folders)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.absolute()}"]
     command += [f"--LabApp.default_url=/lab/tree/{START}"]
+    command += ["--ServerApp.jpserver_extensions=gpulib.notebook.saving=True"]
+    if not sys.stdout.isatty():  # Jupyter would then start login shells, which can reset PATH
+        shell = os.environ.get("SHELL") or "sh"
+        command += [f"--ServerApp.terminado_settings=shell_command={shell}"]
     if os.geteuid() == 0 and "--allow-root" not in options:  # as in most GPU containers
         print("JupyterLab will run as root.", flush=True)
         command += ["--allow-root"]

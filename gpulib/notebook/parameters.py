@@ -36,6 +36,11 @@ def describe(values: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in values.items()) or "defaults"
 
 
+def describe_range(rule: range) -> str:
+    steps = f" in steps of {rule.step}" if rule.step != 1 else ""
+    return f"{rule[0]} to {rule[-1]}{steps}"
+
+
 def unknown_name(name: str, names: list[str]) -> str:
     known = f"It has {', '.join(names)}." if names else "It has no cell tagged `parameters`."
     return f"the notebook has no parameter {name!r:.60}. {known}{suggestion(name, names)}"
@@ -60,8 +65,7 @@ def check_value(name: str, value: Any, rule: Allowed) -> None:
     elif isinstance(rule, range):
         if _is_a(value, int) and value in rule:
             return
-        steps = f" in steps of {rule.step}" if rule.step != 1 else ""
-        wanted = f"a whole number from {rule[0]} to {rule[-1]}{steps}."
+        wanted = f"a whole number from {describe_range(rule)}."
     else:
         if any(_is_a(value, type(choice)) and value == choice for choice in rule):
             return

@@ -7,6 +7,8 @@ nbval and JupyterLab all skip the same cells.
 import ast
 from typing import Any
 
+from gpulib.isolation.magics import ends_quietly
+from gpulib.notebook.magic import cache_cell
 from gpulib.notebook.parameters import Allowed, ParameterError, suggestion
 
 WHOLE_STORY = "all"
@@ -45,14 +47,11 @@ def register(shell: Any, allowed: dict[str, Allowed]) -> None:
 
 def _run(shell: Any, source: str) -> Any:
     """Run code as an ordinary cell would run, and give the value of its last expression."""
-    running = shell.displayhook.exec_result
-    file = shell.compile.cache(
-        source, (running and running.execution_count) or shell.execution_count
-    )
+    file = cache_cell(shell, source)
     tree = ast.parse(source, file)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     exec(compile(tree, file, "exec"), shell.user_ns)
     if not isinstance(last, ast.Expr):
         return None
     value = eval(compile(ast.Expression(last.value), file, "eval"), shell.user_ns)
-    return None if source.rstrip().endswith(";") else value
+    return None if ends_quietly(source) else value

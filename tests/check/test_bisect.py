@@ -46,6 +46,14 @@ def test_it_steps_over_a_release_that_does_not_install(bisect):
 
 
 @needs_uv
+def test_a_notebook_that_can_pass_only_once_blames_no_release(tmp_path, bisect):
+    write_notebook(tmp_path / "once.ipynb", "import os\nos.mkdir('out')")
+    done = bisect("once.ipynb", "widget", "1", "2")
+    assert done.returncode == 1 and "changes at" not in done.stdout
+    assert "widget 1 again: failed: cell 1: FileExistsError" in done.stdout
+
+
+@needs_uv
 def test_no_change(bisect):
     done = bisect("bug.ipynb", "widget", "1", "2")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (

@@ -191,7 +191,7 @@ def test_cuda_without_a_gpu_says_why(tmp_path, check):
     assert status == 2 and gpu_problem() in text
 
 
-def test_killing_a_check_leaves_no_process_and_the_old_report(tmp_path):
+def test_killing_a_check_leaves_no_process_and_no_green_report(tmp_path):
     source = """
         %%isolate outcome --timeout 600
         import os, pathlib, time
@@ -200,9 +200,10 @@ def test_killing_a_check_leaves_no_process_and_the_old_report(tmp_path):
         time.sleep(600)
     """
     write_notebook(tmp_path / "a.ipynb", "import os, gpulib; kernel = os.getpid()", source)
-    (tmp_path / "r.json").write_text('{"cases": []}')
-    command = [*GPULIB, "check", "a.ipynb", "--json", "r.json"]
+    command = [*GPULIB, "check", "a.ipynb", "--json", "r.json", "--junit", "r.xml"]
     for stop in (signal.SIGKILL, signal.SIGINT):
+        (tmp_path / "r.json").write_text('{"cases": []}')
+        (tmp_path / "r.xml").write_text('<testsuites tests="1" failures="0"/>')
         with subprocess.Popen(command, cwd=tmp_path) as process:
             try:
                 wait_for(lambda: (tmp_path / "pids").exists() or process.poll() is not None)
@@ -213,7 +214,9 @@ def test_killing_a_check_leaves_no_process_and_the_old_report(tmp_path):
         for pid in (tmp_path / "pids").read_text().split():
             wait_for(lambda pid=pid: not is_running(pid), seconds=10)
         (tmp_path / "pids").unlink()
-        assert (tmp_path / "r.json").read_text() == '{"cases": []}'
+        (case,) = json.loads((tmp_path / "r.json").read_text())["cases"]
+        assert case["status"] == "failed" and case["reason"].startswith("not finished")
+        assert ElementTree.parse(tmp_path / "r.xml").getroot().get("failures") == "1"
         assert not list((tmp_path / "results").iterdir())
 
 

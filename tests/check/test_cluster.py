@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 from notebook_tools import GPULIB, is_running, wait_for, write_notebook
@@ -100,6 +101,24 @@ def test_what_a_module_needs_travels_too(tmp_path):
         (tmp_path / name).write_text(text)
     (case,) = read_cases(write_notebook(tmp_path / "a.ipynb", "from helper import *"))
     assert set(cluster.companions(case)) == set(files)
+
+
+def test_each_mig_slice_has_its_own_lock(monkeypatch):
+    """CUDA 12's plain call gives every slice the UUID of its card."""
+
+    def answer(value):
+        return lambda *_: (0, value)
+
+    driver = SimpleNamespace(
+        cuDeviceGet=answer(0),
+        cuDeviceGetName=answer(b"MIG 1g\0"),
+        cuDeviceGetUuid=answer(SimpleNamespace(bytes=b"card")),
+        cuDeviceGetUuid_v2=answer(SimpleNamespace(bytes=b"slice")),
+    )
+    monkeypatch.setattr("cuda.bindings.driver", driver, raising=False)
+    assert cluster.first_gpu() == ("MIG 1g", b"slice".hex())
+    del driver.cuDeviceGetUuid_v2  # as in CUDA 13
+    assert cluster.first_gpu() == ("MIG 1g", b"card".hex())
 
 
 @pytest.mark.gpu

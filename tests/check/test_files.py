@@ -1,6 +1,10 @@
 """What a check reads and writes, and in which order it starts. No kernel runs here."""
 
 import json
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 import pytest
 from notebook_tools import write_notebook
@@ -58,6 +62,62 @@ def test_the_longest_looking_case_starts_first(tmp_path, monkeypatch):
     for _ in range(2):
         assert check.check([path], Outputs(tmp_path / "out"), "cpu", 60, jobs=1) == 0
     assert started == [900, 30, 2] + [2, 30, 900]  # by size, and then by the time that each took
+
+
+@pytest.fixture
+def instant(monkeypatch):
+    """Every case passes at once, with its notebook as it is."""
+    monkeypatch.setattr(
+        check,
+        "run_case",
+        lambda case, backend, _: Result("passed", None, backend, 1, case.notebook),
+    )
+
+
+@pytest.mark.parametrize("damage", ["empty", "text", "folder", "no cache"])
+def test_a_damaged_cache_stops_nothing(tmp_path, monkeypatch, instant, damage):
+    monkeypatch.setenv("GPULIB_CACHE", str(tmp_path / "cache"))
+    path = write_notebook(tmp_path / "a.ipynb", "1")
+    assert check.check([path], Outputs(tmp_path / "out"), "cpu", 60) == 0
+    (entry,) = (tmp_path / "cache/seconds").iterdir()
+    entry.unlink()
+    if damage == "folder":
+        entry.mkdir()
+    elif damage == "no cache":
+        monkeypatch.setenv("GPULIB_CACHE", str(path / "under a file"))
+    else:
+        entry.write_bytes({"empty": b"", "text": b"\xff soon"}[damage])
+    assert check.check([path], Outputs(tmp_path / "out"), "cpu", 60) == 0
+
+
+def test_an_interrupt_keeps_the_verdicts_so_far(tmp_path, monkeypatch):
+    def run_here(cases, backend, *_):
+        yield 1, Result("passed", None, backend)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(check, "_run_here", run_here)
+    path = write_notebook(tmp_path / "a.ipynb", parameters="n = 1", cases="[n: 2, n: 3]")
+    with pytest.raises(KeyboardInterrupt):
+        check.check([path], Outputs(tmp_path / "out", json=tmp_path / "r.json"), "cpu", 60)
+    cases = json.loads((tmp_path / "r.json").read_text())["cases"]
+    assert [case["status"] for case in cases] == ["failed", "passed"]
+
+
+def test_the_site_tells_notebooks_apart_and_links_any_name(tmp_path, monkeypatch, instant):
+    monkeypatch.chdir(tmp_path)
+    cases = "- {}  # <script>alert(1)</script>\n- {}"
+    for name in ("a/repro.ipynb", "b/repro.ipynb", os.fsdecode(b"caf\xe9.ipynb")):
+        write_notebook(tmp_path / name, "1", cases=cases)
+    site = tmp_path / "site"
+    outputs = Outputs(tmp_path / "out", tmp_path / "r.json", tmp_path / "r.xml", site)
+    assert check.check([Path(".")], outputs, "cpu", 60) == 0
+    index = (site / "index.html").read_text()
+    assert re.findall(r"<th .*>(.*)</th>", index) == ["a/repro.ipynb", "b/repro.ipynb", "caf\ufffd"]
+    links = re.findall(r'href="(.*?)"', index)
+    assert len(set(links)) == 6
+    for link in links:
+        page = (site / os.fsdecode(unquote_to_bytes(link))).read_text()
+        assert "<code>- {}  # &lt;script&gt;alert(1)&lt;/script&gt;\n- {}" in page
 
 
 def test_the_json_is_strict_json():

@@ -1,6 +1,10 @@
 """The `cases` cell as people type it."""
 
 import json
+import random
+import re
+from collections import Counter
+from pathlib import Path
 
 import pytest
 import yaml
@@ -8,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from notebook_tools import write_notebook
 
-from gpulib.notebook import values
+from gpulib.notebook import form, values
 from gpulib.notebook.cases import read_case, read_cases
 from gpulib.notebook.form import NotebookError
 
@@ -118,6 +122,39 @@ def test_the_limit_itself_is_allowed(read):
 def test_any_value_that_yaml_writes_comes_back(value):
     node = values.compose(yaml.safe_dump([value])).value[0]
     assert repr(values.convert(node, type(value)())) == repr(value)
+
+
+VALID = """- &a {steps: 0x10, rate: 1e-3, version: "0.5", use_gpu: yes}
+- {<<: *a, shape: [4, 5], size: {k: [1.5, null]}}
+- steps: 1_000  # a comment
+  size: 'text'
+"""
+TOKENS = [
+    *"-:,[]{}#&*!|>'\"%@`?~\\\n\t\r ",
+    *["", "<<", "*a", "&a", "---", "...", "!!binary", "!%ff", "```", "%YAML 9.9", "“", "”"],
+    *["nan", "snan", "-inf", ".inf", "1e999", "1e99999999999999999999", "0x", "9" * 5000, "_"],
+    *["\x00", "\x85", "\ufeff", "²", "٣", '"\\ud800"', '"\\U99999999"', "\ud800"],
+    *["steps", "size", "shape"],
+]  # fmt: skip
+
+
+def test_only_our_own_error_comes_out_of_a_damaged_cell(monkeypatch):
+    notebook = form.build([form.parameters(DEFAULTS), form.cases("")])
+    monkeypatch.setattr(form, "load", lambda path: notebook)
+    rng, endings = random.Random(0), Counter()
+    for _ in range(1500):
+        tokens = re.findall(r"\w+|<<|.", VALID, re.DOTALL)
+        for _ in range(rng.randint(1, 3)):
+            tokens[rng.randrange(len(tokens))] = rng.choice(TOKENS)
+        notebook.cells[1].source = "".join(tokens)
+        try:
+            cases = read_cases(Path("a.ipynb"))
+        except NotebookError:
+            endings["refused"] += 1
+            continue
+        endings["a bad case" if any(case.problem for case in cases) else "read"] += 1
+        json.dumps([case.parameters for case in cases])  # the report can hold whatever was read
+    assert len(endings) == 3 and min(endings.values()) > 50, endings
 
 
 def test_values_from_a_command_line(tmp_path):

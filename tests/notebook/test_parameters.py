@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from notebook_tools import run, write_notebook
+from notebook_tools import run, wait_for, write_notebook
 
 import gpulib
 from gpulib.check.panel import Panel
@@ -105,6 +105,38 @@ def test_the_panel_runs_the_saved_notebook_with_the_chosen_values(tmp_path):
     path.unlink()
     panel.run()
     assert "Save the notebook" in panel.verdict.value
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("0", "n is 0, which is not a whole number from 1 to 10"),
+        ("1e3", "n is 1000, which is not"),
+        ("2.5", "must be a whole number"),
+        ("abc", "must be a whole number"),
+        ("", "n has no value"),
+        ("[", "not YAML"),
+    ],
+)
+def test_the_panel_runs_nothing_with_a_wrong_number(tmp_path, typed, message):
+    path = write_notebook(tmp_path / "a.ipynb", "open('ran', 'w')", parameters=DEFAULTS)
+    panel = Panel(path, {"n": range(1, 11)}, {"n": 3})
+    panel.controls["n"].value = typed
+    panel.run()
+    assert ">not run:<" in panel.verdict.value and message in panel.verdict.value
+    assert panel.controls["n"].value == typed and not (tmp_path / "ran").exists()
+
+
+def test_the_panel_starts_one_run_and_numbers_cells_as_the_notebook_does(tmp_path):
+    source = "open('runs', 'a').write('x')\nraise KeyError(n)"
+    path = write_notebook(tmp_path / "a.ipynb", source, parameters=DEFAULTS)
+    panel = Panel(path, {"n": int}, {"n": 3})
+    panel.controls["n"].value = "1e3"
+    panel.run_button.click()
+    panel.run_button.click()
+    wait_for(lambda: not panel.running)
+    assert "cell 2: KeyError: 1000" in panel.verdict.value
+    assert panel.output.outputs == () and (tmp_path / "runs").read_text() == "x"
 
 
 def test_a_case_can_run_with_packages_in_front(tmp_path):

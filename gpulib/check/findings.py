@@ -1,0 +1,35 @@
+"""What a case's kernel knows at its end, and no cell has shown. This runs inside that kernel."""
+
+import os
+from typing import NamedTuple
+
+from gpulib.faults import KIND_OF_CODE
+from gpulib.runtime.backend import opened_backend, unnoticed_fault
+
+
+class Findings(NamedTuple):
+    fault: str | None = None  # of a launch that no cell waited for
+    refusal: str | None = None  # by the adapters, even if a cell caught it
+    warnings: tuple[str, ...] = ()
+
+
+def collect() -> Findings:
+    backend = opened_backend()
+    if backend is None:
+        return Findings(warnings=_dead_context())
+    fault = unnoticed_fault()
+    warnings = tuple(str(warning) for warning in backend.checked().warnings)
+    return Findings(str(fault) if fault else None, None, warnings)
+
+
+def _dead_context() -> tuple[str, ...]:
+    """A warning if another library's kernel faulted on the GPU. A cell may have meant it to."""
+    if os.environ.get("GPULIB_BACKEND") != "cuda":
+        return ()
+    from cuda.bindings import driver
+
+    (status,) = driver.cuCtxSynchronize()
+    if status.value not in KIND_OF_CODE:
+        return ()
+    kind = KIND_OF_CODE[status.value]
+    return (f"a kernel ended the notebook's GPU context: {kind} (CUDA error {status.value}).",)
