@@ -108,17 +108,20 @@ def _cell_number(shell: Any, file: str) -> int | None:
     if hasattr(shell.compile, "format_code_name"):
         label = shell.compile.format_code_name(file)  # ("Cell", "In[5]")
         return int(label[1].removeprefix("In[").removesuffix("]")) if label else None
-    # IPython 7 keeps no table of its cells' file names, but it can give each name again.
-    if file not in getattr(linecache, "_ipython_cache", ()):
-        return None
-    code = "".join(linecache.getlines(file))
-    history = shell.history_manager.input_hist_raw
-    for number in reversed(range(1, len(history))):
-        # The history has dropped the newlines that a cell ended with.
-        for newlines in ("", "\n", "\n\n", "\n\n\n"):
-            if shell.compile.get_code_name(history[number] + newlines, code, number) == file:
-                return number
+    # IPython 7 keeps no table of its cells' file names, but it can work each one out again.
+    history = shell.history_manager
+    cells = list(enumerate(zip(history.input_hist_raw, history.input_hist_parsed, strict=False)))
+    for number, (raw, code) in reversed(cells):
+        if file in _file_names(shell.compile, raw, code, number):
+            return number
     return None
+
+
+@cache
+def _file_names(compiler: Any, raw: str, code: str, number: int) -> set[str]:
+    """The history drops the newlines that a cell ends with, so there are a few candidates."""
+    endings = ["\n" * count for count in range(4)]
+    return {compiler.get_code_name(raw + end, code + (end or "\n"), number) for end in endings}
 
 
 def cell_file(name: str) -> str | None:

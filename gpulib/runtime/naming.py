@@ -62,8 +62,8 @@ def users_arrays() -> Iterator[tuple[str, Strided]]:
     while frame is not None:
         if is_users(frame.f_code.co_filename):
             for name, value in [*frame.f_locals.items(), *frame.f_globals.items()]:
-                # `isinstance` would wake a lazy object, and IPython keeps results in `_` and `_5`.
-                if issubclass(type(value), Strided) and name.strip("_0123456789"):
+                # Not `isinstance`, which would wake a lazy object.
+                if issubclass(type(value), Strided) and _is_chosen_name(name):
                     yield name, value
         frame = frame.f_back
 
@@ -83,6 +83,11 @@ def users_files(paths: dict[int, str], file: str) -> dict[str, str]:
     if not own:
         own = [path for path in readable[:1] if path.endswith(".py")]
     return {path: os.path.abspath(path) if os.path.isfile(path) else path for path in own}
+
+
+def _is_chosen_name(name: str) -> bool:
+    """IPython keeps results in `_` and `_5`, and pytest in `@py_assert1`."""
+    return name.isidentifier() and bool(name.strip("_0123456789"))
 
 
 def _can_quote(path: str) -> bool:

@@ -237,3 +237,37 @@ def test_other_libraries_arrays_are_not_copied(library):
             run("scale", x.to_sparse(), 5, 2)
         with pytest.raises(ValueError, match="resolve_neg"):
             run("scale", module.complex(x, x)[:1].conj().imag, 5, 1)
+
+
+POINTERS = """
+#include <cuda/std/complex>
+#include <cuda_bf16.h>
+struct Pair { int a, b; };
+using Complex = cuda::std::complex<float>;
+template <class T> __global__ void copy(T* to, const T* from) { *to = *from; }
+"""
+
+
+def copy_one(ctype, values):
+    out = gpulib.asarray(np.zeros_like(values))
+    gpulib.Kernel(POINTERS, f"copy<{ctype}>")(1, 1, (out, gpulib.asarray(values)))
+    return out.get()
+
+
+@pytest.mark.parametrize(
+    ("ctype", "values"),
+    [
+        ("Pair", np.arange(8, dtype="u1")),
+        ("uint4", np.arange(16, dtype="u1")),
+        ("Complex", np.arange(8, dtype="u1")),
+        ("unsigned long long", np.array([-1], "i8")),
+        ("unsigned char", np.array([True])),
+    ],
+)
+def test_a_pointer_takes_an_array_whose_bytes_are_right(ctype, values):
+    assert copy_one(ctype, values).tolist() == values.tolist()
+
+
+def test_bytes_for_numbers_get_advice_that_keeps_them():
+    with pytest.raises(TypeError, match=r'already right, pass data.view\("float32"\)'):
+        run("scale", array([0] * 4, "u1"), 2, 1)

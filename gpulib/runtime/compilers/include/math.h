@@ -1,17 +1,21 @@
 // NVRTC has the functions built in, but not the constants.
 #pragma once
+#include <cuda/std/limits>
+
+// <cuda/std/cmath> defines INFINITY and NAN again, without a guard, and would be warned of.
+#pragma nv_diag_suppress 47
 
 #ifndef INFINITY
-#define INFINITY __builtin_huge_valf()
+#define INFINITY ::cuda::std::numeric_limits<float>::infinity()
 #endif
 #ifndef NAN
-#define NAN __builtin_nanf("")
+#define NAN ::cuda::std::numeric_limits<float>::quiet_NaN()
 #endif
 #ifndef HUGE_VALF
-#define HUGE_VALF __builtin_huge_valf()
+#define HUGE_VALF ::cuda::std::numeric_limits<float>::infinity()
 #endif
 #ifndef HUGE_VAL
-#define HUGE_VAL __builtin_huge_val()
+#define HUGE_VAL ::cuda::std::numeric_limits<double>::infinity()
 #endif
 #ifndef M_PI
 #define M_PI 3.14159265358979323846
