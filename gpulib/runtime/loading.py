@@ -33,7 +33,7 @@ class LoadedModule:
         self.source, self.backend = source, backend
         self.arch = source.arch or backend.arch
         self.compiled = compile_source(source, self.arch)
-        self.handle = backend.load(self.compiled, source.file)
+        self.handle = backend.load(self.compiled, source.file, self._debug_ptx)
 
     @cached_property
     def debug_build(self) -> Compiled | None:
@@ -45,6 +45,9 @@ class LoadedModule:
         ]
         virtual = self.arch.replace("sm_", "compute_")
         return compile_source(replace(self.source, options=(*kept, "-G")), virtual)
+
+    def _debug_ptx(self) -> str | None:
+        return self.debug_build.ptx if self.debug_build else None
 
     def show_warnings(self) -> None:
         if self.compiled.log:

@@ -94,11 +94,11 @@ class CpuBackend(Verdict):
         self.device.unregister_host(address)
         self.synchronize()
 
-    def load(self, compiled: Compiled, file: str) -> PtxModule:
+    def load(self, compiled: Compiled, file: str, debug_ptx: Callable[[], str | None]) -> PtxModule:
         self.synchronize()
         with self._noting_refusals():
             own_files = users_files(read_source(compiled.ptx).paths, file)
-            return self.device.load(compiled.ptx, file, own_files.get)
+            return self.device.load(compiled.ptx, file, own_files.get, debug_ptx)
 
     def variable(self, module: PtxModule, symbol: str) -> tuple[int, int]:
         address, nbytes = module.symbol(symbol)

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
@@ -168,7 +168,7 @@ class CudaBackend(Verdict):
         with self._faults():
             runtime.hostUnregister(address)
 
-    def load(self, compiled: Compiled, file: str) -> Any:
+    def load(self, compiled: Compiled, file: str, debug_ptx: Callable[[], str | None]) -> Any:
         with self._faults():
             self._device.use()
             module = cupy.cuda.function.Module()

@@ -1,5 +1,6 @@
 """What the rest of gpulib asks of a back end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -59,8 +60,11 @@ class Backend(Protocol):
     def reaches(self, address: int) -> bool:
         """Whether another library's array at this address can be given to a kernel."""
 
-    def load(self, compiled: Compiled, file: str) -> Any:
-        """Load a module, with a fresh copy of its variables, and return a handle to it."""
+    def load(self, compiled: Compiled, file: str, debug_ptx: Callable[[], str | None]) -> Any:
+        """Load a module, with a fresh copy of its variables, and return a handle to it.
+
+        `debug_ptx` compiles the debug build, for a back end that needs it to explain a fault.
+        """
 
     def function(self, module: Any, symbol: str, entry: Entry) -> Function:
         """A kernel of a loaded module."""
