@@ -14,7 +14,7 @@ from then on it raises if the fault comes back.
 """
 
 
-def repro_notebook(fault: Fault, reproducer: Reproducer) -> NotebookNode:
+def reproducer_notebook(fault: Fault, reproducer: Reproducer) -> NotebookNode:
     opening = f"{title(fault)}\n\n**The report.**\n\n{fenced(diagnosis(fault))}"
     about = "\n\n".join(["## Reproduce", describe(reproducer), *reproducer.notes])
     *setup, run = reproducer.cells

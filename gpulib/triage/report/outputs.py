@@ -1,5 +1,6 @@
-"""Saving triage's results, and the text for the terminal."""
+"""Saving triage's results, and the text for the terminal. All of it is masked here."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gpulib.notebook import form
@@ -7,28 +8,39 @@ from gpulib.runtime.cache import write_whole
 from gpulib.triage import capture
 from gpulib.triage.investigation import Finding
 from gpulib.triage.report import summary
-from gpulib.triage.report.notebook import repro_notebook
+from gpulib.triage.report.notebook import reproducer_notebook
 from gpulib.triage.report.reproducer import Reproducer
+from gpulib.triage.report.sharing import masker_for, shareable
 
 OUTPUTS = ("fault.json", "repro.ipynb", "report.md", capture.FILE)
 
 
 def save(folder: Path, finding: Finding, reproducer: Reproducer | None) -> None:
     """Write the results so far. Each file is replaced whole, so that a kill leaves none broken."""
-    write_whole(folder / "fault.json", summary.fault_json(finding).encode())
-    if reproducer and reproducer.data:
-        write_whole(folder / capture.FILE, capture.pack_capture(reproducer.data))
-    if reproducer and (fault := summary.shareable(finding)):
-        form.save(repro_notebook(fault, reproducer), folder / "repro.ipynb")
-    if reproducer and not reproducer.data:
-        (folder / capture.FILE).unlink(missing_ok=True)
-    text = summary.report(finding, reproducer)
-    write_whole(folder / "report.md", text.encode(errors="backslashreplace"))
+    masker = masker_for(finding)
+    fault = finding.fault and shareable(finding.fault, finding, masker)
+    notes = [masker.in_prose(note) for note in finding.notes]
+    _write(folder / "fault.json", summary.fault_json(finding, fault, notes))
+    if fault and reproducer:
+        if reproducer.data:
+            write_whole(folder / capture.FILE, capture.pack_capture(reproducer.data))
+        shown = replace(reproducer, notes=[masker.in_prose(note) for note in reproducer.notes])
+        form.save(reproducer_notebook(fault, shown), folder / "repro.ipynb")
+        if not reproducer.data:
+            (folder / capture.FILE).unlink(missing_ok=True)
+    report = masker.in_prose(summary.report(finding, fault, reproducer))
+    _write(folder / "report.md", f"{report}\n\n## Versions\n\n{summary.versions(finding)}\n")
 
 
 def printed(finding: Finding, reproducer: Reproducer | None) -> str:
     """The verdict and its notes."""
-    fault = summary.shareable(finding)
-    verdict = summary.diagnosis(fault) if fault else "clean: no fault found"
+    masker = masker_for(finding)
+    verdict = "clean: no fault found"
+    if finding.fault:
+        verdict = summary.diagnosis(shareable(finding.fault, finding, masker))
     notes = finding.notes + (reproducer.notes if reproducer else [])
-    return "\n".join([f"[{finding.plan.backend}] {verdict}", *notes])
+    return "\n".join([f"[{finding.options.backend}] {verdict}", *map(masker.in_prose, notes)])
+
+
+def _write(path: Path, text: str) -> None:
+    write_whole(path, text.encode(errors="backslashreplace"))

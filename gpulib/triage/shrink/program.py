@@ -15,7 +15,7 @@ from gpulib.runtime.lines import Site
 from gpulib.triage.capture import FILE, LIMIT
 from gpulib.triage.investigation import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords, literal, quote
-from gpulib.triage.report.summary import scrub
+from gpulib.triage.report.sharing import masker_for
 from gpulib.triage.script import run_files
 from gpulib.triage.shrink.constants import Place, instrumented, outermost, with_constants
 from gpulib.triage.shrink.gathering import gather
@@ -46,7 +46,7 @@ class ProgramShrinker:
         self.plan, self.fault, self.trials = finding.plan, fault, trials
         self.preload, self.seconds = finding.run.libraries, finding.run.seconds
         self.texts, self.data, self.typed = gather(finding.plan.program, finding.run, fault)
-        self.args = self.masked = tuple(map(scrub, self.typed))
+        self.args = self.masked = tuple(map(masker_for(finding).in_prose, self.typed))
         self.verified, self.run = False, Run()
         self._failed: set[tuple[str, ...]] = set()
 

@@ -1,0 +1,58 @@
+"""A finding as it may be shown to others."""
+
+import os
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from gpulib.faults import Fault, Line
+from gpulib.runtime.lines import is_users
+from gpulib.triage.investigation import Finding
+from gpulib.triage.report.masking import Masker, is_dotenv
+
+_NOT_SETTINGS = (".pyc", ".so")
+
+
+def masker_for(finding: Finding) -> Masker:
+    """One that knows the secrets of the program's surroundings, files, arguments and messages."""
+    program, masker = finding.options.program, Masker()
+    masker.learn_environment(os.environ)
+    masker.learn_environment(finding.run.environment)
+    masker.learn_arguments(program.args)
+    for text in program.cells.values():
+        masker.learn_text(text, is_code=True)
+    # python-dotenv looks in the folders above the program's, too.
+    folders = {program.folder, *program.path.parents}
+    files = {path for folder in folders for path in folder.glob("*env*") if is_dotenv(path)}
+    files |= {Path(file) for file in (*finding.run.modules, *finding.run.files) if is_users(file)}
+    for path in files:
+        if path.suffix not in _NOT_SETTINGS:
+            masker.learn_file(path)
+    if finding.fault:
+        masker.learn_text(finding.fault.message)
+        masker.learn_text(finding.fault.stderr or "", is_code=True)
+    return masker
+
+
+def shareable(fault: Fault, finding: Finding, masker: Masker) -> Fault:
+    """`fault`, with paths relative to the program, and with nothing secret or private in it."""
+    folder = finding.options.program.path.parent
+
+    def in_prose(text: str) -> str:
+        return masker.in_prose(text.replace(f"{folder}/", "") if folder.name else text)
+
+    def in_line(line: Line) -> Line:
+        return Line(in_prose(line.file), line.number, masker.in_code(line.text))
+
+    changes: dict[str, Any] = {
+        "message": in_prose(fault.message),
+        "stderr": fault.stderr and in_prose(fault.stderr),
+        "source": fault.source and masker.in_code(fault.source),
+    }
+    for field in fields(fault):
+        value = getattr(fault, field.name)
+        if isinstance(value, Line):
+            changes[field.name] = in_line(value)
+        elif isinstance(value, tuple) and all(isinstance(each, Line) for each in value):
+            changes[field.name] = tuple(map(in_line, value))
+    return replace(fault, **changes)
