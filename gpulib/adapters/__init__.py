@@ -1,1 +1,11 @@
-"""CuPy, Triton, Numba and PyTorch on the emulator."""
+"""CuPy, Triton, Numba and PyTorch on the emulator, so that their users' code runs unchanged.
+
+An adapter turns a library's kernel into PTX, arguments and memory, and hands those to the
+runtime. It has no checks of its own. Start at `imports.py`, which says what happens when each
+library is imported, and then at `memory.py`. `program.py` and `pytest_plugin.py` are the two ways
+in: `gpulib run` and `pytest --gpulib`.
+"""
+
+from gpulib.adapters.imports import install, installed
+
+__all__ = ["install", "installed"]

@@ -1,0 +1,73 @@
+"""The GPU that the libraries are told they have: one device, like a small A100.
+
+The emulator runs each launch to its end before it returns. So every stream is always idle, and
+streams and events have nothing to do but exist, and raise a fault when they are waited for.
+"""
+
+import itertools
+import os
+import time
+from typing import Any
+
+from gpulib.adapters.memory import emulator
+from gpulib.runtime.backends.cpu import CpuBackend
+
+NAME = "gpulib emulator"
+COMPUTE_CAPABILITY = (8, 0)
+MULTIPROCESSORS = CpuBackend.multiprocessors
+THREADS_PER_MULTIPROCESSOR = 2048
+REGISTERS = 65536
+L2_BYTES = 40 << 20
+SHARED_WITHOUT_OPT_IN = 48 * 1024
+SHARED_WITH_OPT_IN = CpuBackend.shared_limit
+
+_stream_handles = itertools.count(0x100, 0x100)
+
+
+def total_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def memory_info(*device: Any) -> tuple[int, int]:
+    """The bytes that are free, and the bytes in all."""
+    return emulator().free_memory(), total_memory()
+
+
+def synchronize(*args: Any, **kwargs: Any) -> None:
+    emulator().synchronize()
+
+
+def ignore(*args: Any, **kwargs: Any) -> None:
+    """Stands for a call that only tunes a GPU, such as emptying a pool or a profiler's mark."""
+
+
+def check_device(index: int) -> None:
+    if index != 0:
+        raise RuntimeError(f"invalid device ordinal: the emulator has device 0, and no {index}.")
+
+
+def new_stream_handle() -> int:
+    return next(_stream_handles)
+
+
+class Event:
+    """Records the host's clock. A time on the emulator says nothing of the time on a GPU."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._seconds = time.perf_counter()
+
+    def record(self, stream: Any = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def synchronize(self) -> None:
+        synchronize()
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: Any = None) -> None:
+        """What was recorded has ended already."""
+
+    def elapsed_time(self, end: "Event") -> float:
+        """Milliseconds from this event to `end`."""
+        return 1000 * (end._seconds - self._seconds)

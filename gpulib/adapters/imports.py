@@ -1,0 +1,56 @@
+"""What happens when each library is imported: CuPy is replaced, and the others are adapted."""
+
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from gpulib.adapters.hooks import after_import
+
+# CuPy is compiled against the driver through and through, so a stand-in takes its place.
+REPLACED = ("cupy", "cupyx", "cupy_backends")
+
+# These stay themselves. After each is imported, `adapt()` of the module beside it runs.
+ADAPTED: dict[str, str] = {}
+
+
+def install() -> None:
+    """Make the libraries run on the emulator, for the rest of this process's life.
+
+    This selects the `cpu` back end, and imports nothing: a library is adapted when the program
+    imports it. Calling it again does nothing.
+    """
+    if installed():
+        return
+    os.environ["GPULIB_BACKEND"] = "cpu"
+    for name in list(sys.modules):
+        if name.partition(".")[0] in REPLACED:
+            del sys.modules[name]
+    sys.meta_path.insert(0, _FINDER)
+    for name, adapter in ADAPTED.items():
+        after_import(name, partial(_adapt, adapter))
+
+
+def installed() -> bool:
+    """Whether `install` has been called in this process."""
+    return _FINDER in sys.meta_path
+
+
+def _adapt(adapter: str, library: ModuleType) -> None:
+    import_module(adapter).adapt()
+
+
+class _StandInFinder(MetaPathFinder):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] not in REPLACED:
+            return None
+        return import_module("gpulib.adapters.cupy.modules").find_spec(name)
+
+
+_FINDER = _StandInFinder()
