@@ -2,14 +2,14 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpulib.faults import Fault, Line, Outcome
-from gpulib.isolation.isolate import check_options
+from gpulib.isolation.isolate import check_limits
 from gpulib.runtime.backend import backend_name
 
 if TYPE_CHECKING:  # `import gpulib` need not pay for these
@@ -39,7 +39,7 @@ def run_script(
         raise TypeError('run_script() takes texts by file name, such as {"main.py": source}.')
     if isinstance(args, str) or not all(isinstance(arg, str) for arg in args):
         raise TypeError(f"args is a list of str, not {args!r:.60}.")
-    timeout, end = check_options(timeout, guard)
+    timeout, end = check_limits(timeout, guard)
     options = {"guard": end, "blocking": blocking, "preload": ("torch",) if end else ()}
     backend = backend_name(backend)
     with Runner() as runner:
@@ -76,15 +76,17 @@ def run_files(runner: "Runner", files: Files, args: Sequence[str], **options: An
 
 
 def relative_to(folder: Path, fault: Fault) -> Fault:
-    inside = f"{folder}/" if folder.name else "\0"
+    """`fault`, with `folder` taken off the front of each path in it."""
+    if not folder.name:  # the root
+        return fault
+    inside = f"{folder}/"
 
-    def moved(line: Line | None) -> Line | None:
-        return line and replace(line, file=line.file.removeprefix(inside))
+    def moved(value: Any) -> Any:
+        if isinstance(value, Line):
+            return replace(value, file=value.file.removeprefix(inside))
+        return tuple(map(moved, value)) if isinstance(value, tuple) else value
 
-    return replace(
-        fault,
-        message=fault.message.replace(inside, ""),
-        python_line=moved(fault.python_line),
-        surfaced_at=moved(fault.surfaced_at),
-        stderr=fault.stderr and fault.stderr.replace(inside, ""),
-    )
+    changes = {field.name: moved(getattr(fault, field.name)) for field in fields(fault)}
+    changes["message"] = fault.message.replace(inside, "")
+    changes["stderr"] = fault.stderr and fault.stderr.replace(inside, "")
+    return replace(fault, **changes)

@@ -19,12 +19,11 @@ import ctypes
 import threading
 from collections import deque
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from gpulib.faults import KIND_OF_CODE, Fault
-from gpulib.runtime.lines import Site, locate
+from gpulib.faults import KIND_OF_CODE
 
 PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD: one handle, but a stream for each thread
 WORDS = 1 << 16
@@ -32,7 +31,6 @@ BUSY_STREAMS = 1024  # past this many, a new stream takes over the word of an id
 _QUEUED = 1 << 13  # several times the launches that the driver queues on one stream
 _WRAP = 1 << 32
 
-Launched = tuple[Any, Site | None]
 Record = TypeVar("Record")  # whatever the caller wants to know about a launch
 
 
@@ -154,13 +152,3 @@ def _key(context: int, stream: int) -> Hashable:
 def _first_unfinished(queue: _Queue, word: int) -> _Queued | None:
     launches = list(queue.launches)  # another thread may be adding to it
     return next((launch for launch in launches if not has_passed(word, 2 * launch.number)), None)
-
-
-def blame(fault: Fault, suspects: list[Launched] | deque[Launched], otherwise: str) -> Fault:
-    """Name the cause if there is one suspect, and otherwise say who they are."""
-    distinct = {(kernel.name, site): kernel for kernel, site in suspects}
-    if len(distinct) == 1:
-        kernel, site = suspects[0]
-        return replace(kernel._blame(fault), python_line=locate(site))
-    names = "".join(f"\nsuspect: `{name}`, at {locate(site)}" for name, site in list(distinct)[:8])
-    return replace(fault, message=f"{fault.message}{names}\n{otherwise}")
