@@ -1,45 +1,9 @@
 """Kernels with one planted fault each, and correct controls, for `planted_faults.py`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 from numpy import int32
-
-ALL_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
-TOOLS_FOR = {
-    None: ALL_TOOLS,
-    "race": ("racecheck",),
-    "uninitialized_read": ("initcheck", "memcheck"),
-    "partial_warp": ("synccheck",),
-    "deadlock": ("synccheck",),
-}
-
-
-@dataclass(frozen=True)
-class Plant:
-    """`arguments` is given a library: `array`, `empty` and `dangling` make its memory."""
-
-    title: str
-    kind: str | None  # the fault that gpulib owes; None for a correct kernel
-    source: str
-    arguments: Callable
-    threads: int = 1
-    could_hang: bool = False
-
-    @property
-    def tools(self):
-        """Those of compute-sanitizer's tools that could have something to say."""
-        return TOOLS_FOR.get(self.kind, ("memcheck",))
-
-
-def kernel(parameters, body, before=""):
-    return f'{before}\nextern "C" __global__ void planted({parameters}) {{\n{body}\n}}'
-
-
-def ones(*sizes, then=(), dtype="f4"):
-    """Arguments: an array of ones for each size, and then some ints."""
-    return lambda lib: (*(lib.array(np.ones(n, dtype)) for n in sizes), *map(int32, then))
+from plant import REFUSED, Plant, kernel, ones
+from plants_silent import GLOBAL_RACES, WRONG_NUMBERS
 
 
 def bytes_at(index, size=256):
@@ -123,10 +87,9 @@ WARP_SUM = "for (int k = 16; k; k /= 2) {{ {} if (t < k) s[t] += s[t + k]; }}\nx
 PACKED_JOB = np.array([(1, 2.0)], [("on", "i1"), ("scale", "f8")])
 
 ADDRESS, ALIGNMENT, UNWRITTEN = "illegal_address", "misaligned_address", "uninitialized_read"
-REFUSED = "refused"  # a TypeError or ValueError before the launch
 
 # fmt: off
-PLANTS = [
+ADDRESSES = [
     Plant("Global: write 1 byte past 256", ADDRESS, WRITE, bytes_at(256)),
     Plant("Global: write 1 byte past 101", ADDRESS, WRITE, bytes_at(101, size=101)),
     Plant("Global: read 1 byte past 256", ADDRESS, READ, bytes_at(256)),
@@ -156,6 +119,11 @@ PLANTS = [
     Plant("Misaligned `float4`", ALIGNMENT, VECTOR, ones(8, 8, then=[1])),
     Plant("Misaligned `int` in shared memory", ALIGNMENT, SHARED_WORD, bytes_at(2)),
     Plant("Misaligned WMMA tile", ALIGNMENT, TILE, tile_at(1), 32),
+    Plant("Correct: the last byte", None, WRITE, bytes_at(100, size=101)),
+    Plant("Correct: WMMA tile", None, TILE, tile_at(16), 32),
+]
+
+WITHIN_A_BLOCK = [
     Plant("Race: read after write", "race", staged(FILL, REVERSE), ones(64), 64),
     Plant("Race: write after read", "race",
           staged(FILL, SYNC, REVERSE, "s[t] = t;", SYNC, "x[t] += s[0];"), ones(64), 64),
@@ -188,6 +156,11 @@ PLANTS = [
           staged(FILL, "if (t < 32) __barrier_sync(1); else __barrier_sync(2);"), ones(64), 64,
           could_hang=True),
     Plant("Failed `assert`", "device_assert", LABEL, ones(64, then=[10])),
+    Plant("Correct: warp sum with `__syncwarp`", None,
+          staged(FILL, WARP_SUM.format("__syncwarp();")), ones(32), 32),
+]
+
+ARGUMENTS = [
     Plant("float64 array for `float*`", REFUSED, COPY, ones(32, 32, dtype="f8"), 32),
     Plant("Strided view", REFUSED, COPY,
           lambda lib: (lib.array(np.ones(64, "f4"))[::2], lib.empty(32)), 32),
@@ -196,9 +169,14 @@ PLANTS = [
           lambda lib: (np.ones(32, "f4"), lib.empty(32))),
     Plant("Missing argument", REFUSED, COPY, ones(32)),
     Plant("Struct without C's padding", REFUSED, FIELD, lambda lib: (PACKED_JOB, lib.empty(1))),
-    Plant("Correct: the last byte", None, WRITE, bytes_at(100, size=101)),
-    Plant("Correct: warp sum with `__syncwarp`", None,
-          staged(FILL, WARP_SUM.format("__syncwarp();")), ones(32), 32),
-    Plant("Correct: WMMA tile", None, TILE, tile_at(16), 32),
 ]
 # fmt: on
+
+GROUPS = {
+    "Addresses": ADDRESSES,
+    "Within a block": WITHIN_A_BLOCK,
+    "Races in global memory": GLOBAL_RACES,
+    "Wrong numbers": WRONG_NUMBERS,
+    "Arguments": ARGUMENTS,
+}
+PLANTS = [plant for group in GROUPS.values() for plant in group]

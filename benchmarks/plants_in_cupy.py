@@ -24,12 +24,14 @@ class Library:
 
 def launch(number, options):
     plant, name = PLANTS[number], f"plant_{number}_"
-    kernel = cupy.RawKernel(plant.source.replace("planted", name), name, options)
+    kernel = cupy.RawKernel(plant.source.replace("planted", name), name, options, enable_cooperative_groups=plant.cooperative)
     kernel.compile()
     arguments = plant.arguments(Library)
     print("launching", number, flush=True)
-    kernel((1,), (plant.threads,), arguments)
+    kernel((plant.blocks,), (plant.threads,), arguments)
     cupy.cuda.runtime.deviceSynchronize()
+    if plant.copies_back:
+        arguments[-1].get()
     print("finished", number, flush=True)
 
 
