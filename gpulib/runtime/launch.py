@@ -59,7 +59,10 @@ class Launched:
 
     def blame(self, fault: Fault) -> Fault:
         """`fault`, as caused by this launch."""
-        return replace(self.kernel.blame(fault), python_line=locate(self.site))
+        stack = tuple(filter(None, map(locate, reversed(self.stack))))
+        return replace(
+            self.kernel.blame(fault), python_line=locate(self.site), python_stack=stack or None
+        )
 
 
 class LaunchHook:

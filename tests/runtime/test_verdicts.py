@@ -133,3 +133,14 @@ def test_auto_passes_over_a_card_that_nvrtc_refuses(monkeypatch):
         assert gpulib.backend_name("auto") == "cpu"
     with pytest.raises(gpulib.BackendError, match="compute capability 7.0"):
         gpulib.backend_name("cuda")
+
+
+def test_a_fault_has_the_users_python_stack():
+    def inner():
+        gpulib.Kernel(SOURCE, "fill")(1, 1, (None,))
+
+    def outer():
+        inner()
+
+    fault = gpulib.isolate(outer).fault
+    assert [line.text for line in fault.python_stack] == ["inner()", fault.python_line.text]
