@@ -24,7 +24,8 @@ class Library:
 
 def launch(number, options):
     plant, name = PLANTS[number], f"plant_{number}_"
-    kernel = cupy.RawKernel(plant.source.replace("planted", name), name, options, enable_cooperative_groups=plant.cooperative)
+    source = plant.source.replace("planted", name)
+    kernel = cupy.RawKernel(source, name, options, enable_cooperative_groups=plant.cooperative)
     kernel.compile()
     arguments = plant.arguments(Library)
     print("launching", number, flush=True)

@@ -19,12 +19,17 @@ def same_array_twice(lib):
     return x, x
 
 
+def wait_until(condition):
+    """Bounded, so that no tool can hang a GPU by running the blocks one after another."""
+    return f"for (int k = 0; k < 1000000 && !({condition}); k++) {{}}"
+
+
 def handoff(fence, publish, wait):
     """Block 0 writes `x` and raises a flag. Block 1 waits for the flag and reads `x`."""
     return on_grid(
         f"if (b == 0) {{ x[0] = 42; {fence} {publish} }}",
-        f"else {{ while (!({wait})) {{}} {fence} y[0] = x[0]; }}",
-        before="#include <cuda/atomic>\nusing Flag = cuda::atomic_ref<int, cuda::thread_scope_device>;",
+        f"else {{ {wait_until(wait)} {fence} y[0] = x[0]; }}",
+        before=ATOMIC_REF,
     )
 
 
@@ -46,11 +51,10 @@ def last_block(fence):
 
 
 def grid_barrier(fence):
-    """The wait is bounded, so that no tool can hang it by running the blocks in turn."""
     return on_grid(
         "x[i] = i; __syncthreads();",
         f"if (t == 0) {{ {fence} atomicAdd(flag, 1);",
-        "    for (int k = 0; k < 1000000 && atomicAdd(flag, 0) < gridDim.x; k++) {}",
+        wait_until("atomicAdd(flag, 0) == gridDim.x"),
         f"    {fence} }}",
         "__syncthreads(); y[i] = x[(i + 32) % (gridDim.x * blockDim.x)];",
     )
@@ -81,6 +85,8 @@ def output(size):
 
 FENCE, BLOCK_FENCE = "__threadfence();", "__threadfence_block();"
 RAISE, POLL = "atomicExch(flag, 1);", "atomicAdd(flag, 0)"
+ATOMIC_REF = "#include <cuda/atomic>\n"
+ATOMIC_REF += "using Flag = cuda::atomic_ref<int, cuda::thread_scope_device>;"
 GROUPS = "#include <cooperative_groups.h>"
 SHIFT = kernel("const float* x, float* y", "int t = threadIdx.x;\ny[t] = x[t + 1];")
 DOUBLE = kernel("const float* x, float* y", "int t = threadIdx.x;\ny[t] = 2 * x[t];")
@@ -91,7 +97,8 @@ CAS_LOOP = on_grid(
 )
 LOOK_BACK = on_grid(
     "int total = b + 1;",
-    f"if (b) {{ while (!atomicAdd(y + b - 1, 0)) {{}} {FENCE} total += ((volatile int*)x)[b - 1]; }}",
+    f"if (b) {{ {wait_until('atomicAdd(y + b - 1, 0)')}",
+    f"    {FENCE} total += ((volatile int*)x)[b - 1]; }}",
     f"x[b] = total; {FENCE} atomicExch(y + b, 1);",
 )
 FILL = "int i = blockIdx.x * blockDim.x + threadIdx.x;\n"
