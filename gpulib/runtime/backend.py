@@ -89,6 +89,8 @@ def unnoticed_fault() -> Fault | None:
 def _fail_for_unnoticed_fault(opener: int) -> None:
     if os.getpid() != opener:  # a fork has no GPU, and its parent will speak
         return
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        return  # the user may be leaving a kernel that never ends, so do not wait for it
     if fault := unnoticed_fault():
         print(f"gpulib: a kernel faulted, and nothing waited for it.\n{fault}", file=sys.stderr)
         # Python gives an exit handler no say in the status, and `os._exit` would lose what open

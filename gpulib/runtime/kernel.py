@@ -12,7 +12,6 @@ from typing import Any
 from gpulib.faults import Dim3
 from gpulib.runtime.arguments import (
     Converter,
-    NeedsCopy,
     converter_for,
     packer,
     ptx_converter_for,
@@ -25,6 +24,7 @@ from gpulib.runtime.entry import Slot
 from gpulib.runtime.foreign import stream_finders, streams_of
 from gpulib.runtime.launch import Launch, check_geometry, observers, start
 from gpulib.runtime.loading import KernelDescription, load
+from gpulib.runtime.pointers import NeedsCopy
 from gpulib.runtime.signature import Parameter
 from gpulib.runtime.source import Source, source_file
 
@@ -33,6 +33,8 @@ _SAME_SIZES_KEPT = 64
 
 @dataclass(frozen=True)
 class _Checks:
+    """A converter for each parameter, and the function that packs what they give."""
+
     parameters: tuple[Parameter, ...]
     converters: tuple[Converter, ...]
     pack: Callable[..., bytes]
@@ -54,6 +56,8 @@ class Kernel:
     ) -> None:
         if not isinstance(code, str) or not isinstance(name, str):
             raise TypeError("Kernel() takes the source and the kernel's name, both as str.")
+        if code.endswith((".cu", ".cuh", ".ptx")) and "\n" not in code and "{" not in code:
+            raise ValueError(f"Kernel() takes source code. Write Kernel.from_file({code!r}, ...).")
         self.source = Source(code, source_file(name), "nvrtc", strings("options", options), (name,))
         self.name, self.enable_cooperative_groups = name, enable_cooperative_groups
 
@@ -160,6 +164,7 @@ class Kernel:
 
     @cached_property
     def _good_sizes(self) -> dict[tuple[Any, Any, Any], tuple[Dim3, Dim3, int]]:
+        """Sizes that have passed, since checking them costs as much as the rest of a launch."""
         return {}
 
     def _check_sizes(self, grid: Any, block: Any, shared_mem: Any) -> tuple[Dim3, Dim3, int]:
@@ -172,14 +177,15 @@ class Kernel:
 
     def _wrong_count(self, given: int) -> TypeError:
         parameters = self._checks.parameters
-        missing = ", ".join(f"`{parameter}`" for parameter in parameters[given:])
-        return TypeError(
-            f"{self.name}({', '.join(map(str, parameters))}) takes {len(parameters)} "
-            f"argument{'s' * (len(parameters) != 1)}, but got {given}"
-            + (f". Missing: {missing}." if missing else ".")
-        )
+        noun = "argument" if len(parameters) == 1 else "arguments"
+        signature = f"{self.name}({', '.join(map(str, parameters))})"
+        message = f"{signature} takes {len(parameters)} {noun}, but got {given}."
+        if missing := parameters[given:]:
+            message += f" Missing: {', '.join(f'`{parameter}`' for parameter in missing)}."
+        return TypeError(message)
 
     def _wrong_argument(self, args: Sequence[Any]) -> Exception | None:
+        """Convert again, one by one, to tell which argument failed."""
         checks = zip(self._checks.parameters, self._checks.converters, args, strict=True)
         for number, (parameter, convert, value) in enumerate(checks, 1):
             try:
@@ -256,6 +262,7 @@ def read_source(
 
 
 def _as_signed(value: Any, slot: Slot) -> Any:
+    """A large unsigned value as the signed one with the same bits, which is how it is packed."""
     limit = 1 << 8 * slot.size
     wraps = slot.kind[0] != "f" and isinstance(value, int) and limit // 2 <= value < limit
     return value - limit if wraps else value

@@ -1,6 +1,6 @@
 """The one path that every launch takes, its hooks, and the limits that a launch must keep."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import floor, prod
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gpulib.faults import Dim3, Fault
 from gpulib.runtime.backends.protocol import Function
-from gpulib.runtime.lines import Site, locate
+from gpulib.runtime.lines import Call, Site, locate, site_of
 from gpulib.runtime.loading import KernelDescription
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -42,7 +42,7 @@ class Launch:
     shared_mem: int = 0
     args: Sequence[Any] = ()  # the Python value behind each parameter, where there is one each
     arrays: Sequence[ArrayArgument] | None = None  # if None, they are worked out from `args`
-    streams: Collection[int] = ()  # other libraries', with work on the arguments
+    streams: Set[int] = frozenset()  # other libraries', with work on the arguments
     blocks: Sequence[int] | None = None  # the emulator runs only these; x counts fastest
 
 
@@ -51,15 +51,15 @@ class Launched:
     """What is kept of a launch in case it faults. It holds no array alive."""
 
     kernel: KernelDescription
-    stack: Sequence[Site]  # the user's calls, from the innermost outwards
+    calls: Sequence[Call]  # the user's, from the innermost outwards
 
     @property
     def site(self) -> Site | None:
-        return self.stack[0] if self.stack else None
+        return site_of(self.calls[0]) if self.calls else None
 
     def blame(self, fault: Fault) -> Fault:
         """`fault`, as caused by this launch."""
-        stack = tuple(filter(None, map(locate, reversed(self.stack))))
+        stack = tuple(filter(None, (locate(site_of(call)) for call in reversed(self.calls))))
         return replace(
             self.kernel.blame(fault), python_line=locate(self.site), python_stack=stack or None
         )

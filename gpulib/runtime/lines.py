@@ -7,12 +7,16 @@ import warnings
 from functools import cache
 from pathlib import Path
 from traceback import walk_tb
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from gpulib.faults import Line
 
 Site = tuple[str, int]  # a code object's file name, and a line in it
+
+# A code object, and the offset of an instruction in it. Working out the line is left for later,
+# as it takes longer than all else that is noted of a launch.
+Call = tuple[CodeType, int]
 
 _LIBRARIES = (
     str(Path(__file__).parent.parent) + "/",
@@ -23,6 +27,9 @@ _LIBRARIES = (
 
 # A notebook's cells, by the file name that their code carries: "cell 5".
 cell_names: dict[str, str] = {}
+
+# The files of the tools that call the user's code. Nothing further out on the stack is the user's.
+runner_files: set[str] = set()
 
 _adopted: list[str] = []
 
@@ -59,16 +66,25 @@ def user_site(frame: FrameType | None = None) -> Site | None:
     return None
 
 
-def user_stack(frame: FrameType | None = None) -> list[Site]:
-    """Every line of the user's code, from `frame` or the caller outwards."""
-    frame = frame or sys._getframe(1)
-    sites = []
+def user_calls(frame: FrameType | None, only_innermost: bool = False) -> list[Call]:
+    """The user's calls under way, from `frame` outwards."""
+    calls = []
     while frame is not None:
-        file = frame.f_code.co_filename
-        if is_users(file):
-            sites.append((file, frame.f_lineno))
+        code = frame.f_code
+        if is_users(code.co_filename):
+            calls.append((code, frame.f_lasti))
+            if only_innermost:
+                break
+        elif code.co_filename in runner_files:
+            break
         frame = frame.f_back
-    return sites
+    return calls
+
+
+def site_of(call: Call) -> Site:
+    code, offset = call
+    numbers = (number for start, end, number in code.co_lines() if start <= offset < end)
+    return code.co_filename, next(numbers, None) or code.co_firstlineno
 
 
 def warn_user(message: str, category: type[Warning]) -> None:

@@ -18,6 +18,7 @@ from gpulib.runtime.source import Compiled, Source
 
 _NOT_IN_DEBUG = ("dopt", "lineinfo", "generate-line-info", "device-debug", "G")
 _COMPILERS_OWN = ("$", "__", "gpulib_name_")  # how its strings and other helpers are named
+_LIBRARY_SCOPES = ("cuda::", "cub::", "thrust::")
 # The scopes that a compiler puts around what is static or in an unnamed namespace.
 _INTERNAL = re.compile(r"_INTERNAL_\w+::|\(anonymous namespace\)::")
 
@@ -80,7 +81,8 @@ class LoadedModule:
         if found:
             choices = ", ".join(f"`{symbol}`" for symbol in found)
             raise CompileError(f"`{name}` is overloaded. Ask for one of its symbols: {choices}.")
-        known = ", ".join(f"`{each}`" for each in dict.fromkeys(plain.values())) or "none"
+        own = [each for each in plain.values() if not each.startswith(_LIBRARY_SCOPES)]
+        known = ", ".join(f"`{each}`" for each in dict.fromkeys(own)) or "none"
         advice = " List a template's instance in name_expressions." if "<" in name else ""
         raise CompileError(
             f"{self.source.file} has no {noun} `{name}`. Its {noun}s: {known}.{advice}"
@@ -146,7 +148,7 @@ class KernelDescription:
         return replace(
             fault,
             kernel=self.name,
-            source=self._text_of(line.file) if line else self.source.code,
+            source=self.text_of(line.file) if line else self.source.code,
             cuda_line=line,
             other_line=fault.other_line and self.quote(fault.other_line),
             cuda_stack=fault.cuda_stack and tuple(map(self.quote, fault.cuda_stack)),
@@ -156,11 +158,12 @@ class KernelDescription:
         """`line` with its text. It may lie in the source, in a header, or in a Python file."""
         if line.file == self.source.file and line.number in self.origins:
             return self.origins[line.number]
-        lines = self._text_of(line.file).split("\n")
+        lines = self.text_of(line.file).split("\n")
         text = lines[line.number - 1].strip() if 0 < line.number <= len(lines) else line.text
         return Line(cell_name(line.file) or line.file, line.number, text)
 
-    def _text_of(self, file: str) -> str:
+    def text_of(self, file: str) -> str:
+        """The whole of a file that the kernel has lines in, or "" if it cannot be read."""
         if file == self.source.file:
             return self.source.code
         file = cell_file(file) or file

@@ -37,7 +37,7 @@ def _warn(view: Strided, written: np.ndarray, low: int) -> None:
     by_element = (*view.shape, view.dtype.itemsize)
     missing = ~np.ndarray(by_element, bool, written, -low, (*view.strides, 1)).all(axis=-1)
     if missing.any():
-        warn_unwritten(missing, str(view.dtype), view.buffer.origin, *_name(view))
+        warn_unwritten(np.asarray(missing), str(view.dtype), view.buffer.origin, *_name(view))
 
 
 def warn_unwritten(

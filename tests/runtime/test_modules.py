@@ -33,7 +33,7 @@ __constant__ int step = 1;
 template <class T, int N> __global__ void forward(T* x) {
     x[threadIdx.x] = N * shifted(x, step);
 }
-static __global__ void clear(int* x) { *x = 0; }
+namespace { __global__ void clear(int* x) { *x = 0; } }
 int main() {
     std::vector<float> host(4);
     forward<double, 1><<<1, 4>>>(nullptr);
@@ -136,7 +136,8 @@ def test_a_module_goes_to_a_worker(module):
 
 def test_a_template_from_a_whole_program(program):
     x = gpulib.asarray(np.arange(8, dtype="float32"))
-    gpulib.Kernel.from_file(program, "forward<float, 2>")(1, 4, (x,))
+    options = "-O3", "-gencode", "arch=compute_75,code=sm_75", "-arch=sm_86"  # as in a Makefile
+    gpulib.Kernel.from_file(program, "forward<float, 2>", options)(1, 4, (x,))
     assert x.tolist() == [8, 10, 12, 14, 4, 5, 6, 7]
 
 

@@ -114,9 +114,10 @@ def test_without_a_tally_a_warning_is_pythons():
 def test_a_fault_that_nobody_waits_for_fails_the_script(tmp_path, ending, status):
     (tmp_path / "script.py").write_text(FAULTY_SCRIPT + ending)
     command = [sys.executable, tmp_path / "script.py", tmp_path / "results"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == status
     assert ("in kernel `stray`" in done.stderr and "script.py:5" in done.stderr) == bool(status)
+    assert "Traceback" not in done.stderr
     assert (tmp_path / "results").read_text() == "kept"
 
 

@@ -19,7 +19,7 @@ from gpulib.runtime.backends.verdict import Verdict
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import MAX_THREADS, Launch, Launched
 from gpulib.runtime.layouts import padding_of
-from gpulib.runtime.lines import Site, locate, user_site, user_stack
+from gpulib.runtime.lines import Site, locate, user_calls, user_site
 from gpulib.runtime.naming import arguments_into, users_files, users_variable
 from gpulib.runtime.source import Compiled
 from gpulib.runtime.strided import Strided
@@ -127,7 +127,7 @@ class CpuBackend(Verdict):
         if self._fault:  # a GPU runs nothing that was queued behind a fault
             return
         module, symbol = function.handle
-        launched = self._running = Launched(launch.kernel, user_stack())
+        launched = self._running = Launched(launch.kernel, user_calls(sys._getframe()))
         try:
             with self._noting_refusals():
                 checked = self.device.launch(

@@ -1,7 +1,5 @@
 """The `cuda` back end, on CuPy's memory pool, streams and driver calls."""
 
-import ctypes
-import struct
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,23 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 from threading import Lock
-from typing import Any
 
 import cupy
 import numpy as np
 from cuda.bindings import driver as bindings
 from cupy.cuda import driver, get_current_stream, runtime
 
-from gpulib.faults import (
-    KIND_OF_CODE,
-    BackendError,
-    Checked,
-    CompileError,
-    DeviceError,
-    Fault,
-    Line,
-)
+from gpulib.faults import KIND_OF_CODE, BackendError, Checked, DeviceError, Fault, Line
 from gpulib.runtime.backends import streams
+from gpulib.runtime.backends.cuda_module import CudaModule, Handle
 from gpulib.runtime.backends.marks import Marks
 from gpulib.runtime.backends.protocol import Allocation, Function
 from gpulib.runtime.backends.verdict import Verdict
@@ -33,37 +23,15 @@ from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.driver import CUDA_12_CURE, driver_version
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import Launch, Launched
-from gpulib.runtime.lines import locate, user_site, user_stack
+from gpulib.runtime.lines import locate, user_calls, user_site
 from gpulib.runtime.source import Compiled
 
 _CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 _CHECKS = ("illegal_address", "misaligned_address", "device_assert")  # what hardware notices
 _NO_CONTEXT = 201
-_BAD_PTX = (200, 209, 218, 222)
 _GRID_TOO_LARGE = 720  # for a cooperative launch
 _MEMCPY_DEFAULT = 4
 _HOST_REGISTER_MAPPED = 2
-_MAX_THREADS, _STATIC_SHARED, _REGISTERS, _DYNAMIC_SHARED = 0, 1, 4, 8  # CUfunction_attribute
-
-_CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
-# Each is a CUlaunchAttribute, turned on: COOPERATIVE, and PROGRAMMATIC_STREAM_SERIALIZATION.
-_COOPERATIVE = ctypes.create_string_buffer(struct.pack("i4xi60x", 2, 1))
-_EARLY = ctypes.create_string_buffer(struct.pack("i4xi60x", 6, 1))
-_launch_extended = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-
-
-class _Handle:
-    """A loaded function, with a parameter buffer that its launches reuse."""
-
-    def __init__(self, module: Any, symbol: str, entry: Entry) -> None:
-        self._function = module.get_function(symbol)
-        self.ptr = self._function.ptr
-        self.params = ctypes.create_string_buffer(sum(s.offset + s.size for s in entry.slots[-1:]))
-        addresses = [ctypes.addressof(self.params) + slot.offset for slot in entry.slots]
-        self._table = (ctypes.c_void_p * len(addresses))(*addresses)
-        self.table = ctypes.addressof(self._table)
-        self.for_ctypes = ctypes.c_void_p(self.ptr), self._table
-        self.shared_granted = driver.funcGetAttribute(_DYNAMIC_SHARED, self.ptr)
 
 
 class CudaBackend(Verdict):
@@ -86,6 +54,7 @@ class CudaBackend(Verdict):
         self.shared_limit = properties["sharedMemPerBlockOptin"]
         self._lock = Lock()
         self._marks: Marks[Launched] | None = None
+        # The launches since the last wait. Without marks, any of them may have caused a fault.
         self._unconfirmed: deque[Launched] = deque(maxlen=4096)
         self._other_streams = 0  # not 0 if any of those is off the default stream
         self._in_graphs: list[Allocation] = []  # a graph uses its memory each time that it runs
@@ -168,41 +137,27 @@ class CudaBackend(Verdict):
         with self._faults():
             runtime.hostUnregister(address)
 
-    def load(self, compiled: Compiled, file: str, debug_ptx: Callable[[], str | None]) -> Any:
+    def load(
+        self, compiled: Compiled, file: str, debug_ptx: Callable[[], str | None]
+    ) -> CudaModule:
         with self._faults():
-            self._device.use()
-            module = cupy.cuda.function.Module()
-            try:
-                module.load(compiled.cubin or compiled.ptx.encode())
-            except driver.CUDADriverError as error:
-                if error.status in _BAD_PTX:
-                    raise CompileError(f"the driver rejects {file}: {error}") from None
-                raise
-            return module
+            self._enter_context()
+            return CudaModule(compiled, file)
 
-    def variable(self, module: Any, symbol: str) -> tuple[int, int]:
-        status, address, nbytes = bindings.cuModuleGetGlobal(module.ptr, symbol.encode())
+    def variable(self, module: CudaModule, symbol: str) -> tuple[int, int]:
         with self._faults():
-            driver.check_status(int(status))
-        return int(address), nbytes
+            self._enter_context()
+            return module.variable(symbol)
 
-    def function(self, module: Any, symbol: str, entry: Entry) -> Function:
+    def function(self, module: CudaModule, symbol: str, entry: Entry) -> Function:
         with self._faults():
-            self._device.use()
-            handle = _Handle(module, symbol, entry)
-            return Function(
-                handle=handle,
-                static_shared=driver.funcGetAttribute(_STATIC_SHARED, handle.ptr),
-                max_threads=driver.funcGetAttribute(_MAX_THREADS, handle.ptr),
-                launch_bound=entry.launch_bound,
-                registers=driver.funcGetAttribute(_REGISTERS, handle.ptr),
-            )
+            self._enter_context()
+            return module.function(symbol, entry)
 
     def launch(self, function: Function, launch: Launch) -> None:
         stream = get_current_stream().ptr
         try:
-            # `stream in` spares the usual case, a tensor on the default stream, all the work.
-            if launch.streams and (len(launch.streams) > 1 or stream not in launch.streams):
+            if launch.streams and launch.streams != {stream}:
                 with streams.in_order_with(launch.streams, stream) as chosen:
                     self._launch_on(chosen, function.handle, launch)
             else:
@@ -215,27 +170,21 @@ class CudaBackend(Verdict):
             self._enter_context()  # this thread's first CUDA call
             self.launch(function, launch)
 
-    def _launch_on(self, stream: int, handle: _Handle, launch: Launch) -> None:
+    def _launch_on(self, stream: int, handle: Handle, launch: Launch) -> None:
         kernel, shared, marks = launch.kernel, launch.shared_mem, self._marks
         (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
+        # The whole stack would slow every launch of a program that asked for no blame.
         caller = sys._getframe(3)  # of `launch.start`
-        if marks:
-            launched = Launched(kernel, user_stack(caller))
-        else:  # the whole stack would slow every launch of a program that asked for no blame
-            site = user_site(caller)
-            launched = Launched(kernel, (site,) if site else ())
+        launched = Launched(kernel, user_calls(caller, only_innermost=marks is None))
         with self._lock:
             if shared > handle.shared_granted:
-                driver.funcSetAttribute(handle.ptr, _DYNAMIC_SHARED, shared)
-                handle.shared_granted = shared
+                handle.grant_shared(shared)
             handle.params.raw = launch.params
             if marks:
-                marks.begin(stream, launched, in_graph=streams.is_capturing(stream))
+                marks.begin(stream, launched, in_graph=stream != 0 and streams.is_capturing(stream))
             try:
                 if kernel.starts_early or kernel.cooperative:
-                    mode = ctypes.addressof(_COOPERATIVE if kernel.cooperative else _EARLY)
-                    config = _CONFIG.pack(gx, gy, gz, bx, by, bz, shared, stream, mode, 1)
-                    driver.check_status(_launch_extended(config, *handle.for_ctypes, None))
+                    handle.launch_in_mode(launch, stream)
                 else:
                     driver.launchKernel(
                         handle.ptr, gx, gy, gz, bx, by, bz, shared, stream, handle.table, 0
@@ -248,10 +197,12 @@ class CudaBackend(Verdict):
             self._launches += 1
 
     def _enter_context(self) -> None:
-        runtime.setDevice(self._device.id)
-        runtime.free(0)
+        """A thread has no context until its first call to CUDA's runtime."""
+        self._device.use()
+        if not driver.ctxGetCurrent():
+            runtime.free(0)
 
-    def _too_many_blocks(self, handle: _Handle, launch: Launch) -> ValueError:
+    def _too_many_blocks(self, handle: Handle, launch: Launch) -> ValueError:
         each = driver.occupancyMaxActiveBlocksPerMultiprocessor(
             handle.ptr, prod(launch.block), launch.shared_mem
         )
@@ -277,7 +228,7 @@ class CudaBackend(Verdict):
             if nbytes:
                 runtime.memcpyAsync(to, source, nbytes, _MEMCPY_DEFAULT, stream.ptr)
             stream.synchronize()
-        if not self._other_streams and not stream.ptr:
+        if not self._other_streams and not stream.ptr:  # then every launch has been waited for
             self._unconfirmed.clear()
 
     @contextmanager

@@ -39,7 +39,8 @@ class Verdict:
             warn_user(str(fault), FaultWarning)
         else:
             lines = fault.cuda_line, fault.other_line, fault.python_line
-            self._warnings.setdefault((fault.kind, fault.kernel, fault.argument, lines), fault)
+            subject = fault.message if fault.kind == "unchecked" else fault.argument
+            self._warnings.setdefault((fault.kind, fault.kernel, subject, lines), fault)
 
     def _looked_only_for(self, kinds: Iterable[str]) -> None:
         self._checks.intersection_update(kinds)

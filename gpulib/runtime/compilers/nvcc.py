@@ -13,6 +13,15 @@ from gpulib.runtime.source import Compiled, Source
 
 _NAMES_FILE = "gpulib-names"  # under which the compiler reports an error in a name expression
 
+_TARGET_FLAGS = (
+    "-arch",
+    "--gpu-architecture",
+    "-code",
+    "--gpu-code",
+    "-gencode",
+    "--generate-code",
+)
+
 # The extra of the `cuda-toolkit` package that holds a header, by how the header's name starts.
 _EXTRA_OF_HEADER = {
     "cublas": "cublas",
@@ -42,21 +51,40 @@ def find_nvcc() -> str:
 
 
 def compile_file(source: Source, arch: str) -> Compiled:
+    options = _without_targets(source.options)
+    flags = [f"-arch={_target(source.options, arch)}", "-Wno-deprecated-gpu-targets"]
+    flags += [f"-I{os.path.dirname(source.file)}", *options]
     # nvcc has CUDA's own headers. Those of other packages come last, so as to hide none of them.
-    flags = [f"-I{os.path.dirname(source.file)}", *source.options, "-Wno-deprecated-gpu-targets"]
     flags += [f"-Xcompiler=-idirafter{folder}" for folder in installed_folders()]
     if not source.has_line_flag:
         flags.append("-lineinfo")
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         unit, ptx, cubin = (Path(scratch, f"unit.{end}") for end in ("cu", "ptx", "cubin"))
         unit.write_text(_translation_unit(source), encoding="utf-8")
-        log = _run(source, ["-ptx", f"-arch={arch}", *flags, str(unit), "-o", str(ptx)])
+        # The symbols of static and unnamed things hold a hash of the main file's path. That must
+        # be the same in the debug build, so the main file is an empty one, with the code before it.
+        main = ["-include", str(unit), "-x", "cu", os.devnull]
+        log = _run(source, ["-ptx", *flags, *main, "-o", str(ptx)])
+        text = ptx.read_text(errors="replace")
         machine_code = b""
         if arch.startswith("sm_"):
-            _run(source, ["-cubin", f"-arch={arch}", *flags, str(ptx), "-o", str(cubin)])
+            _run(source, ["-cubin", *flags, str(ptx), "-o", str(cubin)])
             machine_code = cubin.read_bytes()
-        text = ptx.read_text(errors="replace")
     return Compiled(text, machine_code, _symbols(source, text), log)
+
+
+def _without_targets(options: tuple[str, ...]) -> list[str]:
+    """Options copied from a build name the cards that it is for. This compile is for one only."""
+    kept = []
+    for before, option in zip(("", *options), options, strict=False):
+        if before not in _TARGET_FLAGS and re.split("[= ]", option)[0] not in _TARGET_FLAGS:
+            kept.append(option)
+    return kept
+
+
+def _target(options: tuple[str, ...], arch: str) -> str:
+    """`arch`, with its own extra instructions if the options ask for them, as "sm_90a" does."""
+    return f"{arch}a" if any(f"{arch}a" in option for option in options) else arch
 
 
 def _translation_unit(source: Source) -> str:
