@@ -10,6 +10,7 @@ from gpulib.faults import Fault, GpulibError, Outcome, TransferError, check_opti
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
 from gpulib.isolation.jobs import Cell
+from gpulib.runtime.lines import cell_names
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +60,9 @@ def cache_cell(shell: Any, source: str) -> str:
     """Remember a magic's code as the running cell's, and give the file name to compile it with."""
     running = shell.displayhook.exec_result
     number = (running and running.execution_count) or shell.execution_count
-    return shell.compile.cache(source, number)
+    file = shell.compile.cache(source, number)
+    cell_names[file] = f"cell {number}"  # IPython 7 does not remember it
+    return file
 
 
 def _fault_html(fault: Fault) -> str:
