@@ -7,7 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
-from gpulib.faults import CheckOptions, Outcome
+from gpulib.faults import CheckOptions, Outcome, TransferError
 from gpulib.faults import check_options as emulator_checks
 from gpulib.isolation import pool
 from gpulib.isolation.jobs import RESULT, Call, Cell, Results
@@ -79,15 +79,27 @@ def run_job(
     request = Request(job, pack(values, pickler, "to"), timeout, guard, settings.checks)
     twins = pickler.twins
     del pickler  # it holds a copy of everything
-    reply = pool.run(request, backend, _packages(settings.requires), _show)
+    bound: Namespace = {}
+
+    def answer(message: bytes | dict[str, Any]) -> TransferError | None:
+        """Take the job's pickled values, or say which cannot be. Anything else is rich output."""
+        if not isinstance(message, bytes):
+            _show(message)
+            return None
+        try:
+            bound.update(unpack(message, namespace, twins, "back from")[0])
+        except TransferError as error:
+            return error
+        return None
+
+    reply = pool.run(request, backend, _packages(settings.requires), answer)
     if reply.error:
         raise reply.error
-
-    fault = reply.fault
-    bound: Namespace = {}
     if reply.results:
-        bound, _ = unpack(reply.results.values, namespace, twins, "back from")
         changes.apply(reply.results.changes, twins)
+    else:
+        bound.clear()
+    fault = reply.fault
     if fault and fault.surfaced_at is None:  # it surfaced as the job ended
         fault = replace(fault, surfaced_at=job.ending())
     if fault:
@@ -97,7 +109,7 @@ def run_job(
     outcome = Outcome(value, fault, backend, checked.warnings, checked.checks, checked.launches)
     for listener in listeners:
         listener(outcome)
-    return Finished(outcome, bound, reply.results or Results(b""))
+    return Finished(outcome, bound, reply.results or Results())
 
 
 def check_limits(timeout: float | None, guard: bool | str) -> tuple[float | None, str | None]:

@@ -5,15 +5,16 @@ import builtins
 import importlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from io import IOBase
 from types import ModuleType
 from typing import Any, ClassVar
 
 from gpulib.faults import Line, TransferError
-from gpulib.isolation import magics
+from gpulib.isolation import magics, supervised
 from gpulib.isolation.display import display, show_figures
 from gpulib.isolation.names import names_bound, names_read
 from gpulib.isolation.transfer.changes import Before, Change
@@ -27,14 +28,41 @@ RESULT = "the result"
 
 @dataclass
 class Results:
-    """What a clean job sends back."""
+    """What a clean job has to say, besides its values."""
 
-    values: bytes
     unsendable: list[TransferError] = field(default_factory=list)
     handles: set[str] = field(default_factory=set)  # those among them that have a `close`
     deleted: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     changed_otherwise: list[str] = field(default_factory=list)  # changes that cannot come back
+
+
+@dataclass
+class Delivery:
+    """A clean job's values, on their way back."""
+
+    values: Namespace
+    make_pickler: Callable[[], Pickler]
+    results: Results = field(default_factory=Results)
+    display_result: bool = False  # if it cannot be sent
+
+    def send(self) -> Results:
+        """Send as many values as can be. Some fail only when the parent tries to unpickle them."""
+        while error := self._try_to_send():
+            value = self.values.pop(error.name)
+            if error.name == RESULT and self.display_result:
+                display(value)
+            else:
+                self.results.unsendable.append(error)
+                if hasattr(type(value), "close"):
+                    self.results.handles.add(error.name)
+        return self.results
+
+    def _try_to_send(self) -> TransferError | None:
+        try:
+            return supervised.ask(pack(self.values, self.make_pickler(), "back from"))
+        except TransferError as error:
+            return error
 
 
 @dataclass
@@ -47,16 +75,12 @@ class Call:
         """Where a fault is noticed if the job never waits: at the caller's call."""
         return locate(user_site())
 
-    def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Results:
+    def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Delivery:
         received = set(namespace)
         function, *args = values.values()
         with _users_code():
             result = function(*args)
-        try:
-            pickler = Pickler(namespace, twins, held_back=received)
-            return Results(pack({RESULT: result}, pickler, "back from"))
-        except TransferError as error:
-            return Results(pack({}, Pickler(namespace), "back from"), [error])
+        return Delivery({RESULT: result}, partial(Pickler, namespace, twins, held_back=received))
 
 
 @dataclass
@@ -90,7 +114,7 @@ class Cell:
         last = max((statement.end_lineno or 1 for statement in self.tree().body), default=1)
         return Line(cell_name(self.file) or self.file, last, "# the end of the cell")
 
-    def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Results:
+    def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Delivery:
         for module in self.submodules:
             if module.partition(".")[0] in sys.modules and module not in sys.modules:
                 with suppress(ImportError):  # the cell's own use of it will say so
@@ -111,13 +135,16 @@ class Cell:
             and not (isinstance(value, IOBase) and value.closed)  # as `with open() as f` leaves
             and (name in assigned or name not in received or received[name] is not value)
         }
-        results = self._pack({**bound, RESULT: result}, namespace, twins)
-        results.deleted = [name for name in values if name not in namespace]
-        results.changes = before.changes()
-        results.changed_otherwise = [
-            name for name in before.changed_otherwise() if name in namespace and name not in bound
-        ]
-        return results
+        results = Results(
+            deleted=[name for name in values if name not in namespace],
+            changes=before.changes(),
+            changed_otherwise=[
+                name for name in before.changed_otherwise() if name in namespace.keys() - bound
+            ],
+        )
+        make_pickler = partial(Pickler, namespace, twins, held_back=namespace, in_place=True)
+        shown = not magics.ends_quietly(self.python)
+        return Delivery({**bound, RESULT: result}, make_pickler, results, shown)
 
     def _execute(self, tree: ast.Module, namespace: Namespace) -> Any:
         """Run the statements, and give the value of the last one, if that is an expression."""
@@ -136,23 +163,6 @@ class Cell:
         finally:
             vars(builtins).pop("get_ipython", None)
         return result
-
-    def _pack(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Results:
-        """Pickle as many of `values` as can be."""
-        unsendable: list[TransferError] = []
-        handles: set[str] = set()
-        while True:
-            try:
-                pickler = Pickler(namespace, twins, held_back=namespace, in_place=True)
-                return Results(pack(values, pickler, "back from"), unsendable, handles)
-            except TransferError as error:
-                value = values.pop(error.name)
-                if error.name != RESULT:
-                    unsendable.append(error)
-                    if hasattr(type(value), "close"):
-                        handles.add(error.name)
-                elif not magics.ends_quietly(self.python):
-                    display(value)
 
 
 @contextmanager

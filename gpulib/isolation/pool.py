@@ -17,7 +17,7 @@ from gpulib.runtime.lines import cell_name
 _IDLE_KEPT = 3
 _DEEPEST = 3  # workers within workers
 
-Show = Callable[[dict[str, Any]], None]  # is given rich output, by MIME type
+Answer = Callable[[Any], Any]  # is given what the worker sends in the middle of a job
 
 
 class Worker:
@@ -31,7 +31,7 @@ class Worker:
     def wait_until_ready(self) -> None:
         self.child.run(None, None)
 
-    def run(self, request: Request, show: Show) -> Reply:
+    def run(self, request: Request, answer: Answer) -> Reply:
         """Run a job in this process's surroundings, passing on its output as it comes."""
         request = replace(
             request,
@@ -40,7 +40,7 @@ class Worker:
             environment=self._environment(),
             cells=self._new_cells(),
         )
-        ending = self.child.run(request, request.timeout, answer=show)
+        ending = self.child.run(request, request.timeout, answer=answer)
         return ending.report or Reply(fault=ending.fault, spent=True)
 
     def close(self) -> None:
@@ -71,7 +71,7 @@ _idle: list[Worker] = []  # the most recently used first, spares last
 _lock = threading.Lock()
 
 
-def run(request: Request, backend: str, packages: tuple[str, ...], show: Show) -> Reply:
+def run(request: Request, backend: str, packages: tuple[str, ...], answer: Answer) -> Reply:
     """Run a job on a worker of this kind. One that has imported outdated code is passed over."""
     if _depth() >= _DEEPEST:
         raise TransferError(
@@ -83,7 +83,7 @@ def run(request: Request, backend: str, packages: tuple[str, ...], show: Show) -
         idle = _take_idle(backend, packages)
         worker = idle or Worker(backend, packages)
         try:
-            reply = worker.run(replace(request, waited=idle is not None), show)
+            reply = worker.run(replace(request, waited=idle is not None), answer)
         except BaseException:
             worker.close()
             raise

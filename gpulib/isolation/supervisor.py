@@ -116,7 +116,9 @@ class Child:
         report = None
         while (message := self._receive(deadline, echo)) is not None:
             if isinstance(message, Question):
+                asked = time.monotonic()
                 self._send(answer(message.content) if answer else None)
+                deadline += time.monotonic() - asked  # that time was not the job's
             elif isinstance(message, Reported):
                 report = self._read_report(message.size)
                 if started.fork is None:

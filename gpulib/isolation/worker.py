@@ -4,13 +4,16 @@ import builtins
 import linecache
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib import invalidate_caches
 from typing import Any
 
 import numpy as np
 
+from gpulib import adapters
+from gpulib.adapters import refusals
 from gpulib.faults import Checked, CheckOptions, Fault, GpulibError, TransferError
 from gpulib.isolation import supervised
 from gpulib.isolation.display import display
@@ -71,7 +74,9 @@ def _warm_up() -> None:
     """Do now whatever would delay the first GPU result."""
     backend = get_backend()
     backend.mark_launches()
-    if backend.name == "cuda":  # the driver sets itself up at the first load and launch
+    if backend.name == "cpu":
+        adapters.install()
+    else:  # the driver sets itself up at the first load and launch
         word = Strided(Buffer(4), (), np.dtype("int32"))
         Kernel("__global__ void warm_up(int* x) { *x = 0; }", "warm_up")(1, 1, (word,))
         word.buffer.read(0, 4)
@@ -83,13 +88,18 @@ def _serve(request: Request, reuse: Reuse) -> Reply:
         return Reply(spent=True, stale=True)
     backend = get_backend()
     backend.begin(request.checks)
-    with supervised.time_limit(request.timeout, backend.running, _time_up):
+    refusals.recorded.clear()
+    with ExitStack() as time_limit:
+        time_limit.enter_context(supervised.time_limit(request.timeout, backend.running, _time_up))
         try:
             with _guard(request.guard):
-                reply = _run(request)
+                reply = _run(request, time_limit.close)
         except BaseException as error:
             reply = _diagnose(error)
     reply.checked = backend.checked()
+    if reply.results:  # so the job caught these refusals, and went on without that work
+        caught = [Fault("unchecked", message) for message in dict.fromkeys(refusals.recorded)]
+        reply.checked = replace(reply.checked, warnings=(*reply.checked.warnings, *caught))
     forget_classes()
     reply.spent = reply.spent or reuse.is_spoiled()
     return reply
@@ -120,13 +130,15 @@ def _guard(end: str | None) -> AbstractContextManager[Any]:
     return guarded(end)
 
 
-def _run(request: Request) -> Reply:
+def _run(request: Request, stop_the_clock: Callable[[], None]) -> Reply:
     namespace: Namespace = {"__name__": "__main__", "__builtins__": builtins}
     try:
         values, twins = unpack(request.values, namespace, [], "to")
     except TransferError as error:
         return Reply(error=error)
-    return Reply(request.job.run(values, namespace, twins))
+    delivery = request.job.run(values, namespace, twins)
+    stop_the_clock()  # unpickling in the parent can mean importing a large library
+    return Reply(delivery.send())
 
 
 def _diagnose(error: BaseException) -> Reply:

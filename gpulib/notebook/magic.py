@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from gpulib.faults import Fault, GpulibError, Outcome, TransferError, check_options
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
-from gpulib.isolation.jobs import Cell
+from gpulib.isolation.jobs import RESULT, Cell
 from gpulib.runtime.lines import cell_names
 
 
@@ -87,10 +87,10 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
     name, settings = _parse(line)
     job = _make_job(shell, line, cell)
     namespace = shell.user_ns
-    values = job.inputs(namespace)
-    values.pop("get_ipython", None)  # the worker has its own of these two
-    values = {key: value for key, value in values.items() if value is not display}
     try:
+        values = job.inputs(namespace)
+        values.pop("get_ipython", None)  # the worker has its own of these two
+        values = {key: value for key, value in values.items() if value is not display}
         finished = run_job(job, values, namespace, settings)
     except BaseException as error:
         if isinstance(
@@ -99,6 +99,8 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
             del namespace[name]
         if isinstance(error, KeyboardInterrupt):
             _without_traceback(error, "the worker was stopped.")
+        elif isinstance(error, SyntaxError):
+            error.__traceback__ = None
         elif isinstance(error, GpulibError):
             _without_traceback(error)
         raise
@@ -151,6 +153,8 @@ def _bring_back(finished: Finished, namespace: dict[str, Any], name: str | None)
     """
     results, notes, stale = finished.results, [], []
     for error in results.unsendable:
+        if error.name == RESULT:  # a last `;` hid it
+            continue
         if error.name in namespace and error.name not in results.handles:
             stale.append(str(error))
         else:

@@ -229,6 +229,13 @@ def test_what_belongs_to_the_worker_stays_there_with_a_note(notebook, tmp_path):
     assert notebook.value("%%isolate\ndata['x'].tolist()") == [1, 2]
 
 
+def test_a_value_that_fails_only_as_it_is_unpickled_stays_too(notebook):
+    notebook.run("bar = None")
+    notebook.run("%%isolate\nfrom tqdm import tqdm\nbar = tqdm([1, 2])\ntotal = sum(bar)")
+    assert notebook.reply["status"] == "ok"
+    assert notebook.value("total, bar") == (3, None)
+
+
 def test_a_cached_function_goes_both_ways(notebook):
     notebook.run("from functools import cache, lru_cache\n@cache\ndef one(): return 1")
     notebook.run(

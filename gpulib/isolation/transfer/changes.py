@@ -88,11 +88,6 @@ def _contents(value: Any) -> Any:
         with suppress(ValueError):  # a closure's variable that has no value
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return vars(value), value.__defaults__, cells
-    names = class_names(value)
-    if "numpy.ndarray" in names:
+    if isinstance(value, np.ndarray):
         return value, value.shape, value.dtype
-    if "torch.Tensor" in names and value.is_leaf:
-        return value, value.grad
-    if "torch.nn.modules.module.Module" in names:
-        return value, [parameter.grad for parameter in value.parameters()]
     return value

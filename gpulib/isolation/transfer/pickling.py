@@ -137,8 +137,8 @@ def unpack(
         for name in unpickler.load():
             try:
                 values[name] = unpickler.load()
-            except TransferError:
-                raise
+            except TransferError as error:  # a module that isolates as it loads
+                raise TransferError(str(error), name) from None
             except Exception as error:
                 raise _unsendable(name, direction, error) from None
     finally:

@@ -7,6 +7,9 @@ import numpy as np
 
 from gpulib.isolation.transfer.libraries import class_names
 
+# CuPy's own, and not the adapters' stand-in, whose memory is one of gpulib's buffers.
+CUPY_ARRAY = "cupy._core.core._ndarray_base"
+
 
 class StateAccess(NamedTuple):
     read: Callable[[Any], Any]  # gives the object's state, which plain `pickle` can send
@@ -18,7 +21,7 @@ def state_access(value: Any) -> StateAccess | None:
     if isinstance(value, np.ndarray):
         return _NUMPY if is_plain_array(value) and value.flags.forc else None
     for name in class_names(value):
-        if name == "cupy.ndarray" and not value.flags.forc:
+        if name == CUPY_ARRAY and not value.flags.forc:
             return None
         if name in _BY_CLASS:
             return _BY_CLASS[name]
@@ -59,7 +62,7 @@ _NUMPY = StateAccess(as_bytes, lambda array, data: np.copyto(as_bytes(array), da
 _AS_PICKLED = StateAccess(lambda x: x.__getstate__(), lambda x, state: x.__setstate__(state))
 _BY_CLASS = {
     "gpulib.runtime.memory.Buffer": _AS_PICKLED,  # under gpulib's arrays, and the adapters'
-    "cupy.ndarray": StateAccess(lambda x: x.get(order="A"), lambda x, host: x.set(host)),
+    CUPY_ARRAY: StateAccess(lambda x: x.get(order="A"), lambda x, host: x.set(host)),
     "torch.storage.UntypedStorage": StateAccess(read_storage, write_storage),
     "numba.cuda.cudadrv.devicearray.DeviceNDArray": StateAccess(
         lambda x: x.copy_to_host(), lambda x, host: x.copy_to_device(host)

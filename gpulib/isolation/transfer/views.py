@@ -14,7 +14,13 @@ import numpy as np
 
 from gpulib.isolation.transfer import libraries
 from gpulib.isolation.transfer.libraries import Reduced, class_names
-from gpulib.isolation.transfer.states import as_bytes, is_plain_array, read_storage, write_storage
+from gpulib.isolation.transfer.states import (
+    CUPY_ARRAY,
+    as_bytes,
+    is_plain_array,
+    read_storage,
+    write_storage,
+)
 
 # A few rows of a large data set should not bring all of it along. They go as an array of their own.
 _LARGE = 64 << 20  # bytes
@@ -31,7 +37,7 @@ def reduce_view(value: Any, already_sent: Container[int]) -> Reduced | None:
             offset = value.ctypes.data - base.ctypes.data
             layout = value.shape, value.dtype, offset, value.strides
             return _numpy_view, (base, *layout, value.flags.writeable)
-    elif "cupy.ndarray" in class_names(value) and value.base is not None:
+    elif CUPY_ARRAY in class_names(value) and value.base is not None:
         if _goes_with_its_base(value, value.base, already_sent):
             offset = value.data.ptr - value.base.data.ptr
             return _cupy_view, (value.base, value.shape, value.dtype, offset, value.strides)
@@ -46,10 +52,12 @@ def reduce_whole(value: Any) -> Reduced | None:
     if is_plain_array(value) and value.flags.forc:
         data = pickle.PickleBuffer(as_bytes(value))  # type: ignore[arg-type]
         return np.ndarray, (value.shape, value.dtype, data, 0, value.strides)
-    if "cupy.ndarray" in names:
+    if CUPY_ARRAY in names:
         return libraries.call, ("cupy", "asarray", (value.get(order="A"),), {})
     if "torch.storage.UntypedStorage" in names:
         return _storage, (read_storage(value), str(value.device), vars(value))
+    if "torch.Tensor" in names and value.is_leaf and value.grad is not None:  # pickle drops that
+        return _with_grad, (*value.__reduce_ex__(5)[:2], value.grad)
     # The NumPy arrays inside these must not be twins. A buffer is one itself. And pandas' frames
     # share memory until one is written to, so a change in place would reach the others.
     if "gpulib.runtime.memory.Buffer" in names or "pandas.core.generic.NDFrame" in names:
@@ -87,6 +95,12 @@ def _storage(data: bytes, device: str, attributes: dict[str, Any]) -> Any:
     write_storage(storage, data)
     vars(storage).update(attributes)  # the adapters mark a "cuda" tensor there
     return storage
+
+
+def _with_grad(rebuild: Any, args: tuple[Any, ...], grad: Any) -> Any:
+    tensor = rebuild(*args)
+    tensor.grad = grad
+    return tensor
 
 
 def _typed_storage(storage: Any, dtype: Any) -> Any:
