@@ -2,6 +2,7 @@
 
 import ast
 import threading
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -234,6 +235,35 @@ def test_a_value_that_fails_only_as_it_is_unpickled_stays_too(notebook):
     notebook.run("%%isolate\nfrom tqdm import tqdm\nbar = tqdm([1, 2])\ntotal = sum(bar)")
     assert notebook.reply["status"] == "ok"
     assert notebook.value("total, bar") == (3, None)
+
+
+def test_cupys_kernels_and_arrays_pass_from_cell_to_cell(notebook):
+    source = 'extern "C" __global__ void put(float* x) { x[threadIdx.x] = 3; }'
+    make = f"import cupy as cp\nput = cp.RawKernel({source!r}, 'put')\n"
+    make += "twice = cp.ElementwiseKernel('T x, raw float32 z', 'T y', 'y = x + z[i]', 'twice')"
+    # CuPy itself makes kernels without a GPU. Where it is not installed, only a worker can.
+    notebook.run(make if find_spec("cupy") else f"%%isolate\n{make}")
+    notebook.run("%%isolate\nx = cp.zeros(3, 'float32'); tail = x[1:]")
+    assert notebook.run("%%isolate\nput((1,), (2,), (x,)); y = twice(x, x)") == []
+    assert notebook.value("tail.get().tolist(), y.get().tolist()") == ([3, 0], [6, 6, 0])
+
+
+def test_a_module_that_only_the_worker_has(notebook, tmp_path):
+    (tmp_path / "workers_own.py").write_text("value = 5")
+    notebook.run(f"%%isolate\nimport sys; sys.path.append({str(tmp_path)!r}); import workers_own")
+    assert "not installed here" in notebook.run("workers_own.value")[0]["evalue"]
+    notebook.run(f"import sys; sys.path.append({str(tmp_path)!r})")
+    assert notebook.value("%%isolate\nworkers_own.value") == 5
+
+
+def test_an_allowed_race_is_shown_as_a_warning(notebook):
+    source = "__global__ void k(int* x) {"
+    source += "volatile __shared__ int s; s = threadIdx.x; x[threadIdx.x] = s; }"
+    cell = f"gpulib.Kernel({source!r}, 'k')(1, 64, (gpulib.empty(64, 'int32'),))"
+    (shown,) = notebook.run(f"%%isolate o --allow race --backend cpu\n{cell}")
+    assert "warning" in shown["data"]["text/html"]
+    assert {warning["kind"] for warning in shown["metadata"]["gpulib"]["warnings"]} == {"race"}
+    assert notebook.value("o.fault, o.launches, 'illegal_address' in o.checks") == (None, 1, True)
 
 
 def test_a_cached_function_goes_both_ways(notebook):
