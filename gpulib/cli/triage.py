@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from gpulib.cli.options import positive
+from gpulib.faults import check_options
 
 
 class End(StrEnum):
@@ -16,17 +17,28 @@ class End(StrEnum):
 
 
 def triage(
-    program: Annotated[Path, Argument(metavar="SCRIPT_OR_NOTEBOOK")],
+    program: Annotated[str, Argument(metavar="PROGRAM", help="A script or a notebook.")],
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
+    module: Annotated[bool, Option("-m", help="PROGRAM is a module, such as pytest.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new ./triage.")] = None,
-    budget: Annotated[float, Option(min=0, help="Seconds for shrinking.")] = 90,
+    budget: Annotated[float, Option(min=0, help="Seconds for replaying and shrinking.")] = 90,
     timeout: Annotated[float, Option(callback=positive, help="Seconds for each run.")] = 600,
     guard: Annotated[End, Option(help="The end of each array that a second try guards.")] = End.end,
+    nan: Annotated[bool, Option("--nan", help="A NaN is a fault even if nothing fails.")] = False,
+    allow: Annotated[
+        list[str] | None, Option(metavar="KIND", help="Only warn about this kind of fault.")
+    ] = None,
 ) -> None:
     """Run a failing program, name the launch at fault, and write a small reproducer.
 
-    Exit status: 0 if it is clean, 1 for a fault, 2 for a wrong call.
+    Exit status: 0 if no fault is found, 1 for a fault, 2 for a wrong call or a refusal.
     """
     from gpulib.triage.command import triage
+    from gpulib.triage.reading import read_program
 
-    raise typer.Exit(triage(program, args or [], out, budget, timeout, guard.value))
+    try:
+        checks = check_options(nan, allow or ())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--allow") from None
+    read = read_program(program, args or [], module)
+    raise typer.Exit(triage(read, out, budget, timeout, guard.value, checks))

@@ -1,90 +1,184 @@
-"""The runs that find a program's fault and settle who caused it."""
+"""The runs that find a program's fault and settle who caused it.
 
+The first run is a plain one. If a kernel faults, a second run waits for each launch, which leaves
+one suspect. If the program only raises an exception, or ends well, `looking.py` looks closer.
+"""
+
+import tempfile
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from pathlib import Path
 
-from gpulib.faults import Fault
+from gpulib.faults import ALLOWABLE, CheckOptions, Fault
 from gpulib.runtime.lines import locate
-from gpulib.triage.watch.run import Run, RunOptions
-from gpulib.triage.watch.runner import Runner
+from gpulib.triage import notes
+from gpulib.triage.finding import Finding as Finding
+from gpulib.triage.finding import Say as Say
+from gpulib.triage.looking import Look
+from gpulib.triage.reruns import Reruns, evidence_probes
+from gpulib.triage.watch.replay import replay_samples
+from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
+from gpulib.triage.watch.sampling import Sample, Sampler, save
+from gpulib.triage.watch.tally import Tally
 
-Say = Callable[[str], None]
-
-
-@dataclass
-class Finding:
-    """`options` is how to make the fault happen, and `run` is the run that saw most of it."""
-
-    options: RunOptions
-    run: Run
-    fault: Fault | None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def plan(self) -> RunOptions:
-        return self.options
+_LEAST_SECONDS = 10  # for looking, so that `--budget 0` still gets a verdict
 
 
-def find(runner: Runner, options: RunOptions, guard: str, say: Say) -> Finding:
-    """Run the program as it is, and if that is clean on a GPU, with guarded memory."""
-    run = runner.run(replace(options, echo=True))
-    if run.problem:
-        raise run.problem
-    if not run.fault and not run.ended:
-        say("it left without waiting for its kernels; running it again, a launch at a time")
-        run = runner.run(replace(options, blocking=True))
-    if run.fault or options.backend != "cuda":
-        return Finding(options, run, _with_suspects(run))
-    if run.ended and not run.launches:
-        return Finding(options, run, None, ["It launched no kernel in its own process."])
-    say("no fault; running it again with guarded memory")
-    options = replace(options, guard=guard, preload=run.libraries, blocking=not run.ended)
-    second = runner.run(options)
-    if second.fault and second.fault.code:
-        note = "It ends cleanly as it is, and faults once each array lies against unmapped memory."
-        return Finding(options, second, _with_suspects(second), [note])
-    if second.fault:
-        note = f"A second run, with guarded memory, did not finish ({second.fault.kind})."
-    else:
-        note = f"A second run, with unmapped memory at the {guard} of each array, was clean too."
-    return Finding(options, run, None, [note])
+class Investigation:
+    """`finding` is the best so far, so that an interrupt loses nothing."""
 
+    def __init__(self, options: RunOptions, guard: str, budget: float, say: Say) -> None:
+        self.finding: Finding | None = None
+        self.budget_left = budget  # for shrinking, after the replays on the emulator
+        self._options, self._guard, self._say = options, guard, say
+        self._seconds = max(_LEAST_SECONDS, budget / 3)
+        self._reruns: Reruns
+        self._samples: Path
 
-def settle(runner: Runner, finding: Finding, say: Say) -> None:
-    """Run again, waiting for each launch: that leaves one suspect, and captures it."""
-    first, fault = finding.run, finding.fault
-    if fault is None or (fault.kind == "timeout" and not first.suspects):
-        return
-    say(f"{fault.kind}; running it again, a launch at a time")
-    options = replace(finding.options, blocking=True)
-    again = runner.run(replace(options, capture=first.suspects, note_files=True))
-    if not first.suspects and again.suspects and not again.snapshot:
-        again = runner.run(replace(options, capture=again.suspects, note_files=True))
-    second = again.fault
-    unsettled = not fault.kernel and (first.suspects or fault.code or fault.kind == "crash")
-    if second and second.kernel and unsettled:
-        finding.fault = replace(second, surfaced_at=fault.surfaced_at)
-    elif not second or _identity(second) != _identity(fault):
-        result = f"gave another fault ({second.kind})" if second else "was clean"
-        finding.notes.append(
-            f"A second run, which waited for each launch, {result}. So the fault depends on "
-            "timing, on chance, or on something that the first run changed."
+    def run(self, on_progress: Callable[[], None]) -> Finding:
+        self._say(f"running it on the {self._options.backend} back end")
+        with (
+            Reruns(self._options, self._say) as self._reruns,
+            tempfile.TemporaryDirectory(prefix="gpulib-") as samples,
+        ):
+            self._samples = Path(samples)
+            probes = (Tally(),) if self._options.backend == "cpu" else ()
+            first = self._reruns.first(keep_arguments=True, probes=probes)
+            finding = self.finding = Finding(self._reruns.plain, first, _fault_of(first))
+            if finding.fault:
+                on_progress()
+            self._investigate(finding)
+            finding.notes += notes.on_input(self._reruns.input)
+            finding.notes += notes.on_what_was_not_seen(finding)
+            self._reruns.restore()
+        return finding
+
+    def _investigate(self, finding: Finding) -> None:
+        if (
+            finding.run.isolated
+            and not is_kernels(finding.fault)
+            and self._follow_isolated(finding)
+        ):
+            return
+        if not finding.fault and not finding.run.ended and finding.options.backend == "cuda":
+            self._say(
+                "it left without waiting for its kernels; running it again, a launch at a time"
+            )
+            finding.run = self._reruns.again(replace(finding.options, blocking=True))
+            finding.fault = _fault_of(finding.run)
+        if finding.fault is None or (
+            finding.fault.kind == "exception" and not finding.fault.kernel
+        ):
+            look = Look(finding, self._reruns, self._samples, self._seconds)
+            look.run(self._guard)
+            self.budget_left = max(0, self.budget_left - look.seconds_replaying)
+            if not look.found_gpu_fault:
+                return
+        self._settle(finding)
+
+    def _follow_isolated(self, finding: Finding) -> bool:
+        """The program survived a fault in isolation. Says whether that is the verdict."""
+        failure, program = finding.fault, finding.options.program
+        met = finding.run.isolated[-1 if failure else 0]
+        cell = met.site[0] if met.site else ""
+        if cell in program.isolated_cells and met.fault.kind != "timeout":
+            if self._run_without_isolation(finding, cell, met):
+                return False
+        elif cell not in program.isolated_cells and not (failure and is_kernels(met.fault)):
+            return False
+        finding.fault, finding.symptom = met.fault, failure
+        finding.notes += notes.on_isolated(met, failure)
+        return True
+
+    def _run_without_isolation(self, finding: Finding, cell: str, met: IsolatedFault) -> bool:
+        """Make the notebook up to `cell`, without that one's `%%isolate`, the program to triage."""
+        self._say(f"{met.fault.kind} under %%isolate in {cell}; running that cell without it")
+        program, checks = finding.options.program, finding.options.checks
+        earlier = list(program.cells)[: list(program.cells).index(cell)]
+        cells = {name: program.cells[name] for name in earlier} | {
+            cell: program.isolated_cells[cell]
+        }
+        options = replace(
+            finding.options,
+            program=replace(program, cells=cells),
+            checks=replace(checks, nan=checks.nan or met.fault.kind == "nan"),
         )
-        finding.run = replace(first, files=again.files)
-        return
-    finding.options, finding.run = options, replace(again, modules=again.modules | first.modules)
+        run = self._reruns.again(options, probes=(Tally(),) if options.backend == "cpu" else ())
+        if not run.fault or run.fault.kind != met.fault.kind:
+            return False
+        finding.notes += notes.on_isolated(met, finding.fault)
+        finding.options, finding.run, finding.fault = options, run, _fault_of(run)
+        return True
+
+    def _settle(self, finding: Finding) -> None:
+        """Run again, waiting for each launch: that leaves one suspect, and captures it."""
+        first, fault = finding.run, finding.fault
+        if fault is None or (fault.kind == "timeout" and not first.suspects):
+            return
+        self._say(f"{fault.kind}; running it again, a launch at a time")
+        options = replace(finding.options, blocking=True)
+        again = self._capture(options, first)
+        if options.backend == "cuda" and len(first.suspects) != 1 and len(again.suspects) == 1:
+            again = self._capture(options, again)  # now that it is known which launch to capture
+        second = _fault_of(again)
+        is_unsettled = not fault.kernel and (first.suspects or fault.code or fault.kind == "crash")
+        if second and second.kernel and is_unsettled:
+            finding.fault = replace(second, surfaced_at=fault.surfaced_at)
+        elif not second or _identity(second) != _identity(fault):
+            finding.notes.append(notes.on_another_outcome(second, self._reruns.input))
+            finding.run = replace(first, probes=again.probes)
+            if first.kept_launch:
+                self._add_line(finding, [save(self._samples, first.kept_launch, first.suspects[0])])
+            return
+        finding.options, finding.run = (
+            options,
+            replace(again, modules=again.modules | first.modules),
+        )
+        self._add_line(finding, _samples(again))
+
+    def _capture(self, options: RunOptions, earlier: Run) -> Run:
+        probes = evidence_probes(earlier.suspects)
+        if options.backend == "cuda" and len(earlier.suspects) == 1:
+            probes += (Sampler(self._samples, self._seconds, only=earlier.suspects[0]),)
+        return self._reruns.again(options, probes=probes)
+
+    def _add_line(self, finding: Finding, samples: list[Sample]) -> None:
+        """A GPU knows no line of a kernel, except an assertion's. The emulator's replay does."""
+        fault = finding.fault
+        if not (fault and fault.code and samples):
+            return
+        self._say(f"replaying `{samples[0].name}` on the emulator, for the line at fault")
+        began, only_hard_faults = time.monotonic(), CheckOptions(allow=frozenset(ALLOWABLE))
+        replays = replay_samples(samples, only_hard_faults, self._seconds, finished_on_gpu=False)
+        self.budget_left = max(0, self.budget_left - (time.monotonic() - began))
+        if replays.fault and replays.fault.kind == fault.kind:
+            finding.fault = replace(replays.fault, code=fault.code, surfaced_at=fault.surfaced_at)
+        elif not fault.cuda_line:
+            finding.fault = replace(fault, kernel=samples[0].name)
+            finding.notes.append(notes.on_missing_line(replays, samples[0]))
+
+
+def _samples(run: Run) -> list[Sample]:
+    """The capture of the launch that faulted, if there is one."""
+    taken = [sample for sampler in run.probes_of(Sampler)[:1] for sample in sampler.samples]
+    return [sample for sample in taken if sample.record in run.suspects]
 
 
 def _identity(fault: Fault) -> tuple[object, ...]:
     return fault.kind, fault.kernel, fault.python_line
 
 
-def _with_suspects(run: Run) -> Fault | None:
+def _fault_of(run: Run) -> Fault | None:
     """The run's fault. If it has no known cause, its message names the candidates."""
-    if not run.fault or run.fault.kernel or not run.suspects:
-        return run.fault
-    lines = [
-        f"suspect: `{suspect.kernel}`, at {locate(suspect.site)}" for suspect in run.suspects[:8]
-    ]
-    words = [run.fault.message, "The cause is not settled.", *lines]
-    return replace(run.fault, message="\n".join(words))
+    fault = run.fault
+    if fault and fault.kind == "exception" and run.refused:
+        refused = run.refused[-1]
+        if refused.python_line == fault.python_line:
+            return replace(
+                fault, kernel=refused.kernel, message=f"{fault.message}\n{refused.message}"
+            )
+    if not fault or fault.kernel or not run.suspects:
+        return fault
+    lines = [f"suspect: `{each.kernel}`, at {locate(each.site)}" for each in run.suspects[:8]]
+    return replace(fault, message="\n".join([fault.message, "The cause is not settled.", *lines]))

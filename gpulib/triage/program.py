@@ -1,12 +1,13 @@
-"""A user's script or notebook, and running it as `python` or Jupyter would."""
+"""A user's script, module or notebook, and running it as `python` or Jupyter would."""
 
 import ast
 import asyncio
 import linecache
+import shlex
 import sys
 import tokenize
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -22,6 +23,15 @@ class Program:
     cells: dict[str, str]
     args: tuple[str, ...]
     folder: Path  # the working folder
+    module: str | None = None  # for `-m`. Then `path` is made up, and `cells` holds a launcher.
+    stdin: bytes = b""  # what it read from a pipe or a file in its first run
+    isolated_cells: dict[str, str] = field(default_factory=dict)  # each without its `%%isolate`
+
+    @property
+    def command(self) -> str:
+        """What follows `python` on a command line that runs it."""
+        name = ["-m", self.module] if self.module else [self.path.name]
+        return shlex.join([*name, *self.args])
 
     def remember_lines(self) -> None:
         """Let faults and tracebacks quote the program."""
@@ -32,7 +42,8 @@ class Program:
 
     def execute(self) -> None:
         main = sys.modules["__main__"] = ModuleType("__main__")
-        main.__file__ = str(self.path)
+        if self.path.suffix != ".ipynb":  # multiprocessing would run the notebook as a script
+            main.__file__ = str(self.path)
         sys.argv[:] = [str(self.path), *self.args]
         sys.path.insert(0, str(self.path.resolve().parent))
         text = "".join(self.cells.values())

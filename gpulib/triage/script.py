@@ -1,14 +1,14 @@
 """Running a whole program from its text, in a folder of its own."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpulib.faults import Fault, Line, Outcome
+from gpulib.faults import Fault, Line, Outcome, check_options
 from gpulib.isolation.isolate import check_limits
 from gpulib.runtime.backend import backend_name
 
@@ -27,11 +27,16 @@ def run_script(
     guard: bool | str = False,
     backend: str | None = None,
     blocking: bool = True,
+    nan: bool = False,
+    allow: str | Iterable[str] = (),
+    stdin: str | bytes | np.ndarray = b"",
+    confined: bool = False,
 ) -> Outcome:
     """Write `files` into an empty folder, and run the first as a script, in a new process.
 
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
-    each launch is waited for, which leaves one suspect but may hide a matter of timing.
+    each launch is waited for, which leaves one suspect but may hide a matter of timing. `nan` and
+    `allow` are as for `isolate`. A `confined` script can change nothing outside its folder.
     """
     from gpulib.triage.watch.runner import Runner
 
@@ -40,16 +45,23 @@ def run_script(
     if isinstance(args, str) or not all(isinstance(arg, str) for arg in args):
         raise TypeError(f"args is a list of str, not {args!r:.60}.")
     timeout, end = check_limits(timeout, guard)
-    options = {"guard": end, "blocking": blocking, "preload": ("torch",) if end else ()}
+    options: dict[str, Any] = {
+        "guard": end,
+        "blocking": blocking,
+        "checks": check_options(nan, allow),
+    }
+    options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}
     backend = backend_name(backend)
     with Runner() as runner:
-        run = run_files(runner, files, args, backend=backend, timeout=timeout, echo=True, **options)
+        run = run_files(runner, files, args, backend=backend, echo=True, **options)
     if run.problem:
         raise run.problem
-    return Outcome(None, run.fault, backend)
+    return Outcome(None, run.fault, backend, run.warnings, run.checks, run.launches)
 
 
-def run_files(runner: "Runner", files: Files, args: Sequence[str], **options: Any) -> "Run":
+def run_files(
+    runner: "Runner", files: Files, args: Sequence[str], stdin: bytes = b"", **options: Any
+) -> "Run":
     """The run's paths are relative to the folder, which is gone by then."""
     from gpulib.triage.program import Program
     from gpulib.triage.watch.run import RunOptions
@@ -61,18 +73,25 @@ def run_files(runner: "Runner", files: Files, args: Sequence[str], **options: An
             if folder not in path.parents:
                 raise ValueError(f"the file name {name!r} leads out of the script's folder.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else bytes(content))
+            path.write_bytes(_as_bytes(content))
         name, text = next(iter(files.items()))
-        program = Program(folder / name, {str(folder / name): str(text)}, tuple(args), folder)
+        program = Program(
+            folder / name, {str(folder / name): str(text)}, tuple(args), folder, stdin=stdin
+        )
         run = runner.run(RunOptions(program, scratch=True, **options))
     inside = f"{folder}/"
     run.fault = run.fault and relative_to(folder, run.fault)
+    run.warnings = tuple(relative_to(folder, warning) for warning in run.warnings)
     run.files = {file.removeprefix(inside) for file in run.files}
     run.lines, run.stack = (
         {(file.removeprefix(inside), number) for file, number in sites}
         for sites in (run.lines, run.stack)
     )
     return run
+
+
+def _as_bytes(content: str | bytes | np.ndarray) -> bytes:
+    return content.encode() if isinstance(content, str) else bytes(content)
 
 
 def relative_to(folder: Path, fault: Fault) -> Fault:

@@ -124,7 +124,13 @@ def test_without_a_gpu_a_cupy_program_is_not_called_faulty(tmp_path):
     pytest.importorskip("cupy")
     command = [*GPULIB, "triage", PROGRAMS / "cupy_clean.py"]
     done = run(command, tmp_path, CUDA_VISIBLE_DEVICES="", GPULIB_BACKEND="auto")
-    assert done.returncode == 2 and "needs a GPU" in done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_what_the_emulator_does_not_serve_is_refused_and_no_fault(tmp_path):
+    command = [*GPULIB, "triage", PROGRAMS / "cupy_graph_clean.py"]
+    done = run(command, tmp_path, GPULIB_BACKEND="cpu")
+    assert done.returncode == 2 and "is not served" in done.stderr
 
 
 def test_run_script_keeps_to_its_folder():

@@ -21,7 +21,7 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from gpulib.faults import KIND_OF_CODE
 
@@ -63,10 +63,9 @@ class PinnedWords:
         return not status or status in KIND_OF_CODE
 
 
-class _Queued(NamedTuple):
-    number: int
-    record: Any
-    marked_before: bool
+# A launch's number, its record, and whether it has a mark before it. A named tuple would add a
+# tenth to the cost of the marks.
+_Queued = tuple[int, Any, bool]
 
 
 @dataclass(slots=True)
@@ -92,41 +91,42 @@ class Marks(Generic[Record]):
         self._numbers = count(first_number)
         self._fresh_words = count()
         self._queues: dict[Hashable, _Queue] = {}
-        self._begun: dict[Hashable, _Queue] = {}
+        self._begun: dict[Hashable, tuple[int, int]] = {}  # the word and the mark for `end`
 
-    def begin(self, stream: int, record: Record, context: int = 0, in_graph: bool = False) -> None:
+    def begin(self, stream: int, record: Record, in_graph: bool = False) -> None:
         """A launch that is captured `in_graph` runs later, often, and on any stream. So it gets a
         word to itself."""
-        key, number = _key(context, stream), next(self._numbers)
+        key, number = _key(0, stream), next(self._numbers)
         if in_graph:
             queue = self._add_queue(("graph", number), number)
             queue.reusable = False
         else:
             queue = self._queues.get(key) or self._add_queue(key, number)
-        queue.launches.append(_Queued(number, record, True))
-        self._begun[key] = queue
+        queue.launches.append((number, record, True))
+        self._begun[key] = queue.word, 2 * number % _WRAP
         self._words.write(stream, queue.word, (2 * number - 1) % _WRAP)
 
-    def end(self, stream: int, context: int = 0) -> None:
-        if queue := self._begun.pop(_key(context, stream), None):
-            self._words.write(stream, queue.word, 2 * queue.launches[-1].number % _WRAP)
+    def end(self, stream: int) -> None:
+        word, mark = self._begun[_key(0, stream)]
+        self._words.write(stream, word, mark)
 
     def follow(self, stream: int, record: Record, context: int = 0) -> None:
         key, number = _key(context, stream), next(self._numbers)
         queue = self._queues.get(key) or self._add_queue(key, number)
         # A launch with no mark would never seem to finish, and so would pass for the cause.
         if self._words.write(stream, queue.word, 2 * number % _WRAP):
-            queue.launches.append(_Queued(number, record, False))
+            queue.launches.append((number, record, False))
 
     def under_way(self) -> list[Record]:
         """At most one launch for each stream, the earliest first. Any thread may ask."""
-        found = []
+        found = {}
         for queue in list(self._queues.values()):
             word = self._words.values[queue.word]
-            launch = _first_unfinished(queue, word)
-            if launch and (not launch.marked_before or has_passed(word, 2 * launch.number - 1)):
-                found.append(launch)
-        return [launch.record for launch in sorted(found, key=lambda launch: launch.number)]
+            if launch := _first_unfinished(queue, word):
+                number, record, marked_before = launch
+                if not marked_before or has_passed(word, 2 * number - 1):
+                    found[number] = record
+        return [found[number] for number in sorted(found)]
 
     def _add_queue(self, key: Hashable, number: int) -> _Queue:
         word = self._take_idle_word() if len(self._queues) >= BUSY_STREAMS else None
@@ -146,9 +146,11 @@ class Marks(Generic[Record]):
 def _key(context: int, stream: int) -> Hashable:
     if stream == PER_THREAD_STREAM:
         return context, stream, threading.get_ident()
-    return context, stream
+    return (context, stream) if context else stream
 
 
 def _first_unfinished(queue: _Queue, word: int) -> _Queued | None:
-    launches = list(queue.launches)  # another thread may be adding to it
-    return next((launch for launch in launches if not has_passed(word, 2 * launch.number)), None)
+    for number, record, marked_before in list(queue.launches):  # another thread may add to it
+        if not has_passed(word, 2 * number):
+            return number, record, marked_before
+    return None

@@ -1,14 +1,17 @@
-"""Hearing of every launch in this process, whichever library makes it, through CUPTI."""
+"""CUPTI callbacks for this process's calls to the CUDA driver, whichever library makes them."""
 
 import ctypes
-from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 from typing import Any
 
+from gpulib.emulator.ptx.names import demangle as demangle
 from gpulib.faults import BackendError
+from gpulib.runtime.backends.marks import PER_THREAD_STREAM
 
 _DRIVER_API = 1  # CUpti_CallbackDomain
-_PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD
 
 
 class Sizes(ctypes.Structure):
@@ -57,20 +60,35 @@ class Call(ctypes.Structure):
         ("context", c_void_p),
     )
 
+    def argument(self, position: int) -> int:
+        """One of the arguments of a function whose arguments, up to that one, take 8 bytes each."""
+        return read_word(self.arguments + 8 * position)
+
 
 # By CUPTI's number for each driver function: its arguments, and what it takes stream 0 to mean.
 LAUNCHES: dict[int, tuple[Any, int]] = {
     307: (KernelLaunch, 0),
-    442: (KernelLaunch, _PER_THREAD_STREAM),
+    442: (KernelLaunch, PER_THREAD_STREAM),
     477: (KernelLaunch, 0),
-    478: (KernelLaunch, _PER_THREAD_STREAM),
+    478: (KernelLaunch, PER_THREAD_STREAM),
     514: (GraphLaunch, 0),
-    515: (GraphLaunch, _PER_THREAD_STREAM),
+    515: (GraphLaunch, PER_THREAD_STREAM),
     652: (ExtendedLaunch, 0),
-    653: (ExtendedLaunch, _PER_THREAD_STREAM),
+    653: (ExtendedLaunch, PER_THREAD_STREAM),
 }
 
-_Callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, c_void_p)
+COOPERATIVE_LAUNCHES = (477, 478)
+
+Handler = Callable[[int, Call], None]  # gets the function's number, and the call
+
+
+class _Thread(threading.local):
+    unseen = False
+
+
+_thread = _Thread()
+_handlers: dict[int, list[Handler]] = {}
+_subscriber = c_void_p()
 
 
 def library() -> ctypes.CDLL:
@@ -85,33 +103,56 @@ def library() -> ctypes.CDLL:
         ) from None
 
 
-def subscribe(listener: Callable[[Any, int, int, int], None]) -> Callable[[], None]:
-    """Call `listener(_, _, number, address of a Call)` around launches. Gives the way to stop."""
-    cupti, callback, subscriber = library(), _Callback(listener), c_void_p()
-    if status := cupti.cuptiSubscribe(ctypes.byref(subscriber), callback, None):
+def listen(functions: Iterable[int], handler: Handler) -> None:
+    """Call `handler` before and after each call of these driver functions.
+
+    The calls that a handler itself makes are not reported.
+    """
+    cupti = library()
+    if not _subscriber and (status := cupti.cuptiSubscribe(byref(_subscriber), _dispatch, None)):
         raise BackendError(
             f"CUPTI refuses to report launches (its error {status}). It serves one tool at a "
             "time: run triage outside any profiler or compute-sanitizer."
         )
-    for number in LAUNCHES:
-        cupti.cuptiEnableCallback(1, subscriber, _DRIVER_API, number)
-
-    def stop(keep_alive: object = callback) -> None:
-        cupti.cuptiUnsubscribe(subscriber)
-
-    return stop
+    for number in functions:
+        _handlers.setdefault(number, []).append(handler)
+        cupti.cuptiEnableCallback(1, _subscriber, _DRIVER_API, number)
 
 
-def demangle(symbol: str) -> str:
-    """A kernel's C++ name, with template arguments, and without return type and parameters."""
-    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    function.restype = c_char_p
-    text = symbol.startswith("_Z") and function(symbol.encode(), None, None, None)
-    if not text:
-        return symbol
-    name, depth = text.decode().removeprefix("void "), 0
-    for at in reversed(range(len(name))):
-        depth += {")": 1, "(": -1}.get(name[at], 0)
-        if depth == 0:
-            return name[:at]
-    return name
+def stop() -> None:
+    """End all callbacks. One that came while Python shuts down would crash it."""
+    if _subscriber:
+        library().cuptiUnsubscribe(_subscriber)
+        _subscriber.value = None
+        _handlers.clear()
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """Keep triage's own GPU work, on this thread, from passing for the program's."""
+    before, _thread.unseen = _thread.unseen, True
+    try:
+        yield
+    finally:
+        _thread.unseen = before
+
+
+@ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, c_void_p)
+def _dispatch(_user: Any, _domain: int, number: int, address: int) -> None:
+    if _thread.unseen:
+        return
+    _thread.unseen = True  # as `unseen` does, which would be too slow for each launch
+    try:
+        call = Call.from_address(address)
+        for handler in _handlers.get(number, ()):
+            handler(number, call)
+    finally:
+        _thread.unseen = False
+
+
+def is_unseen() -> bool:
+    return _thread.unseen
+
+
+def read_word(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value

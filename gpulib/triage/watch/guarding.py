@@ -3,28 +3,63 @@
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
+import cupy
+
+from gpulib.adapters.hooks import after_import
 from gpulib.runtime.backends.guard import guarded
+from gpulib.triage.watch import cupti, streams
+
+# Each is called with the address and the size of each new guarded allocation.
+listeners: list[Callable[[int, int], None]] = []
+
+_kept: list[Any] = []  # until the process ends
 
 
-@contextmanager
-def guard_everything(end: str) -> Iterator[None]:
-    """PyTorch is guarded if it has been imported, and must not have opened the GPU yet."""
-    with guarded(end):
-        callbacks = _guard_pytorch() if "torch" in sys.modules else ()
-        yield
-        del callbacks
-
-
-def _guard_pytorch() -> tuple[Any, Any]:
-    import cupy
-    import torch
-
+def guard_everything(end: str) -> None:
+    """Guard each allocation from now on. PyTorch must not have opened the GPU yet."""
+    forever = ExitStack()
+    forever.enter_context(guarded(end))
+    _kept.append(forever)
+    streams.follow_captures()
     guarded_allocation = cupy.cuda.get_allocator()
+
+    def allocate(nbytes: int) -> Any:
+        if cupti.is_unseen():  # triage's own scratch space needs no guard, which is slow
+            return cupy.get_default_memory_pool().malloc(nbytes)
+        with cupti.unseen(), streams.beside_captures():
+            memory = guarded_allocation(nbytes)
+            if not nbytes:
+                return memory
+            for listener in listeners:
+                listener(memory.ptr, nbytes)
+        owned = cupy.cuda.UnownedMemory(memory.ptr, nbytes, _Owner(memory), memory.device_id)
+        return cupy.cuda.MemoryPointer(owned, 0)
+
+    cupy.cuda.set_allocator(allocate)
+    after_import("torch", lambda torch: _guard_pytorch(torch, allocate))
+
+
+class _Owner:
+    """Never frees memory that came or went while a graph was captured: the graph may use it."""
+
+    def __init__(self, memory: Any) -> None:
+        self._memory = memory
+        if streams.captures:
+            _kept.append(memory)
+
+    def __del__(self, captures: Any = streams.captures, kept: list[Any] = _kept) -> None:
+        if captures:
+            kept.append(self._memory)
+
+
+def _guard_pytorch(torch: Any, guarded_allocation: Callable[[int], Any]) -> None:
+    if not torch.backends.cuda.is_built():
+        return
     live: dict[int, Any] = {}
 
     @ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)
@@ -44,4 +79,7 @@ def _guard_pytorch() -> tuple[Any, Any]:
     # torch.cuda.memory.CUDAPluggableAllocator does the same, but wants a compiled library.
     addresses = [ctypes.cast(callback, c_void_p).value for callback in (allocate, free)]
     torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(*addresses))
-    return allocate, free
+    # PyTorch frees tensors while Python shuts down, so the callbacks must outlive this module.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((allocate, free)))
+    # It frees more once Python has gone, which crashes. C's buffered files must be written by then.
+    ctypes.pythonapi.Py_AtExit(ctypes.CDLL(None).fcloseall)

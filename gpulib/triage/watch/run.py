@@ -1,17 +1,19 @@
 """What triage asks of one run of a program, and what comes back."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from gpulib.emulator.ptx.names import demangle
 from gpulib.faults import CheckOptions, Fault, GpulibError
 from gpulib.runtime.lines import Site
 from gpulib.triage.program import Program
-from gpulib.triage.watch.cupti import demangle
 from gpulib.triage.watch.probe import Probe
+
+SomeProbe = TypeVar("SomeProbe", bound=Probe)
 
 
 class LaunchRecord(NamedTuple):
-    """A launch. Launches are numbered from 1. A whole graph's `symbol` is None."""
+    """A launch. Each process numbers its own from 1. A whole graph's `symbol` is None."""
 
     number: int
     symbol: bytes | None
@@ -27,34 +29,62 @@ class LaunchRecord(NamedTuple):
         return self.symbol, self.site
 
 
+class IsolatedFault(NamedTuple):
+    """A fault that the program met inside `isolate` or `%%isolate`, and where it called that."""
+
+    fault: Fault
+    site: Site | None
+
+
+class Exit(NamedTuple):
+    """How a run ended, as the program itself saw it: the exception, if any, and its line."""
+
+    exception: str | None = None
+    site: Site | None = None
+
+
 @dataclass(frozen=True)
 class RunOptions:
     program: Program
     backend: str
     timeout: float | None
     guard: str | None = None
-    blocking: bool = False  # wait for each launch, which leaves one suspect
-    checks: CheckOptions = CheckOptions()
-    probes: tuple[Probe, ...] = ()
+    blocking: bool = False  # wait for each launch and copy, which leaves one suspect
+    keep_arguments: bool = False  # without waiting, keep what a fault's launch can be replayed from
+    checks: CheckOptions = field(default_factory=CheckOptions)
+    probes: tuple[Probe, ...] = ()  # each process gets a copy
+    probe_until: LaunchRecord | None = None  # probes see this launch begin, as if it then faulted
     preload: tuple[str, ...] = ()
     capture: tuple[LaunchRecord, ...] | None = None  # the suspects; () stands for any launch
     note_files: bool = False
     note_lines: bool = False
     note_values: bool = False
-    scratch: bool = False  # the program is a copy, in a folder of its own
-    echo: bool = False
+    scratch: bool = False  # the program is a copy in a folder of its own, and stops at a fault
+    confined: bool = False  # that copy can change nothing outside its folder
+    echo: bool = False  # show its output, and let it read this process's standard input
 
 
 @dataclass
 class Run:
+    """What one process reports. The runner merges those of a program's processes into one."""
+
     fault: Fault | None = None
     suspects: tuple[LaunchRecord, ...] = ()
     snapshot: Any = None
+    kept_launch: Any = None  # a CapturedLaunch of the one suspect, from `keep_arguments`
     problem: GpulibError | None = None  # why this machine cannot run the program
-    ended: bool = True  # False if the process left without a word
+    ended: bool = True  # False if a process with launches left, or lives on, without a word
+    exit: Exit | None = None  # None if the main process was killed
     launches: int = 0
-    probes: tuple[Probe, ...] = ()
-    survived: tuple[str, ...] = ()  # the kinds of fault in its isolated calls
+    processes: int = 0  # that made those launches
+    checks: tuple[str, ...] = ()  # the kinds of fault that the emulator looked for in all of them
+    warnings: tuple[Fault, ...] = ()
+    refused: tuple[Fault, ...] = ()  # launches that the driver would not start, and why
+    isolated: tuple[IsolatedFault, ...] = ()
+    isolated_launches: int = 0
+    child_failures: tuple[Fault, ...] = ()  # the exceptions that ended child processes
+    commands: set[tuple[str, ...]] = field(default_factory=set)  # started, and not watched
+    probes: tuple[Probe, ...] = ()  # the faulting process's first, then the main one's
     libraries: tuple[str, ...] = ()
     modules: set[str] = field(default_factory=set)  # the files of the user's own
     environment: dict[str, str] = field(default_factory=dict)  # as the program left it
@@ -63,3 +93,11 @@ class Run:
     values: dict[Any, str] = field(default_factory=dict)
     stack: set[Site] = field(default_factory=set)  # the calls under way at the fault
     seconds: float = 0.0
+
+    def probes_of(self, kind: type[SomeProbe]) -> list[SomeProbe]:
+        return [probe for probe in self.probes if isinstance(probe, kind)]
+
+
+def is_kernels(fault: Fault | None) -> bool:
+    """Whether a kernel had this fault, and not the Python around it."""
+    return fault is not None and fault.kind != "exception" and bool(fault.kernel or fault.code)

@@ -1,39 +1,103 @@
 """Running a program under watch, as the process that asks for it sees that."""
 
 import os
+import signal
+import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from gpulib.isolation.postmortem import with_assertion
 from gpulib.isolation.supervisor import Child
+from gpulib.triage.watch import records
 from gpulib.triage.watch.child import serve
 from gpulib.triage.watch.run import Run, RunOptions
+from gpulib.triage.watch.unwinding import UNWIND_LIMIT
 
-_GRACE = 5  # seconds for a program to say where it is, or to wind up after a fault
+_GRACE = 5  # seconds for a program that is out of time to say where it is
 
 
 class Runner:
-    """Runs one program at a time, each in a new fork of a process that has its imports done."""
+    """Runs one program at a time, each in a new fork of a process that has its imports done.
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        variables = {"MPLBACKEND": "agg", **os.environ, **(environment or {})}
-        self._server = Child(serve, "the program", environment=variables, stdin=None)
+    `stdin` is the descriptor that a run with `echo` reads, if not this process's own.
+    """
+
+    def __init__(
+        self, environment: Mapping[str, str] | None = None, stdin: int | None = None
+    ) -> None:
+        self._environment = {"MPLBACKEND": "agg", **os.environ, **(environment or {})}
+        self._environment.pop(records.VARIABLE, None)  # this may be a watched program itself
+        self._stdin = stdin
+        # One for each back end, because on `cpu` the adapters take the place of real libraries.
+        self._servers: dict[str, Child] = {}
+        self._killed = False
 
     def run(self, options: RunOptions) -> Run:
         options.program.remember_lines()
-        ending = self._server.run(options, options.timeout, echo=options.echo, grace=_GRACE)
-        run: Run = ending.report or Run(ended=False, seconds=ending.seconds)
-        if ending.status != 0:
-            run.fault = run.fault or ending.fault
+        server = self._server(options.backend)
+        with tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True) as scratch:
+            folder = Path(scratch)
+            try:
+                ending = server.run(
+                    (options, folder),
+                    options.timeout,
+                    echo=options.echo,
+                    grace=_GRACE,
+                    wind_up=_GRACE + UNWIND_LIMIT,
+                )
+            except KeyboardInterrupt:
+                if not options.scratch:
+                    _interrupt(folder)
+                _signal(folder, signal.SIGKILL)
+                raise
+            run = records.merge(records.processes(folder))
+            run.exit, run.seconds = ending.report, ending.seconds
+            crashed_in_guard = options.guard and run.exit  # see `_guard_pytorch`
+            if ending.status != 0 and not crashed_in_guard:
+                run.fault = run.fault or ending.fault
+            if options.scratch or run.fault:  # torchrun's workers leave the process group
+                _signal(folder, signal.SIGKILL)
         if run.fault and run.fault.kind == "device_assert" and not run.fault.cuda_line:
-            run.fault = with_assertion(run.fault, self._server.stderr)
+            run.fault = with_assertion(run.fault, server.stderr)
         return run
 
     def kill(self) -> None:
         """End the run in progress, if any. Another thread may call this."""
-        self._server.kill()
+        self._killed = True
+        for server in list(self._servers.values()):
+            server.kill()
 
     def __enter__(self) -> "Runner":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.close()
+        for server in self._servers.values():
+            server.close()
+
+    def _server(self, backend: str) -> Child:
+        if backend not in self._servers:
+            environment = self._environment | {"GPULIB_BACKEND": backend}
+            self._servers[backend] = Child(serve, "the program", None, environment, self._stdin)
+        if self._killed:
+            self._servers[backend].kill()
+        return self._servers[backend]
+
+
+def _interrupt(folder: Path) -> None:
+    """Pass Ctrl-C on to the program, and give it time to close its files."""
+    _signal(folder, signal.SIGINT)
+    deadline = time.monotonic() + UNWIND_LIMIT
+    while time.monotonic() < deadline:
+        found = records.processes(folder, with_reports=False)
+        if not any(process.alive and process.is_main for process in found):
+            return
+        time.sleep(0.05)
+
+
+def _signal(folder: Path, number: int) -> None:
+    for process in records.processes(folder, with_reports=False):
+        if process.alive:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, number)

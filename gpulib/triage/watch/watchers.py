@@ -3,58 +3,96 @@
 import sys
 import threading
 from contextlib import ExitStack
+from ctypes import c_uint64
 from dataclasses import replace
 from itertools import count
 from typing import Any, Protocol
 
 from cuda.bindings import driver
 
-from gpulib.faults import KIND_OF_CODE, Fault
+from gpulib.adapters import refusals
+from gpulib.faults import KIND_OF_CODE, CheckOptions, Fault
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.backends.marks import Marks
 from gpulib.runtime.launch import Launch, LaunchHook, hooked
 from gpulib.runtime.lines import Site, locate, user_site
-from gpulib.triage.watch import cupti
-from gpulib.triage.watch.run import LaunchRecord
+from gpulib.triage.watch import cupti, cupy_calls, refusal, streams
+from gpulib.triage.watch.recorder import FlightRecorder
+from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
 
 
 class Listener(Protocol):
-    """What a watcher calls in a run that waits for each launch."""
+    """What a watcher calls if it waits for each launch, as the emulator's always does."""
 
     def before_launch(self, record: LaunchRecord, launch: Launch | None, call: Any) -> None: ...
     def after_launch(self, record: LaunchRecord) -> None: ...
     def on_fault(self) -> None: ...
 
 
+class Watcher(Protocol):
+    def restart(self, launches: c_uint64) -> None:
+        """Forget all launches, as a fork must, and count the next ones in `launches`."""
+
+    def wait(self) -> Fault | None:
+        """Wait for all launches, and give a kernel's fault if there was one."""
+
+    def running(self) -> Fault | None:
+        """The launch in progress, as a `timeout` fault. Another thread may ask."""
+
+    def suspects(self) -> list[LaunchRecord]:
+        """The launches that may be under way."""
+
+    def add_results(self, run: Run) -> None:
+        """Fill in what else this watcher knows."""
+
+    def stop(self) -> None: ...
+
+
+class _Thread(threading.local):
+    launch: Launch | None = None  # gpulib's, on its way to the driver
+
+
 class GpuWatcher(LaunchHook):
     """Receives a CUPTI callback for each launch, whichever library makes it.
 
-    Without a listener it only puts a launch mark after each one. With one it waits for each launch,
-    and marks those inside graphs, which cannot be waited for.
+    Unless `blocking`, it only puts a launch mark after each one. If `blocking` it waits for each
+    launch and copy, and marks the launches inside graphs, which cannot be waited for.
     """
 
-    def __init__(self, listener: Listener | None) -> None:
-        self.launches = 0
-        self._listener = listener
+    def __init__(self, listener: Listener, launches: c_uint64, options: RunOptions) -> None:
+        self._listener, self._blocking = listener, options.blocking
+        self._keeps_arguments = options.keep_arguments and not options.blocking
+        self._thread = _Thread()
+        self._hook = ExitStack()
+        self.restart(launches)
+        cupti.listen(cupti.LAUNCHES, self._on_launch)
+        if self._blocking:
+            cupti.listen(streams.TRANSFERS, self._on_transfer)
+        if self._blocking or self._keeps_arguments:
+            streams.follow_captures()
+            cupy_calls.install()
+            self._hook.enter_context(hooked(self))
+
+    def restart(self, launches: c_uint64) -> None:
+        self._launches, self._numbers = launches, count(1)
         self._code = 0  # the driver's error, once a kernel has faulted
-        self._numbers = count(1)
         self._contexts: set[int] = set()
         self._marks: Marks[LaunchRecord] | None = None
-        self._thread = threading.local()  # `launch`: gpulib's, on its way to the driver
         self._waited_for: dict[int, LaunchRecord] = {}  # by thread
-        self._subscriptions = ExitStack()
-        self._subscriptions.callback(cupti.subscribe(self._on_call))
-        if listener:
-            self._subscriptions.enter_context(hooked(self))
+        self._refused: dict[object, Fault] = {}
+        self._recorder = FlightRecorder() if self._keeps_arguments else None
 
     def before(self, launch: Launch) -> None:
         self._thread.launch = launch
 
+    def after(self, launch: Launch) -> None:
+        self._thread.launch = None
+
     def stop(self) -> None:
-        self._subscriptions.close()
+        cupti.stop()
+        self._hook.close()
 
     def wait(self) -> Fault | None:
-        """Wait for all launches, and give a kernel's fault if there was one."""
         for context in list(self._contexts):
             if not self._code and not driver.cuCtxPushCurrent(context)[0]:
                 self._note(driver.cuCtxSynchronize()[0])
@@ -65,13 +103,17 @@ class GpuWatcher(LaunchHook):
         return self._blame(Fault(KIND_OF_CODE[self._code], words, self._code))
 
     def running(self) -> Fault | None:
-        """The launch in progress, as a `timeout` fault. Another thread may ask."""
         return self._blame(Fault("timeout", "")) if self.suspects() else None
 
     def suspects(self) -> list[LaunchRecord]:
-        """The launches that may be under way. One in a graph stands in for the graph."""
+        """A marked launch inside a graph stands in for the graph."""
         marked = self._marks.under_way() if self._marks else []
         return marked or list(self._waited_for.values())
+
+    def add_results(self, run: Run) -> None:
+        run.refused = tuple(self._refused.values())
+        if self._recorder and self._code and len(run.suspects) == 1:
+            run.kept_launch = self._recorder.captured(run.suspects[0].number)
 
     def _blame(self, fault: Fault) -> Fault:
         suspects = self.suspects()
@@ -79,44 +121,64 @@ class GpuWatcher(LaunchHook):
             return fault
         return replace(fault, kernel=suspects[0].kernel, python_line=locate(suspects[0].site))
 
-    def _on_call(self, _user: Any, _domain: int, api: int, address: int) -> None:
-        call = cupti.Call.from_address(address)
-        if self._code or not (call.returned or self._listener):
+    def _on_launch(self, function: int, call: cupti.Call) -> None:
+        if self._code:
             return
-        layout, default_stream = cupti.LAUNCHES[api]
+        layout, default_stream = cupti.LAUNCHES[function]
         arguments = layout.from_address(call.arguments)
+        if not (call.returned or self._blocking):
+            if self._recorder and layout is not cupti.GraphLaunch:
+                number = self._launches.value + 1
+                self._recorder.before(number, self._thread.launch, arguments, default_stream)
+            return
         stream = arguments.stream or default_stream
         symbol = None if layout is cupti.GraphLaunch else call.symbol
         if self._marks is None:
             self._marks = Marks()
         self._contexts.add(call.context)
-        if stream and driver.cuStreamIsCapturing(stream)[1]:
-            if self._listener and call.returned:
+        if streams.is_capturing(stream):
+            if self._blocking and call.returned:
                 self._marks.end(stream)
-            elif self._listener:
-                self._marks.begin(stream, LaunchRecord(0, symbol, _site()), in_graph=True)
-        elif self._listener and not call.returned:
-            launch = vars(self._thread).pop("launch", None)
-            if symbol:
-                record = LaunchRecord(self.launches + 1, symbol, _site())
-                self._listener.before_launch(record, launch, arguments)
-        elif not call.status[0]:
-            self.launches = next(self._numbers)
-            record = LaunchRecord(self.launches, symbol, _site())
-            if self._listener:
-                self._wait_for(record, stream, self._listener)
+            elif self._blocking:
+                self._marks.begin(stream, LaunchRecord(0, symbol, launch_site()), in_graph=True)
+        elif not call.returned:
+            if symbol and not streams.captures:  # a probe's own calls would spoil a capture
+                record = LaunchRecord(self._launches.value + 1, symbol, launch_site())
+                self._listener.before_launch(record, self._thread.launch, arguments)
+        elif status := call.status[0]:
+            if symbol and status not in KIND_OF_CODE:
+                self._note_refusal(LaunchRecord(0, symbol, launch_site()), arguments, status)
+        else:
+            self._launches.value = number = next(self._numbers)
+            record = LaunchRecord(number, symbol, launch_site())
+            if self._blocking:
+                self._wait_for(record, stream)
             else:
                 self._marks.follow(stream, record, call.context)
 
-    def _wait_for(self, record: LaunchRecord, stream: int, listener: Listener) -> None:
+    def _on_transfer(self, function: int, call: cupti.Call) -> None:
+        stream = streams.TRANSFERS[function].stream(call)
+        if call.returned and not self._code and not streams.is_capturing(stream):
+            streams.wait_for(stream)
+
+    def _wait_for(self, record: LaunchRecord, stream: int) -> None:
         thread = threading.get_ident()
         self._waited_for[thread] = record
-        if self._note(driver.cuStreamSynchronize(stream)[0]):
+        if self._note(streams.wait_for(stream)):
             self._waited_for = {thread: record}
-            listener.on_fault()
-        else:
-            del self._waited_for[thread]
-            listener.after_launch(record)
+            self._listener.on_fault()
+            return
+        del self._waited_for[thread]
+        if not streams.captures:
+            self._listener.after_launch(record)
+
+    def _note_refusal(self, record: LaunchRecord, arguments: Any, status: int) -> None:
+        message = (
+            f"the driver refused a launch. {refusal.explain(record.kernel, arguments, status)}"
+        )
+        line = locate(record.site)
+        fault = Fault("exception", message, kernel=record.kernel, python_line=line)
+        self._refused[record.origin] = fault
 
     def _note(self, status: int) -> int:
         if status in KIND_OF_CODE:
@@ -127,48 +189,60 @@ class GpuWatcher(LaunchHook):
 class EmulatorWatcher(LaunchHook):
     """The same for the emulator, which runs one launch at a time and knows which one faults."""
 
-    def __init__(self, listener: Listener | None) -> None:
-        self.launches = 0
-        self._listener = listener
-        self._unfinished: LaunchRecord | None = None
+    def __init__(self, listener: Listener, launches: c_uint64, checks: CheckOptions) -> None:
+        self._listener, self._checks = listener, checks
+        self._backend = get_backend()
         self._faulted = False
-        self._subscriptions = ExitStack()
-        self._subscriptions.enter_context(hooked(self))
+        self.restart(launches)
+        self._hook = ExitStack()
+        self._hook.enter_context(hooked(self))
+
+    def restart(self, launches: c_uint64) -> None:
+        self._launches = launches
+        self._unfinished: LaunchRecord | None = None
+        self._backend.begin(self._checks)
 
     def before(self, launch: Launch) -> None:
         if self._faulted:
             return
-        self.launches += 1
-        self._unfinished = LaunchRecord(self.launches, launch.kernel.name.encode(), user_site())
-        if self._listener:
-            self._listener.before_launch(self._unfinished, launch, None)
+        self._launches.value += 1
+        name = launch.kernel.name.encode()
+        self._unfinished = LaunchRecord(self._launches.value, name, user_site())
+        self._listener.before_launch(self._unfinished, launch, None)
 
     def after(self, launch: Launch) -> None:
         if self._faulted or self._unfinished is None:
             return
         if self.wait():
             self._faulted = True
-            if self._listener:
-                self._listener.on_fault()
+            self._listener.on_fault()
             return
         record, self._unfinished = self._unfinished, None
-        if self._listener:
-            self._listener.after_launch(record)
+        self._listener.after_launch(record)
 
     def stop(self) -> None:
-        self._subscriptions.close()
+        self._hook.close()
 
     def wait(self) -> Fault | None:
-        return get_backend().fault()
+        return self._backend.fault()
 
     def running(self) -> Fault | None:
-        return get_backend().running()
+        return self._backend.running()
 
     def suspects(self) -> list[LaunchRecord]:
         return [self._unfinished] if self._unfinished else []
 
+    def add_results(self, run: Run) -> None:
+        checked = self._backend.checked()
+        run.checks, run.warnings = checked.checks, checked.warnings
+        # The program may have swallowed a refusal, and gone on without that work.
+        if refused := getattr(self._backend, "refusal", None) or next(
+            iter(refusals.recorded), None
+        ):
+            run.warnings += (Fault("unchecked", str(refused)),)
 
-def _site() -> Site | None:
+
+def launch_site() -> Site | None:
     """The user's line. PyTorch's backward pass has a thread of its own, which another waits for."""
     if site := user_site():
         return site

@@ -1,0 +1,33 @@
+"""What triage has found out about a program."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpulib.faults import Fault
+from gpulib.triage.watch.run import Run, RunOptions
+
+Say = Callable[[str], None]  # tells the user what triage is doing
+
+
+@dataclass
+class Finding:
+    """`options` is how to make the fault happen, and `run` is the run that saw most of it."""
+
+    options: RunOptions
+    run: Run
+    fault: Fault | None
+    notes: list[str] = field(default_factory=list)
+    symptom: Fault | None = None  # how the program itself fails, if `fault` is a cause of that
+
+    @property
+    def verdict(self) -> str:
+        """What to say when there is no fault. It is "clean" only if there was something to see."""
+        if not self.run.launches + self.run.isolated_launches:
+            return "nothing was checked: it launched no kernel that triage could see"
+        if self.run.isolated or self.run.child_failures or self.run.commands or not self.run.ended:
+            return "no fault found in the part that triage watched"
+        return "clean: no fault found"
+
+    @property
+    def plan(self) -> RunOptions:
+        return self.options

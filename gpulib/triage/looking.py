@@ -1,0 +1,212 @@
+"""Looking closer at a program that raises an exception, or ends without a fault.
+
+Most wrong numbers have a cause that raises no error. One more run looks for them all at once: it
+guards and poisons memory, waits for each launch, checks arguments, captures launches for the
+emulator, and follows NaN. If that run ends otherwise than the first, further ones tell why.
+"""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from gpulib.faults import CheckOptions, Fault
+from gpulib.triage import notes
+from gpulib.triage.finding import Finding
+from gpulib.triage.reruns import Reruns, evidence_probes
+from gpulib.triage.watch.arguments import ArgumentCheck
+from gpulib.triage.watch.first_nan import FirstNan
+from gpulib.triage.watch.ordering import Escapes, StreamOrder
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.replay import Replays, replay_samples
+from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions, is_kernels
+from gpulib.triage.watch.sampling import Poison, Sample, Sampler
+from gpulib.triage.watch.tally import Tally
+
+
+class Look:
+    """Fills in `finding`: with a cause if it finds one, and with notes on what it looked at."""
+
+    def __init__(self, finding: Finding, reruns: Reruns, folder: Path, seconds: float) -> None:
+        self.seconds_replaying = 0.0
+        self.found_gpu_fault = False  # the finding's fault is now the driver's, and needs settling
+        self._finding, self._reruns, self._say = finding, reruns, reruns.say
+        self._folder, self._seconds = folder, seconds
+        self._first, self._failure, self._plain = finding.run, finding.fault, finding.options
+        checks = self._plain.checks
+        self._follows_nan = checks.nan or (self._failure is not None and "nan" not in checks.allow)
+
+    def run(self, guard: str) -> None:
+        if self._plain.backend == "cpu":
+            self._on_emulator()
+        elif self._first.launches:
+            self._on_gpu(guard)
+        elif self._failure:
+            self._say("exception; running it again")
+            self._keep(self._plain, self._reruns.again(self._plain, probes=evidence_probes(())))
+
+    def _on_emulator(self) -> None:
+        """The first run had every check but NaN, in every launch."""
+        finding, plain = self._finding, self._plain
+        if self._failure or plain.checks.nan:
+            self._say(f"{self._outcome}; running it again, to look for the first NaN")
+            # As a warning, so that the program ends as it did before.
+            checks = CheckOptions(self._follows_nan, plain.checks.allow | {"nan"})
+            probes = (*evidence_probes(()), *self._nan_probes())
+            run = self._reruns.again(replace(plain, checks=checks), probes=probes)
+            self._keep(plain, run)
+            if self._blame_nan(run):
+                return
+        finding.notes += notes.on_emulator_run(self._first, self._failure, self._follows_nan)
+        finding.notes += notes.on_kernels(self._first)
+
+    def _on_gpu(self, guard: str) -> None:
+        finding, waiting = self._finding, replace(self._plain, blocking=True)
+        self._say(f"{self._outcome}; running it again with guarded memory, a launch at a time")
+        options = guarded_options = replace(waiting, guard=guard)
+        run = guarded = self._inspect(options, Poison())
+        if not self._is_as_at_first(run) and not is_kernels(run.fault) and run.fault:
+            self._say("that ended in another way; running it again without the guard")
+            options = waiting
+            run = self._inspect(options, StreamOrder())
+        if self._blame_arguments(options, run):
+            return
+        replays = self._replay(_samples(run), replace(self._plain.checks, nan=False), run)
+        if replays.fault and replays.sample:
+            self._blame_launch(replays.fault, replays.sample.record)
+            finding.notes.append(notes.on_replayed_fault(replays.sample))
+            return
+        if is_kernels(run.fault) and run.fault and run.fault.code:
+            self._blame(run.fault, options, run)
+            finding.notes.append(notes.on_guarded_fault(self._failure, options is guarded_options))
+            self.found_gpu_fault = True
+            return
+        if self._is_as_at_first(run):
+            self._keep(waiting, run)
+        else:
+            finding.run = replace(run, fault=self._failure)
+        if self._blame_nan(run):
+            return
+        finding.notes += notes.on_escapes(run)
+        if self._failure and not run.fault:
+            self._find_what_mends_it(waiting, run if options is waiting else None)
+        elif not self._is_as_at_first(run):
+            finding.notes.append(notes.on_another_outcome(run.fault, self._reruns.input))
+        elif self._failure:
+            finding.notes.append(notes.NO_RULE_BROKEN)
+        finding.notes += notes.on_gpu_run(run, guarded, guard, self._failure, replays)
+        finding.notes += notes.on_kernels(run)
+
+    def _inspect(self, options: RunOptions, *more: Probe) -> Run:
+        sampler = Sampler(self._folder, self._seconds)
+        probes = (ArgumentCheck(), Tally(), sampler, Escapes(), *self._nan_probes(), *more)
+        evidence = evidence_probes(()) if self._failure else ()
+        return self._reruns.again(options, probes=(*evidence, *probes))
+
+    def _find_what_mends_it(self, waiting: RunOptions, unguarded: Run | None) -> None:
+        """It failed, and then passed. Was that the waiting, the new memory, or chance?"""
+        finding = self._finding
+        if unguarded is None:
+            self._say("that passed; running it again with the waits alone")
+            unguarded = self._reruns.again(waiting, probes=(StreamOrder(),))
+        if unguarded.fault:
+            finding.notes.append(notes.DEPENDS_ON_MEMORY)
+            return
+        self._say("that passed too; running it again as it is")
+        fails_again = self._is_as_at_first(self._reruns.again(self._plain))
+        suspects = notes.on_stream_suspects(unguarded)
+        if fails_again:
+            finding.notes += [notes.DEPENDS_ON_STREAMS, *suspects]
+        else:
+            finding.notes += [notes.on_another_outcome(None, self._reruns.input), *suspects]
+
+    def _blame_arguments(self, options: RunOptions, run: Run) -> bool:
+        mismatch = next((each.fault for each in run.probes_of(ArgumentCheck) if each.fault), None)
+        if mismatch:
+            self._blame(mismatch, replace(options, guard=None), run)
+        return mismatch is not None
+
+    def _blame_nan(self, run: Run) -> bool:
+        """The first NaN that was not masked afterwards is the cause, as far as can be told."""
+        probes = run.probes_of(FirstNan)
+        found = [probe for probe in probes if probe.fault and not probe.is_masked]
+        if not found or "nan" in self._plain.checks.allow:
+            self._finding.notes += notes.on_nan(probes)
+            return False
+        probe = min(found, key=lambda probe: probe.found_at)
+        assert probe.fault
+        if probe.record is None:
+            self._blame(probe.fault, self._plain, run)
+        elif self._plain.backend == "cuda":
+            fault = self._take_nan_to_its_line(probe.record, run) or probe.fault
+            self._blame_launch(fault, probe.record)
+        else:
+            self._blame_launch(probe.fault, probe.record)
+        return True
+
+    def _blame_launch(self, cause: Fault, record: LaunchRecord) -> None:
+        """The program runs past this fault, so one more run must be told where to capture it."""
+        self._say(f"{cause.kind}; running it again, to capture that launch")
+        checks = self._plain.checks
+        options = replace(self._plain, blocking=True, checks=replace(checks, nan=False))
+        run = self._reruns.again(options, probes=evidence_probes((record,)), probe_until=record)
+        checks = replace(checks, nan=checks.nan or cause.kind == "nan")
+        self._blame(cause, replace(options, checks=checks), replace(run, suspects=(record,)))
+
+    def _take_nan_to_its_line(self, record: LaunchRecord, run: Run) -> Fault | None:
+        samples = [sample for sample in _samples(run) if sample.record == record]
+        if not samples:
+            self._say("running it again, to capture the launch that made the NaN")
+            sampler = Sampler(self._folder, self._seconds, only=record)
+            run = self._reruns.again(replace(self._plain, blocking=True), probes=(sampler,))
+            samples = _samples(run)
+        replays = self._replay(samples, replace(self._plain.checks, nan=True), run)
+        if samples and not replays.fault:
+            self._finding.notes.append(notes.on_missing_line(replays, samples[0]))
+        return replays.fault
+
+    def _replay(self, samples: list[Sample], checks: CheckOptions, run: Run) -> Replays:
+        """All but the launch that faulted on the GPU, and those with zeros for an array."""
+        whole = [each for each in samples if each.is_whole and each.record not in run.suspects]
+        if whole:
+            self._say(f"replaying {notes.count(len(whole), 'launch', 'launches')} on the emulator")
+        began = time.monotonic()
+        replays = replay_samples(whole, checks, self._seconds)
+        self.seconds_replaying += time.monotonic() - began
+        for sample in samples:
+            if not sample.is_whole:
+                replays.skipped.setdefault(sample.name, notes.TOO_LARGE)
+        return replays
+
+    def _blame(self, cause: Fault, options: RunOptions, run: Run) -> None:
+        finding, failure = self._finding, self._failure
+        if failure:
+            cause = replace(cause, surfaced_at=failure.python_line)
+            finding.notes.append(notes.on_symptom(failure))
+        finding.fault, finding.symptom, finding.options = cause, failure, options
+        finding.run = replace(run, modules=run.modules | self._first.modules)
+
+    def _keep(self, options: RunOptions, run: Run) -> None:
+        """Make `run` the finding's, for what it noted."""
+        finding = self._finding
+        if self._is_as_at_first(run):
+            finding.options = options
+            finding.run = replace(run, modules=run.modules | self._first.modules)
+        else:
+            finding.notes.append(notes.on_another_outcome(run.fault, self._reruns.input))
+            finding.run = replace(self._first, probes=run.probes)
+
+    def _is_as_at_first(self, run: Run) -> bool:
+        if not (run.fault and self._failure):
+            return not run.fault and not self._failure
+        return (run.fault.kind, run.fault.python_line) == ("exception", self._failure.python_line)
+
+    def _nan_probes(self) -> tuple[Probe, ...]:
+        return (FirstNan(self._plain.backend, 2 * self._seconds),) if self._follows_nan else ()
+
+    @property
+    def _outcome(self) -> str:
+        return "exception" if self._failure else "no fault"
+
+
+def _samples(run: Run) -> list[Sample]:
+    return [sample for sampler in run.probes_of(Sampler) for sample in sampler.samples]

@@ -1,0 +1,68 @@
+"""Running a program several times in the user's folder, and leaving that as plain runs would."""
+
+from dataclasses import replace
+from typing import Any
+
+from gpulib.triage.finding import Say
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.run import Run, RunOptions
+from gpulib.triage.watch.runner import Runner
+from gpulib.triage.watch.stdin import InputRecorder
+
+
+class _Evidence(Probe):
+    def __init__(self, suspects: Any) -> None:
+        self.suspects = suspects
+
+
+def evidence_probes(suspects: Any) -> tuple[Probe, ...]:
+    return (_Evidence(suspects),)
+
+
+class Reruns:
+    """The first run is a plain one, and the later ones get the input that it read."""
+
+    def __init__(self, options: RunOptions, say: Say) -> None:
+        self.plain, self.say = options, say
+        self.input = InputRecorder()
+        self._runner = Runner(stdin=self.input.descriptor)
+        self._first: Run | None = None
+        self._is_disturbed = False
+
+    def first(self, **changes: Any) -> Run:
+        run = self._first = self._runner.run(replace(self.plain, echo=True, **changes))
+        if run.problem:
+            raise run.problem
+        program = replace(self.plain.program, stdin=self.input.recorded())
+        self.plain = replace(self.plain, program=program, preload=run.libraries)
+        return run
+
+    def again(self, options: RunOptions, **changes: Any) -> Run:
+        assert self._first
+        for probe in changes.get("probes", ()):
+            if isinstance(probe, _Evidence):
+                changes |= {"capture": probe.suspects, "note_files": True}
+        run = self._runner.run(replace(options, **changes))
+        is_cut_short = options.program.cells != self.plain.program.cells
+        is_same = _ending(run) == _ending(self._first) and not is_cut_short
+        self._is_disturbed = not is_same and options != self.plain
+        return run
+
+    def restore(self) -> None:
+        """End on a plain run, if the last one ended otherwise and so left other files behind."""
+        if self._is_disturbed:
+            self.say(
+                "running it once more as it is, so that it leaves its files as it usually does"
+            )
+            self.again(self.plain)
+
+    def __enter__(self) -> "Reruns":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.__exit__()
+
+
+def _ending(run: Run) -> tuple[object, ...]:
+    """A program that catches a GPU's error exits as usual, with part of its work undone."""
+    return run.exit, run.fault and run.fault.code

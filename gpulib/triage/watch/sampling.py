@@ -1,0 +1,179 @@
+"""Capturing some of the user's launches on a GPU, each in a file, to replay them on the emulator.
+
+Of the launches that one line makes of one kernel with one grid, the 1st, 2nd, 4th, 8th and so on
+are taken. So a loop is seen early and late, and an odd last batch has a sample of its own.
+"""
+
+import os
+import pickle
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver
+
+from gpulib.faults import Dim3
+from gpulib.runtime.compiler import compile_source
+from gpulib.runtime.launch import ArrayArgument, Launch
+from gpulib.triage.watch import cupti, regions, sources, streams
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.run import LaunchRecord
+from gpulib.triage.watch.sources import KernelCode, UsersLaunch
+
+# What fresh memory is filled with, so that a capture can tell which words nothing has written.
+# It is finite as a float of any width, and far out of range as an index.
+POISON = 0x5AFE6BAD
+_MOST_BYTES = 2 << 30  # on disk, for each process
+_CU_MEM_ALLOC = 243  # CUPTI's number for it. Numba allocates with it, and has no pool.
+
+
+@dataclass
+class CapturedLaunch:
+    code: KernelCode
+    grid: Dim3
+    block: Dim3
+    shared_mem: int
+    params: bytes
+    regions: list[Region]
+    variables: dict[str, bytes]  # the module's, by symbol
+    arrays: list[ArrayArgument]
+
+
+class Sample(NamedTuple):
+    """A captured launch's file, and what is needed to choose it without opening that."""
+
+    path: Path
+    record: LaunchRecord
+    name: str
+    grid: Dim3
+    threads: int  # in a block
+    rank: int  # 0 for the first from its line, 1 for the next one taken...
+    is_whole: bool  # no array was too large to capture
+    taken_at: float
+
+
+class Sampler(Probe):
+    """Takes samples into `folder`, for up to `seconds`, and the first of each line's regardless.
+
+    With `only`, it takes just that launch, and keeps the latest from its line until that comes.
+    """
+
+    def __init__(self, folder: Path, seconds: float, only: LaunchRecord | None = None) -> None:
+        self.samples: list[Sample] = []
+        self.skipped: dict[str, str] = {}  # by kernel, why it could not be captured
+        self._folder, self._seconds, self._only = folder, seconds, only
+        self._bytes = 0
+        self._counts: Counter[object] = Counter()
+        self._ranks: Counter[object] = Counter()
+        self._codes: dict[int, KernelCode | None] = {}  # by the function's handle
+
+    def start(self) -> None:
+        os.register_at_fork(after_in_child=self.samples.clear)
+
+    def before_launch(self, record: LaunchRecord, launch: Launch | None, call: Any) -> None:
+        users = sources.identify(launch, call)
+        if users is None or not self._wants(record, call):
+            return
+        began = time.monotonic()
+        try:
+            self._take(record, users, call)
+        except Exception as error:  # of any library's compiler; the program must go on
+            self.skipped[users.name] = str(error).strip().partition("\n")[0] or type(error).__name__
+        self._seconds -= time.monotonic() - began
+
+    def _wants(self, record: LaunchRecord, call: Any) -> bool:
+        has_room = self._seconds > 0 and self._bytes < _MOST_BYTES
+        if self._only:
+            return record == self._only or (has_room and record.origin == self._only.origin)
+        key = record.origin, call.function, tuple(call.sizes.grid), tuple(call.sizes.block)
+        self._counts[key] += 1
+        is_first = not self._ranks[record.origin] and self._bytes < _MOST_BYTES
+        return is_first or (has_room and self._counts[key].bit_count() == 1)
+
+    def _take(self, record: LaunchRecord, users: UsersLaunch, call: Any) -> None:
+        if call.function not in self._codes:
+            self._codes[call.function] = None  # and stays so, if it does not compile
+            self._codes[call.function] = users.code()
+        code, params = self._codes[call.function], regions.packed_parameters(call)
+        if code is None or params is None:
+            reason = "the driver is older than 550" if code else "its source is not known"
+            self.skipped.setdefault(users.name, reason)
+            return
+        variables = _variables(call.function, code)
+        pointers = b"".join(data + bytes(-len(data) % 8) for data in (params, *variables.values()))
+        reached = regions.regions_of(pointers, on_gpu=True)
+        for region in reached:
+            region.written = written_bytes(region.data)
+        sizes = call.sizes
+        grid, block = tuple(sizes.grid), tuple(sizes.block)
+        captured = CapturedLaunch(
+            code, grid, block, sizes.shared_mem, params, reached, variables, users.arrays()
+        )
+        if self._only and self.samples and self.samples[-1].record == self._only:
+            return
+        if self._only and self.samples:
+            self.samples.pop().path.unlink()
+        self.samples.append(save(self._folder, captured, record, self._ranks[record.origin]))
+        self._ranks[record.origin] += 1
+        self._bytes += 0 if self._only else self.samples[-1].path.stat().st_size
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_counts": Counter(), "_ranks": Counter(), "_codes": {}}
+
+
+def save(folder: Path, captured: CapturedLaunch, record: LaunchRecord, rank: int = 0) -> Sample:
+    descriptor, name = tempfile.mkstemp(".launch", dir=folder)
+    with open(descriptor, "wb") as file:
+        pickle.dump(captured, file, protocol=5)
+    is_whole = all(region.data is not None for region in captured.regions)
+    about = captured.code.name, captured.grid, prod(captured.block)
+    return Sample(Path(name), record, *about, rank, is_whole, time.monotonic())
+
+
+def written_bytes(data: np.ndarray | None) -> np.ndarray | None:
+    """Which bytes are not in a word that still holds the poison, or None if that is all of them."""
+    if data is None:
+        return None
+    is_poison = data[: data.size // 4 * 4].view("u4") == POISON
+    # Among millions of random words, one may equal the poison by chance.
+    if np.count_nonzero(is_poison) <= is_poison.size >> 20:
+        return None
+    written = np.ones(data.size, bool)
+    written[: 4 * is_poison.size] = np.repeat(~is_poison, 4)
+    return written
+
+
+class Poison(Probe):
+    """Fills each new allocation of a guarded run with POISON."""
+
+    def start(self) -> None:
+        from gpulib.triage.watch import guarding
+
+        guarding.listeners.append(_fill)
+        cupti.listen([_CU_MEM_ALLOC], _on_allocation)
+
+
+def _on_allocation(_function: int, call: cupti.Call) -> None:
+    if call.returned and not call.status[0]:
+        _fill(cupti.read_word(call.argument(0)), call.argument(1))
+
+
+def _fill(address: int, nbytes: int) -> None:
+    if not streams.captures:
+        driver.cuMemsetD32(address, POISON, nbytes // 4)
+        driver.cuStreamSynchronize(0)
+
+
+def _variables(function: int, code: KernelCode) -> dict[str, bytes]:
+    """What the `__device__` and `__constant__` variables of a kernel's module hold now."""
+    if code.source.compiler is None:
+        return {}
+    held = regions.variables_of(function, compile_source(code.source, "compute_80").ptx)
+    # The compiler's own, such as an assertion's text, may differ from one build to the next.
+    return {symbol: data for symbol, data in held.items() if not symbol.startswith(("$", "__"))}
