@@ -252,8 +252,8 @@ def _use(use: KernelUse) -> str:
         )
         if not use.autotuner.resets:
             text += (
-                ", on the same arguments. It has no `reset_to_zero` or `restore_value`, so what the "
-                "kernel adds to or changes in place is changed each time"
+                ", on the same arguments. It has no `reset_to_zero` or `restore_value`, so what "
+                "the kernel adds to or changes in place is changed each time"
             )
     for name, layout in use.not_contiguous.items():
         text += f"; `{name}` was not contiguous ({layout})"
