@@ -19,6 +19,7 @@ from gpulib.runtime.source import Compiled, Source
 _NOT_IN_DEBUG = ("dopt", "lineinfo", "generate-line-info", "device-debug", "G")
 _COMPILERS_OWN = ("$", "__", "gpulib_name_")  # how its strings and other helpers are named
 _LIBRARY_SCOPES = ("cuda::", "cub::", "thrust::")
+_A_NAME = re.compile(r"(?<![\w.])[A-Za-z_$]")  # and not a letter within a number, such as 0f3F80
 # The scopes that a compiler puts around what is static or in an unnamed namespace.
 _INTERNAL = re.compile(r"_INTERNAL_\w+::|\(anonymous namespace\)::")
 
@@ -62,19 +63,32 @@ class LoadedModule:
 
     def variable_symbol(self, name: str) -> str:
         """The same for a `__device__` or `__constant__` variable."""
-        declarations = read_source(self.compiled.ptx).declarations
-        variables = [
+        return self._symbol(name, list(self._variables()), "variable")
+
+    def plain_variables(self) -> list[str]:
+        """The symbols of the user's variables whose values mean the same in another process.
+
+        One that starts out with an address in it, as `{table}` or `generic(x)`, does not.
+        """
+        return [
             symbol
-            for symbol, text in declarations.items()
-            if not text.startswith(".shared") and not symbol.startswith(_COMPILERS_OWN)
+            for symbol, declaration in self._variables().items()
+            if not _A_NAME.search(declaration.partition("=")[2])
+            and not _plain_name(symbol).startswith(_LIBRARY_SCOPES)
         ]
-        return self._symbol(name, variables, "variable")
+
+    def _variables(self) -> dict[str, str]:
+        return {
+            symbol: declaration
+            for symbol, declaration in read_source(self.compiled.ptx).declarations.items()
+            if not declaration.startswith(".shared") and not symbol.startswith(_COMPILERS_OWN)
+        }
 
     def _symbol(self, name: str, symbols: list[str], noun: str) -> str:
         for exact in (name, f"&{name}"):  # a variable's name expression is its address
             if (symbol := self.compiled.symbols.get(exact, exact)) in symbols:
                 return symbol
-        plain = {symbol: _INTERNAL.sub("", demangle(symbol)) for symbol in symbols}
+        plain = {symbol: _plain_name(symbol) for symbol in symbols}
         found = [each for each in symbols if plain[each].replace(" ", "") == name.replace(" ", "")]
         if len(found) == 1:
             return found[0]
@@ -87,6 +101,10 @@ class LoadedModule:
         raise CompileError(
             f"{self.source.file} has no {noun} `{name}`. Its {noun}s: {known}.{advice}"
         )
+
+
+def _plain_name(symbol: str) -> str:
+    return _INTERNAL.sub("", demangle(symbol))
 
 
 def load(source: Source, backend: Backend) -> LoadedModule:

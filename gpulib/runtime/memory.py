@@ -13,7 +13,7 @@ from gpulib.runtime.unwritten import POISON
 __all__ = ["POISON", "Strided", "c_strides"]
 
 
-class _Contents(NamedTuple):
+class Contents(NamedTuple):
     """A buffer on its way between processes."""
 
     memory: str
@@ -33,7 +33,7 @@ class Buffer:
 
     def __init__(self, nbytes: int, memory: str = "device") -> None:
         self.nbytes, self.memory = nbytes, memory
-        self._parked: _Contents | None = None
+        self._parked: Contents | None = None
         self._allocation: Allocation | None = self._allocate()
 
     @classmethod
@@ -102,13 +102,13 @@ class Buffer:
         written = self._parked.written
         return None if written is None else written[offset : offset + nbytes]
 
-    def __getstate__(self) -> _Contents:
+    def __getstate__(self) -> Contents:
         if self._parked is not None:
             return self._parked
         data, written = self.read(0, self.nbytes), self.written(0, self.nbytes)
-        return _Contents(self.memory, data, written, None if written is None else self.origin)
+        return Contents(self.memory, data, written, None if written is None else self.origin)
 
-    def __setstate__(self, contents: _Contents) -> None:
+    def __setstate__(self, contents: Contents) -> None:
         """A buffer that is on the device takes the contents in place, so its address holds."""
         if getattr(self, "_allocation", None) is not None:
             get_backend().upload(self.ptr, contents.data, contents.written)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,10 +14,16 @@ from gpulib.runtime.backends.protocol import Allocation
 from gpulib.runtime.kernel import Kernel, read_source, strings
 from gpulib.runtime.layouts import element_names, sole_element
 from gpulib.runtime.loading import KernelDescription, LoadedModule
-from gpulib.runtime.memory import Buffer
+from gpulib.runtime.memory import Buffer, Contents
 from gpulib.runtime.signature import read_variable
 from gpulib.runtime.source import Source
 from gpulib.runtime.strided import Strided
+
+
+class _State(NamedTuple):
+    source: Source
+    cooperative: bool
+    values: dict[str, bytes]  # of the variables, by symbol
 
 
 class BaseModule:
@@ -35,7 +42,7 @@ class BaseModule:
         names = strings("name_expressions", name_expressions or ())
         self.source = Source(code, "module.cu", "nvrtc", strings("options", options), names)
         self.enable_cooperative_groups = enable_cooperative_groups
-        self._variables: dict[str, Strided] = {}  # those that were asked for, by symbol
+        self._buffers: dict[str, VariableBuffer] = {}  # by symbol
 
     @classmethod
     def from_file(
@@ -64,8 +71,26 @@ class BaseModule:
     def __repr__(self) -> str:
         return f"<Module {self.source.file}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+    def __getstate__(self) -> _State:
+        if "_loaded" in vars(self):
+            for symbol in self._loaded.plain_variables():
+                with suppress(LookupError):  # a GPU's compiler drops what no kernel uses
+                    self._buffer(symbol)
+        values = {
+            symbol: buffer.read(0, buffer.nbytes).tobytes()
+            for symbol, buffer in sorted(self._buffers.items())
+        }
+        return _State(self.source, self.enable_cooperative_groups, values)
+
+    def __setstate__(self, state: _State) -> None:
+        """On a module that exists, this changes the variables in place, as after a cell."""
+        self.source, self.enable_cooperative_groups = state.source, state.cooperative
+        vars(self).setdefault("_buffers", {})
+        for symbol, value in state.values.items():
+            contents = Contents("device", np.frombuffer(value, "u1"), None, None)
+            self._buffer(symbol, len(value)).__setstate__(contents)
+        if "_loaded" in vars(self):
+            self._load()
 
     @cached_property
     def _loaded(self) -> LoadedModule:
@@ -75,17 +100,23 @@ class BaseModule:
 
     def _load(self) -> LoadedModule:
         """The loaded module, with any values that its variables had when it was pickled."""
-        for variable in self._variables.values():
-            variable.buffer.unpark()
+        for buffer in self._buffers.values():
+            buffer.unpark()
         return self._loaded
 
     def _variable(self, name: str) -> Strided:
         loaded = self._load()
         symbol = loaded.variable_symbol(name)
-        if symbol not in self._variables:
-            buffer = _VariableBuffer(self, symbol)
-            self._variables[symbol] = Strided(buffer, *_layout(loaded, symbol, buffer.nbytes))
-        return self._variables[symbol]
+        buffer = self._buffer(symbol)
+        return Strided(buffer, *_layout(loaded, symbol, buffer.nbytes))
+
+    def _buffer(self, symbol: str, nbytes: int | None = None) -> "VariableBuffer":
+        """Given `nbytes`, this does not load the module, so unpickling opens no GPU."""
+        if symbol not in self._buffers:
+            if nbytes is None:
+                _, nbytes = self._loaded.backend.variable(self._loaded.handle, symbol)
+            self._buffers[symbol] = VariableBuffer(self, symbol, nbytes)
+        return self._buffers[symbol]
 
 
 class _ModuleKernel(Kernel):
@@ -111,16 +142,14 @@ class _Place(NamedTuple):
     module: LoadedModule
 
 
-class _VariableBuffer(Buffer):
-    """A variable's bytes. Unpickled, they go back into the module that was pickled with them."""
+class VariableBuffer(Buffer):
+    """A variable's bytes. They are pickled with the module, and this only as a reference to it."""
 
     __slots__ = ("module", "symbol")
 
-    def __init__(self, module: BaseModule, symbol: str) -> None:
-        self.module, self.symbol = module, symbol
-        loaded = module._loaded
-        _, nbytes = loaded.backend.variable(loaded.handle, symbol)
-        super().__init__(nbytes)
+    def __init__(self, module: BaseModule, symbol: str, nbytes: int) -> None:
+        self.module, self.symbol, self.nbytes, self.memory = module, symbol, nbytes, "device"
+        self._allocation = self._parked = None
 
     def _allocate(self) -> Allocation:
         loaded = self.module._loaded
@@ -132,14 +161,8 @@ class _VariableBuffer(Buffer):
             )
         return _Place(ptr, loaded)
 
-    def __getstate__(self) -> Any:
-        return super().__getstate__(), self.module, self.symbol
-
-    def __setstate__(self, state: Any) -> None:
-        contents, module, symbol = state
-        if not hasattr(self, "module"):  # or else only new contents have come back from a worker
-            self.module, self.symbol = module, symbol
-        super().__setstate__(contents)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BaseModule._buffer, (self.module, self.symbol, self.nbytes)
 
 
 def _layout(loaded: LoadedModule, symbol: str, nbytes: int) -> tuple[tuple[int, ...], Any]:

@@ -123,6 +123,15 @@ def test_a_pickled_module_keeps_its_variables_and_their_arrays(module):
     assert (result(kernel, "float64"), weights[0, 0].item()) == (8, 7)
 
 
+def test_what_a_kernel_left_in_a_variable_is_pickled_too(module):
+    copy = pickle.loads(pickle.dumps(module))
+    calls = copy.get_global("tally::calls")
+    result(module.get_function("weigh"), "float32")
+    copy.__setstate__(module.__getstate__())
+    assert calls.item() == 1
+    assert result(copy.get_function("weigh"), "float32") == 7.5
+
+
 def test_a_module_goes_to_a_worker(module):
     module.get_global("weights")[0, 0] = 7
 

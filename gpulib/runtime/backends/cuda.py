@@ -174,7 +174,7 @@ class CudaBackend(Verdict):
         kernel, shared, marks = launch.kernel, launch.shared_mem, self._marks
         (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
         # The whole stack would slow every launch of a program that asked for no blame.
-        caller = sys._getframe(3)  # of `launch.start`
+        caller = sys._getframe(3).f_back  # of the kernel, which called `launch.start`
         launched = Launched(kernel, user_calls(caller, only_innermost=marks is None))
         with self._lock:
             if shared > handle.shared_granted:

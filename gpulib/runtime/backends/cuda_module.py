@@ -35,6 +35,8 @@ class CudaModule:
 
     def variable(self, symbol: str) -> tuple[int, int]:
         status, address, nbytes = bindings.cuModuleGetGlobal(self._module.ptr, symbol.encode())
+        if status == bindings.CUresult.CUDA_ERROR_NOT_FOUND:
+            raise LookupError(f"the compiler has dropped `{symbol}`, since no kernel uses it.")
         driver.check_status(int(status))
         return int(address), nbytes
 
