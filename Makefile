@@ -17,6 +17,7 @@ lab: .venv  ## open the notebooks in JupyterLab; ARGS go to Jupyter
 lint: .venv
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 libraries: .venv  ## add PyTorch and Triton, for the tests of their adapters
 	$(UV_PIP) install -q --python $(BIN)/python --compile-bytecode -r requirements-libraries.txt

@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from gpulib.array.core import Array
@@ -36,8 +37,14 @@ def is_on_gpu(data: Any) -> bool:
     return hasattr(data, "__cuda_array_interface__")
 
 
+def _cupy_is_adapted() -> bool:
+    """Whether `import cupy` gives the adapter, whose arrays lie in the emulator's memory."""
+    spec = find_spec("cupy")
+    return spec is not None and spec.origin == "gpulib.adapters"
+
+
 def _cupy() -> Any:
-    if get_backend().name != "cuda":
+    if get_backend().name != "cuda" and not _cupy_is_adapted():
         raise BufferError(
             "the emulator's memory cannot be shared with another library. "
             "Copy through NumPy, with get() and gpulib.asarray()."

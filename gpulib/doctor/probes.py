@@ -133,7 +133,7 @@ def _isolation() -> Facts:
 
     shell = InteractiveShell.instance()
     shell.user_ns["isolate"] = isolate
-    shell.run_cell("outcome = isolate(lambda: 1 / 0)").raise_error()
+    shell.run_cell("outcome = isolate(lambda: 1 / 0)", store_history=True).raise_error()
     line = shell.user_ns["outcome"].fault.python_line
     return {"ipython": importlib.metadata.version("ipython"), "right": line.file.startswith("cell")}
 
