@@ -266,6 +266,15 @@ def test_an_allowed_race_is_shown_as_a_warning(notebook):
     assert notebook.value("o.fault, o.launches, 'illegal_address' in o.checks") == (None, 1, True)
 
 
+def test_a_modules_variables_pass_from_cell_to_cell(notebook):
+    source = "__device__ int count[1]; __global__ void bump() { count[0] += 1; }"
+    notebook.run(f"module = gpulib.Module({source!r}, name_expressions=['bump'])")
+    notebook.run("%%isolate\nmodule.get_global('count')[:] = 5")
+    for _ in range(2):
+        assert notebook.run("%%isolate\nmodule.get_function('bump')(1, 1, ())") == []
+    assert notebook.value("%%isolate\nmodule.get_global('count').tolist()") == [7]
+
+
 def test_a_cached_function_goes_both_ways(notebook):
     notebook.run("from functools import cache, lru_cache\n@cache\ndef one(): return 1")
     notebook.run(

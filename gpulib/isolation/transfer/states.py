@@ -9,6 +9,8 @@ from gpulib.isolation.transfer.libraries import class_names
 
 # CuPy's own, and not the adapters' stand-in, whose memory is one of gpulib's buffers.
 CUPY_ARRAY = "cupy._core.core._ndarray_base"
+# This buffer pickles as a reference to its module, which carries its bytes.
+MODULE_VARIABLE = "gpulib.runtime.module.VariableBuffer"
 
 
 class StateAccess(NamedTuple):
@@ -60,7 +62,9 @@ def write_storage(storage: Any, data: bytes) -> None:
 
 _NUMPY = StateAccess(as_bytes, lambda array, data: np.copyto(as_bytes(array), data))
 _AS_PICKLED = StateAccess(lambda x: x.__getstate__(), lambda x, state: x.__setstate__(state))
-_BY_CLASS = {
+_BY_CLASS: dict[str, StateAccess | None] = {
+    "gpulib.runtime.module.BaseModule": _AS_PICKLED,  # its variables
+    MODULE_VARIABLE: None,
     "gpulib.runtime.memory.Buffer": _AS_PICKLED,  # under gpulib's arrays, and the adapters'
     CUPY_ARRAY: StateAccess(lambda x: x.get(order="A"), lambda x, host: x.set(host)),
     "torch.storage.UntypedStorage": StateAccess(read_storage, write_storage),

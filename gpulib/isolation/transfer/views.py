@@ -16,6 +16,7 @@ from gpulib.isolation.transfer import libraries
 from gpulib.isolation.transfer.libraries import Reduced, class_names
 from gpulib.isolation.transfer.states import (
     CUPY_ARRAY,
+    MODULE_VARIABLE,
     as_bytes,
     is_plain_array,
     read_storage,
@@ -49,6 +50,8 @@ def reduce_view(value: Any, already_sent: Container[int]) -> Reduced | None:
 def reduce_whole(value: Any) -> Reduced | None:
     """What views refer to, with its layout kept. None leaves `value` to the usual pickling."""
     names = class_names(value)
+    if MODULE_VARIABLE in names:
+        return None
     if is_plain_array(value) and value.flags.forc:
         data = pickle.PickleBuffer(as_bytes(value))  # type: ignore[arg-type]
         return np.ndarray, (value.shape, value.dtype, data, 0, value.strides)
