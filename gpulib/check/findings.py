@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from gpulib.adapters import refusals
 from gpulib.faults import KIND_OF_CODE
 from gpulib.runtime.backend import opened_backend, unnoticed_fault
 
@@ -14,12 +15,13 @@ class Findings(NamedTuple):
 
 
 def collect() -> Findings:
+    refusal = refusals.recorded[0] if refusals.recorded else None
     backend = opened_backend()
     if backend is None:
-        return Findings(warnings=_dead_context())
+        return Findings(None, refusal, _dead_context())
     fault = unnoticed_fault()
     warnings = tuple(str(warning) for warning in backend.checked().warnings)
-    return Findings(str(fault) if fault else None, None, warnings)
+    return Findings(str(fault) if fault else None, refusal, warnings)
 
 
 def _dead_context() -> tuple[str, ...]:

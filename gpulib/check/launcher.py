@@ -23,6 +23,8 @@ def main() -> None:
     app = IPKernelApp.instance()
     app.initialize()
     del sys.modules["debugpy"]
+    if not on_a_gpu:
+        _install_adapters()
     gc.freeze()
     gc.enable()
     app.start()
@@ -34,6 +36,15 @@ def main() -> None:
         findings = collect()._asdict()
     with open(pipe, "w") as file:
         print(json.dumps(findings), file=file)
+
+
+def _install_adapters() -> None:
+    """Let plain CuPy, Triton and Numba run on the emulator."""
+    try:
+        from gpulib import adapters
+    except Exception:  # a bisection can put a NumPy in front that only the notebook can work with
+        return
+    adapters.install()
 
 
 if __name__ == "__main__":

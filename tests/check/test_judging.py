@@ -106,3 +106,33 @@ def test_a_gpu_that_reads_host_memory_skips(monkeypatch, reads_host_memory):
 def test_a_notebook_can_skip_itself(run):
     result = run("from gpulib.notebook.skip import CaseSkipped\nraise CaseSkipped('HMM')", "1 / 0")
     assert (result.status, result.reason) == ("skipped", "HMM")
+
+
+PLAIN_CUPY = """
+import cupy as cp
+twice = cp.RawKernel('extern "C" __global__ void k(float* x) { x[threadIdx.x] *= 2; }', "k")
+x = cp.ones(4, "float32")
+twice((1,), (4,), (x,))
+assert x.get().tolist() == [2] * 4
+"""
+
+
+def test_plain_cupy_runs_on_the_emulator_and_is_checked(tmp_path):
+    path = write_notebook(tmp_path / "a.ipynb", PLAIN_CUPY, "twice((1,), (5,), (x,))")
+    result = run_case(read_cases(path)[0], "cpu")
+    assert result.status == "failed"
+    assert result.reason.startswith("a kernel faulted, and no cell waited for it: illegal_address")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "cp.cuda.get_cublas_handle()",
+        "try: cp.cuda.get_cublas_handle()\nexcept Exception: pass",
+        "%%isolate\ncp.cuda.get_cublas_handle()",
+        "gpulib.expect(gpulib.isolate(lambda: cp.cuda.get_cublas_handle()), None)",
+    ],
+)
+def test_what_the_adapters_refuse_skips_the_case(run, cell):
+    result = run("import cupy as cp", cell, backend="cpu")
+    assert result.status == "skipped" and "get_cublas_handle is not served" in result.reason
