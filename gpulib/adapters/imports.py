@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 
 from gpulib.adapters.hooks import after_import
@@ -15,7 +16,11 @@ from gpulib.adapters.hooks import after_import
 REPLACED = ("cupy", "cupyx", "cupy_backends")
 
 # These stay themselves. After each is imported, `adapt()` of the module beside it runs.
-ADAPTED: dict[str, str] = {}
+ADAPTED = {
+    "torch": "gpulib.adapters.torch",
+    "triton": "gpulib.adapters.triton",
+    "numba.cuda": "gpulib.adapters.numba",
+}
 
 
 def install() -> None:
@@ -41,6 +46,8 @@ def installed() -> bool:
 
 
 def _adapt(adapter: str, library: ModuleType) -> None:
+    if library.__name__ == "triton" and find_spec("torch") is None:
+        return  # Triton itself needs PyTorch for a launch, and says so then
     import_module(adapter).adapt()
 
 

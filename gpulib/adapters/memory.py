@@ -142,6 +142,12 @@ class _Borrowed:
         self.ptr, self.owner = ptr, owner
 
 
+def unwritten_buffer(nbytes: int) -> SharedBuffer:
+    buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
+    buffer.poison()
+    return buffer
+
+
 def buffer_at(address: int, owner: Any = None) -> SharedBuffer:
     """The allocation that an emulator address lies in. `owner` keeps another's memory alive."""
     region = emulator().device.heap.find(address)
@@ -183,11 +189,36 @@ def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+def copy_bytes(to: Any, source: Any, nbytes: int, *ignored: Any) -> None:
+    """As `cudaMemcpy`: either address may be the host's or the device's. It waits."""
+    emulator().synchronize()
+    _memory_at(to, nbytes)[:] = _memory_at(source, nbytes)
+
+
+def set_bytes(address: Any, value: int, nbytes: int, *ignored: Any) -> None:
+    _memory_at(address, nbytes)[:] = value & 0xFF
+
+
 def bytes_at(host_address: int, nbytes: int) -> np.ndarray:
     """Host memory as an array, which does not keep it alive."""
     if not nbytes:
         return np.empty(0, np.uint8)
     return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(host_address))
+
+
+def _memory_at(pointer: Any, nbytes: int) -> np.ndarray:
+    """The bytes at a host or device address, for a copy. A device address is checked."""
+    address = (pointer.value or 0) if isinstance(pointer, ctypes.c_void_p) else int(pointer)
+    if not nbytes or not emulator().reaches(address):
+        return bytes_at(address, nbytes)
+    buffer = buffer_at(address)
+    start = address - buffer.ptr
+    if start + nbytes > buffer.nbytes:
+        raise ValueError(
+            f"a copy of {nbytes:,} bytes, from byte {start:,} on, passes the end of an "
+            f"allocation of {buffer.nbytes:,} bytes."
+        )
+    return buffer.host[start : start + nbytes]
 
 
 def warn_if_unwritten(data: np.ndarray, dtype: str, buffer: SharedBuffer, array: Any) -> None:

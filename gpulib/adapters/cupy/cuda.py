@@ -12,7 +12,7 @@ from gpulib.adapters import gpu
 from gpulib.adapters.cupy import pointers
 from gpulib.adapters.cupy.compiling import CUDADriverError, CUDARuntimeError
 from gpulib.adapters.cupy.raw import Function
-from gpulib.adapters.memory import address_of
+from gpulib.adapters.memory import address_of, copy_bytes, set_bytes
 from gpulib.adapters.refusals import refuse, unserved_method
 from gpulib.faults import CompileError
 from gpulib.runtime.compiler import nvrtc_version
@@ -152,15 +152,6 @@ def _free(address: int) -> None:
         raise CUDARuntimeError(f"cudaErrorInvalidValue: {address:#x} is not allocated.")
 
 
-def _memcpy(to: int, source: int, size: int, kind: int, stream: int = 0) -> None:
-    gpu.synchronize()
-    pointers.memory_at(to, size)[:] = pointers.memory_at(source, size)
-
-
-def _memset(address: int, value: int, size: int, stream: int = 0) -> None:
-    pointers.memory_at(address, size)[:] = value & 0xFF
-
-
 def _properties(index: int) -> dict[str, Any]:
     gpu.check_device(index)
     attributes = pointers.ATTRIBUTES
@@ -257,8 +248,8 @@ RUNTIME = {
     "memGetInfo": gpu.memory_info,
     "malloc": _malloc,
     "free": _free,
-    **dict.fromkeys(("memcpy", "memcpyAsync"), _memcpy),
-    **dict.fromkeys(("memset", "memsetAsync"), _memset),
+    **dict.fromkeys(("memcpy", "memcpyAsync"), copy_bytes),
+    **dict.fromkeys(("memset", "memsetAsync"), set_bytes),
     "memcpyHostToHost": 0,
     "memcpyHostToDevice": 1,
     "memcpyDeviceToHost": 2,

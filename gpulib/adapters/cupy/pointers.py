@@ -1,12 +1,11 @@
 """CuPy's classes for devices and for raw device memory."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 
 from gpulib.adapters import gpu
-from gpulib.adapters.memory import SharedBuffer, buffer_at, bytes_at, emulator
+from gpulib.adapters.memory import SharedBuffer, buffer_at, copy_bytes, set_bytes, unwritten_buffer
 from gpulib.adapters.refusals import unserved_method
 
 ATTRIBUTES = {
@@ -110,8 +109,7 @@ class BaseMemory:
 
 class Memory(BaseMemory):
     def __init__(self, size: int) -> None:
-        super().__init__(SharedBuffer(np.zeros(size, np.uint8)))
-        self.buffer.poison()
+        super().__init__(unwritten_buffer(size))
 
 
 class UnownedMemory(BaseMemory):
@@ -147,42 +145,19 @@ class MemoryPointer:
     def __sub__(self, nbytes: int) -> "MemoryPointer":
         return self + -nbytes
 
-    def copy_from_device(self, src: "MemoryPointer", size: int, stream: Any = None) -> None:
-        memory_at(self.ptr, size)[:] = memory_at(src.ptr, size)
-
-    def copy_from_host(self, mem: Any, size: int, stream: Any = None) -> None:
-        memory_at(self.ptr, size)[:] = memory_at(mem, size)
-
     def copy_from(self, mem: Any, size: int, stream: Any = None) -> None:
-        memory_at(self.ptr, size)[:] = memory_at(mem, size)
+        copy_bytes(self.ptr, mem, size)
 
     def copy_to_host(self, mem: Any, size: int, stream: Any = None) -> None:
-        gpu.synchronize()
-        memory_at(mem, size)[:] = memory_at(self.ptr, size)
+        copy_bytes(mem, self.ptr, size)
 
     def memset(self, value: int, size: int, stream: Any = None) -> None:
-        memory_at(self.ptr, size)[:] = value & 0xFF
+        set_bytes(self.ptr, value, size)
 
-    copy_from_device_async = copy_from_device
-    copy_from_host_async = copy_from_host
-    copy_from_async = copy_from
+    copy_from_device = copy_from_host = copy_from
+    copy_from_async = copy_from_device_async = copy_from_host_async = copy_from
     copy_to_host_async = copy_to_host
     memset_async = memset
-
-
-def memory_at(pointer: Any, nbytes: int) -> np.ndarray:
-    """The bytes at a host or device address, for a copy. A device address is checked."""
-    address = (pointer.value or 0) if isinstance(pointer, ctypes.c_void_p) else int(pointer)
-    if not nbytes or not emulator().reaches(address):
-        return bytes_at(address, nbytes)
-    buffer = buffer_at(address)
-    start = address - buffer.ptr
-    if start + nbytes > buffer.nbytes:
-        raise ValueError(
-            f"a copy of {nbytes:,} bytes, from byte {start:,} on, passes the end of an "
-            f"allocation of {buffer.nbytes:,} bytes."
-        )
-    return buffer.host[start : start + nbytes]
 
 
 def alloc(size: int) -> MemoryPointer:

@@ -1,5 +1,4 @@
 import cupy as cp
-import cupyx
 import numpy as np
 import pytest
 from cupy import testing
@@ -237,6 +236,7 @@ def test_reduction_to_a_struct():
         reduce_type="Best",
         preamble="""struct Best {
             float value; int index;
+            Best() = default;
             __device__ Best(float value, int index) : value(value), index(index) {}
         };""",
     )
@@ -279,9 +279,9 @@ def test_results_are_in_c_order_and_copies_are_apart(matrix):
 
 
 def test_index_arrays_wrap_around():
-    x = cp.arange(4)
-    cupyx.scatter_add(x.astype("f"), cp.array([1, 1]), 1)
-    assert x[cp.array([5, -6])].tolist() == [1, 2]
+    x = cp.arange(4, dtype=cp.int32)
+    cp.add.at(x, cp.array([1, 1]), 10)
+    assert x[cp.array([5, -6])].tolist() == [21, 2]
 
 
 def test_seeded_random_numbers_repeat():

@@ -1,0 +1,21 @@
+"""Numba's `@cuda.jit` kernels and device arrays on the emulator.
+
+Numba compiles as it always does, and keeps its own classes for kernels and arrays. `driver.py`
+stands in for the context and the copies below them, and `kernels.py` for the launch.
+"""
+
+import sys
+
+from gpulib.adapters.refusals import unserved_decorator
+
+
+def adapt() -> None:
+    cuda = sys.modules["numba.cuda"]
+    if getattr(cuda, "implementation", None) != "NVIDIA":
+        name = "a kernel of Numba's built-in CUDA target (install numba-cuda), or of its simulator,"
+        vars(cuda).update(is_available=lambda: True, jit=unserved_decorator(name))
+        return
+    from gpulib.adapters.numba import driver, kernels  # these import numba-cuda's own modules
+
+    driver.adapt()
+    kernels.adapt()

@@ -1,0 +1,178 @@
+"""The device, the context and the driver's copies, as Numba's arrays and streams use them."""
+
+import ctypes
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+from numba.cuda.cudadrv import devicearray, devices
+from numba.cuda.cudadrv import driver as numba_driver
+
+from gpulib.adapters import gpu
+from gpulib.adapters.memory import (
+    SharedBuffer,
+    bytes_at,
+    copy_bytes,
+    set_bytes,
+    unwritten_buffer,
+    view_of_interface,
+    warn_if_unwritten,
+)
+from gpulib.adapters.refusals import refuse, unserved, unserved_method
+from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
+
+
+class Device:
+    id = 0
+    name = gpu.NAME
+    uuid = "GPU-00000000-0000-0000-0000-000000000000"
+    compute_capability = gpu.COMPUTE_CAPABILITY
+    supports_float16 = supports_bfloat16 = True
+    supports_fp8 = False
+    reset = gpu.ignore
+
+    COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = gpu.COMPUTE_CAPABILITY
+    WARP_SIZE = 32
+    MAX_THREADS_PER_BLOCK = MAX_THREADS
+    MAX_BLOCK_DIM_X, MAX_BLOCK_DIM_Y, MAX_BLOCK_DIM_Z = MAX_BLOCK
+    MAX_GRID_DIM_X, MAX_GRID_DIM_Y, MAX_GRID_DIM_Z = MAX_GRID
+    MAX_SHARED_MEMORY_PER_BLOCK = gpu.SHARED_WITHOUT_OPT_IN
+    MAX_REGISTERS_PER_BLOCK = gpu.REGISTERS
+    MULTIPROCESSOR_COUNT = gpu.MULTIPROCESSORS
+    MAX_THREADS_PER_MULTIPROCESSOR = gpu.THREADS_PER_MULTIPROCESSOR
+    MAX_THREADS_PER_MULTI_PROCESSOR = gpu.THREADS_PER_MULTIPROCESSOR
+    COOPERATIVE_LAUNCH = 1
+    SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO = 2
+    KERNEL_EXEC_TIMEOUT = TCC_DRIVER = PCI_DEVICE_ID = PCI_BUS_ID = 0
+
+    def get_primary_context(self) -> "Context":
+        return CONTEXT
+
+    def __repr__(self) -> str:
+        return f"<CUDA device 0 '{self.name}'>"
+
+
+class Stream(numba_driver.Stream):
+    def add_callback(self, callback: Any, arg: Any = None) -> None:
+        callback(self, 0, arg)
+
+
+class MemoryInfo(NamedTuple):
+    free: int
+    total: int
+
+
+class HostMemory(np.ndarray):
+    """Mapped or managed memory: a buffer for NumPy, and device memory for Numba."""
+
+    __cuda_memory__ = True
+    buffer: SharedBuffer
+    free = gpu.ignore
+
+    @property
+    def device_ctypes_pointer(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.buffer.ptr)
+
+
+def _mapped(buffer: SharedBuffer) -> HostMemory:
+    memory = buffer.host.view(HostMemory)
+    memory.buffer = buffer
+    return memory
+
+
+class Context:
+    synchronize = gpu.synchronize
+    push = pop = reset = prepare_for_use = gpu.ignore
+    defer_cleanup = staticmethod(nullcontext)
+    create_event = staticmethod(gpu.Event)
+    get_ipc_handle = unserved_method("an IPC handle of a Numba array")
+    device = Device()
+
+    def memalloc(self, nbytes: int) -> Any:
+        buffer = unwritten_buffer(nbytes)
+        address = numba_driver.binding.CUdeviceptr(buffer.ptr)
+        return numba_driver.MemoryPointer(self, address, nbytes, owner=buffer)
+
+    def memhostalloc(self, nbytes: int, **options: Any) -> HostMemory:
+        return _mapped(unwritten_buffer(nbytes))
+
+    memallocmanaged = memhostalloc
+
+    def mempin(self, owner: Any, address: int, nbytes: int, mapped: bool = False) -> HostMemory:
+        if mapped and address % 16:
+            refuse("numba.cuda.mapped of an array that is not aligned to 16 bytes")
+        return _mapped(SharedBuffer(bytes_at(address, nbytes)))
+
+    def get_memory_info(self) -> MemoryInfo:
+        return MemoryInfo(*gpu.memory_info())
+
+    def create_stream(self) -> Stream:
+        return Stream(gpu.new_stream_handle())
+
+    def create_external_stream(self, handle: int) -> Stream:
+        return Stream(handle, external=True)
+
+    def get_default_stream(self) -> Stream:
+        return Stream(0)
+
+    get_legacy_default_stream = get_per_thread_default_stream = get_default_stream
+
+    def get_max_potential_block_size(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        """The blocks that fill the device, and their threads. `forall` asks for this."""
+        return gpu.MULTIPROCESSORS * gpu.THREADS_PER_MULTIPROCESSOR // MAX_THREADS, MAX_THREADS
+
+    def get_active_blocks_per_multiprocessor(self, function: Any, threads: int, *rest: Any) -> int:
+        return min(32, gpu.THREADS_PER_MULTIPROCESSOR // threads)
+
+
+CONTEXT = Context()
+
+_COPIES = [f"cuMemcpy{way}{wait}" for way in ("HtoD", "DtoH", "DtoD") for wait in ("", "Async")]
+_DRIVER = {
+    **dict.fromkeys(_COPIES, copy_bytes),
+    **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), set_bytes),
+    **dict.fromkeys(("cuProfilerStart", "cuProfilerStop"), gpu.ignore),
+    "cuStreamSynchronize": gpu.synchronize,
+    "get_device_count": lambda: 1,
+    "get_device": lambda index=0: CONTEXT.device,
+}
+
+
+def _context(index: Any = None) -> Context:
+    gpu.check_device(int(index or 0))
+    return CONTEXT
+
+
+def _unserved_call(driver: Any, name: str) -> Any:
+    if not name.startswith("cu"):
+        raise AttributeError(name)
+    return unserved(f"the driver's {name}, which Numba calls here,")
+
+
+def _warn_on_copies() -> None:
+    copy_to_host = devicearray.DeviceNDArrayBase.copy_to_host
+
+    @wraps(copy_to_host)
+    def copy_and_warn(array: Any, *args: Any, **kwargs: Any) -> Any:
+        copied = copy_to_host(array, *args, **kwargs)
+        if array.dtype.fields is None:  # a struct's padding may well be unwritten
+            data, buffer = view_of_interface(array)
+            warn_if_unwritten(data, str(array.dtype), buffer, array)
+        return copied
+
+    devicearray.DeviceNDArrayBase.copy_to_host = copy_and_warn
+
+
+def adapt() -> None:
+    vars(numba_driver.driver).update(_DRIVER)
+    numba_driver.Driver.is_available = True
+    numba_driver.Driver.__getattr__ = _unserved_call
+    numba_driver._to_core_stream = lambda stream: stream or CONTEXT.get_default_stream()
+    vars(devices._runtime).update(
+        get_or_create_context=_context, ensure_context=nullcontext, reset=gpu.ignore
+    )
+    type(devices.gpus).current = property(lambda gpus: gpus[0])
+    cuda.event_elapsed_time = gpu.Event.elapsed_time
+    _warn_on_copies()

@@ -1,0 +1,169 @@
+"""Launching a compiled Numba kernel on the emulator."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+from numba.cuda import dispatcher, types
+from numba.cuda.args import ArgHint, In, Out
+from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.cudadrv import devicearray
+from numba.cuda.cudadrv.driver import CudaAPIError, is_device_memory
+
+from gpulib.adapters import gpu
+from gpulib.adapters.memory import emulator
+from gpulib.adapters.numba.linking import kernel_ptx
+from gpulib.adapters.refusals import unserved
+from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry, start
+from gpulib.runtime.loading import KernelDescription, load
+from gpulib.runtime.source import Source
+
+
+class Word(NamedTuple):
+    """The value for one parameter of the PTX: an integer, or the bytes of a float."""
+
+    value: int | bytes
+    array: ArrayArgument | None = None  # if it is the address of one
+
+
+def _describe(kernel: Any) -> KernelDescription:
+    if "_gpulib_description" not in vars(kernel):
+        name = kernel.py_func.__name__
+        source = Source(kernel_ptx(kernel._codelibrary), f"{name}.ptx", compiler=None)
+        kernel._gpulib_description = KernelDescription(
+            load(source, emulator()), name, symbol=kernel.entry_name, cooperative=kernel.cooperative
+        )
+    return kernel._gpulib_description
+
+
+def _on_device(value: Any, afterwards: list[Callable[[], Any]]) -> Any:
+    """A host array is copied to the device, and back after the launch, as Numba copies it."""
+    host = value.value if isinstance(value, ArgHint) else value
+    array, is_copy = devicearray.auto_device(host, copy=type(value) is not Out)
+    if is_copy and not isinstance(value, In) and host.flags.writeable:
+        afterwards.append(partial(array.copy_to_host, host))
+    afterwards.append(lambda: array)  # keeps it alive until then
+    return array
+
+
+def _words(name: str, kind: Any, value: Any, afterwards: list[Callable[[], Any]]) -> Iterator[Word]:
+    """One argument as Numba's calling convention spreads it over parameters."""
+    if isinstance(kind, types.Array | types.Record):
+        array = _on_device(value, afterwards)
+        address, itemsize = array.device_ctypes_pointer.value or 0, array.dtype.itemsize
+        layout = str(array.dtype), array.shape, itemsize, array.strides
+        pointer = Word(address, ArrayArgument(name, address, *layout))
+        if isinstance(kind, types.Record):
+            yield pointer
+            return
+        # Two pointers that only the host uses, and then the size, the data, the shape, the strides.
+        yield from map(Word, (0, 0, array.size, itemsize))
+        yield pointer
+        yield from map(Word, (*array.shape, *array.strides))
+    elif isinstance(kind, types.BaseTuple):
+        for index, (part, item) in enumerate(zip(kind, value, strict=True)):
+            yield from _words(f"{name}[{index}]", part, item, afterwards)
+    elif isinstance(kind, types.Complex):
+        for part in (value.real, value.imag):
+            yield from _words(name, kind.underlying_float, part, afterwards)
+    elif isinstance(kind, types.Float):
+        yield Word(np.array(value, f"float{kind.bitwidth}").tobytes())
+    elif isinstance(kind, types.EnumMember):
+        yield from _words(name, kind.dtype, value.value, afterwards)
+    elif isinstance(kind, types.NPDatetime | types.NPTimedelta):
+        yield Word(int(value.view(np.int64)))
+    elif isinstance(kind, types.CPointer):
+        yield Word(int(value), ArrayArgument(name, int(value)))
+    elif isinstance(kind, types.Integer | types.Boolean):
+        yield Word(int(value))
+    else:
+        raise NotImplementedError(kind, value)
+
+
+def _launch(
+    kernel: Any, args: Sequence[Any], grid: Any, block: Any, stream: Any = 0, shared_mem: int = 0
+) -> None:
+    description = _describe(kernel)
+    try:
+        sizes = check_geometry(description, grid, block, shared_mem, gpu.SHARED_WITHOUT_OPT_IN)
+    except ValueError as error:
+        raise CudaAPIError(1, f"CUDA_ERROR_INVALID_VALUE: {error}") from None
+    grid, block, shared_mem = sizes
+    afterwards: list[Callable[[], Any]] = []
+    words: list[Word] = []
+    for name, kind, value in zip(_names(kernel), kernel.argument_types, args, strict=False):
+        for extension in reversed(kernel.extensions):
+            kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
+        words += _words(name, kind, value, afterwards)
+    params = bytearray()
+    for slot, (value, _) in zip(description.slots, words, strict=True):
+        if isinstance(value, int):
+            value = (value % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
+        params += bytes(slot.offset - len(params)) + value.ljust(slot.size, b"\0")
+    arrays = [word.array for word in words if word.array]
+    start(Launch(description, grid, block, bytes(params), shared_mem, arrays=arrays))
+    if kernel.debug:
+        _raise_kernels_exception(kernel, description)
+    for step in afterwards:
+        step()
+
+
+def _names(kernel: Any) -> tuple[str, ...]:
+    return kernel.fndesc.args
+
+
+def _raise_kernels_exception(kernel: Any, description: KernelDescription) -> None:
+    """A debug kernel leaves the exception that it raised, and its thread, in variables."""
+    backend, module = emulator(), description.module.handle
+
+    def take(variable: str) -> int:
+        address, size = backend.variable(module, f"{description.symbol}__{variable}__")
+        (number,) = struct.unpack("<i", backend.download(address, size))
+        backend.upload(address, np.zeros(size, np.uint8))
+        return number
+
+    if code := take("errcode"):
+        thread, block = ([take(index + axis) for axis in "zyx"] for index in ("tid", "ctaid"))
+        kind, args, place = kernel.call_helper.get_exception(code)
+        where = "In function {!r}, file {}, line {}, ".format(*place) if place else ""
+        first, *rest = args or ("",)
+        raise kind(f"{where}tid={thread} ctaid={block}: {first}".removesuffix(": "), *rest)
+
+
+def _adapt_dispatcher() -> None:
+    kernels = dispatcher.CUDADispatcher
+    create, call = kernels.__init__, kernels.call
+
+    @wraps(create)
+    def create_with_lines(self: Any, py_func: Any, targetoptions: Any, **options: Any) -> None:
+        lines = {"lineinfo": not targetoptions.get("debug"), "lto": False}
+        create(self, py_func, targetoptions | lines, **options)
+
+    @wraps(call)
+    def call_with_arrays(self: Any, args: Sequence[Any], *configuration: Any) -> Any:
+        return call(self, tuple(map(_as_numbas, args)), *configuration)
+
+    kernels.__init__, kernels.call = create_with_lines, call_with_arrays
+    type_of = kernels.typeof_pyval
+    kernels.typeof_pyval = lambda self, value: type_of(self, _as_numbas(value))
+    kernels.enable_caching = gpu.ignore  # Numba's cache holds machine code, and no PTX
+
+
+def _as_numbas(value: Any) -> Any:
+    """Numba would take another library's array through DLPack, which asks the driver."""
+    if type(value) is tuple:
+        return tuple(map(_as_numbas, value))
+    if not is_device_memory(value) and hasattr(value, "__cuda_array_interface__"):
+        return cuda.as_cuda_array(value)
+    return value
+
+
+def adapt() -> None:
+    dispatcher._Kernel.bind = _describe
+    dispatcher._Kernel.launch = _launch
+    function = unserved("the machine code of a Numba kernel")
+    CUDACodeLibrary.get_cufunc = lambda library: function
+    _adapt_dispatcher()

@@ -1,0 +1,277 @@
+"""Triton on the emulator, through a driver of the kind that Triton's own back ends have.
+
+Triton specialises, compiles and autotunes as it always does. Only the last step differs: the
+launcher takes the PTX that Triton made, and starts it on the emulator.
+"""
+
+import struct
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, wraps
+from io import BytesIO
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import ml_dtypes
+import numpy as np
+import torch
+import triton
+import triton.testing
+from elftools.elf.elffile import ELFFile
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia
+from triton.runtime import _allocation
+from triton.runtime.cache import get_cache_manager
+
+from gpulib.adapters import gpu
+from gpulib.adapters.memory import emulator
+from gpulib.adapters.refusals import unserved
+from gpulib.adapters.torch import storage
+from gpulib.runtime.backends.protocol import Backend
+from gpulib.runtime.launch import MAX_THREADS, ArrayArgument, Launch, check_geometry, start
+from gpulib.runtime.loading import KernelDescription, load
+from gpulib.runtime.source import Source
+
+TARGET = GPUTarget("cuda", 10 * gpu.COMPUTE_CAPABILITY[0] + gpu.COMPUTE_CAPABILITY[1], 32)
+FLOATS = {
+    "fp16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "fp32": np.float32,
+    "f32": np.float32,
+    "fp64": np.float64,
+}
+SCRATCH = ("global_scratch", "profile_scratch")  # Triton adds these two pointers to each kernel
+
+
+class Argument(NamedTuple):
+    """The value for one parameter of the PTX."""
+
+    name: str
+    type: str  # Triton's: "*fp32" for a pointer, "i32", "fp16"
+    value: Any
+
+
+def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterator[Argument]:
+    """Leave out the constants, and take tuples and tensor descriptors apart, as Triton does."""
+    for (name, kind), value in zip(signature.items(), args, strict=False):
+        if isinstance(kind, tuple):
+            parts = {f"{name}[{index}]": part for index, part in enumerate(kind)}
+            yield from flatten_arguments(parts, value)
+        elif kind.startswith("tensordesc"):
+            base, *numbers = nvidia.make_tensordesc_arg(value, None)
+            yield Argument(name, "*", base)
+            yield from (Argument(name, "i64", number) for number in numbers)
+        elif kind != "constexpr":
+            yield Argument(str(name), kind, value)
+
+
+def describe(name: str, ptx: str, backend: Backend, cooperative: bool = False) -> KernelDescription:
+    module = load(Source(ptx, f"{name}.ptx", compiler=None), backend)
+    return KernelDescription(module, name, cooperative=cooperative)
+
+
+def _array(argument: Argument, position: int) -> ArrayArgument:
+    value = argument.value
+    if value is None or isinstance(value, int):
+        return ArrayArgument(argument.name, value or 0)
+    tensor = getattr(value, "base", value)  # what `triton.reinterpret` wraps
+    if not isinstance(tensor, torch.Tensor):
+        address = value.data_ptr()
+        if emulator().reaches(address):
+            return ArrayArgument(argument.name, address)
+    elif storage.is_on_device(tensor) or storage.is_pinned(tensor) or not tensor.numel():
+        size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
+        strides = tuple(size * stride for stride in tensor.stride())
+        address = storage.device_address(tensor)
+        return ArrayArgument(argument.name, address, dtype, tuple(tensor.shape), size, strides)
+    raise ValueError(
+        f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?). "
+        f"Pass {argument.name}.cuda()."
+    )
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self.source, self.metadata = source, metadata
+
+    @cached_property
+    def kernel(self) -> KernelDescription:
+        name = self.source.name[:150]  # as Triton names its cache's files
+        path = get_cache_manager(self.metadata.hash).get_file(f"{name}.ptx")
+        cooperative = self.metadata.launch_cooperative_grid
+        return describe(self.metadata.name, Path(path).read_text(), emulator(), cooperative)
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        function: Any,
+        packed_metadata: Any,
+        launch_metadata: Any,
+        enter_hook: Any,
+        exit_hook: Any,
+        *args: Any,
+    ) -> None:
+        if enter_hook is not None:
+            enter_hook(launch_metadata)
+        if x * y * z > 0:
+            scratch = self._scratch((x, y, z), stream)  # it must live until the launch has ended
+            start(self.prepare((x, y, z), args, scratch))
+        if exit_hook is not None:
+            exit_hook(launch_metadata)
+
+    def _scratch(self, grid: tuple[int, int, int], stream: int) -> Any:
+        size = prod(grid) * self.metadata.global_scratch_size
+        if not size:
+            return None
+        return _allocation._allocator.get()(size, self.metadata.global_scratch_align, stream)
+
+    def prepare(self, grid: Any, args: Sequence[Any], scratch: Any = None) -> Launch:
+        arguments = [
+            *flatten_arguments(self.source.signature, args),
+            *(Argument(*each) for each in zip(SCRATCH, "**", (scratch, None), strict=True)),
+        ]
+        params, arrays = bytearray(), []
+        for position, (slot, argument) in enumerate(
+            zip(self.kernel.slots, arguments, strict=False)
+        ):
+            params += bytes(slot.offset - len(params))
+            if argument.type.startswith("*"):
+                arrays.append(_array(argument, position))
+                params += struct.pack("<Q", arrays[-1].address)
+            elif argument.type in FLOATS:
+                with np.errstate(over="ignore"):
+                    params += np.array(float(argument.value), FLOATS[argument.type]).tobytes()
+            else:
+                params += (int(argument.value) % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
+        threads = TARGET.warp_size * self.metadata.num_warps
+        grid, block, shared = check_geometry(self.kernel, grid, threads, self.metadata.shared)
+        return Launch(self.kernel, grid, block, bytes(params), shared, arrays=arrays)
+
+
+class Utilities:
+    """What Triton, and kernels that size their grids by occupancy, ask of the driver."""
+
+    set_printf_fifo_size = staticmethod(gpu.ignore)
+
+    def get_device_properties(self, index: int) -> dict[str, int]:
+        return {
+            "max_shared_mem": gpu.SHARED_WITH_OPT_IN,
+            "max_num_regs": gpu.REGISTERS,
+            "multiprocessor_count": gpu.MULTIPROCESSORS,
+            "warpSize": TARGET.warp_size,
+        }
+
+    def load_binary(self, name: str, cubin: bytes, shared: int, index: int) -> tuple[Any, ...]:
+        """The module, the function, its registers, its spills and its most threads."""
+        return name, name, _registers(cubin), 0, MAX_THREADS
+
+    def __getattr__(self, name: str) -> Any:
+        return unserved(f"Triton's driver.utils.{name}")
+
+
+def _registers(cubin: bytes) -> int:
+    """A cubin's `.nv.info` has records of a format, an attribute, a size, and then the value."""
+    info = ELFFile(BytesIO(cubin)).get_section_by_name(".nv.info").data()
+    register_count = bytes([4, 0x2F, 8, 0])  # EIATTR_REGCOUNT: a symbol, and then its count
+    return struct.unpack_from("<I", info, info.index(register_count) + 8)[0]
+
+
+class Driver(nvidia.CudaDriver):
+    def __init__(self) -> None:
+        self.utils, self.launcher_cls = Utilities(), Launcher
+        self.get_device_capability = lambda index=None: gpu.COMPUTE_CAPABILITY
+        self.get_current_stream = lambda index=None: 0
+        self.get_current_device = lambda: 0
+        self.set_current_device = gpu.check_device
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return _try_config
+
+
+def _try_config(launch: Callable[[], Any], *, quantiles: Sequence[float], **options: Any) -> Any:
+    """Each of the autotuner's configurations is checked once. They tie, so the first one wins."""
+    launch()
+    return [1.0 for _ in quantiles]
+
+
+def do_bench(
+    fn: Callable[[], Any],
+    warmup: int = 25,
+    rep: int = 100,
+    grad_to_none: Any = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """Runs `fn` once. More runs would check nothing more, and time only the emulator."""
+    started = time.perf_counter()
+    fn()
+    gpu.synchronize()
+    milliseconds = 1000 * (time.perf_counter() - started)
+    if quantiles is not None and len(quantiles) > 1:
+        return [milliseconds for _ in quantiles]
+    return [milliseconds] if return_mode == "all" else milliseconds
+
+
+def _adapt_autotuner() -> None:
+    """On a GPU each configuration runs many times. Run one twice, to see whether that matters."""
+    autotuner = triton.runtime.Autotuner
+    bench, repeated = autotuner._bench, WeakSet[Any]()
+
+    @wraps(bench)
+    def bench_and_repeat(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        timing = bench(tuner, *args, **kwargs)
+        if tuner in repeated or np.isinf(timing).any():
+            return timing
+        repeated.add(tuner)
+        named = (tuner.nargs | kwargs).items()
+        buffers = {name: storage.buffer_of(v) for name, v in named if isinstance(v, torch.Tensor)}
+        before = {name: buffer.host.copy() for name, buffer in buffers.items()}
+        bench(tuner, *args, **kwargs)
+        changed = [name for name in buffers if not np.array_equal(buffers[name].host, before[name])]
+        if changed:
+            _warn_of_trials(tuner.base_fn, changed)
+        return timing
+
+    autotuner._bench = bench_and_repeat
+    # The ties must not be stored where a real GPU would find them.
+    autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
+
+
+def _warn_of_trials(function: Any, changed: list[str]) -> None:
+    message = (
+        f"the autotuner launches `{function.__name__}` many times with the same arguments, and "
+        f"each launch changes `{'`, `'.join(changed)}` again. So the first call's result is wrong. "
+        f"Give triton.autotune reset_to_zero={changed} or restore_value={changed}."
+    )
+    code = function.__code__
+    warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
+
+
+def _keep_files_apart() -> None:
+    """Triton's cache ignores a kernel's file, so a copy's lines would name the original."""
+    source_hash = triton.compiler.ASTSource.hash
+
+    @wraps(source_hash)
+    def hash_with_file(source: Any) -> str:
+        return f"{source_hash(source)}-{source.fn.fn.__code__.co_filename}"
+
+    triton.compiler.ASTSource.hash = hash_with_file
+
+
+def adapt() -> None:
+    # Each of these settings would leave the emulator without a kernel, its PTX, or its lines.
+    triton.knobs.runtime.interpret = False
+    triton.knobs.compilation.store_binary_only = False
+    triton.knobs.compilation.disable_line_info = False
+    triton.runtime.driver._default = driver = Driver()
+    triton.runtime.driver.set_active(driver)
+    triton.testing.do_bench = do_bench
+    triton.testing.do_bench_cudagraph = unserved("a CUDA graph (triton.testing.do_bench_cudagraph)")
+    _adapt_autotuner()
+    _keep_files_apart()
