@@ -2,8 +2,8 @@
 
 An adapter turns a library's kernel into PTX, arguments and memory, and hands those to the
 runtime. It has no checks of its own. Start at `imports.py`, which says what happens when each
-library is imported, and then at `memory.py`. `program.py` and `pytest_plugin.py` are the two ways
-in: `gpulib run` and `pytest --gpulib`.
+library is imported, and then at `memory.py`. `running/` has the two ways in: `gpulib run` and
+`pytest --gpulib`.
 """
 
 from gpulib.adapters.imports import install, installed

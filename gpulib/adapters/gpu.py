@@ -22,6 +22,7 @@ SHARED_WITHOUT_OPT_IN = 48 * 1024
 SHARED_WITH_OPT_IN = CpuBackend.shared_limit
 
 _stream_handles = itertools.count(0x100, 0x100)
+made_streams = False  # a verdict must then say that their order was not looked at
 
 
 def total_memory() -> int:
@@ -47,6 +48,8 @@ def check_device(index: int) -> None:
 
 
 def new_stream_handle() -> int:
+    global made_streams
+    made_streams = True
     return next(_stream_handles)
 
 

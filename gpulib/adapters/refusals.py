@@ -4,24 +4,24 @@ Each refusal is recorded as well as raised. A program's own `except Exception` m
 fall back to something else, and the run must not count as checked after that.
 """
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from gpulib.faults import EmulatorRefusal
 from gpulib.runtime.lines import locate, user_site
 
 recorded: list[str] = []
+listeners: list[Callable[[], None]] = []  # each is called once a refusal is in `recorded`
 
 
 def refuse(what: str) -> NoReturn:
     """Refuse a feature, named as the user's code spells it."""
     message = f"{what} is not served by the emulator. Run this on a GPU."
-    record(message)
-    raise EmulatorRefusal(message)
-
-
-def record(message: str) -> None:
     line = locate(user_site())
     recorded.append(f"{line}: {message}" if line else message)
+    for listener in listeners:
+        listener()
+    raise EmulatorRefusal(message)
 
 
 class Unserved(type):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from gpulib.cli import bench, check, doctor, notebook, triage
+from gpulib.cli import bench, check, doctor, notebook, run, triage
 from gpulib.faults import GpulibError
 
 app = typer.Typer(
@@ -37,6 +37,7 @@ def _common(
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
+app.command()(run.run)
 app.command()(check.check)
 app.command()(notebook.new)
 app.command(context_settings={"ignore_unknown_options": True})(notebook.lab)

@@ -1,0 +1,53 @@
+"""`gpulib run`: a program in a Python of its own, with the adapters installed."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+
+from gpulib.adapters.running.findings import Collector, Findings, shortened
+from gpulib.faults import CheckOptions
+
+FAULT, REFUSAL = 1, 2
+
+
+def run(python_args: Sequence[str], options: CheckOptions) -> int:
+    """Run `python` with these arguments, print the verdict, and give the exit status."""
+    with closing(Collector(options)) as collector:
+        environment = os.environ | collector.environment()
+        status = _wait(subprocess.Popen([sys.executable, *python_args], env=environment))
+        findings = collector.take()
+    print(_verdict(findings, status), file=sys.stderr)
+    if findings.faults:
+        return FAULT
+    if findings.refusals:
+        return REFUSAL
+    return status if status >= 0 else 128 - status  # as a shell reports a signal
+
+
+def _wait(process: subprocess.Popen[bytes]) -> int:
+    """The program decides what a signal means. Ctrl-C reaches it from the terminal itself."""
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: process.send_signal(number))
+    return process.wait()
+
+
+def _verdict(findings: Findings, status: int) -> str:
+    lines = [f"warning: {warning}" for warning in findings.warnings]
+    lines += [f"refused: {refusal}" for refusal in findings.refusals]
+    lines += map(str, findings.faults)
+    if findings.faults:
+        ending = "a kernel faulted."
+    elif findings.refusals:
+        ending = "the program needs something that is not served."
+    elif status < 0:
+        ending = f"the program was ended by {signal.Signals(-status).name}."
+    elif status:
+        ending = f"the program failed, with status {status}, and no kernel faulted."
+    else:
+        ending = "no kernel faulted."
+    lines += [f"gpulib: {ending}", *(f"  {sentence}" for sentence in findings.coverage())]
+    return shortened("\n".join(dict.fromkeys(lines)))

@@ -1,0 +1,43 @@
+"""The options of `pytest --gpulib`.
+
+pytest loads this module in every run, so it stands outside the package, and imports nothing of
+gpulib unless it is asked to.
+"""
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gpulib", "GPU kernels without a GPU")
+    group.addoption(
+        "--gpulib",
+        action="store_true",
+        help="Run CuPy, Triton and Numba kernels on gpulib's emulator, with its checks on.",
+    )
+    group.addoption(
+        "--gpulib-nan",
+        action="store_true",
+        help="As --gpulib, and the first NaN that a kernel makes and stores is a fault.",
+    )
+    group.addoption(
+        "--gpulib-allow",
+        action="append",
+        default=[],
+        metavar="KIND",
+        help="As --gpulib, and only warn about this kind of fault.",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Start before any conftest.py, since one may import the libraries."""
+    given = early_config.known_args_namespace
+    if not (given.gpulib or given.gpulib_nan or given.gpulib_allow):
+        return
+    from gpulib.adapters.running.pytest_plugin import Plugin
+    from gpulib.faults import check_options
+
+    try:
+        options = check_options(given.gpulib_nan, given.gpulib_allow)
+    except ValueError as error:
+        raise pytest.UsageError(f"--gpulib-{error}") from None
+    early_config.pluginmanager.register(Plugin(options), "gpulib-emulator")
