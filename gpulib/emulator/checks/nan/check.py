@@ -1,0 +1,130 @@
+"""Carries marks from each instruction's operands to its results, and stops at a marked store."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import chain, repeat
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gpulib.emulator.access import ON_CHIP, MemoryAccess
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.checks.nan import rules, words
+from gpulib.emulator.checks.nan.marks import NO_MARK, Marked, Marks, MemoryMarks
+from gpulib.emulator.checks.nan.origins import Origin
+from gpulib.emulator.checks.nan.step import BatchMarks, DeviceMarks, LaunchMarks, Step
+from gpulib.emulator.group import Group
+from gpulib.emulator.memory import Heap
+from gpulib.emulator.naming import name_line, name_region
+from gpulib.emulator.observer import Check, check
+from gpulib.emulator.program import Program, Registers
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.run import KernelRun
+
+ATOMICS = ("atom", "red")
+
+_devices: WeakKeyDictionary[Heap, DeviceMarks] = WeakKeyDictionary()
+
+
+@check
+class FirstNan(Check):
+    kinds = ("nan",)
+
+    @classmethod
+    def wanted(cls, run: KernelRun) -> bool:
+        return run.options.nan
+
+    def __init__(self, run: KernelRun) -> None:
+        super().__init__(run)
+        heap = run.module.heap
+        self.device = _devices.setdefault(heap, DeviceMarks())
+        for address in [address for address in self.device.memory if heap.find(address) is None]:
+            del self.device.memory[address]
+        self.marks = LaunchMarks(self.device)
+        self.blamed: Origin | None = None
+        # Of the step that is under way: the registers before it, and what it found in memory.
+        self.before: Registers = []
+        self.loaded: rules.Loaded = []
+        self.before_atomic = Marked(NO_MARK, {})
+
+    def start_batch(self, batch: Batch) -> None:
+        self.marks.batches[batch] = BatchMarks()
+
+    def end_batch(self, batch: Batch) -> None:
+        del self.marks.batches[batch]
+
+    @classmethod
+    def watches(cls, program: Program, instruction: Instruction) -> bool:
+        results = program.effects[instruction].results
+        return instruction.name in ("call", "ret") or any(program.size(r) > 1 for r in results)
+
+    def before_step(self, group: Group, instruction: Instruction) -> None:
+        self.before = group.registers.copy()
+        if instruction.name == "call":
+            rules.pass_arguments(Step(self.marks, group, instruction, self.before))
+        elif instruction.name == "ret" and group.callers:
+            rules.pass_results(Step(self.marks, group, instruction, self.before))
+
+    def after_step(self, group: Group, instruction: Instruction) -> None:
+        step, program = Step(self.marks, group, instruction, self.before), group.program
+        targets = program.effects[instruction].results
+        results = [group.registers[program.slots[target]] for target in targets]
+        marks, self.loaded = rules.of_results(step, results, self.loaded), []
+        for target, its_marks in zip(targets, chain(marks, repeat({})), strict=False):
+            step.marks.assign(step.key(target), its_marks, group.lanes)
+        if self.device.origins.is_crowded:
+            in_use = [*self.device.memory.values()]
+            for batch in self.marks.batches.values():
+                in_use += [*batch.memory.values(), *batch.registers.in_use()]
+            self.device.origins.keep_only(in_use)
+
+    def memory_of(self, access: MemoryAccess) -> MemoryMarks:
+        is_on_chip = access.region.space in ON_CHIP
+        return self.marks.batches[access.batch].memory if is_on_chip else self.device.memory
+
+    def before_access(self, group: Group, access: MemoryAccess) -> None:
+        if access.site.instruction.name in ATOMICS:
+            (old,) = access.peek()
+            self.before_atomic = Marked(old, self.memory_of(access).load(access, 0))
+
+    def after_access(self, group: Group, access: MemoryAccess) -> None:
+        instruction = access.site.instruction
+        step = Step(self.marks, group, instruction, group.registers)
+        found: rules.Loaded = []
+        if instruction.name in ATOMICS:
+            (new,) = access.peek()
+            marks = rules.of_atomic(step, access, self.before_atomic, new)
+            self.store(group, access, 0, marks)
+            found = [(0, self.before_atomic), (0, Marked(new, marks))]
+        elif access.writes:
+            for element, value in enumerate(access.values):
+                self.store(group, access, element, rules.of_stored(step, element, value))
+        else:
+            for element, value in enumerate(access.values):
+                if marks := self.memory_of(access).load(access, element):
+                    found.append((element, Marked(value, marks)))
+        has_results = instruction.name in rules.FROM_MEMORY
+        if found and has_results and self.watches(group.program, instruction):
+            self.loaded += found
+
+    def store(self, group: Group, access: MemoryAccess, element: int, marks: Marks) -> None:
+        if access.region.space not in ON_CHIP:
+            stored = [access.lanes.pick(mark) for mark in marks.values()]
+            if nans := [mark[mark > 0].min() for mark in stored if mark.max() > 0]:
+                self.report(group, access, int(min(nans)))
+            # An allowed NaN has had its warning. To a later launch it is an input like any other.
+            marks = {piece: np.minimum(mark, NO_MARK) for piece, mark in marks.items()}
+        self.memory_of(access).store(access, element, marks)
+
+    def report(self, group: Group, access: MemoryAccess, mark: int) -> None:
+        origin, position = self.device.origins.find(mark)
+        self.blamed, batch = origin, group.batch
+        lane = divmod(int(origin.lanes[position]), batch.shape[1])
+        fault = batch.fault("nan", "", origin.stack, lane)
+        argument, what = name_region(batch, access.region)
+        storing = name_line(group.line(access.site.instruction), fault.cuda_line)
+        made = f"{words.formula(origin, position)} made a NaN, and {storing} stored it in {what}"
+        sentences, other_line = words.explain_infinities(self.device.origins, origin, position)
+        message = "\n".join([made, *sentences])
+        self.run.report(replace(fault, message=message, argument=argument, other_line=other_line))

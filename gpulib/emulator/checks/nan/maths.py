@@ -1,0 +1,78 @@
+"""CUDA's maths functions, such as `logf` and `powf`, as they look in PTX.
+
+An optimised build inlines them, under the line of their call. A debug build calls them, so there a
+NaN can be put down to `logf(-1)` and not to an instruction inside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpulib.emulator.group import Group
+from gpulib.emulator.instructions.rounding import FORMATS
+from gpulib.emulator.program import Program
+from gpulib.emulator.ptx.lower import words
+from gpulib.emulator.ptx.parse import Instruction
+
+# Outside its domain, a function such as `powf` or `fmodf` gives one of these, with no arithmetic.
+LIBRARY_NANS = ("0f7FFFFFFF", "0dFFF8000000000000")
+# The shortest of those is about twice this long. A user's own line is seldom as long.
+LEAST_INSTRUCTIONS = 12
+
+
+class Argument(NamedTuple):
+    register: str  # the caller's
+    kind: str
+
+
+class Call(NamedTuple):
+    name: str
+    depth: int  # of the caller
+    arguments: list[Argument]
+
+
+@lru_cache(1024)
+def is_library_nan(program: Program, instruction: Instruction, operand: str) -> bool:
+    """Whether a constant NaN is a maths function's answer, and not one that the user wrote."""
+    if operand not in LIBRARY_NANS:
+        return False
+    if instruction.line is None:
+        return _is_maths_function(program)
+    on_line = (other for other in program.effects if other.line == instruction.line)
+    return sum(map(_is_floating, on_line)) >= LEAST_INSTRUCTIONS
+
+
+def _is_floating(instruction: Instruction) -> bool:
+    return instruction.name not in ("ld", "st") and any(t in FORMATS for t in instruction.types)
+
+
+@lru_cache(256)
+def _is_maths_function(program: Program) -> bool:
+    """They have C names, and no lines. So have the atomics, which are none."""
+    function = program.function
+    if function.is_kernel or function.name.startswith("_Z"):
+        return False
+    return not any(each.line or each.name in ("atom", "red") for each in program.effects)
+
+
+def call_under_way(group: Group) -> Call | None:
+    """The outermost call of a maths function that a group is in."""
+    callees = [*(frame.program for frame in group.callers[1:]), group.program]
+    for depth, (frame, callee) in enumerate(zip(group.callers, callees, strict=False)):
+        if _is_maths_function(callee):
+            passed = frame.block.code[-1].operands[2]
+            arguments = list(map(Argument, passed, _parameter_types(callee)))
+            return Call(callee.function.name.removeprefix("__nv_"), depth, arguments)
+    return None
+
+
+def _parameter_types(program: Program) -> Iterator[str]:
+    """PTX declares them as plain bits. The instruction that fetches each one tells more."""
+    fetched = {
+        each.operands[1]: each.types[0] for each in program.effects if each.name == "getparam"
+    }
+    for variable in program.function.parameters:
+        for word in words(variable.name, variable):
+            yield fetched.get(word, variable.type).replace("u", "s")

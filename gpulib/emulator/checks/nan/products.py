@@ -1,0 +1,66 @@
+"""A tensor core's product, as arithmetic on three operands for each element of the result.
+
+An element comes from a row of the left matrix, a column of the right one, and one addend. The most
+suspect number of the row, and that of the column, stand for the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpulib.emulator.checks.nan.marks import Marked, Number, numbers_in
+from gpulib.emulator.checks.nan.origins import suspicion
+from gpulib.emulator.instructions.matrix import Fragment, Product
+from gpulib.emulator.instructions.warp import by_thread, by_warp
+from gpulib.emulator.values import spread
+
+
+class Element(NamedTuple):
+    register: int  # its position among the result's
+    piece: int
+    number: Number
+
+
+def elements_of(fragment: Fragment, registers: list[Marked]) -> list[Element]:
+    """What each lane holds of a matrix, in the fragment's order."""
+    kind = fragment.kind + "x2" if fragment.per_register == 2 else fragment.kind
+    return [
+        Element(position, piece, number)
+        for position, register in enumerate(registers[: fragment.registers])
+        for piece, number in numbers_in(register, kind).items()
+    ]
+
+
+def operands_of(
+    product: Product, sources: list[list[Marked]], shape: tuple[int, int]
+) -> Iterator[list[Number]]:
+    """The three operands of each of the result's elements."""
+    left, right, addend = sources
+    in_row = _most_suspect(_matrix(product.left, left, shape), axis=-1)
+    in_column = _most_suspect(_matrix(product.right, right, shape), axis=-2)
+    rows, columns = product.result.places
+    for position, element in enumerate(elements_of(product.addend, addend)):
+        yield [
+            Number(*(by_thread(part[..., rows[:, position]], shape[1]) for part in in_row)),
+            Number(*(by_thread(part[..., columns[:, position]], shape[1]) for part in in_column)),
+            element.number,
+        ]
+
+
+def _matrix(fragment: Fragment, registers: list[Marked], shape: tuple[int, int]) -> Number:
+    """Values and marks, each as [block, warp, row, column]."""
+    parts = []
+    for each in zip(*(element.number for element in elements_of(fragment, registers)), strict=True):
+        by_lane = np.stack([by_warp(spread(part, shape), shape[1]) for part in each], axis=-1)
+        outer = by_lane.shape[:2]
+        flat = by_lane.reshape(*outer, -1).take(fragment.order.argsort(), axis=-1)
+        parts.append(flat.reshape(*outer, fragment.rows, fragment.columns))
+    return Number(*parts)
+
+
+def _most_suspect(matrix: Number, axis: int) -> Number:
+    chosen = suspicion(matrix).argmax(axis, keepdims=True)
+    return Number(*(np.take_along_axis(part, chosen, axis).squeeze(axis) for part in matrix))

@@ -1,0 +1,187 @@
+"""The marks of each kind of instruction's results. A short list means that the rest have none."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.checks.nan import products
+from gpulib.emulator.checks.nan.marks import (
+    NO_MARK,
+    Marked,
+    Marks,
+    inherited,
+    inherited_in_warp,
+    numbers_in,
+    pieces_of,
+)
+from gpulib.emulator.checks.nan.origins import Operation, suspicion
+from gpulib.emulator.checks.nan.step import COPIES, Step, register_key
+from gpulib.emulator.instructions.matrix import fragments_of
+from gpulib.emulator.instructions.rounding import FORMATS
+from gpulib.emulator.instructions.warp import source_lanes
+from gpulib.emulator.ptx.lower import listed
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.special import thread_numbers
+from gpulib.emulator.values import BOOL, I32, Value, spread
+
+ARITHMETIC = (
+    *("add", "sub", "mul", "div", "fma", "mad", "abs", "neg", "min", "max", "copysign", "cvt"),
+    *("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2", "tanh"),
+)
+FROM_MEMORY = ("ld", "ldu", "atom", "wmma", "ldmatrix")
+
+Loaded = list[tuple[int, Marked]]  # what an instruction found in memory, by a vector's element
+
+
+def of_results(step: Step, results: list[Value], loaded: Loaded) -> list[Marks]:
+    instruction = step.instruction
+    if instruction.name in ARITHMETIC and is_floating(instruction):
+        return [_arithmetic(step, results[0])]
+    if instruction.name == "mma" or instruction.has("mma"):
+        return _product(step, results)
+    if instruction.name in FROM_MEMORY:
+        return _load(step, results, loaded)
+    return _move(step, results)
+
+
+def is_floating(instruction: Instruction) -> bool:
+    return instruction.types[0].removesuffix("x2") in FORMATS
+
+
+def _arithmetic(step: Step, result: Value) -> Marks:
+    instruction = step.instruction
+    result_type, source_type = instruction.types[0], instruction.types[-1]
+    marks: Marks = {}
+    for piece, (value, _) in numbers_in(Marked(result, {}), result_type).items():
+        if np.isfinite(value).all():
+            continue
+        sources = map(step.operand, instruction.operands[1:])
+        numbers = [list(numbers_in(source, source_type).values()) for source in sources]
+        if source_type.endswith("x2"):
+            operands = [halves[piece] for halves in numbers]
+        elif result_type.endswith("x2"):  # a conversion, whose first operand is the top half
+            operands = numbers[1 - piece]
+        else:
+            operands = [number for (number,) in numbers]
+        operation = Operation(instruction.name, result_type.removesuffix("x2"), operands)
+        marks[piece] = step.follow(step.group.lanes, value, operation)
+    return marks
+
+
+def _product(step: Step, results: list[Value]) -> list[Marks]:
+    product, lanes = fragments_of(step.instruction), step.group.lanes
+    if product.result.kind not in FORMATS:
+        return []
+    elements = products.elements_of(product.result, [Marked(value, {}) for value in results])
+    if all(np.isfinite(element.number.value).all() for element in elements):
+        return []
+    sources = [
+        [step.operand(name, fragment.word) for name in listed(operand)]
+        for fragment, operand in zip(product[1:], step.instruction.operands[1:], strict=True)
+    ]
+    marks: list[Marks] = [{} for _ in results]
+    each_operands = products.operands_of(product, sources, lanes.shape)
+    for (register, piece, number), operands in zip(elements, each_operands, strict=True):
+        operation = Operation("mma", product.result.kind, operands)
+        marks[register][piece] = step.follow(lanes, number.value, operation)
+    return marks
+
+
+def _load(step: Step, results: list[Value], loaded: Loaded) -> list[Marks]:
+    instruction, pieces = step.instruction, pieces_of(found for _, found in loaded)
+    if instruction.name == "ldmatrix":
+        return [inherited_in_warp(result, pieces, step.group.lanes) for result in results]
+    if instruction.name == "wmma" or len(results) != len(listed(instruction.operands[0])):
+        return [inherited(result, pieces) for result in results]
+    return [
+        inherited(result, pieces_of(found for element, found in loaded if element == position))
+        for position, result in enumerate(results)
+    ]
+
+
+def _move(step: Step, results: list[Value]) -> list[Marks]:
+    instruction = step.instruction
+    names = [name for operand in instruction.operands[1:] for name in listed(operand)]
+    sources = (
+        list(map(step.operand, names)) if instruction.name in COPIES else step.in_registers(names)
+    )
+    if not any(source.marks for source in sources):
+        return []
+    if instruction.name == "selp":
+        condition = step.read(instruction.operands[3], BOOL)
+        return [_selected(condition, sources[0].marks, sources[1].marks)]
+    if instruction.name == "shfl":
+        return [_shuffled(step, sources[0].marks)]
+    if instruction.name == "movmatrix":
+        return [inherited_in_warp(results[0], pieces_of(sources), step.group.lanes)]
+    if instruction.name == "mov" and len(sources) == len(results):
+        return [sources[0].marks]
+    return [inherited(result, pieces_of(sources)) for result in results]
+
+
+def _selected(condition: Value, if_true: Marks, if_false: Marks) -> Marks:
+    return {
+        piece: np.where(condition, if_true.get(piece, NO_MARK), if_false.get(piece, NO_MARK))
+        for piece in if_true.keys() | if_false.keys()
+    }
+
+
+def _shuffled(step: Step, marks: Marks) -> Marks:
+    instruction, shape = step.instruction, step.group.lanes.shape
+    thread, mode = thread_numbers(shape[1]), instruction.which("up", "down", "bfly", "idx")
+    operand, packed = (step.read(name, I32) for name in instruction.operands[2:4])
+    lane, _ = source_lanes(mode, thread, operand, packed)
+    source = spread(np.minimum((thread & ~31) + lane, shape[1] - 1), shape)
+    return {
+        piece: np.take_along_axis(spread(mark, shape), source, axis=1)
+        for piece, mark in marks.items()
+    }
+
+
+def pass_arguments(step: Step) -> None:
+    depth = len(step.group.callers)
+    for position, name in enumerate(step.instruction.operands[2]):
+        marks = step.marks.get(step.key(name), {})
+        step.marks.assign((depth + 1, position), marks, step.group.lanes)
+
+
+def pass_results(step: Step) -> None:
+    *outer, caller = step.group.callers
+    targets, names = caller.block.code[-1].operands[0], step.instruction.operands[0]
+    for target, name in zip(targets, names, strict=False):
+        marks = step.marks.get(step.key(name), {})
+        step.marks.assign(register_key(caller.program, len(outer), target), marks, step.group.lanes)
+
+
+def of_stored(step: Step, element: int, value: Value) -> Marks:
+    instruction = step.instruction
+    if instruction.name == "st":
+        names = [listed(instruction.operands[1])[element]]
+    else:
+        names = step.group.program.effects[instruction].sources
+    return inherited(value, pieces_of(step.in_registers(names)))
+
+
+def of_atomic(step: Step, access: MemoryAccess, old: Marked, new: Value) -> Marks:
+    """The marks of what an atomic leaves in memory."""
+    instruction, lanes = step.instruction, access.lanes
+    kind = instruction.types[0]
+    term = step.operand(instruction.operands[-2 if instruction.has("L2::cache_hint") else -1])
+    if not (instruction.has("add") and is_floating(instruction)):
+        return inherited(new, pieces_of([old, term]))
+    olds, terms = numbers_in(old, kind), numbers_in(term, kind)
+    marks: Marks = {}
+    for piece, (total, _) in numbers_in(Marked(new, {}), kind).items():
+        if np.isfinite(total).all():
+            continue
+        # Of the lanes that meet at an address, the one with the most suspect term answers for all.
+        order = np.argsort(-lanes.pick(suspicion(terms[piece])), kind="stable")
+        addresses, first = np.unique(access.flat_index()[order], return_index=True)
+        answers = np.zeros(lanes.count, bool)
+        answers[order[first]] = True
+        operation = Operation("atom", kind.removesuffix("x2"), [olds[piece], terms[piece]])
+        mark = step.follow(lanes.where(lanes.place(answers)), total, operation)
+        by_address = lanes.pick(mark)[order[first]]
+        marks[piece] = lanes.place(by_address[addresses.searchsorted(access.flat_index())])
+    return marks
