@@ -38,7 +38,6 @@ class Scope:
     start: str
     end: str
     is_function: bool
-    file: int  # the number of the file that declares a function
     call: tuple[int, int] | None  # the file number and the line of an inlined call
     variables: list[SourceVariable] = field(default_factory=list)
     inner: list["Scope"] = field(default_factory=list)
@@ -70,7 +69,6 @@ def _scope(dwarf: Dwarf, entry: Any) -> Scope:
         start=dwarf.labels[attribute(entry, "low_pc", 0)],
         end=dwarf.labels[attribute(entry, "high_pc", 0)],
         is_function=tag_of(entry) != "lexical_block",
-        file=attribute(_declaration(entry), "decl_file", 0),
         call=call,
     )
     variables = (_variable(dwarf, each) for each in children(entry, "formal_parameter", "variable"))

@@ -65,7 +65,7 @@ class Dwarf:
         """
         location = attribute(variable, "location")
         if isinstance(location, int):
-            lists = self._info.location_lists()
+            lists: Any = self._info.location_lists()
             for stretch in lists.get_location_list_at_offset(location, variable):
                 operations = self._expressions.parse_expr(stretch.loc_expr)
                 yield self.labels[stretch.begin_offset], operations

@@ -1,0 +1,182 @@
+"""Where in a function's code each source variable changes, and where each line ends.
+
+DWARF gives a variable a list of stretches of code, each with the register that holds it there:
+
+    $L__tmp5:  mov.f32 %f1, 0      sum is in %f1 from here
+               @%p1 bra skip
+               add.f32 %f2, %f1, %f9
+    $L__tmp6:                      sum is in %f2 from here
+    skip:
+
+A thread that took the branch is in the second stretch, and yet its `sum` is still in %f1. So the
+start of a stretch is taken as an assignment, which only the threads that pass it carry out.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+from gpulib.emulator.group import Stack
+from gpulib.emulator.program import Program
+from gpulib.emulator.ptx.debug import Place, Scope, SourceVariable, read_scopes
+from gpulib.emulator.ptx.dwarf import read_dwarf
+from gpulib.emulator.ptx.flow import JUMPS, BasicBlock
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.faults import Line
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A point in the source: its line, the inlined calls that led there, and what is in scope."""
+
+    stack: Stack
+    variables: tuple[SourceVariable, ...]
+    only_continues: bool = False  # it is on this line only for a thread that already was
+
+
+class Assignment(NamedTuple):
+    variable: SourceVariable
+    place: Place
+
+
+@dataclass
+class Hook:
+    """What to do just before or just after an instruction, in this order."""
+
+    keep: list[str] = field(default_factory=list)  # registers that it wrote and variables will want
+    forget: list[SourceVariable] = field(default_factory=list)  # their scope begins anew
+    assign: list[Assignment] = field(default_factory=list)
+    ends: list[View] = field(default_factory=list)  # a run of instructions from one line is over
+
+
+class Hooks:
+    """Those of one function. Without debug information it has lines, but no variables."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.labels = program, program.body.labels
+        self.before: dict[Instruction, Hook] = defaultdict(Hook)
+        self.after: dict[Instruction, Hook] = defaultdict(Hook)
+        scope = read_scopes(read_dwarf(program.module.ptx), program.function.name)
+        scopes = list(scope.walk()) if scope else []
+        self.has_variables = any(each.variables for each in scopes)
+        self.scope = scope if self.has_variables else None
+        code = [instruction for block in program.blocks for instruction in block.code]
+        self.views = {instruction: self.view_of(instruction) for instruction in code}
+        self.by_index: dict[int, list[Instruction]] = defaultdict(list)  # some became several
+        for instruction in code:
+            self.by_index[instruction.index].append(instruction)
+        jumps = [instruction for instruction in code if instruction.name in ("bra", "brx")]
+        self.joins = {self.labels.get(label) for jump in jumps for label in jump.operands[-1]}
+        for each in scopes:
+            self.follow_variables(each)
+        self.mark_ends_of_lines()
+        self.before, self.after = dict(self.before), dict(self.after)
+
+    def scopes_at(self, index: int) -> list[Scope]:
+        """Outermost first."""
+        chain, candidates = [], [self.scope] if self.scope else []
+        while inside := [scope for scope in candidates if index in self.extent(scope)]:
+            chain.append(inside[-1])
+            candidates = chain[-1].inner
+        return chain
+
+    def extent(self, scope: Scope) -> range:
+        return range(self.labels.get(scope.start, 0), self.labels.get(scope.end, 0))
+
+    def view_of(self, instruction: Instruction) -> View | None:
+        """None for a library's code. Where that was inlined, the line of its call stands for it."""
+        location, files = instruction.location, self.program.module.own_files
+        if location is None or self.scope is None:
+            inlined = location.stack()[:-1] if location else []
+            return View((*inlined, instruction.line), ()) if instruction.line else None
+        stack: list[Line] = []
+        variables: list[SourceVariable] = []  # of the function that the walk has come to
+        visible: list[SourceVariable] = []  # of the innermost function that is the user's
+        for scope in self.scopes_at(instruction.index):
+            if scope.call:
+                file, number = scope.call
+                if file in files:
+                    stack, visible = [*stack, Line(files[file], number)], variables
+                variables = []
+            variables = variables + scope.variables
+        own_line = instruction.line if instruction.merged else location.line
+        if own_line:
+            stack, visible = [*stack, own_line], variables
+        if not stack:
+            return None
+        declared = (each for each in visible if each.is_parameter or each.line <= stack[-1].number)
+        return View(tuple(stack), tuple(declared))
+
+    def hook_at(self, label: str) -> Hook:
+        """A label follows the assignment that it marks, so it belongs to the line before it."""
+        index = self.labels.get(label, -2)
+        previous, following = self.by_index[index - 1], self.by_index[index]
+        if index and previous and previous[-1].name not in JUMPS and index not in self.joins:
+            return self.after[previous[-1]]
+        return self.before[following[0]] if following else Hook()
+
+    def follow_variables(self, scope: Scope) -> None:
+        extent = self.extent(scope)
+        for variable in scope.variables:
+            assigned_early = variable.is_parameter
+            starts = [self.labels.get(place.start, 0) for place in variable.places]
+            ends = [*starts[1:], len(self.program.body.code)]
+            for place, start, end in zip(variable.places, starts, ends, strict=True):
+                if place.start:
+                    self.hook_at(place.start).assign.append(Assignment(variable, place))
+                    assigned_early |= start < extent.start
+                for writer in self.program.writers.get(place.register, []):
+                    self.after[writer].keep.append(place.register)
+                    if start <= writer.index < end:
+                        self.after[writer].assign.append(Assignment(variable, place))
+                        assigned_early |= writer.index < extent.start
+            if not assigned_early:
+                self.hook_at(scope.start).forget.append(variable)
+
+    def mark_ends_of_lines(self) -> None:
+        def stack_of(instruction: Instruction) -> Stack | None:
+            view = self.views[instruction]
+            return view.stack if view else None
+
+        # A debug build is full of jumps that do nothing. One counts if it is all of a `break;`.
+        busy = {stack_of(each) for each in self.views if not _is_plain_jump(each)}
+        for block in self.program.blocks:
+            code = [each for each in block.code if not each.merged]
+            for stack, run in groupby(code, stack_of):
+                *earlier, last = run
+                view = self.views[last]
+                if view is None or (not earlier and _is_plain_jump(last) and stack in busy):
+                    continue
+                if self.is_bookkeeping([*earlier, last], block):
+                    view = replace(view, only_continues=True)
+                if not earlier and last.name == "ret" and self.program.function.is_kernel:
+                    continue  # the closing brace, which threads that leave early are not run to
+                if last.name == "call":  # its line is over once it has returned
+                    if following := block.successors[0].code:
+                        self.before[following[0]].ends.insert(0, view)
+                elif last.name in JUMPS:
+                    self.before[last].ends.append(view)
+                else:
+                    self.after[last].ends.append(view)
+
+    def is_bookkeeping(self, run: list[Instruction], block: BasicBlock) -> bool:
+        """Where branches join, the compiler's own moves seem to be on whatever line came before."""
+        first, previous = run[0], self.by_index[run[0].index - 1]
+        has_no_line = (
+            first is block.code[0] and previous and previous[-1].location is first.location
+        )
+        only_moves = all(each.name == "mov" or _is_plain_jump(each) for each in run)
+        return bool(first.location and has_no_line and only_moves)
+
+
+def _is_plain_jump(instruction: Instruction) -> bool:
+    return instruction.name == "bra" and not instruction.guard
+
+
+@lru_cache(256)
+def hooks_of(program: Program) -> Hooks:
+    return Hooks(program)
