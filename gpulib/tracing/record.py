@@ -1,0 +1,263 @@
+"""Records one launch.
+
+The launch runs as it always does, in the optimised build with every check on. That gives the
+results, the fault, the maps and the traffic. Then memory is rewound, and the chosen blocks run
+again in the debug build, for their steps. That run leaves no mark.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any
+
+from gpulib.emulator.debugger.rerun import (
+    OutOfTime,
+    blocks_communicate,
+    build_with_variables,
+    flat_number,
+    run_again,
+)
+from gpulib.emulator.debugger.rewind import Rewind
+from gpulib.emulator.observer import Observer
+from gpulib.emulator.run import KernelRun
+from gpulib.faults import BackendError, CheckOptions, EmulatorRefusal, Fault, Line, check_options
+from gpulib.runtime.backend import get_backend
+from gpulib.runtime.backends.cpu import CpuBackend
+from gpulib.runtime.launch import Launch, LaunchHook, hooked
+from gpulib.runtime.loading import KernelDescription
+from gpulib.runtime.naming import array_arguments
+from gpulib.tracing import steps, touches
+from gpulib.tracing.arguments import Arguments
+from gpulib.tracing.recording import LineNumber, MemoryRow, Recording, number_of
+from gpulib.tracing.result import Trace
+from gpulib.tracing.steps import StepRecorder, Track
+from gpulib.tracing.touches import TouchRecorder
+from gpulib.tracing.traffic import Traffic
+
+SMALL_LAUNCH = 8192  # threads, up to which every block is recorded
+# A debug run may take so many seconds of CPU time, and so many times the launch's own.
+LEAST_SECONDS, SLOWDOWN = 20.0, 30
+
+
+def trace(
+    kernel: Any,
+    grid: Any,
+    block: Any,
+    args: Sequence[Any],
+    shared_mem: int = 0,
+    *,
+    blocks: Iterable[Any] | None = None,
+    nan: bool = False,
+    allow: str | Iterable[str] = (),
+    **constants: Any,
+) -> Trace:
+    """Launch a kernel on the emulator, and record what its threads do.
+
+    `kernel` is a `gpulib.Kernel` or, with the adapters on, a CuPy, Numba or Triton kernel. For
+    Triton, `block` is None and `constants` are the launch's keywords. `blocks` picks those whose
+    steps are recorded. `nan` and `allow` add to the checks' options, as for `isolate`.
+
+    A fault is not raised and does not stick: it is `trace.fault`.
+    """
+    backend = get_backend()
+    if not isinstance(backend, CpuBackend):
+        raise BackendError(
+            "trace() runs on the emulator, and this process uses the GPU. Call it under "
+            '`%%isolate --backend cpu` or `isolate(fn, backend="cpu")`, or set GPULIB_BACKEND=cpu.'
+        )
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"trace(): the arguments go in a tuple, but got {type(args).__name__}. "
+            "For one argument, write (x,)."
+        )
+    if blocks is not None and not isinstance(blocks, Iterable):
+        raise TypeError(f"trace(): blocks is a list of blocks. Write blocks=[{blocks!r}].")
+    asked, before = check_options(nan, allow), backend.options
+    backend.synchronize()  # an earlier launch's fault is not this one's
+    tracer = _Tracer(backend, args, None if blocks is None else list(blocks))
+    backend.options = CheckOptions(before.nan or asked.nan, before.allow | asked.allow)
+    try:
+        with hooked(tracer), backend.observing(tracer.observers):
+            _launch(kernel, grid, block, args, shared_mem, constants)
+    finally:
+        backend.options = before
+    if tracer.trace is None:
+        raise ValueError(f"trace(): {kernel!r} launched nothing on the emulator.")
+    return tracer.trace
+
+
+def _launch(
+    kernel: Any, grid: Any, block: Any, args: Sequence[Any], shared: int, constants: dict[str, Any]
+) -> None:
+    """Each library has its own way to write a launch."""
+    libraries = {cls.__module__.partition(".")[0] for cls in type(kernel).__mro__}
+    if "triton" in libraries:
+        kernel[grid](*args, **constants)
+    elif constants:
+        raise TypeError(f"trace() has no option `{next(iter(constants))}`.")
+    elif libraries & {"numba", "numba_cuda"}:
+        kernel[grid, block, 0, shared](*args)
+    elif callable(kernel):
+        kernel(grid, block, args, shared_mem=shared)
+    else:
+        raise TypeError(
+            f"trace() takes a kernel, such as a gpulib.Kernel, and not a {type(kernel).__name__}."
+        )
+
+
+class _Tracer(LaunchHook):
+    """An autotuner launches several times. The first that faults counts, or else the last."""
+
+    def __init__(self, backend: CpuBackend, passed: Sequence[Any], blocks: list[Any] | None):
+        self.backend, self.passed, self.blocks = backend, passed, blocks
+        self.recorder: _Recorder | None = None
+        self.trace: Trace | None = None
+
+    def before(self, launch: Launch) -> None:
+        if not launch.kernel.is_library:
+            self.recorder = _Recorder(self.backend, launch, self.blocks)
+
+    def observers(self, launch: Launch) -> list[Observer]:
+        return self.recorder.observers if self.recorder else []
+
+    def after(self, launch: Launch) -> None:
+        # This cannot wait until the library's call returns: by then Numba has freed its copies.
+        recorder, self.recorder = self.recorder, None
+        if recorder:
+            fault = self.backend.fault()
+            self.backend.reset()
+            if not (self.trace and self.trace.fault):
+                self.trace = recorder.finish(fault, self.passed)
+
+
+class _Recorder:
+    def __init__(self, backend: CpuBackend, launch: Launch, blocks: list[Any] | None) -> None:
+        self.device, self.launch, self.asked = backend.device, launch, None
+        if blocks is not None:
+            self.asked = {number_of("block", index, launch.grid) for index in blocks}
+        self.rewind, self.traffic = Rewind(is_limited=False), Traffic()
+        self.touches = TouchRecorder(list(array_arguments(launch)))
+        self.observers = [self.rewind, self.traffic, self.touches]
+        self.notes: list[str] = []
+        self.start = time.thread_time()
+
+    def finish(self, fault: Fault | None, passed: Sequence[Any]) -> Trace:
+        run, kernel = self.rewind.run, self.launch.kernel
+        assert run is not None
+        arrays = self.touches.results()
+        warnings = tuple(map(kernel.blame, run.warnings.values()))
+        tracks = self.record_steps(run, fault, warnings)
+        for array in arrays:
+            if array.touches is None:
+                limit = f"{touches.MAX_ELEMENTS:,} elements"
+                self.notes.append(f"`{array.name}` has no map: maps hold {limit} in all.")
+        if fault:
+            self.notes.append("The fault stopped the launch, so maps and counts end there.")
+        stacks = {segment.stack for track in tracks for segment in track.segments}
+        used = {line for stack in stacks for line in stack} | set(self.touches.lines)
+        used |= {line for line, _ in self.traffic.totals}
+        lines, sources = _quoted(kernel, [line for line in used if line])
+        rows = []
+        for (line, space), totals in self.traffic.totals.items():
+            requests, count, ideal = totals.tolist()
+            sectors, wavefronts = (count, None) if space == "global" else (None, count)
+            rows.append(MemoryRow(lines[line], space, requests, sectors, wavefronts, ideal))
+        rows.sort(key=lambda row: (row.line.file, row.line, row.space))
+        recording = Recording(
+            kernel.name,
+            run.grid,
+            run.block,
+            fault,
+            warnings,
+            tuple(dict.fromkeys(self.notes)),
+            tracks,
+            arrays,
+            rows,
+            lines,
+            sources,
+        )
+        return Trace(recording, Arguments(arrays, passed))
+
+    def record_steps(
+        self, run: KernelRun, fault: Fault | None, warnings: Sequence[Fault]
+    ) -> list[Track]:
+        count = prod(run.grid)
+        guilty = _blocks_named(run, fault)
+        chosen = guilty | (self.asked if self.asked is not None else _default_blocks(run, warnings))
+        if len(chosen) < count:
+            self.notes.append(
+                f"Steps are recorded for {len(chosen):,} of the {count:,} blocks; "
+                "trace(..., blocks=[...]) picks others. Maps and counts cover them all."
+            )
+        build = build_with_variables(run)
+        if build is None:
+            self.notes.append(
+                "This kernel has no debug build that describes its variables, so the steps are "
+                "those of the optimised code, without variables."
+            )
+        seconds = LEAST_SECONDS + SLOWDOWN * (time.thread_time() - self.start)
+        # The guilty blocks run apart, so that their fault cuts no other block's steps short.
+        together = blocks_communicate(run) or any(each.kind == "race" for each in warnings)
+        tracks: list[Track] = []
+        for blocks in filter(None, [chosen] if together else [guilty, chosen - guilty]):
+            follower = StepRecorder(blocks, steps.MAX_BYTES / len(chosen))
+            try:
+                again = run_again(
+                    self.device,
+                    self.rewind,
+                    build or run.module,
+                    [follower],
+                    None if together else blocks,
+                    seconds,
+                )
+                if blocks >= guilty:
+                    self.compare(fault, again and self.launch.kernel.blame(again))
+            except OutOfTime:
+                self.notes.append(f"The steps end early: they took over {seconds:.0f} s to record.")
+            except EmulatorRefusal as refusal:
+                self.notes.append(f"The steps end early: {refusal}")
+            follower.finish()
+            tracks += follower.tracks
+        if any(track.gap is not None for track in tracks):
+            self.notes.append(
+                f"Steps are limited to {steps.MAX_BYTES >> 20} MiB, so the first and the last are "
+                "kept, and those between are left out. Fewer `blocks` leave room for more."
+            )
+        return tracks
+
+    def compare(self, fault: Fault | None, again: Fault | None) -> None:
+        if fault and not (again and (again.kind, again.cuda_line) == (fault.kind, fault.cuda_line)):
+            self.notes.append("The steps come from a debug build, which does not give this fault.")
+        elif again and not fault:
+            self.notes.append(
+                "The steps come from a debug build, and end at a fault that only it gives: "
+                f"{again.kind} at {again.cuda_line}: {again.message}"
+            )
+
+
+def _blocks_named(run: KernelRun, fault: Fault | None) -> set[int]:
+    indices = (fault.block, fault.other_block) if fault else ()
+    return {flat_number(index, run.grid) for index in indices if index}
+
+
+def _default_blocks(run: KernelRun, warnings: Sequence[Fault]) -> set[int]:
+    count = prod(run.grid)
+    if count * max(prod(run.block), 32) <= SMALL_LAUNCH:
+        return set(range(count))
+    return {0, count - 1} | _blocks_named(run, next(iter(warnings), None))
+
+
+def _quoted(
+    kernel: KernelDescription, lines: list[Line]
+) -> tuple[dict[Line | None, LineNumber], dict[str, str]]:
+    """Each line as the user knows it, and the text of each file."""
+    numbers: dict[Line | None, LineNumber] = {}
+    sources: dict[str, str] = {}
+    for line in lines:
+        quoted = kernel.quote(line)
+        numbers[line] = LineNumber(quoted.number, quoted.file, quoted.text)
+        if quoted.file not in sources:
+            sources[quoted.file] = kernel.text_of(quoted.file)
+    return numbers, sources

@@ -1,0 +1,146 @@
+"""All that was recorded of a launch. It is plain data, so it can be pickled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+from operator import index as as_index
+from typing import Any, NamedTuple
+
+from gpulib.emulator.debugger.rerun import flat_number
+from gpulib.emulator.special import coordinate
+from gpulib.emulator.values import Lane
+from gpulib.faults import Dim3, Fault, Line, format_index, format_value
+from gpulib.tracing.steps import Segment, Track
+from gpulib.tracing.touches import TracedArray
+
+
+class LineNumber(int):
+    """A line's number, which also has the `file`, `number` and `text` of a fault's lines."""
+
+    file: str
+    number: int
+    text: str
+
+    def __new__(cls, number: int, file: str = "", text: str = "") -> LineNumber:
+        self = super().__new__(cls, number)
+        self.number, self.file, self.text = int(number), file, text
+        return self
+
+    def as_line(self) -> Line:
+        return Line(self.file, self.number, self.text)
+
+
+class MemoryRow(NamedTuple):
+    line: LineNumber
+    space: str  # "global" or "shared"
+    requests: int
+    sectors: int | None
+    wavefronts: int | None
+    ideal: int
+
+
+class Position(NamedTuple):
+    """A block's number and a thread's, with x running fastest."""
+
+    block: int
+    thread: int
+
+
+class Opening(NamedTuple):
+    """The thread that a view opens at, and the last segment of the step; None if it has none."""
+
+    position: Position
+    segment: Segment | None
+    fault: Fault | None  # if that step is a fault's or a warning's
+
+
+@dataclass(eq=False)
+class Recording:
+    kernel: str
+    grid: Dim3
+    block: Dim3
+    fault: Fault | None
+    warnings: tuple[Fault, ...]
+    notes: tuple[str, ...]
+    tracks: list[Track]
+    arrays: list[TracedArray]
+    rows: list[MemoryRow]
+    lines: dict[Line | None, LineNumber]  # the emulator's, as the user knows them
+    sources: dict[str, str]  # by the `file` of those
+
+    @property
+    def blocks(self) -> list[int]:
+        return sorted(number for track in self.tracks for number in track.blocks)
+
+    def position(self, block: Any, thread: Any) -> Position:
+        return Position(
+            number_of("block", block, self.grid), number_of("thread", thread, self.block)
+        )
+
+    def find(self, position: Position) -> tuple[Track, Lane]:
+        for track in self.tracks:
+            if position.block in track.blocks:
+                return track, (track.blocks.index(position.block), position.thread)
+        block, *recorded = (
+            format_index(index_of(number, self.grid))
+            for number in (position.block, *self.blocks[:8])
+        )
+        raise ValueError(
+            f"the steps of block {block} were not recorded (recorded: {', '.join(recorded)}). "
+            f"Trace again with blocks=[{block}]."
+        )
+
+    def opening(self, wanted: Position | None = None) -> Opening | None:
+        """At the fault or the first warning, if there is one, and else at a thread's first step."""
+        fault = self.fault or next((each for each in self.warnings if each.thread), None)
+        guilty = None
+        if fault and fault.block and fault.thread:
+            guilty = self.position(fault.block, fault.thread)
+        if wanted is None:
+            if not self.blocks:
+                return None
+            wanted = (
+                guilty if guilty and guilty.block in self.blocks else Position(self.blocks[0], 0)
+            )
+        track, lane = self.find(wanted)
+        ends = [track.segments[step.segments[-1]] for step in track.steps_of(lane)]
+        if fault is None or wanted != guilty:
+            return Opening(wanted, next(iter(ends), None), None)
+        on_line = [end for end in ends if self.lines[end.stack[-1]].as_line() == fault.cuda_line]
+        if not on_line:
+            return Opening(wanted, next(reversed(ends), None), None)
+        known = {(name, format_value(value)) for name, value in (fault.variables or {}).items()}
+
+        def likeness(segment: Segment) -> int:
+            """A NaN is made some turns of a loop before the run stops. Its variables tell which."""
+            variables = segment.snapshot.of_lane(lane, track.pointers).items()
+            return sum((name, format_value(value)) in known for name, value in variables)
+
+        return Opening(wanted, max(reversed(on_line), key=likeness), fault)
+
+
+def number_of(what: str, index: Any, extent: Dim3) -> int:
+    """A block or a thread as the user gave it, checked."""
+    if isinstance(index, tuple | list) and 1 <= len(index) <= 3:
+        x, y, z = map(as_index, (*index, 0, 0)[:3])
+        if all(0 <= part < size for part, size in zip((x, y, z), extent, strict=True)):
+            return flat_number((x, y, z), extent)
+    elif not hasattr(index, "__index__"):
+        raise TypeError(f"{what} is {index!r}. Give a number, or a tuple of up to three.")
+    elif 0 <= as_index(index) < prod(extent):
+        return as_index(index)
+    whole = "grid" if what == "block" else "block"
+    raise ValueError(f"{what} {index!r} is outside the {whole} of {format_extent(extent)}.")
+
+
+def index_of(number: int, extent: Dim3) -> Dim3:
+    x, y, z = (int(coordinate(number, extent, axis)) for axis in range(3))
+    return x, y, z
+
+
+def format_extent(extent: Dim3) -> str:
+    sizes = list(extent)
+    while len(sizes) > 1 and sizes[-1] == 1:
+        sizes.pop()
+    return " × ".join(map(str, sizes))

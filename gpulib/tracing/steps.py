@@ -1,0 +1,197 @@
+"""Records the lines that the chosen blocks run, with their variables, and retells one thread's.
+
+Threads run in groups, so one record, a segment, serves all that ran a piece of a line together.
+A thread's steps are the segments that it took part in, joined up where they continue one line.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.debugger.decoding import PointerNames
+from gpulib.emulator.debugger.hooks import View, hooks_of
+from gpulib.emulator.debugger.variables import Followed, Snapshot, VariableFollower
+from gpulib.emulator.group import Group, Stack
+from gpulib.emulator.values import Lane, Value, at
+from gpulib.faults import Fault
+
+MAX_BYTES = 64 << 20  # for the steps of one trace
+OBJECT_BYTES = 300  # about what Python adds to a segment, and to each new value in it
+
+
+class Store(NamedTuple):
+    """To global memory."""
+
+    mask: Value
+    addresses: Value
+    values: list[Value]  # a vector's elements
+
+
+class Segment(NamedTuple):
+    view: View
+    stack: Stack
+    mask: Value
+    snapshot: Snapshot
+    stores: tuple[Store, ...]
+    nbytes: int
+
+
+class JoinedStep(NamedTuple):
+    segments: list[int]  # their positions in the track; the last has the variables
+    follows_gap: bool
+
+
+@dataclass(eq=False)
+class Track:
+    """The segments of some blocks that ran together. Past its limit it loses the middle ones."""
+
+    blocks: list[int]
+    threads: int
+    limit: float
+    pointers: PointerNames
+    segments: list[Segment] = field(default_factory=list)
+    gap: int | None = None  # the position before which some are missing
+    latest: deque[Segment] = field(default_factory=deque)
+    nbytes: int = 0
+
+    def add(self, segment: Segment) -> None:
+        self.nbytes += segment.nbytes
+        if self.nbytes <= self.limit / 2 and not self.latest:
+            self.segments.append(segment)
+            return
+        self.latest.append(segment)
+        while self.nbytes > self.limit and len(self.latest) > 1:
+            self.nbytes -= self.latest.popleft().nbytes
+            self.gap = len(self.segments)
+
+    def close(self) -> None:
+        self.segments += self.latest
+        self.latest.clear()
+
+    def taking_part(self, lane: Lane) -> list[int]:
+        return [n for n, segment in enumerate(self.segments) if at(segment.mask, lane)]
+
+    def join(self, positions: list[int]) -> list[JoinedStep]:
+        """A thread's steps, from its segments. A loop within one line has a step for each turn."""
+        steps: list[JoinedStep] = []
+        stack: Stack = ()
+        seen: set[View] = set()
+        previous = -1
+        for position in positions:
+            segment = self.segments[position]
+            follows_gap = self.gap is not None and previous < self.gap <= position
+            if segment.stack == stack and segment.view not in seen and not follows_gap:
+                steps[-1].segments.append(position)
+            elif segment.view.only_continues:
+                continue
+            else:
+                # A line that has only got as far as a call has its step after the call's.
+                is_call = steps and not follows_gap and _is_inside(segment.stack, stack)
+                if is_call and not any(self.segments[each].stores for each in steps[-1].segments):
+                    follows_gap = steps.pop().follows_gap
+                steps.append(JoinedStep([position], follows_gap))
+                stack, seen = segment.stack, set()
+            seen.add(segment.view)
+            previous = position
+        return steps
+
+    def steps_of(self, lane: Lane) -> list[JoinedStep]:
+        return self.join(self.taking_part(lane))
+
+    def active_lanes(self, lane: Lane, step: JoinedStep) -> np.ndarray:
+        """Which lanes of a thread's warp were with it all through a step."""
+        row, first = lane[0], lane[1] & ~31
+        together = np.ones(min(32, self.threads - first), bool)
+        for position in step.segments:
+            mask = self.segments[position].mask
+            if mask.ndim and mask.shape[1] > 1:
+                together &= mask[row % len(mask), first : first + 32]
+        return together
+
+
+def _is_inside(inner: Stack, outer: Stack) -> bool:
+    return len(inner) > len(outer) and inner[: len(outer)] == outer
+
+
+class StepRecorder(VariableFollower):
+    def __init__(self, blocks: Collection[int], bytes_for_a_block: float) -> None:
+        super().__init__(blocks)
+        self.bytes_for_a_block = bytes_for_a_block
+        self.tracks: list[Track] = []
+        self.open: dict[Followed, Track] = {}
+        self.stores: dict[Followed, list[Store]] = {}  # those of lines that are under way
+        self.counted: dict[object, object] = {}  # each variable's last value
+
+    def start_batch(self, batch: Batch) -> None:
+        super().start_batch(batch)
+        if followed := self.followed.get(batch):
+            blocks = batch.blocks[followed.rows].tolist()
+            limit = self.bytes_for_a_block * len(blocks)
+            self.open[followed] = Track(blocks, batch.shape[1], limit, self.pointers)
+            self.stores[followed] = []
+            self.tracks.append(self.open[followed])
+
+    def end_batch(self, batch: Batch) -> None:
+        if followed := self.followed.get(batch):
+            self.open.pop(followed).close()
+            del self.stores[followed]
+        super().end_batch(batch)
+
+    def after_access(self, group: Group, access: MemoryAccess) -> None:
+        super().after_access(group, access)
+        followed = self.followed.get(group.batch)
+        if followed and access.writes and access.region.space in ("global", "host"):
+            mask = followed.select(access.lanes.mask)
+            if mask.any():
+                addresses = followed.select(access.offsets) + access.region.base
+                values = [followed.select(value) for value in access.peek()]
+                self.stores[followed].append(Store(mask, addresses, values))
+
+    def line_ended(self, group: Group, followed: Followed, mask: Value, view: View) -> None:
+        snapshot = followed.snapshot(view, group.program, len(group.callers))
+        nbytes = OBJECT_BYTES + mask.nbytes
+        for variable, bits in zip(*snapshot, strict=True):
+            if bits is not None and self.counted.get(variable) is not bits.value:
+                self.counted[variable] = bits.value
+                nbytes += OBJECT_BYTES + bits.value.nbytes + bits.known.nbytes
+        stores = self.take_stores(followed, mask)
+        for store in stores:
+            nbytes += OBJECT_BYTES + sum(each.nbytes for each in (store.addresses, *store.values))
+        stack = view.stack
+        for frame in reversed(group.callers):
+            if call := hooks_of(frame.program).views[frame.block.code[-1]]:
+                stack = call.stack + stack
+        self.open[followed].add(Segment(view, stack, mask, snapshot, stores, nbytes))
+
+    def take_stores(self, followed: Followed, mask: Value) -> tuple[Store, ...]:
+        """Those of these lanes. Others may be in a library's function, with their line unended."""
+        pending = self.stores[followed]
+        if not pending:
+            return ()
+        theirs = (store._replace(mask=store.mask & mask) for store in pending)
+        others = (store._replace(mask=store.mask & ~mask) for store in pending)
+        self.stores[followed] = [store for store in others if store.mask.any()]
+        return tuple(store for store in theirs if store.mask.any())
+
+    def faulted(self, batch: Batch, fault: Fault) -> Fault:
+        """The line that was under way becomes a last step."""
+        followed = self.followed.get(batch)
+        for group in filter(None, [batch.running, *batch.waiting.values()] if followed else []):
+            frames = [(frame.program, frame.block.code[-1:]) for frame in group.callers]
+            frames.append((group.program, group.block.code))
+            for depth, (program, code) in enumerate(frames):
+                views = filter(None, (hooks_of(program).views[each] for each in reversed(code)))
+                view = next((each for each in views if each.stack[-1] == fault.cuda_line), None)
+                if view and followed:
+                    there = group.part(group.lanes)
+                    there.program, there.callers = program, group.callers[:depth]
+                    self.line_ended(there, followed, followed.select(group.lanes.mask), view)
+                    break
+        return fault

@@ -1,0 +1,56 @@
+"""A trace in words, for a terminal and for the page's headings."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpulib.faults import format_index, short_name
+from gpulib.runtime.naming import describe_array
+from gpulib.tracing.recording import MemoryRow, Position, Recording, format_extent, index_of
+from gpulib.tracing.touches import TracedArray
+from gpulib.tracing.view.maps import summary
+
+WASTEFUL = 1.5  # times the ideal; a row that is only off its alignment stays below this
+
+
+class TableRow(NamedTuple):
+    row: MemoryRow
+    counted: str
+    ratio: float
+    verdict: str
+
+
+def heading(recording: Recording) -> str:
+    grid, block = format_extent(recording.grid), format_extent(recording.block)
+    return f"`{short_name(recording.kernel)}`, grid {grid}, block {block}"
+
+
+def name_thread(recording: Recording, position: Position) -> str:
+    block, thread = (
+        index_of(position.block, recording.grid),
+        index_of(position.thread, recording.block),
+    )
+    return f"block {format_index(block)}, thread {format_index(thread)}"
+
+
+def describe_map(array: TracedArray) -> str:
+    text = f"`{array.name}` ({describe_array(array.dtype, array.shape)})"
+    return f"{text}: {summary(array.touches)}" if array.touches else text
+
+
+def table_row(row: MemoryRow) -> TableRow:
+    if row.space == "global":
+        count, unit, problem = row.sectors or 0, "sectors", "uncoalesced"
+    else:
+        count, unit, problem = row.wavefronts or 0, "wavefronts", "bank conflicts"
+    ratio = count / row.ideal
+    return TableRow(row, f"{count:,} {unit}", ratio, problem if ratio >= WASTEFUL else "")
+
+
+def memory_lines(recording: Recording) -> list[str]:
+    lines = ["Memory traffic, estimated for the optimised build:"]
+    for row, count, ratio, verdict in map(table_row, recording.rows):
+        line = f"  {row.line.as_line()}  {row.space}: {row.requests:,} requests, {count}"
+        line += f", ideal {row.ideal:,}"
+        lines.append(f"{line} ({ratio:.3g}×, {verdict})" if verdict else line)
+    return lines
