@@ -27,7 +27,3 @@ class Finding:
         if self.run.isolated or self.run.child_failures or self.run.commands or not self.run.ended:
             return "no fault found in the part that triage watched"
         return "clean: no fault found"
-
-    @property
-    def plan(self) -> RunOptions:
-        return self.options

@@ -13,13 +13,13 @@ from pathlib import Path
 from gpulib.faults import ALLOWABLE, CheckOptions, Fault
 from gpulib.runtime.lines import locate
 from gpulib.triage import notes
-from gpulib.triage.finding import Finding as Finding
-from gpulib.triage.finding import Say as Say
+from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
-from gpulib.triage.reruns import Reruns, evidence_probes
+from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.replay import replay_samples
 from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
 from gpulib.triage.watch.sampling import Sample, Sampler, save
+from gpulib.triage.watch.snapshot import evidence_probes
 from gpulib.triage.watch.tally import Tally
 
 _LEAST_SECONDS = 10  # for looking, so that `--budget 0` still gets a verdict

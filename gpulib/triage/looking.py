@@ -12,7 +12,7 @@ from pathlib import Path
 from gpulib.faults import CheckOptions, Fault
 from gpulib.triage import notes
 from gpulib.triage.finding import Finding
-from gpulib.triage.reruns import Reruns, evidence_probes
+from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.first_nan import FirstNan
 from gpulib.triage.watch.ordering import Escapes, StreamOrder
@@ -20,6 +20,7 @@ from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions, is_kernels
 from gpulib.triage.watch.sampling import Poison, Sample, Sampler
+from gpulib.triage.watch.snapshot import evidence_probes
 from gpulib.triage.watch.tally import Tally
 
 

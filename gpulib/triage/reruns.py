@@ -4,19 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from gpulib.triage.finding import Say
-from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run, RunOptions
 from gpulib.triage.watch.runner import Runner
 from gpulib.triage.watch.stdin import InputRecorder
-
-
-class _Evidence(Probe):
-    def __init__(self, suspects: Any) -> None:
-        self.suspects = suspects
-
-
-def evidence_probes(suspects: Any) -> tuple[Probe, ...]:
-    return (_Evidence(suspects),)
 
 
 class Reruns:
@@ -39,9 +29,6 @@ class Reruns:
 
     def again(self, options: RunOptions, **changes: Any) -> Run:
         assert self._first
-        for probe in changes.get("probes", ()):
-            if isinstance(probe, _Evidence):
-                changes |= {"capture": probe.suspects, "note_files": True}
         run = self._runner.run(replace(options, **changes))
         is_cut_short = options.program.cells != self.plain.program.cells
         is_same = _ending(run) == _ending(self._first) and not is_cut_short

@@ -82,11 +82,7 @@ def run_files(
     inside = f"{folder}/"
     run.fault = run.fault and relative_to(folder, run.fault)
     run.warnings = tuple(relative_to(folder, warning) for warning in run.warnings)
-    run.files = {file.removeprefix(inside) for file in run.files}
-    run.lines, run.stack = (
-        {(file.removeprefix(inside), number) for file, number in sites}
-        for sites in (run.lines, run.stack)
-    )
+    run.stack = {(file.removeprefix(inside), number) for file, number in run.stack}
     return run
 
 

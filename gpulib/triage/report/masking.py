@@ -45,7 +45,9 @@ _FORMS = re.compile(
 class Masker:
     """First give it all that may hold a secret, with the `learn_` methods."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path = Path()) -> None:
+        """In prose, paths become relative to `folder`."""
+        self._folder = folder
         self._secrets: set[str] = set()
         self._private: dict[str, str] = {}  # each with what stands in its place
         with suppress(KeyError, OSError):
@@ -118,7 +120,16 @@ class Masker:
 
     def in_prose(self, text: str) -> str:
         """`text` without anything secret or private."""
-        stand_ins = dict.fromkeys(self._secrets, HIDDEN) | self._private
+        if self._folder.name:
+            text = text.replace(f"{self._folder}/", "")
+        return self._replaced(text, self._private)
+
+    def in_data(self, text: str) -> str:
+        """A file of settings or of data, without secrets."""
+        return self._replaced(text, {})
+
+    def _replaced(self, text: str, private: dict[str, str]) -> str:
+        stand_ins = dict.fromkeys(self._secrets, HIDDEN) | private
         patterns = []
         for word in sorted(stand_ins, key=len, reverse=True):
             if word in self._secrets and len(word) >= _UNMISTAKABLE:

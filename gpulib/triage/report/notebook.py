@@ -14,8 +14,8 @@ from then on it raises if the fault comes back.
 """
 
 
-def reproducer_notebook(fault: Fault, reproducer: Reproducer) -> NotebookNode:
-    opening = f"{title(fault)}\n\n**The report.**\n\n{fenced(diagnosis(fault))}"
+def reproducer_notebook(fault: Fault, notes: list[str], reproducer: Reproducer) -> NotebookNode:
+    opening = "\n\n".join([title(fault), "**The report.**", fenced(diagnosis(fault)), *notes])
     about = "\n\n".join(["## Reproduce", describe(reproducer), *reproducer.notes])
     *setup, run = reproducer.cells
     return form.build(
@@ -38,10 +38,13 @@ def _check(reproducer: Reproducer) -> str:
     if any(other.kind != fault.kind for other in others):
         pairs = (f"{quote(name)}: {quote(seen.kind)}" for name, seen in reproducer.faults.items())
         kind = f"{{{', '.join(pairs)}}}[outcome.backend]"
-    error = fault.message.partition(":")[0] if fault.kind == "exception" else None
+    error = fault.message.partition(":")[0]
+    is_raised = all(each.kind == "exception" for each in (fault, *others))
+    match = error if is_raised and error.isidentifier() else None
     # The long names of a library's kernels change from one version or GPU to the next.
-    kernel = fault.kernel if fault.kernel and len(fault.kernel) <= 60 else None
+    is_named = all(other.kernel == fault.kernel for other in others)
+    kernel = fault.kernel if is_named and fault.kernel and len(fault.kernel) <= 60 else None
     return (
         "if fixed:\n    gpulib.expect(outcome, None)\nelse:\n"
-        f"    gpulib.expect(outcome, {kind}{keywords(kernel=kernel, match=error)})"
+        f"    gpulib.expect(outcome, {kind}{keywords(kernel=kernel, match=match)})"
     )

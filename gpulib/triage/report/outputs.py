@@ -6,26 +6,30 @@ from pathlib import Path
 from gpulib.notebook import form
 from gpulib.runtime.cache import write_whole
 from gpulib.triage import capture
-from gpulib.triage.investigation import Finding
+from gpulib.triage.finding import Finding
 from gpulib.triage.report import summary
 from gpulib.triage.report.notebook import reproducer_notebook
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for, shareable
+from gpulib.triage.report.standalone import standalone_script
 
-OUTPUTS = ("fault.json", "repro.ipynb", "report.md", capture.FILE)
+OUTPUTS = ("fault.json", "repro.ipynb", "repro.py", "report.md", capture.FILE)
 
 
 def save(folder: Path, finding: Finding, reproducer: Reproducer | None) -> None:
     """Write the results so far. Each file is replaced whole, so that a kill leaves none broken."""
     masker = masker_for(finding)
-    fault = finding.fault and shareable(finding.fault, finding, masker)
+    fault = finding.fault and shareable(finding.fault, masker)
     notes = [masker.in_prose(note) for note in finding.notes]
     _write(folder / "fault.json", summary.fault_json(finding, fault, notes))
     if fault and reproducer:
         if reproducer.data:
             write_whole(folder / capture.FILE, capture.pack_capture(reproducer.data))
         shown = replace(reproducer, notes=[masker.in_prose(note) for note in reproducer.notes])
-        form.save(reproducer_notebook(fault, shown), folder / "repro.ipynb")
+        if not reproducer.has_secrets:
+            shown = replace(shown, cells=tuple(map(masker.in_code, reproducer.cells)))
+        form.save(reproducer_notebook(fault, notes, shown), folder / "repro.ipynb")
+        _write(folder / "repro.py", masker.in_code(standalone_script(fault, shown)))
         if not reproducer.data:
             (folder / capture.FILE).unlink(missing_ok=True)
     report = masker.in_prose(summary.report(finding, fault, reproducer))
@@ -35,9 +39,9 @@ def save(folder: Path, finding: Finding, reproducer: Reproducer | None) -> None:
 def printed(finding: Finding, reproducer: Reproducer | None) -> str:
     """The verdict and its notes."""
     masker = masker_for(finding)
-    verdict = "clean: no fault found"
+    verdict = finding.verdict
     if finding.fault:
-        verdict = summary.diagnosis(shareable(finding.fault, finding, masker))
+        verdict = summary.diagnosis(shareable(finding.fault, masker))
     notes = finding.notes + (reproducer.notes if reproducer else [])
     return "\n".join([f"[{finding.options.backend}] {verdict}", *map(masker.in_prose, notes)])
 

@@ -16,9 +16,11 @@ class Reproducer:
     holds: str  # "launch" or "program"
     imports: str
     cells: tuple[str, ...]
+    standalone: str  # the same as a script that needs only the library that the program uses
     faults: dict[str, Fault]  # what they give, by back end
     data: dict[str, np.ndarray]
     notes: list[str] = field(default_factory=list)
+    has_secrets: bool = False  # `cells` fail only with secrets in them, and `notes` say so
 
     @property
     def script(self) -> str:
@@ -35,7 +37,7 @@ def literal(text: str) -> str:
     if plain and not re.search(r"^\s*(>>>|\.\.\.:|In \[)", text, re.MULTILINE):
         for mark in ('"""', "'''"):
             if mark not in text and not text.endswith(mark[0]):
-                return "r" * ("\\" in text) + f"{mark}{text}{mark}"
+                return f"r{mark}{text}{mark}" if "\\" in text else f"{mark}{text}{mark}"
     return "(\n" + "".join(f"    {line!r}\n" for line in text.splitlines(True) or [""]) + ")"
 
 

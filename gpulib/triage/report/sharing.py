@@ -7,15 +7,16 @@ from typing import Any
 
 from gpulib.faults import Fault, Line
 from gpulib.runtime.lines import is_users
-from gpulib.triage.investigation import Finding
+from gpulib.triage.finding import Finding
 from gpulib.triage.report.masking import Masker, is_dotenv
+from gpulib.triage.watch.files import files_read
 
 _NOT_SETTINGS = (".pyc", ".so")
 
 
 def masker_for(finding: Finding) -> Masker:
     """One that knows the secrets of the program's surroundings, files, arguments and messages."""
-    program, masker = finding.options.program, Masker()
+    program, masker = finding.options.program, Masker(finding.options.program.path.parent)
     masker.learn_environment(os.environ)
     masker.learn_environment(finding.run.environment)
     masker.learn_arguments(program.args)
@@ -24,7 +25,9 @@ def masker_for(finding: Finding) -> Masker:
     # python-dotenv looks in the folders above the program's, too.
     folders = {program.folder, *program.path.parents}
     files = {path for folder in folders for path in folder.glob("*env*") if is_dotenv(path)}
-    files |= {Path(file) for file in (*finding.run.modules, *finding.run.files) if is_users(file)}
+    files |= {
+        Path(file) for file in (*finding.run.modules, *files_read(finding.run)) if is_users(file)
+    }
     for path in files:
         if path.suffix not in _NOT_SETTINGS:
             masker.learn_file(path)
@@ -34,19 +37,15 @@ def masker_for(finding: Finding) -> Masker:
     return masker
 
 
-def shareable(fault: Fault, finding: Finding, masker: Masker) -> Fault:
+def shareable(fault: Fault, masker: Masker) -> Fault:
     """`fault`, with paths relative to the program, and with nothing secret or private in it."""
-    folder = finding.options.program.path.parent
-
-    def in_prose(text: str) -> str:
-        return masker.in_prose(text.replace(f"{folder}/", "") if folder.name else text)
 
     def in_line(line: Line) -> Line:
-        return Line(in_prose(line.file), line.number, masker.in_code(line.text))
+        return Line(masker.in_prose(line.file), line.number, masker.in_code(line.text))
 
     changes: dict[str, Any] = {
-        "message": in_prose(fault.message),
-        "stderr": fault.stderr and in_prose(fault.stderr),
+        "message": masker.in_prose(fault.message),
+        "stderr": fault.stderr and masker.in_prose(fault.stderr),
         "source": fault.source and masker.in_code(fault.source),
     }
     for field in fields(fault):

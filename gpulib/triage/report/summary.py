@@ -12,7 +12,7 @@ from gpulib.faults import Fault, Pointer, format_value, short_name
 from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.driver import driver_version
 from gpulib.triage.capture import FILE
-from gpulib.triage.investigation import Finding
+from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
 
 FORMAT = 1  # keys may be added within a format. None is removed, or changes its meaning.
@@ -41,10 +41,10 @@ def _for_json(value: Any) -> Any:
 def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None) -> str:
     """Without its versions."""
     program = finding.options.program
-    command = fenced(" ".join([program.path.name, *program.args]))
+    command = fenced(program.command)
     where = "on a GPU" if finding.options.backend == "cuda" else "on gpulib's emulator"
     if fault is None:
-        parts = ["# Clean", f"This ran {where} without a fault:", command, *finding.notes]
+        parts = [f"# {finding.verdict.capitalize()}", f"This ran {where}:", command, *finding.notes]
         return "\n\n".join(parts)
     code = f" (CUDA error {fault.code})" if fault.code else ""
     parts = [title(fault), "## Symptom", f"This fails {where} with `{fault.kind}`{code}:", command]
@@ -64,7 +64,8 @@ def _reproducer_section(reproducer: Reproducer) -> list[str]:
     parts.append(fenced(f"{reproducer.script}\nprint(outcome)", "python"))
     parts.append(
         "`repro.ipynb` holds the same code. `gpulib check repro.ipynb` passes for as long as it "
-        "fails in this way, or, with its parameter `fixed` set, for as long as it runs clean."
+        "fails in this way, or, with its parameter `fixed` set, for as long as it runs clean. "
+        "`repro.py` is the same as a plain script, which needs only the program's own libraries."
     )
     if size := sum(array.nbytes for array in reproducer.data.values()):
         parts.append(
@@ -85,13 +86,18 @@ def diagnosis(fault: Fault) -> str:
 
 def describe(reproducer: Reproducer) -> str:
     if reproducer.holds == "program":
-        return "The program, with what the fault does not need cut away as far as time allowed."
-    runs = {
-        "cpu": "It runs on the emulator, and needs no GPU.",
-        "cuda": "It needs a GPU: the emulator did not show the fault.",
-    }.get("".join(reproducer.faults), "It fails on a GPU, and on the emulator where there is none.")
-    shrunk = "Where the fault allows, its grid is smaller and constants stand for its data."
-    return f"The one launch at fault, with nothing else of the program. {shrunk} {runs}"
+        what = "The program, less what the fault cannot depend on, as far as time allowed."
+    else:
+        what = (
+            "The one launch at fault, with its real arguments. Its grid is smaller, and zeros "
+            "stand for data, only where that cannot change the bug. If the fix lies in the Python "
+            "that made these arguments, change them here in the same way."
+        )
+    if "cpu" not in reproducer.faults:
+        return f"{what} It needs a GPU: the emulator did not show the fault."
+    if "cuda" not in reproducer.faults:
+        return f"{what} It runs on the emulator, and needs no GPU."
+    return f"{what} It fails on a GPU, and on the emulator where there is none."
 
 
 def versions(finding: Finding) -> str:
@@ -108,8 +114,13 @@ def versions(finding: Finding) -> str:
     return "\n".join(f"- {name}: {version}" for name, version in rows.items())
 
 
+def without_controls(text: str) -> str:
+    """`text` without colours, or any control character but the tab and the line feed."""
+    return re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f]", "", text)
+
+
 def fenced(text: str, language: str = "text") -> str:
-    """A Markdown block that `text` cannot end early, without colours or control characters."""
-    text = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f]", "", text)
+    """A Markdown block that `text` cannot end early."""
+    text = without_controls(text)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

@@ -1,1 +1,22 @@
-"""Making a reproducer smaller while it keeps the bug. Start at reduction.py."""
+"""Making a reproducer smaller while it keeps the bug. Start at reduction.py.
+
+That a smaller program fails in the same way is not enough. Take
+
+    labels = read_labels()                # counted from 1
+    noise = gpulib.ones(4)
+    pick(grid, block, (labels, out, n))   # the kernel tests `i <= n`, and reads past the end
+    assert out.sum() > 0
+
+With zeros for `labels` the kernel still reads past the end. But once that is mended it trips over
+label 0, so the reproducer would stay red. And without the launch, the `assert` fails for ever. Only
+`noise` can go. So each step must fail in the same way, *and* be known to leave the bug alone.
+
+One launch (launch.py): replay.py writes a captured launch as Python, and steering.py tells which
+arrays can safely become zeros.
+
+A whole program (program.py): gathering.py collects its files, outline.py lists its statements,
+dependence.py protects those that the failure may depend on, and cutting.py tries the rest away.
+inputs.py checks that the failing statement still gets the same values.
+
+trials.py runs the candidates of both, in child processes.
+"""

@@ -1,178 +1,236 @@
-"""Replaying a captured launch, and making it smaller: fewer blocks, and constants for data."""
+"""Replaying a captured launch, and making it smaller where that cannot change its bug."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from gpulib.faults import CompileError, Fault
+from gpulib.faults import CheckOptions, Fault, GpulibError
+from gpulib.runtime.kernel import Kernel
+from gpulib.runtime.signature import CType
 from gpulib.triage.capture import FILE, LIMIT, pack_capture
-from gpulib.triage.investigation import Finding
+from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords
-from gpulib.triage.script import run_files
-from gpulib.triage.shrink.replay import Held, Replay, replay_of
+from gpulib.triage.shrink import elements
+from gpulib.triage.shrink.arrays import CapturedArray
+from gpulib.triage.shrink.replay import Replay, replay_of, signature_of
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.runs import Runner
-from gpulib.triage.watch.snapshot import Snapshot
+from gpulib.triage.watch.snapshot import Capturer
 
 _REPLAY_LIMIT = 30  # seconds
 _EMULATED_BYTES = 1 << 30
-_NEAR = 4096  # bytes
+_NEAR = 4096  # bytes from an array, within which an access counts as a near miss
 
 
 class LaunchShrinker:
-    """`reproducer` is always the best so far."""
+    """`reproducer` is always the best so far. Making one raises if the kernel does not compile."""
 
-    def __init__(self, finding: Finding, fault: Fault, snapshot: Snapshot, trials: Trials) -> None:
-        self.finding, self.fault, self.snapshot, self.trials = finding, fault, snapshot, trials
-        self.guard = finding.plan.guard or "end"
-        self.timeout = min(_REPLAY_LIMIT, finding.plan.timeout or _REPLAY_LIMIT)
-        self.faults: dict[str, Fault] = {}  # what `best` gives, by back end
-        self.seconds = 0.0
-        self.best: Replay
+    def __init__(
+        self, finding: Finding, fault: Fault, capturer: Capturer, trials: Trials, library: str
+    ) -> None:
+        """`library` is the one that the program uses: gpulib or cupy."""
+        assert capturer.snapshot
+        self._finding, self._fault, self._capturer, self._trials = finding, fault, capturer, trials
+        self._snapshot, self._library = capturer.snapshot, library
+        self._arch = _arch(finding.options.backend)
+        self._signature = signature_of(self._snapshot.kernel, self._arch)
+        self._guard = finding.options.guard or "end"
+        self._checks = CheckOptions(fault.kind == "nan", finding.options.checks.allow)
+        self._timeout = min(_REPLAY_LIMIT, finding.options.timeout or _REPLAY_LIMIT)
+        self._seconds = 0.0
+        self._backend = "cpu"  # on which the trials run
+        self._faults: dict[str, Fault] = {}  # what `best` gives, by back end
+        self.best = replay_of(self._snapshot, self._signature)
+        if fault.kind in ("nan", "uninitialized_read"):
+            # The reproducer must not be the one that leaves memory unwritten, or full of NaN.
+            arrays = tuple(replace(array, written=None) for array in self.best.arrays)
+            self.best = replace(self.best, arrays=arrays)
+        if fault.kind == "nan":
+            self.best = replace(self.best, steering=frozenset(a.name for a in self.best.arrays))
+        self._whole, self._whole_faults = self.best, self._faults
 
     def verify(self) -> bool:
         """Whether the launch faults in the same way without the rest of the program."""
-        try:
-            self.best = replay_of(self.snapshot, _arch(self.finding.plan.backend))
-        except CompileError:
-            return False
-        self.trials.say("replaying the launch alone")
+        self._trials.say("replaying the launch alone")
         self._replay_on("cpu")
-        if self.finding.plan.backend == "cuda":
+        if self._is_on_gpu:
             self._replay_on("cuda")
-            if "cuda" not in self.faults and self.guard == "end":
-                self.guard = "start"
+            if "cuda" not in self._faults and self._guard == "end":
+                self._guard = "start"
                 self._replay_on("cuda")
-        self.whole = self.best, self.faults
-        return any(map(self._is_the_fault, self.faults.values()))
+        showing = [name for name, seen in self._faults.items() if self._is_the_fault(seen)]
+        self._backend = showing[0] if showing else "cpu"
+        return bool(showing)
+
+    def why_not_alone(self) -> str | None:
+        """Why the bug may lie outside this launch, so that the reproducer must hold more."""
+        if self._signature.flow.has_variables:
+            return "the kernel uses variables of its module, which the program may set"
+        if any(r.data is None for r in self._snapshot.regions) and self.best.steering:
+            return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
+        steering = [array for array in self.best.arrays if array.name in self.best.steering]
+        # The host may have passed a kernel's results on, unseen, as indices, sizes or floats.
+        is_made = any(a.writers is not None or a.values.dtype.kind == "f" for a in steering)
+        for name, kernel in self._capturer.earlier.items():
+            if is_made or self._may_write_integers(kernel):
+                return f"an earlier launch of `{name}` may have made the values that it faults on"
+        return None
+
+    def find_bad_elements(self) -> None:
+        """Tell the user of an element that is enough for the fault, and show it in the code."""
+        if self._fault.kind == "timeout":
+            return
+        for array in self.best.arrays:
+            if array.name in self.best.steering and not array.is_empty:
+                self._examine(array)
 
     def shrink(self) -> None:
         """Trials run on the emulator if it shows the fault. The other back end has its say last."""
-        if self.fault.kind == "timeout":
+        if self._fault.kind == "timeout":
             return
-        self.backend = next(name for name, seen in self.faults.items() if self._is_the_fault(seen))
-        self.trials.widen(lambda runner: bool(self._test(runner, self.best)))
-        self._shrink_grid()
-        self._take(self._zeroed())
-        for held in self.best.arrays:
-            self._shrink_data(held)
-        self._shrink_grid()
+        self._trials.widen(lambda: bool(self._test(self.best)))
+        # A kernel that reads the grid's size may do something else in a smaller one.
+        while not self._signature.uses_grid_size and self._take(self._smaller_grids()):
+            pass
+        zeroed = self.best
+        for array in zeroed.arrays:
+            if array.name not in zeroed.steering and not array.is_constant:
+                zeroed = zeroed.changed(array.name, values=np.zeros_like(array.values))
+        if zeroed is not self.best:
+            self._take(iter([zeroed]))
+        self.find_bad_elements()
 
     def conclude(self) -> None:
         """Replay the result on the other back end. If that has lost the fault, undo the cuts."""
-        whole, before = self.whole
-        if self.best is not whole and self.finding.plan.backend == "cuda":
-            self._replay_on("cpu" if self.backend == "cuda" else "cuda")
-            if before.keys() - self.faults.keys():
-                self.best, self.faults = whole, before
-
-    @property
-    def replayed(self) -> Fault | None:
-        """The emulator's account of the whole launch, if it is of the same fault."""
-        seen = self.faults.get("cpu")
-        return seen if seen and self._is_the_fault(seen) else None
+        if self._faults is not self._whole_faults and self._is_on_gpu:
+            self._replay_on("cpu" if self._backend == "cuda" else "cuda")
+            if self._whole_faults.keys() - self._faults.keys():
+                self.best, self._faults = self._whole, self._whole_faults
 
     @property
     def reproducer(self) -> Reproducer:
-        imports, source, launch = self.best.code()
-        only = next(iter(self.faults)) if len(self.faults) == 1 else None
+        listing = self.best.listing()
+        only = next(iter(self._faults)) if len(self._faults) == 1 else None
         options = keywords(
-            guard=None if only == "cpu" else self.guard,
+            guard=None if only == "cpu" else self._guard,
             backend=only,
-            timeout=self.timeout if self.fault.kind == "timeout" else None,
+            nan=self._checks.nan or None,
+            allow=sorted(self._checks.allow) or None,
+            timeout=self._timeout if self._fault.kind == "timeout" else None,
         )
-        cells = source, f"{launch}\n\n\noutcome = gpulib.isolate(launch{options})"
+        function = "\n    ".join(["def launch():", *listing.launch])
+        run = [listing.loading, function, f"outcome = gpulib.isolate(launch{options})"]
+        cells = listing.kernel, "\n\n\n".join(filter(None, run))
         notes = []
-        if any(region.data is None for region in self.snapshot.regions):
+        if any(region.data is None for region in self._snapshot.regions):
             notes.append(f"Zeros stand for the arrays that pass a capture's {LIMIT >> 20} MiB.")
-        return Reproducer("launch", imports, cells, self.faults, self.best.data, notes)
+        standalone = self.best.script(self._library, finds_nan=self._checks.nan)
+        return Reproducer(
+            "launch", listing.imports, cells, standalone, self._faults, self.best.data, notes
+        )
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        """Whether a GPU raised the fault, and not one of the emulator's checks."""
+        by_gpu = self._fault.code is not None or self._fault.kind == "timeout"
+        return self._finding.options.backend == "cuda" and by_gpu
+
+    def _may_write_integers(self, kernel: Kernel | None) -> bool:
+        with suppress(GpulibError):
+            if kernel is not None:
+                signature = signature_of(kernel, self._arch)
+                written = (signature.parameters[at].type.pointee for at in signature.flow.written)
+                return not all(each and each.fields and _is_float(each) for each in written)
+        return True
+
+    def _examine(self, array: CapturedArray) -> None:
+        def faults(values: np.ndarray) -> bool:
+            changed = self.best.changed(array.name, values=values)
+            return any(self._trials.each(self._test, [changed]))
+
+        stretch = elements.needed_stretch(array.values, faults)
+        if stretch is None:
+            return
+        if len(stretch.indices) == 1:
+            (index,) = stretch.indices
+            number = 0 if array.writers is None else int(array.writers[index])
+            writer, step = self._capturer.writers.records.get(number), self._capturer.step
+            note = elements.about_element(array.name, array.values, index, step, writer)
+            self._finding.notes.append(note)
+            self.best = self.best.changed(array.name, bad=index)
+        if self._backend == "cpu" and stretch.filler == 0 and len(stretch.indices) > 1:
+            self._zero_unused(array, stretch.indices)
+
+    def _zero_unused(self, array: CapturedArray, needed: range) -> None:
+        """Zeros can stand for the rest of an array if no thread uses it, with the fault or without.
+
+        The emulator tells: the rest is left unwritten, which any use of it would report.
+        """
+        zeros = np.zeros_like(array.values)
+        with_fault = self.best.changed(array.name, written=needed)
+        without = self.best.changed(array.name, written=needed, values=zeros)
+        if needed == range(zeros.size) or not any(self._trials.each(self._test, [with_fault])):
+            return
+        if self._run(without, "cpu", self._trials.limit(self._seconds)) is None:
+            values = elements.within(array.values, needed, 0)
+            self._take(iter([self.best.changed(array.name, values=values)]))
 
     def _is_the_fault(self, seen: Fault) -> bool:
         """A GPU knows no CUDA line, except an assertion's."""
-        known = self.finding.plan.backend == "cpu" and self.fault.kind != "timeout"
-        known = known and seen.source == self.fault.source  # inlined headers move the lines
-        return seen.kind == self.fault.kind and (
-            not known or seen.cuda_line == self.fault.cuda_line
-        )
+        line, known = seen.cuda_line, self._fault.cuda_line
+        if self._is_on_gpu or self._fault.kind == "timeout" or not (line and known):
+            return seen.kind == self._fault.kind
+        # Inlined headers move the lines, and an adapter quotes the Python around a line.
+        return seen.kind == self._fault.kind and (line.text in known.text or line == known)
 
     def _replay_on(self, backend: str) -> None:
         if backend == "cpu" and sum(a.values.nbytes for a in self.best.arrays) > _EMULATED_BYTES:
             return
-        seen, seconds = self._run(self.trials.runner, self.best, backend, self.timeout)
-        if seen and seen.kernel and (seen.kind == self.fault.kind or seen.kind != "timeout"):
-            self.faults[backend], self.seconds = seen, max(self.seconds, seconds)
+        seen = self._run(self.best, backend, self._timeout)
+        if seen and seen.kernel and (seen.kind == self._fault.kind or seen.kind != "timeout"):
+            self._faults[backend] = seen
 
-    def _run(
-        self, runner: Runner, replay: Replay, backend: str, timeout: float
-    ) -> tuple[Fault | None, float]:
-        files: dict[str, str | bytes] = {"replay.py": "\n".join([*replay.code(), "launch()"])}
+    def _run(self, replay: Replay, backend: str, timeout: float) -> Fault | None:
+        listing = replay.listing()
+        text = "\n".join([listing.imports, listing.kernel, listing.loading, *listing.launch])
+        files: dict[str, str | bytes] = {"replay.py": text}
         if data := replay.data:
             files[FILE] = pack_capture(data)
-        preload = ("elftools.dwarf.dwarfinfo", *["cupy"] * (backend == "cuda"))
-        options = {"backend": backend, "guard": self.guard, "preload": preload}
-        run = run_files(runner, files, (), timeout=timeout, blocking=True, **options)
-        return run.fault, run.seconds
+        preload = ("elftools.dwarf.dwarfinfo", "cupy") if backend == "cuda" else ()
+        options = {"backend": backend, "guard": self._guard, "checks": self._checks}
+        run = self._trials.run(files, timeout=timeout, blocking=True, preload=preload, **options)
+        self._seconds = self._seconds or run.seconds
+        return Fault("exception", str(run.problem)) if run.problem else run.fault
 
-    def _test(self, runner: Runner, replay: Replay) -> tuple[Replay, Fault] | None:
-        seen, _ = self._run(runner, replay, self.backend, self.trials.limit(self.seconds))
-        wanted = self.faults[self.backend]
+    def _test(self, replay: Replay) -> tuple[Replay, Fault] | None:
+        seen = self._run(replay, self._backend, self._trials.limit(self._seconds))
+        self._trials.check_time()  # a run that was cut short says nothing about the fault
+        wanted = self._faults[self._backend]
         return (replay, seen) if seen and _signature(seen) == _signature(wanted) else None
 
     def _take(self, candidates: Iterator[Replay]) -> bool:
-        if not (found := self.trials.first(self._test, candidates)):
+        if not (found := self._trials.first(self._test, candidates)):
             return False
-        self.best, self.faults = found[0], {self.backend: found[1]}
+        self.best, fault = found
+        self._faults = {self._backend: fault}
         stored = sum(values.nbytes for values in self.best.data.values())
-        self.trials.show(f"a grid of {prod(self.best.grid):,}, and {stored:,} bytes of data")
+        self._trials.show(f"a grid of {prod(self.best.grid):,}, and {stored:,} bytes of data")
         return True
 
-    def _shrink_grid(self) -> None:
-        while self._take(self._smaller_grids()):
-            pass
-
     def _smaller_grids(self) -> Iterator[Replay]:
-        x, y, z = grid = self.best.grid
+        x, y, z = self.best.grid
         grids = [(1, 1, 1)]
-        if block := self.faults[self.backend].block:
-            grids.append((block[0] + 1, block[1] + 1, block[2] + 1))
-        grids += [(-(-x // 2), y, z), (x, -(-y // 2), z), (x, y, -(-z // 2))]
-        return (replace(self.best, grid=g) for g in dict.fromkeys(grids) if g != grid)
-
-    def _zeroed(self) -> Iterator[Replay]:
-        replay = self.best
-        for held in filter(_varies, replay.arrays):
-            replay = replay.with_values(held, _constant(held, 0))
-        return iter([replay] if replay is not self.best else [])
-
-    def _shrink_data(self, held: Held) -> None:
-        """A constant if one will do. Otherwise zeros, except in the stretch that matters."""
-        if not _varies(held):
-            return
-        values = held.values
-        constants = dict.fromkeys([0, 1, values.max(), values.min()])
-        if self._take(self.best.with_values(held, _constant(held, value)) for value in constants):
-            return
-        start, stop = 0, values.size
-        while stop - start > 1:
-            middle, before = (start + stop) // 2, self.best
-            for part in (slice(start, middle), slice(middle, stop)):
-                kept = np.zeros_like(values)
-                kept[part] = values[part]
-                if self._take(iter([self.best.with_values(held, kept)])):
-                    start, stop = part.start, part.stop
-                    break
-            if self.best is before:
-                return
+        if block := self._faults[self._backend].block:
+            block_x, block_y, block_z = block
+            grids.append((block_x + 1, block_y + 1, block_z + 1))
+        grids += [((x + 1) // 2, y, z), (x, (y + 1) // 2, z), (x, y, (z + 1) // 2)]
+        return (replace(self.best, grid=g) for g in dict.fromkeys(grids) if g != (x, y, z))
 
 
-def _varies(held: Held) -> bool:
-    return held.written != () and held.values.size > 0 and len(held.exceptions[1]) > 0
-
-
-def _constant(held: Held, value: object) -> np.ndarray:
-    return np.broadcast_to(np.array(value, held.values.dtype), held.values.size)
+def _is_float(ctype: CType) -> bool:
+    return all("float" in field.element for field in ctype.fields)
 
 
 def _signature(fault: Fault) -> tuple[object, ...]:

@@ -1,300 +1,249 @@
-"""Cutting a program down while it keeps the same fault at the same statement."""
+"""Cutting a program down while it keeps its bug."""
 
+import ast
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from dataclasses import replace
 from math import ceil
-from typing import Any, TypeVar
-
-import numpy as np
-from pysource_minimize import CouldNotMinimize, minimize
+from typing import Any
 
 from gpulib.faults import Fault
-from gpulib.runtime.lines import Site
-from gpulib.triage.capture import FILE, LIMIT
-from gpulib.triage.investigation import Finding
-from gpulib.triage.report.reproducer import Reproducer, keywords, literal, quote
+from gpulib.triage.finding import Finding
+from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
-from gpulib.triage.script import run_files
-from gpulib.triage.shrink.constants import Place, instrumented, outermost, with_constants
+from gpulib.triage.shrink import copies, dependence, elements
+from gpulib.triage.shrink.cutting import Cutter
 from gpulib.triage.shrink.gathering import gather
-from gpulib.triage.shrink.statements import (
-    MARK,
-    ON_THE_WAY,
-    Cuts,
-    Outline,
-    Texts,
-    marked,
-    shown,
-    size,
-    tidy,
-)
+from gpulib.triage.shrink.inputs import VALUES, Facts, Inputs, Substitution, instrumented
+from gpulib.triage.shrink.listing import program_reproducer, uses_gpulib
+from gpulib.triage.shrink.outline import Outline, Rendered, Statement, count_lines
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.child import Run
-from gpulib.triage.watch.files import REFUSAL
-from gpulib.triage.watch.runs import Runner
+from gpulib.triage.watch.files import Coverage, Reads, files_read
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.run import Run, is_kernels
+from gpulib.triage.watch.snapshot import Capturer
+from gpulib.triage.watch.writers import Writers
 
-_SHORT = 15  # lines; in a program this short, changed expressions would only be strange
-Edit = TypeVar("Edit")
+_EMULATOR_LIMIT = 30  # seconds for the program of a GPU's fault to show it on the emulator too
 
 
 class ProgramShrinker:
     """`reproducer` is always the best so far."""
 
     def __init__(self, finding: Finding, fault: Fault, trials: Trials) -> None:
-        self.plan, self.fault, self.trials = finding.plan, fault, trials
-        self.preload, self.seconds = finding.run.libraries, finding.run.seconds
-        self.texts, self.data, self.typed = gather(finding.plan.program, finding.run, fault)
-        self.args = self.masked = tuple(map(masker_for(finding).in_prose, self.typed))
-        self.verified, self.run = False, Run()
-        self._failed: set[tuple[str, ...]] = set()
-
-    def verify(self) -> bool:
-        """Whether the program still faults in a folder of its own."""
-        if self.fault.kind == "timeout":
-            return False
-        self.trials.say("running a copy of it in an empty folder")
-        while True:
-            self.run = self._run(self.trials.runner, self.texts, 3 * self.seconds + 30)
-            self.verified = self._is_the_fault(self.run.fault, self.texts)
-            if self.verified:
-                return True
-            if texts := self._without_refused(self.run.fault):
-                self.texts = texts
-            elif self.args != self.typed:
-                self.args = self.typed
-            else:
-                self.args = self.masked
-                return False
-
-    def shrink(self) -> None:
-        self.trials.show(f"{size(self.texts)} lines")
-        stack = self._as_in_texts(self.run.stack)
-        self.texts = {
-            file: marked(text, [line for name, line in stack if name == file], ON_THE_WAY)
-            for file, text in self.texts.items()
-        }
-        self.trials.widen(lambda runner: bool(self._test(runner, self.texts)))
-        self._cut_unreached()
-        if size(self.texts) > _SHORT and self.plan.blocking:
-            self._use_constants()
-            self._cut_unreached()
-        while (
-            self._cut_statements(tidy)
-            or self._cut_statements(dict)
-            or self._take(self._simpler_expressions())
-        ):
-            pass
-        self._drop_files()
-
-    def conclude(self) -> None:
-        """Leave out the data that the best program no longer opens."""
-        self.data = {name: data for name, data in self.data.items() if self._opens(name)}
+        self._finding, self._trials = finding, trials
+        self._masker = masker_for(finding)
+        original = gather(finding.options.program, finding.run, fault.python_line)
+        self.uses_gpulib = uses_gpulib(original)
+        self._attempts = copies.attempts(finding, fault, original, self._masker)
+        self._attempt = self._attempts[0]
+        self._best = self._attempt.copy.texts
+        self._whole: Run | None = None  # of the uncut copy, once it has shown the fault
+        self._on_emulator: Fault | None = None  # what a GPU's reproducer gives there
+        self._seconds = finding.run.seconds
+        self._facts: Facts = {}  # what the failing statement must still get
+        self._notes: list[str] = []
 
     @property
     def reproducer(self) -> Reproducer:
-        entries = "".join(f"{quote(n)}: {literal(shown(t).text)}, " for n, t in self.texts.items())
-        files = f"files = {{{entries.removesuffix(', ')}}}"
-        data = f' | gpulib.load_capture("{FILE}")' if self.data else ""
-        args = f", [{', '.join(map(quote, self.args))}]" if self.args else ""
-        usual = 3 * (self.run if self.verified else self).seconds
-        timeout = self.plan.timeout if self.fault.kind == "timeout" else ceil(usual / 60) * 60
-        options = keywords(
-            guard=self.plan.guard,
-            backend=self.plan.backend if self.fault.kernel or self.fault.code else None,
-            blocking=None if self.plan.blocking or not self.fault.code else False,
-            timeout=None if timeout == 60 else timeout,
-        )
-        run = f"outcome = gpulib.run_script(files{data}{args}{options})"
-        notes = []
-        if not self.verified:
+        attempt, notes = self._attempt, list(self._notes)
+        copy = replace(attempt.copy, texts=self._best)
+        if not self._whole:
             notes.append(
                 "The program is whole, and has not been seen to fail from this notebook. It may "
-                f"need files that are not here: at most {LIMIT >> 20} MiB are captured."
+                "need files, secrets or environment variables that are not here."
             )
-        if self.args not in ((), self.masked):
+        has_secrets = copy.masked(self._masker) != copy
+        if has_secrets:
             notes.append(
-                "It fails only with its arguments as they were typed, so repro.ipynb holds them "
-                "unmasked. Look at them before you share it."
+                "It fails only with its arguments or its code as they were typed, so repro.ipynb "
+                "holds them unmasked. Look at it before you share it."
             )
-        data_files = {name: np.frombuffer(data, "u1") for name, data in self.data.items()}
-        faults = {self.plan.backend: self.fault}
-        return Reproducer("program", "import gpulib", (files, run), faults, data_files, notes)
+        faults = {attempt.setting.backend: attempt.fault}
+        if self._on_emulator:
+            faults["cpu"] = self._on_emulator
+        return program_reproducer(copy, self._run_script_options(), faults, notes, has_secrets)
 
-    def _cut_unreached(self) -> None:
-        lines = self._as_in_texts(self._observe(self.texts, note_lines=True).lines)
-        outline = Outline(self.texts)
-        if lines and (reached := outline.without(outline.never_run(lines))):
-            self._take([tidy(reached), reached])
-
-    def _use_constants(self) -> None:
-        texts = self.texts
-        run = self._observe(
-            {f: instrumented(f, text) for f, text in texts.items()}, note_values=True
-        )
-        # A backward pass needs the forward pass that it follows.
-        backward = "backward" in "".join(_statement_at_fault(texts))
-        values = {p: v for p, v in run.values.items() if not (backward and "requires_grad" in v)}
-
-        def build(places: frozenset[Place]) -> Texts:
-            chosen = {place: values[place] for place in places}
-            return tidy({f: with_constants(f, text, chosen) for f, text in texts.items()})
-
-        self._search([frozenset(outermost(values))], build)
-
-    def _cut_statements(self, clean_up: Callable[[Texts], Texts]) -> bool:
-        """Try each cut once, or until so much has gone that a fresh list of cuts is quicker."""
-        outline, before = Outline(self.texts), size(self.texts)
-
-        def build(cuts: Cuts) -> Texts | None:
-            texts = outline.without(cuts)
-            texts = texts and clean_up(texts)
-            return texts if texts and size(texts) < size(self.texts) else None
-
-        self._search([frozenset(), *outline.single_cuts()], build, enough=before * 2 // 3)
-        return size(self.texts) < before
-
-    def _search(
-        self,
-        groups: list[frozenset[Edit]],
-        build: Callable[[frozenset[Edit]], Texts | None],
-        enough: int = 0,
-    ) -> None:
-        """Make as many edits as the fault allows.
-
-        Groups that work side by side are then tried together. A group that fails is halved.
-        """
-        waiting, made = deque(groups), frozenset[Edit]()
-        while waiting and size(self.texts) > enough:
-            batch: dict[frozenset[Edit], Texts] = {}
-            while waiting and len(batch) < self.trials.lanes:
-                self.trials.check_time()
-                texts = build(made | (group := waiting.popleft()))
-                if texts and _key(texts) in self._failed:
-                    waiting.extendleft(_halves(group))
-                elif texts and texts not in (self.texts, *batch.values()):
-                    batch[group] = texts
-            results = dict(zip(batch, self.trials.each(self._test, batch.values()), strict=True))
-            good = {group: found for group, found in results.items() if found}
-            waiting.extendleft(half for g in batch if g not in good for half in _halves(g))
-            if good:
-                best = min(good, key=lambda group: size(batch[group]))
-                self._accept(*good.pop(best))
-                made |= best
-                waiting.extendleft([frozenset().union(*good)] if good else [])
-
-    def _simpler_expressions(self) -> Iterator[Texts]:
-        """pysource-minimize's edits that save lines, as `y = f(x)` to `y = x` does by losing `f`.
-
-        A trial takes seconds and it proposes thousands, so it is never told that one worked.
-        """
-        if size(self.texts) <= _SHORT:
-            return
-        known, found = Outline(self.texts).undefined(), dict[tuple[str, ...], Texts]()
-        at_fault = _statement_at_fault(self.texts)
-
-        def consider(text: str) -> bool:
-            self.trials.check_time()
-            texts = self.texts | {file: text}
-            if _statement_at_fault(texts) != at_fault or "unique_name_" in text:
-                return False
-            if Outline(texts).undefined() <= known and self._is_new(texts := tidy(texts)):
-                found[_key(texts)] = texts
-            return text == self.texts[file]
-
-        for file, text in self.texts.items():  # noqa: B007
-            with suppress(CouldNotMinimize):
-                minimize(text, consider, retries=0)
-        yield from sorted(found.values(), key=size)
-
-    def _drop_files(self) -> None:
-        main, *modules = self.texts
-        emptied = {name: self.texts[name] for name in [main, *modules] if self.texts[name]}
-        if main in emptied and len(emptied) < len(self.texts):
-            self._take([emptied], even_if_as_long=True)
-        if self.args:
-            args, self.args = self.args, ()
-            try:
-                args = () if self._take([self.texts], even_if_as_long=True) else args
-            finally:
-                self.args = args
-
-    def _is_new(self, texts: Texts) -> bool:
-        return size(texts) < size(self.texts) and _key(texts) not in self._failed
-
-    def _take(self, candidates: Iterable[Texts], even_if_as_long: bool = False) -> bool:
-        worth = (t for t in candidates if even_if_as_long or self._is_new(t))
-        if found := self.trials.first(self._test, worth):
-            self._accept(*found)
-        return found is not None
-
-    def _accept(self, texts: Texts, run: Run) -> None:
-        self.texts, self.run = texts, run
-        self.trials.show(f"{size(texts)} lines")
-
-    def _test(self, runner: Runner, texts: Texts) -> tuple[Texts, Run] | None:
-        run = self._run(runner, texts, self.trials.limit(self.run.seconds))
-        if self._is_the_fault(run.fault, texts):
-            return texts, run
-        self._failed.add(_key(texts))
-        return None
-
-    def _observe(self, texts: Texts, **notes: bool) -> Run:
-        limit = self.trials.limit(3 * self.run.seconds)
-        (run,) = self.trials.each(lambda runner, t: self._run(runner, t, limit, **notes), [texts])
-        return run if self._is_the_fault(run.fault, texts) else Run()
-
-    def _run(self, runner: Runner, texts: Texts, timeout: float, **notes: bool) -> Run:
-        files: dict[str, Any] = {name: shown(text).text for name, text in texts.items()}
-        plan = {name: getattr(self.plan, name) for name in ("backend", "guard", "blocking")}
-        plan |= {"timeout": timeout, "preload": self.preload, "note_files": bool(self.data)}
-        return run_files(runner, files | self.data, self.args, **plan, **notes)
-
-    def _is_the_fault(self, seen: Fault | None, texts: Texts) -> bool:
-        if not seen or _signature(seen) != _signature(self.fault):
+    def verify(self) -> bool:
+        """Whether the program still faults in a folder of its own."""
+        if self._attempt.fault.kind == "timeout":
             return False
-        line, holding = seen.python_line, [name for name in texts if MARK in texts[name]]
-        if not holding:
-            return True
-        return bool(
-            line and line.file in holding and line.number in shown(texts[line.file]).at_fault
+        self._trials.say("running a copy of it in an empty folder")
+        for attempt in self._attempts:
+            if verified := copies.verify(attempt, self._trials, self._limit, self._masker):
+                break
+        else:
+            return False
+        self._attempt, self._whole, left_out = verified
+        self._best, self._seconds = self._attempt.copy.texts, self._whole.seconds
+        if attempt.fault is self._finding.symptom:
+            self._notes.append(
+                "It fails as the program does. A copy did not show the cause itself."
+            )
+        if left_out:
+            self._notes.append(
+                f"It lacks what stood at {', '.join(map(repr, left_out))}, since that fails in a "
+                "copy. A copy may not write outside its folder."
+            )
+        return True
+
+    def shrink(self) -> None:
+        assert self._whole
+        attempt, trials = self._attempt, self._trials
+        trials.show(f"{count_lines(self._best)} lines")
+        covered = (probe.lines for probe in self._whole.probes_of(Coverage))
+        outline = Outline(attempt.copy.texts, set().union(*covered))
+        whole = outline.render(frozenset())
+        trials.widen(lambda: self._has_bug(whole))
+        inputs = self._observe(whole, self._whole)
+        if inputs and is_kernels(attempt.fault) and not self._was_captured():
+            self._name_bad_index(whole, inputs)
+        sites = [attempt.site, *(inputs.stack if inputs else self._whole.stack), attempt.symptom]
+        path = list(dict.fromkeys(filter(None, map(outline.at, filter(None, sites)))))
+        if inputs and self._trials_can_vouch(path[0], inputs):
+            self._facts = {k: fact for k, fact in self._facts.items() if not k.endswith(VALUES)}
+            words = re.findall(r"\w+", " ".join(each.expression for each in inputs.extremes))
+            indices = {name for name in path[0].reads if name.text in words}
+            protection = dependence.only_the_path(outline, path, indices)
+            cutter = Cutter(outline, protection, self._have_bug, trials.lanes)
+            cutter.cut_anywhere(lambda: self._accept(cutter.best))
+        elif path:
+            path += filter(None, map(outline.at, self._whole.stack))  # the parent process's too
+            protection = dependence.everything_connected(outline, path)
+            cutter = Cutter(outline, protection, self._have_bug, trials.lanes)
+            cutter.cut_whole_statements(lambda: self._accept(cutter.best))
+
+    def conclude(self) -> None:
+        """Run the result as the notebook will, and leave out the files that it does not open."""
+        assert self._whole
+        attempt, run = self._attempt, self._whole
+        if self._best != attempt.copy.texts:
+            best, self._best = self._best, attempt.copy.texts
+            filled = {name: text for name, text in best.items() if _is_needed(name, text)}
+            for texts in [best] if filled == best else [filled, best]:
+                final = attempt.run(self._trials, texts, self._limit, Reads())
+                if self._is_like(final.fault):
+                    self._best, run = texts, final
+                    break
+        if run.ended and not attempt.symptom:  # on the way to its symptom it may open more
+            opened = files_read(run, relative=True)
+            data = {name: data for name, data in attempt.copy.data.items() if name in opened}
+            self._attempt = replace(attempt, copy=replace(attempt.copy, data=data))
+        if attempt.setting.backend == "cuda" and self._finding.run.launches:
+            self._try_emulator(run)
+
+    def _observe(self, whole: Rendered, earlier: Run) -> Inputs | None:
+        """Learn what the failing statement gets. Only what two runs agree on can be demanded."""
+        if not self._attempt.site:
+            return None
+
+        def observe(writers: Writers | None) -> Inputs | None:
+            run = self._run_noting(whole, Inputs(writers), *filter(None, [writers]))
+            noted = run.probes_of(Inputs)
+            return noted[0] if noted and self._is_the_fault(run.fault, whole) else None
+
+        writers = Writers(earlier.suspects) if earlier.suspects else None
+        first, second = self._trials.each(observe, [writers, None])
+        if not (first and second and first.step):
+            return None
+        self._facts = dict(first.facts.items() & second.facts.items())
+        return first
+
+    def _name_bad_index(self, whole: Rendered, inputs: Inputs) -> None:
+        def still_fails(change: Substitution) -> bool:
+            run = self._run_noting(whole, Inputs(change=change))
+            self._trials.check_time()  # a run that was cut short says nothing about the fault
+            return self._is_the_fault(run.fault, whole)
+
+        if extreme := elements.bad_index(inputs.extremes, still_fails, self._trials):
+            self._finding.notes.append(elements.about_index(extreme, inputs.step, whole.texts))
+
+    def _trials_can_vouch(self, failing: Statement, inputs: Inputs) -> bool:
+        """Whether the failure hangs on no more than the shapes and indices that a library gets."""
+        attempt, run = self._attempt, self._finding.run
+        capturers = run.probes_of(Capturer)
+        if not capturers or any(each.saw_users_kernel for each in capturers) or attempt.symptom:
+            return False
+        # The cut program may stop itself with SystemExit, which only a plain script takes well.
+        if not inputs.on_main_thread or self._finding.options.program.module == "pytest":
+            return False
+        if is_kernels(attempt.fault):
+            is_index = attempt.fault.kind in ("device_assert", "illegal_address")
+            return is_index and attempt.setting.blocking and bool(inputs.extremes)
+        is_verdict = run.exit is not None and run.exit.exception in ("AssertionError", "SystemExit")
+        is_comparison = is_verdict or failing.is_a(ast.Assert, ast.Raise)
+        return attempt.fault.kind == "exception" and not is_comparison and not attempt.fault.kernel
+
+    def _was_captured(self) -> bool:
+        return any(capturer.snapshot for capturer in self._finding.run.probes_of(Capturer))
+
+    def _try_emulator(self, on_gpu: Run) -> None:
+        """If it fails at the same line there too, the reproducer runs in a CI with no GPU."""
+        self._trials.say("running the reproducer on the emulator")
+        setting = self._attempt.setting._replace(backend="cpu", guard=None)
+        emulated = replace(self._attempt, setting=setting, preload=())
+        seen = emulated.run(self._trials, self._best, _EMULATOR_LIMIT).fault
+        if not (seen and on_gpu.fault and seen.python_line == on_gpu.fault.python_line):
+            return
+        # PyTorch's own operations run on the CPU there, where a bad index is an exception.
+        is_launch = is_kernels(self._attempt.fault) or bool(on_gpu.refused)
+        if seen.kind != "timeout" and (is_launch or self._is_like(seen)):
+            self._on_emulator = seen
+
+    def _accept(self, best: Rendered) -> None:
+        self._best = best.texts
+        self._trials.show(f"{count_lines(best.texts)} lines")
+
+    def _have_bug(self, programs: list[Rendered]) -> list[bool]:
+        return self._trials.each(self._has_bug, programs)
+
+    def _has_bug(self, program: Rendered) -> bool:
+        if not self._facts:
+            run = self._attempt.run(self._trials, program.texts, self._trials.limit(self._seconds))
+            return self._is_the_fault(run.fault, program)
+        run = self._run_noting(program, Inputs())
+        noted = run.probes_of(Inputs)
+        same_inputs = bool(noted) and self._facts.items() <= noted[0].facts.items()
+        return same_inputs and self._is_the_fault(run.fault, program)
+
+    def _run_noting(self, program: Rendered, *probes: Probe) -> Run:
+        file, line = next(new for new, old in program.origins.items() if old == self._attempt.site)
+        texts = program.texts | {file: instrumented(program.texts[file], line)}
+        return self._attempt.run(
+            self._trials, texts, self._trials.limit(2 * self._seconds), *probes
         )
 
-    def _opens(self, name: str) -> bool:
-        return not (self.verified and self.run.ended) or name in self.run.files
+    @property
+    def _limit(self) -> float:
+        """Seconds for a run that the budget must not cut short."""
+        return 3 * self._seconds + 30
 
-    def _as_in_texts(self, sites: Iterable[Site]) -> set[Site]:
-        """Lines of a run, numbered as in `texts`."""
-        origins = {file: shown(text).origins for file, text in self.texts.items()}
-        return {(file, origins[file][n]) for file, n in sites if n in origins.get(file, ())}
+    def _is_the_fault(self, seen: Fault | None, program: Rendered) -> bool:
+        return self._is_like(seen) and self._attempt.is_at_site(seen, program)
 
-    def _without_refused(self, seen: Fault | None) -> Texts | None:
-        """The program without a statement that was kept from changing a file."""
-        if not seen or not seen.python_line or REFUSAL not in seen.message:
-            return None
-        outline, line = Outline(self.texts), seen.python_line
-        place = self._as_in_texts([(line.file, line.number)])
-        cuts = [(s, "drop") for s in outline.statements if (s.file, s.node.lineno) in place]
-        return outline.without(frozenset(cuts)) if cuts else None
+    def _is_like(self, seen: Fault | None) -> bool:
+        return seen is not None and self._signature(seen) == self._signature(self._attempt.fault)
+
+    def _signature(self, fault: Fault) -> tuple[object, ...]:
+        """A kernel's line may lie in the Python that is being cut, so its text counts."""
+        text = fault.cuda_line and fault.cuda_line.text
+        return fault.kind, fault.kernel, text, copies.wording(fault, self._masker)
+
+    def _run_script_options(self) -> dict[str, Any]:
+        setting, fault = self._attempt.setting, self._attempt.fault
+        uses_gpu = bool(self._finding.run.launches or fault.kernel or fault.code)
+        timeout: float | None = max(1, ceil(3 * self._seconds / 60)) * 60
+        if fault.kind == "timeout":
+            timeout = self._finding.options.timeout
+        return {
+            "backend": setting.backend if uses_gpu and not self._on_emulator else None,
+            "guard": setting.guard,
+            "blocking": False if uses_gpu and not setting.blocking else None,
+            "nan": setting.checks.nan or None,
+            "allow": sorted(setting.checks.allow) or None,
+            "timeout": None if timeout == 60 else timeout,
+            "confined": True,
+        }
 
 
-def _key(texts: Texts) -> tuple[str, ...]:
-    return tuple(texts.values())
-
-
-def _halves(group: frozenset[Edit]) -> list[frozenset[Edit]]:
-    edits = sorted(group, key=repr)
-    middle = len(edits) // 2
-    return [frozenset(edits[:middle]), frozenset(edits[middle:])] if middle else []
-
-
-def _statement_at_fault(texts: Texts) -> list[str]:
-    return [line for text in texts.values() for line in re.findall(rf"{MARK}\n+ *(.*)", text)]
-
-
-def _signature(fault: Fault) -> tuple[object, ...]:
-    """Sizes and paths in a message may change as the program does."""
-    words = fault.message.partition("\n")[0] if fault.kind in ("exception", "crash") else ""
-    line = fault.cuda_line and fault.cuda_line.number
-    return fault.kind, fault.kernel, line, re.sub(r"\S*[\d/]\S*", "", words)
+def _is_needed(name: str, text: str) -> bool:
+    return bool(text.strip()) or name.endswith("__init__.py")

@@ -1,68 +1,46 @@
-"""From a snapshot's bytes to Python that makes the same launch."""
+"""From a snapshot's bytes to Python that makes the same launch, with gpulib or with CuPy."""
 
 import keyword
 import re
 import struct
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpulib.faults import Dim3
-from gpulib.runtime.compiler import compile_kernel
+from gpulib.runtime.compiler import compile_source
 from gpulib.runtime.entry import Slot, read_entry
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.layouts import element_names, sole_element
 from gpulib.runtime.signature import CType, Field, Parameter, read_parameters
 from gpulib.triage.capture import FILE
 from gpulib.triage.report.reproducer import keywords, literal, quote
-from gpulib.triage.watch.snapshot import Region, Snapshot
+from gpulib.triage.shrink.arrays import CapturedArray, number
+from gpulib.triage.shrink.steering import DataFlow, data_flow
+from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.snapshot import Snapshot
+from gpulib.triage.watch.writers import WORD
 
-INLINE = 4  # elements that may differ from the rest in an array that is written as code
-_MOST_PIECES = 16  # pointers in an array, or written stretches of it
+_MOST_POINTERS = 16  # in one array
 _NOWHERE = 0x6BAD_0000_0000  # stands for an address outside every allocation
-_TAKEN = {"SOURCE", "ctypes", "data", "float", "gpulib", "kernel", "struct"}
+_TAKEN = "Path SOURCE ctypes cupy data float gpulib kernel numpy stored struct values"
+_BYTES = (None, "char", "uint8", "float8_e4m3fn", "float8_e5m2")  # what a uint8 array passes for
 
 
-@dataclass(frozen=True, eq=False)
-class Held:
-    """One allocation, as a flat array."""
+class Code(NamedTuple):
+    """A piece of Python, as each library wants it. CuPy converts no argument by itself."""
 
-    name: str
-    values: np.ndarray
-    written: tuple[tuple[int, int], ...] | None = None  # the stretches with values, if not all
+    gpulib: str
+    cupy: str
 
-    @property
-    def exceptions(self) -> tuple[Any, np.ndarray]:
-        """The usual value, and where the array differs from it."""
-        if not any(self.values.strides):
-            return self.values[0], np.empty(0, int)
-        bits = self.values.view(f"u{self.values.itemsize}")
-        usual = min((0, -1), key=lambda at: np.count_nonzero(bits != bits[at]))
-        if np.count_nonzero(bits) <= min(int(np.count_nonzero(bits != bits[usual])), INLINE):
-            return self.values.dtype.type(0), np.flatnonzero(bits)
-        return self.values[usual], np.flatnonzero(bits != bits[usual])
 
-    @property
-    def stored(self) -> bool:
-        return self.written != () and self.values.size > 0 and len(self.exceptions[1]) > INLINE
-
-    def lines(self) -> list[str]:
-        name, shape = self.name, f'{self.values.size}, dtype="{self.values.dtype}"'
-        if self.written == () or not self.values.size:
-            return [f"{name} = gpulib.empty({shape})"]
-        if self.stored:
-            lines = [f'{name} = gpulib.asarray(data["{name}"])']
-        else:
-            usual, places = self.exceptions
-            filled = f"full({shape.replace(',', f', {_number(usual)},')})"
-            lines = [f"{name} = gpulib.{filled if usual else f'zeros({shape})'}"]
-            lines += [f"{name}[{at}] = {_number(self.values[at])}" for at in places]
-        if self.written:
-            lines.append(f"values, {name} = {name}, gpulib.empty({shape})")
-            lines += [f"{name}[{a}:{b}] = values[{a}:{b}]" for a, b in self.written]
-        return lines
+class Listing(NamedTuple):
+    imports: str
+    kernel: str
+    loading: str  # binds `data`, if anything is stored
+    launch: list[str]  # statements
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,45 +49,128 @@ class Replay:
     grid: Dim3
     block: Dim3
     shared_mem: int
-    arrays: tuple[Held, ...]
-    links: tuple[str, ...]  # statements that put addresses into arrays
-    args: tuple[str, ...]
+    arrays: tuple[CapturedArray, ...]
+    links: tuple[Code, ...]  # statements that put addresses into arrays
+    args: tuple[Code, ...]
+    steering: frozenset[str]  # the names of the arrays whose values can make the kernel fault
+    outputs: frozenset[str]  # of those that it may write
 
     @property
     def data(self) -> dict[str, np.ndarray]:
-        return {held.name: held.values for held in self.arrays if held.stored}
+        return {array.name: array.values for array in self.arrays if array.is_stored}
 
-    def with_values(self, held: Held, values: np.ndarray) -> "Replay":
-        arrays = (replace(a, values=values) if a.name == held.name else a for a in self.arrays)
+    def changed(self, name: str, **changes: Any) -> "Replay":
+        """The same launch, with some fields of one array replaced."""
+        arrays = (replace(each, **changes) if each.name == name else each for each in self.arrays)
         return replace(self, arrays=tuple(arrays))
 
-    def code(self) -> tuple[str, str, str]:
-        """The imports, the kernel, and a function `launch`."""
-        kernel, args = self.kernel, ", ".join(self.args) + "," * (len(self.args) == 1)
-        build = "gpulib.Kernel.from_ptx" if kernel.is_ptx else "gpulib.Kernel"
-        options = keywords(options=kernel.options or None)
+    def listing(self, library: str = "gpulib") -> Listing:
+        args = ", ".join(getattr(argument, library) for argument in self.args)
+        if len(self.args) == 1:
+            args += ","
+        launch = [line for array in self.arrays for line in array.statements(library)]
+        launch += [getattr(link, library) for link in self.links]
         sizes = f"{_sizes(self.grid)}, {_sizes(self.block)}"
-        body = [line for held in self.arrays for line in held.lines()] + list(self.links)
-        body.append(f"kernel({sizes}, ({args}){keywords(shared_mem=self.shared_mem or None)})")
-        modules = [name for name in ("ctypes", "struct") if f"{name}." in args]
-        imports = "".join(f"import {name}\n" for name in modules) + "\n" * bool(modules)
-        source = f"SOURCE = {literal(kernel.code)}\n"
-        source += f"kernel = {build}(SOURCE, {quote(kernel.name)}{options})"
-        loading = f'data = gpulib.load_capture("{FILE}")\n\n\n' if self.data else ""
-        launch = loading + "\n    ".join(["def launch():", *body])
-        return imports + "import gpulib", source, launch
+        launch.append(f"kernel({sizes}, ({args}){keywords(shared_mem=self.shared_mem or None)})")
+        imports = [f"import {name}" for name in ("ctypes", "struct") if f"{name}." in args]
+        imports += [""] if imports else []
+        source = f"SOURCE = {literal(self.kernel.code)}\n"
+        if library == "gpulib":
+            imports.append("import gpulib")
+            source += self._gpulib_kernel()
+            loading = f'data = gpulib.load_capture("{FILE}")'
+        else:
+            imports += ["import cupy", "import numpy"]
+            source += self._cupy_kernel()
+            loading = f'stored = numpy.load("{FILE}")\n'
+            loading += 'data = {name.removeprefix("data/"): stored[name] for name in stored}'
+        return Listing("\n".join(imports), source, loading if self.data else "", launch)
+
+    def script(self, library: str, finds_nan: bool) -> str:
+        """A whole program that makes the launch, and waits for it."""
+        if self.kernel.is_ptx:
+            library = "gpulib"
+        listing = self.listing(library)
+        steps = list(listing.launch)
+        if library == "cupy":
+            steps.insert(0, "cupy.cuda.set_allocator(None)  # a pool would hide an overrun")
+            steps.append("cupy.cuda.Device().synchronize()")
+        else:
+            steps.append("gpulib.synchronize()")
+        for array in self.arrays:
+            if finds_nan and array.name in self.outputs and array.values.dtype.kind == "f":
+                is_number = f"({array.name}.get() == {array.name}.get()).all()"
+                steps.append(f'assert {is_number}, "{array.name} holds NaN"')
+        loading = listing.loading.replace(f'"{FILE}"', f'Path(__file__).with_name("{FILE}")')
+        imports = f"from pathlib import Path\n{listing.imports}" if loading else listing.imports
+        return "\n\n".join(filter(None, [imports, listing.kernel, loading, "\n".join(steps)]))
+
+    def _gpulib_kernel(self) -> str:
+        build = "gpulib.Kernel.from_ptx" if self.kernel.is_ptx else "gpulib.Kernel"
+        options = keywords(options=self.kernel.options or None)
+        return f"kernel = {build}(SOURCE, {quote(self.kernel.name)}{options})"
+
+    def _cupy_kernel(self) -> str:
+        name = quote(self.kernel.name)
+        flags = tuple(flag for flag in self.kernel.options if flag != "-ftz=true")  # CuPy adds it
+        module = f"cupy.RawModule(code=SOURCE{keywords(options=flags or None)}"
+        lines = [f"kernel = {module}, name_expressions=[{name}]).get_function({name})"]
+        if self.shared_mem:
+            lines.append(f"kernel.max_dynamic_shared_size_bytes = {self.shared_mem}")
+        return "\n".join(lines)
 
 
-def replay_of(snapshot: Snapshot, arch: str) -> Replay:
+class Signature(NamedTuple):
+    parameters: tuple[Parameter, ...]
+    slots: tuple[Slot, ...]
+    flow: DataFlow
+    uses_grid_size: bool
+
+
+def signature_of(kernel: Kernel, arch: str) -> Signature:
+    compiled = compile_source(kernel.source, arch)
+    symbol = compiled.symbols.get(kernel.name, kernel.name)
+    slots = read_entry(compiled.ptx, symbol).slots
+    if kernel.is_ptx:
+        parameters = tuple(Parameter(f"arg{i}", _ptx_type(slot)) for i, slot in enumerate(slots))
+    else:
+        debug = compile_source(replace(kernel.source, options=(*kernel.options, "-G")), arch)
+        parameters = read_parameters(debug.ptx, debug.symbol)
+    return Signature(parameters, slots, data_flow(compiled.ptx, symbol), "%nctaid" in compiled.ptx)
+
+
+def replay_of(snapshot: Snapshot, signature: Signature) -> Replay:
     """Give the bytes their types and names, from the kernel's signature."""
     memory = _Memory(snapshot.regions)
-    args = []
-    for parameter, slot in _signature(snapshot.kernel, arch):
+    args, steering, outputs = [], set(), set()
+    for position, slot in enumerate(signature.slots):
         data = snapshot.params[slot.offset : slot.offset + slot.size]
-        args.append(_argument(parameter, data, memory))
+        memory.reached.clear()
+        args.append(_argument(signature.parameters[position], data, memory))
+        if position in signature.flow.steering:
+            steering |= memory.reached
+        if position in signature.flow.written:
+            outputs |= memory.reached
     arrays, links = memory.contents()
+    if links:  # the analysis does not follow pointers that lie in memory
+        steering = {array.name for array in arrays}
     sizes = snapshot.grid, snapshot.block, snapshot.shared_mem
-    return Replay(snapshot.kernel, *sizes, arrays, links, tuple(args))
+    uses = frozenset(steering), frozenset(outputs)
+    return Replay(snapshot.kernel, *sizes, arrays, links, tuple(args), *uses)
+
+
+class _Named(NamedTuple):
+    region: Region
+    name: str
+    dtype: np.dtype[Any]
+
+    @property
+    def lead(self) -> int:
+        """Padding for a region that starts less well aligned than any new allocation does."""
+        return self.region.start % 256 if self.region.start % 16 else 0
+
+    def offset_of(self, address: int) -> int:
+        return address - self.region.start + self.lead
 
 
 class _Memory:
@@ -117,59 +178,65 @@ class _Memory:
 
     def __init__(self, regions: list[Region]) -> None:
         self._regions = sorted(regions, key=lambda region: -region.start)
-        self._named: list[tuple[Region, str, np.dtype[Any]]] = []
+        self._named: list[_Named] = []
+        self.reached: set[str] = set()
 
-    def find(self, address: int, name: str, dtype: str) -> tuple[str, np.dtype[Any], int] | None:
-        """The array's name and dtype, and the offset in it, which keeps the address's alignment."""
+    def find(self, address: int, name: str, dtype: str) -> _Named | None:
+        """The array that `address` points into. If it is new, it gets this name and dtype."""
         region = next((r for r in self._regions if 0 <= address - r.start <= r.size), None)
         if region is None:
             return None
-        if not any(known is region for known, _, _ in self._named):
-            name = re.sub(r"\W|^$", "_", name, flags=re.ASCII)
-            taken = {*_TAKEN, "values", *keyword.kwlist, *(name for _, name, _ in self._named)}
-            name = next(n for i in count(1) if (n := f"{name}{i if i > 1 else ''}") not in taken)
-            kind = np.dtype("u8" if region.pointers else dtype)
-            fits = (_lead(region) | region.size) % kind.itemsize == 0
-            self._named.append((region, name, kind if fits else np.dtype("u1")))
-        _, name, kind = next(entry for entry in self._named if entry[0] is region)
-        return name, kind, address - region.start + _lead(region)
+        named = next((each for each in self._named if each.region is region), None)
+        if named is None:
+            named = _Named(region, self._free(name), np.dtype("u8" if region.pointers else dtype))
+            if (named.lead | region.size) % named.dtype.itemsize:
+                named = named._replace(dtype=np.dtype("u1"))
+            self._named.append(named)
+        self.reached.add(named.name)
+        return named
 
-    def address(self, address: int, name: str) -> str | None:
-        found = self.find(address, name, "u4")
-        return found and f"{found[0]}.ptr" + f" + {found[2]}" * bool(found[2])
+    def address(self, address: int, name: str) -> Code | None:
+        if not (named := self.find(address, name, "u4")):
+            return None
+        offset = f" + {named.offset_of(address)}" if named.offset_of(address) else ""
+        return Code(f"{named.name}.ptr{offset}", f"{named.name}.data.ptr{offset}")
 
-    def contents(self) -> tuple[tuple[Held, ...], tuple[str, ...]]:
+    def contents(self) -> tuple[tuple[CapturedArray, ...], tuple[Code, ...]]:
         arrays, links = [], []
-        for region, name, dtype in self._named:  # grows as pointers lead to more
-            lead, written = _lead(region), None
-            if region.data is None:
-                values = np.broadcast_to(dtype.type(0), (lead + region.size) // dtype.itemsize)
-            else:
-                values = np.concatenate([np.zeros(lead, "u1"), region.data]).view(dtype)
-            if region.written is not None:
-                whole = region.written.reshape(-1, dtype.itemsize).any(axis=1)
-                edges = np.flatnonzero(np.diff(whole, prepend=False, append=False)).tolist()
-                written = tuple(zip(edges[::2], edges[1::2], strict=True))[:_MOST_PIECES]
-            for offset, address in list(region.pointers.items())[:_MOST_PIECES]:
-                if dtype == "u8" and (target := self.address(address, f"{name}_target")):
-                    values[(lead + offset) // 8] = 0
-                    links.append(f"{name}[{(lead + offset) // 8}] = {target}")
-            arrays.append(Held(name, values, written))
+        for named in self._named:  # grows as pointers lead to more
+            array = _captured(named)
+            pointers = list(named.region.pointers.items()) if named.dtype == "u8" else []
+            for offset, address in pointers[:_MOST_POINTERS]:
+                if target := self.address(address, f"{named.name}_target"):
+                    index = (named.lead + offset) // 8
+                    array.values[index] = 0
+                    links.append(Code(*(f"{named.name}[{index}] = {each}" for each in target)))
+            arrays.append(array)
         return tuple(arrays), tuple(links)
 
+    def _free(self, wanted: str) -> str:
+        wanted = re.sub(r"\W|^$", "_", wanted, flags=re.ASCII)
+        taken = {*_TAKEN.split(), *keyword.kwlist, *(n.name for n in self._named)}
+        numbered = (wanted if number == 1 else f"{wanted}{number}" for number in count(1))
+        return next(name for name in numbered if name not in taken)
 
-def _lead(region: Region) -> int:
-    """Padding for a region that starts less well aligned than any new allocation does."""
-    return region.start % 256 if region.start % 16 else 0
 
-
-def _signature(kernel: Kernel, arch: str) -> list[tuple[Parameter, Slot]]:
-    if kernel.is_ptx:
-        slots = read_entry(kernel.code, kernel.name).slots
-        return [(Parameter(f"arg{i}", _ptx_type(slot)), slot) for i, slot in enumerate(slots)]
-    debug = compile_kernel(kernel.code, kernel.name, arch, (*kernel.options, "-G"))
-    slots = read_entry(debug.ptx, debug.symbol).slots
-    return list(zip(read_parameters(debug.ptx, debug.symbol), slots, strict=True))
+def _captured(named: _Named) -> CapturedArray:
+    """Where only a part has been written, as in rows with padding, the rest becomes zeros."""
+    region, dtype = named.region, named.dtype
+    size = (named.lead + region.size) // dtype.itemsize
+    if region.data is None:
+        return CapturedArray(named.name, np.broadcast_to(dtype.type(0), size))
+    data = region.data if region.written is None else region.data * region.written
+    values = np.concatenate([np.zeros(named.lead, "u1"), data]).view(dtype)
+    if region.written is not None and not region.written.any():
+        return CapturedArray(named.name, values, range(0))
+    writers = None
+    if region.writers is not None and region.writers.any():
+        by_byte = np.zeros(values.nbytes, "u4")
+        by_byte[named.lead :][: WORD * region.writers.size] = region.writers.repeat(WORD)
+        writers = by_byte.reshape(size, -1).max(axis=1)
+    return CapturedArray(named.name, values, None, writers)
 
 
 def _ptx_type(slot: Slot) -> CType:
@@ -179,58 +246,74 @@ def _ptx_type(slot: Slot) -> CType:
     return CType("", slot.size, (Field("", 0, element, slot.size),))
 
 
-def _argument(parameter: Parameter, data: bytes, memory: _Memory) -> str:
+def _argument(parameter: Parameter, data: bytes, memory: _Memory) -> Code:
     ctype, word = parameter.type, int.from_bytes(data, "little")
     if ctype.pointee:
-        wanted = _dtype(sole_element(ctype.pointee))
-        if not (found := memory.find(word, parameter.name, wanted)):
-            return f"ctypes.c_void_p({_NOWHERE + word % 256:#x})" if word else "None"
-        name, dtype, offset = found
-        fits = (
-            dtype == wanted != "uint8" or dtype == "u1" and sole_element(ctype.pointee) in _BYTES
-        ) or not ctype.pointee.fields
-        if fits and offset % dtype.itemsize == 0:
-            return f"{name}[{offset // dtype.itemsize}:]" if offset else name
-        return f"ctypes.c_void_p({memory.address(word, name)})"
+        return _pointer(parameter.name, ctype.pointee, word, memory)
     if ctype.is_struct or not ctype.fields:
         return _structure(parameter, data, memory)
     element = ctype.fields[0].element
     if len(data) == 8 and (address := memory.address(word, parameter.name)):
-        return address
+        return Code(address.gpulib, f"numpy.uint64({address.cupy})")
     if element == "bfloat16":
-        return _number(np.frombuffer(b"\0\0" + data, "f4")[0])
+        return Code(number(np.frombuffer(b"\0\0" + data, "f4")[0]), f"numpy.uint16({word})")
     if element in ("float16", "float32", "float64"):
-        return _number(np.frombuffer(data, element)[0])
-    return str(int.from_bytes(data, "little", signed=element.startswith(("int", "char"))))
+        value = number(np.frombuffer(data, element)[0])
+        return Code(value, f"numpy.{element}({value})")
+    signed = element.startswith(("int", "char"))
+    value = str(int.from_bytes(data, "little", signed=signed))
+    dtype = "bool_" if element == "bool" else f"{'int' if signed else 'uint'}{8 * len(data)}"
+    return Code(value, f"numpy.{dtype}({value})")
 
 
-_BYTES = (None, "char", "uint8", "float8_e4m3fn", "float8_e5m2")  # what a uint8 array passes for
+def _pointer(name: str, pointee: CType, address: int, memory: _Memory) -> Code:
+    element = sole_element(pointee)
+    wanted = _dtype(element)
+    if not address:
+        return Code("None", "numpy.uint64(0)")
+    if named := memory.find(address, name, wanted):
+        if named.dtype == "u1":
+            fits = element in _BYTES or not pointee.fields
+        else:
+            fits = named.dtype == wanted or not pointee.fields
+        index, remainder = divmod(named.offset_of(address), named.dtype.itemsize)
+        if fits and not remainder:
+            view = f"{named.name}[{index}:]" if index else named.name
+            return Code(view, view)
+    nowhere = hex(_NOWHERE + address % 256)
+    raw = memory.address(address, name) or Code(nowhere, nowhere)
+    return Code(f"ctypes.c_void_p({raw.gpulib})", f"numpy.uint64({raw.cupy})")
 
 
-def _structure(parameter: Parameter, data: bytes, memory: _Memory) -> str:
+def _structure(parameter: Parameter, data: bytes, memory: _Memory) -> Code:
     """A call of struct.pack. Bytes of no known member go one by one."""
     members = {
         field.offset + index * field.width: field
         for field in parameter.type.fields
         for index in range(field.length)
     }
-    layout, values, at = "<", [], 0
-    while at < len(data):
-        field, word = members.get(at), int.from_bytes(data[at : at + 8], "little")
+    layout, values = "<", []
+    while (offset := struct.calcsize(layout)) < len(data):
+        field, word = members.get(offset), int.from_bytes(data[offset : offset + 8], "little")
         name = f"{parameter.name}_{field.name}" if field else parameter.name
-        dtype = np.dtype(_dtype(field and field.element))
-        if at % 8 == 0 and (address := memory.address(word, name)):
-            code, value = "Q", address
+        if offset % 8 == 0 and (address := memory.address(word, name)):
+            layout += "Q"
+            values.append(address)
         elif field and field.element == "pointer":
-            code, value = "Q", hex(word and _NOWHERE + word % 256)
+            layout += "Q"
+            value = hex(_NOWHERE + word % 256 if word else 0)
+            values.append(Code(value, value))
         elif field or not members:
-            code = {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)
-            value = _number(np.frombuffer(data, dtype, 1, at)[0])
+            dtype = np.dtype(_dtype(field.element if field else None))
+            layout += {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)  # struct's long has 4 bytes
+            value = number(np.frombuffer(data, dtype, 1, offset)[0])
+            values.append(Code(value, value))
         else:
-            code, value = "x", ""
-        layout, at = layout + code, at + struct.calcsize("<" + code)
-        values += [value] * bool(value)
-    return f"struct.pack({', '.join([quote(layout), *values])})"
+            layout += "x"
+    for_gpulib = ", ".join([quote(layout), *(value.gpulib for value in values)])
+    for_cupy = ", ".join([quote(layout), *(value.cupy for value in values)])
+    by_value = f'numpy.frombuffer(struct.pack({for_cupy}), "V{len(data)}")'
+    return Code(f"struct.pack({for_gpulib})", by_value)
 
 
 def _dtype(element: str | None) -> str:
@@ -238,9 +321,9 @@ def _dtype(element: str | None) -> str:
     return next((name for name in names if name in np.sctypeDict), "uint8")
 
 
-def _number(value: np.generic) -> str:
-    return str(value) if np.isfinite(value) else f'float("{value}")'
-
-
 def _sizes(sizes: Dim3) -> tuple[int, ...]:
-    return sizes if sizes[2] > 1 else sizes[:2] if sizes[1] > 1 else sizes[:1]
+    """Without the ones at the end."""
+    x, y, z = sizes
+    if z > 1:
+        return sizes
+    return (x, y) if y > 1 else (x,)

@@ -1,18 +1,24 @@
-"""Trying smaller reproducers, several at once, until time runs out."""
+"""Running candidates for a reproducer, several at once, until time runs out."""
 
 import os
+import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import islice
+from pathlib import Path
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from gpulib.triage.investigation import Say
-from gpulib.triage.watch.runs import Runner
+from gpulib.triage.finding import Say
+from gpulib.triage.script import Files, run_files
+from gpulib.triage.watch import confinement
+from gpulib.triage.watch.run import Run
+from gpulib.triage.watch.runner import Runner
 
-T = TypeVar("T")
-R = TypeVar("R")
+Candidate = TypeVar("Candidate")
+Result = TypeVar("Result")
 _MOST_LANES = 8
 _QUIET = 5  # seconds between reports when nothing changes
 
@@ -22,21 +28,38 @@ class OutOfTime(Exception):
 
 
 class Trials:
-    def __init__(self, runner: Runner, budget: float, say: Say) -> None:
-        self.runner, self.budget, self.say = runner, budget, say
-        self.lanes, self.count, self.size = 1, 0, ""
-        self._runners, self._pool = [runner], ThreadPoolExecutor(_MOST_LANES)
+    """A *lane* is a child process that runs one candidate after another."""
+
+    def __init__(self, budget: float, say: Say) -> None:
+        self.budget, self.say = budget, say
+        self.lanes = 1
+        self._count, self._size = 0, ""
         self._began = self._said = time.monotonic()
+        self._pool = ThreadPoolExecutor(_MOST_LANES)
+        self._runners: list[Runner] = []
+        self._idle: SimpleQueue[Runner] = SimpleQueue()
+        self._cleanup = ExitStack()
+        self._environment: dict[str, str] = {}
+
+    def run(self, files: Files, args: Sequence[str] = (), **options: Any) -> Run:
+        """Run one candidate, confined to a folder of its own."""
+        self._add_runners()
+        runner = self._idle.get()
+        try:
+            return run_files(runner, files, args, confined=True, **options)
+        finally:
+            self._idle.put(runner)
 
     def start(self) -> None:
         """The budget counts from now."""
         self._began = time.monotonic()
 
-    def widen(self, holds: Callable[[Runner], bool]) -> None:
+    def widen(self, holds: Callable[[], bool]) -> None:
         """Use a lane for every two cores, if the fault still shows with them all running."""
+        self.check_time()
         self.lanes = max(1, min(len(os.sched_getaffinity(0)) // 2, _MOST_LANES))
-        self._runners += [Runner() for _ in range(self.lanes - len(self._runners))]
-        if self.lanes > 1 and not all(self.each(lambda r, _: holds(r), range(self.lanes))):
+        self._add_runners()
+        if self.lanes > 1 and not all(self.each(lambda _: holds(), range(self.lanes))):
             self.lanes = 1
 
     @property
@@ -51,26 +74,22 @@ class Trials:
         """Seconds for one trial of what took `usual` seconds at first."""
         return max(0.1, min(3 * usual + 10, self.left))
 
-    def each(self, test: Callable[[Runner, T], R], candidates: Iterable[T]) -> list[R]:
-        self.check_time()
-        idle: SimpleQueue[Runner] = SimpleQueue()
-        for runner in self._runners[: self.lanes]:
-            idle.put(runner)
-
-        def run(candidate: T) -> R:
-            runner = idle.get()
-            try:
-                return test(runner, candidate)
-            finally:
-                idle.put(runner)
-
-        results = list(self._pool.map(run, candidates))
-        self.count += len(results)
-        if time.monotonic() > self._said + _QUIET:
-            self.show(self.size)
+    def each(
+        self, test: Callable[[Candidate], Result], candidates: Iterable[Candidate]
+    ) -> list[Result]:
+        results: list[Result] = []
+        waiting = iter(candidates)
+        while batch := list(islice(waiting, self.lanes)):
+            self.check_time()
+            results += self._pool.map(test, batch)
+            self._count += len(batch)
+            if time.monotonic() > self._said + _QUIET:
+                self.show(self._size)
         return results
 
-    def first(self, test: Callable[[Runner, T], R], candidates: Iterable[T]) -> R | None:
+    def first(
+        self, test: Callable[[Candidate], Result], candidates: Iterable[Candidate]
+    ) -> Result | None:
         """The first true result of `test`."""
         waiting = iter(candidates)
         while batch := list(islice(waiting, self.lanes)):
@@ -79,16 +98,21 @@ class Trials:
         return None
 
     def show(self, size: str) -> None:
-        self.size, self._said = size, time.monotonic()
+        self._size, self._said = size, time.monotonic()
         spent = f"{self.budget - self.left:.0f} s of {self.budget:g}"
-        self.say(f"shrinking: {size}; {self.count} trials, {spent}")
+        self.say(f"shrinking: {size}; {self._count} trials, {spent}")
 
-    def __enter__(self) -> "Trials":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for runner in self._runners:
             runner.kill()
         self._pool.shutdown(cancel_futures=True)
-        for runner in self._runners:
-            runner.__exit__()
+        self._cleanup.close()
+
+    def _add_runners(self) -> None:
+        if not self._environment:
+            scratch = tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True)
+            self._environment = confinement.redirected(Path(self._cleanup.enter_context(scratch)))
+        while len(self._runners) < self.lanes:
+            runner = self._cleanup.enter_context(Runner(environment=self._environment))
+            self._runners.append(runner)
+            self._idle.put(runner)

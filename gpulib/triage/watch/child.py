@@ -15,10 +15,7 @@ from gpulib import adapters
 from gpulib.isolation import supervised
 from gpulib.triage.watch import files, records
 from gpulib.triage.watch.process import WatchedProcess
-from gpulib.triage.watch.run import Run as Run
 from gpulib.triage.watch.run import RunOptions
-
-Plan = RunOptions
 
 
 def serve() -> None:

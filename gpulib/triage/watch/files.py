@@ -10,10 +10,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from gpulib.runtime.lines import Site, is_users
+from gpulib.runtime.lines import Site
 from gpulib.triage.watch import confinement
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.run import Run
 
-REFUSAL = "a cut-down program may not change"
 _CLOCK_TICK = 0.02  # seconds by which a new file's time may lag behind the clock
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 # Audit events that change files, and which of their arguments are those files.
@@ -33,26 +34,58 @@ _PATHS_CHANGED = {
 }
 
 
-def note_reads(read: set[str]) -> None:
-    """Add each file that Python opens for reading from now on."""
+class Reads(Probe):
+    """Notes each file that Python opens for reading."""
 
-    def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(args[0], int) and not args[2] & os.O_TRUNC:
-            read.add(os.path.abspath(os.fsdecode(args[0])))
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self.folder = ""  # the working folder when the program began
 
-    sys.addaudithook(audit)
+    def start(self) -> None:
+        self.folder = os.getcwd()
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open":
+            name, _, flags = args
+            if not isinstance(name, int) and not flags & (os.O_TRUNC | os.O_WRONLY):
+                self.files.add(os.path.abspath(os.fsdecode(name)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"files": set(self.files)}  # other threads may still add to it
 
 
-def note_lines(lines: set[Site]) -> None:
-    """Add each of the user's lines that runs from now on."""
+def files_read(run: Run, relative: bool = False) -> set[str]:
+    """What the `Reads` of all a run's processes noted. `relative` is to the program's folder."""
+    probes = run.probes_of(Reads)
+    files = {file for probe in probes for file in probe.files}
+    if relative:
+        return {os.path.relpath(file, probe.folder) for file in files for probe in probes}
+    return files
 
-    def trace(frame: FrameType, event: str, _: Any) -> Any:
-        if event == "line":
-            lines.add((frame.f_code.co_filename, frame.f_lineno))
-        return trace if is_users(frame.f_code.co_filename) else None
 
-    threading.settrace(trace)
-    sys.settrace(trace)
+class Coverage(Probe):
+    """Notes the lines that run, in the files under the working folder, by their relative names."""
+
+    def __init__(self) -> None:
+        self.lines: set[Site] = set()
+
+    def start(self) -> None:
+        inside = os.getcwd() + "/"
+
+        def trace(frame: FrameType, event: str, _: Any) -> Any:
+            file = frame.f_code.co_filename
+            if not file.startswith(inside):
+                return None
+            if event == "line":
+                self.lines.add((os.path.normpath(file.removeprefix(inside)), frame.f_lineno))
+            return trace
+
+        threading.settrace(trace)
+        sys.settrace(trace)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"lines": set(self.lines)}
 
 
 def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = False) -> None:
@@ -79,7 +112,7 @@ def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = Fals
     def audit(event: str, args: tuple[Any, ...]) -> None:
         for name in _changed_paths(event, args):
             if is_protected(name):
-                raise PermissionError(errno.EACCES, REFUSAL, os.fsdecode(name))
+                raise PermissionError(errno.EACCES, "a cut-down copy may not change", name)
 
     sys.addaudithook(audit)
     if confined:

@@ -19,10 +19,9 @@ from gpulib.adapters.hooks import after_import
 from gpulib.faults import BackendError, EmulatorRefusal, Fault, Outcome
 from gpulib.isolation import isolate, supervised
 from gpulib.isolation.postmortem import exception_fault
-from gpulib.runtime.launch import Launch, observers
+from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import locate, raising_site, user_site, users_modules
-from gpulib.triage.shrink import constants
-from gpulib.triage.watch import commands, files, snapshot, unwinding
+from gpulib.triage.watch import commands, unwinding
 from gpulib.triage.watch.records import Record
 from gpulib.triage.watch.run import (
     Exit,
@@ -54,9 +53,6 @@ class WatchedProcess:
         self._is_probing = True
         self._settled = False  # the report is final
         self._contexts = ExitStack()  # never closed: they last as long as the process
-        self.launch: Launch | None = None
-        self.taken: dict[int, Any] = {}
-        self.taking = 0.0
 
     def start(self) -> None:
         global current
@@ -78,38 +74,15 @@ class WatchedProcess:
         after_import("pytest", _add_pytest_plugin)
 
     def start_probes(self) -> None:
-        options = self.options
-        if options.capture is not None:
-            observers.append(lambda launch: setattr(self, "launch", launch))
-        if options.note_files:
-            files.note_reads(self._run.files)
-        if options.note_lines:
-            files.note_lines(self._run.lines)
-        if options.note_values:
-            constants.note_values(self._run.values)
-        for probe in options.probes:
+        for probe in self.options.probes:
             probe.start()
 
     def before_launch(self, record: LaunchRecord, launch: Launch | None, call: Any) -> None:
         if not self._is_probing:
             return
         self._is_probing = record != self.options.probe_until
-        if self.options.capture is not None:
-            self._capture(record, call)
         for probe in self.options.probes:
             probe.before_launch(record, launch, call)
-
-    def _capture(self, record: LaunchRecord, call: Any) -> None:
-        launch, self.launch, self.taken = self.launch, None, {}
-        suspects, now = self.options.capture or (), time.monotonic()
-        if suspects and not any(record.origin == suspect.origin for suspect in suspects):
-            return
-        if record in suspects or self.taking < 1 + (now - self._began) / 2:
-            if launch:
-                self.taken[record.number] = snapshot.of_launch(launch, call is not None)
-            elif record.symbol and call:
-                self.taken[record.number] = snapshot.of_driver_call(record.symbol.decode(), call)
-            self.taking += time.monotonic() - now
 
     def after_launch(self, record: LaunchRecord) -> None:
         if self._is_probing:
@@ -148,7 +121,7 @@ class WatchedProcess:
             return
         self.is_main, self._settled, self._reporting = False, False, threading.RLock()
         self._record = Record(self._folder, is_main=False)
-        self._run = Run(files=self._run.files, lines=self._run.lines)
+        self._run = Run()
         if self._watcher:
             self._watcher.restart(self._record.launches)
         if self.options.timeout:
@@ -207,13 +180,12 @@ class WatchedProcess:
                     fault = replace(fault, surfaced_at=locate(raising_site(error)))
                 run.fault, self._settled = fault, True
                 run.suspects = tuple(watcher.suspects()) if watcher else ()
-                run.snapshot = self.taken.get(run.suspects[0].number) if run.suspects else None
             elif isinstance(error, BackendError | EmulatorRefusal):
                 run.problem = run.problem or error
             elif error and not run.fault:
                 run.fault = exception_fault(error)
             self._take_stock()
-            self._record.report(replace(run, files=set(run.files), lines=set(run.lines)))
+            self._record.report(run)
 
     def _add_where_it_surfaced(self, error: BaseException | None) -> None:
         """A fault that was reported at its launch has now reached the program."""

@@ -75,7 +75,7 @@ class FlightRecorder:
     def _copy_memory(self, ring: np.ndarray, params: bytes, stream: int) -> list[Region]:
         """Each of the driver's allocations that a parameter points into, as far as they fit."""
         words = np.frombuffer(params, "u8", len(params) // 8).tolist()
-        spans = dict.fromkeys(filter(None, map(regions._drivers_span, words)))
+        spans = dict.fromkeys(filter(None, map(regions.drivers_span, words)))
         reached, room = [], _RING // 2
         for start, end in spans:
             region = Region(start, end - start)

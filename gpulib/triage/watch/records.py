@@ -123,8 +123,6 @@ def merge(found: list[Process]) -> Run:
         libraries=tuple(dict.fromkeys(name for run in runs for name in run.libraries)),
         modules={file for run in runs for file in run.modules},
         environment={name: value for run in runs for name, value in run.environment.items()},
-        files={file for run in runs for file in run.files},
-        lines={site for run in runs for site in run.lines},
         stack=lead.stack | main.stack,
     )
 

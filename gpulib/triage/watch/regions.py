@@ -83,7 +83,7 @@ def regions_of(params: bytes, on_gpu: bool, room: int = LIMIT) -> list[Region]:
     wanted = []
     for word in _words(params).tolist():
         span = _span_of(word, spans)
-        wanted.append(_drivers_span(word) if on_gpu and not span else span)
+        wanted.append(drivers_span(word) if on_gpu and not span else span)
     regions: dict[int, Region] = {}
     for start, end in filter(None, wanted):  # grows as pointers lead to more
         if start in regions or len(regions) == _MOST_REGIONS:
@@ -131,7 +131,8 @@ def _span_of(address: int, spans: list[Span]) -> Span | None:
     return spans[nearest] if nearest >= 0 and address <= spans[nearest].end else None
 
 
-def _drivers_span(address: int) -> Span | None:
+def drivers_span(address: int) -> Span | None:
+    """The driver's allocation around an address. It may be a whole block of a pool."""
     from cuda.bindings import driver
 
     if address < 1 << 32:  # a size or a count

@@ -55,10 +55,6 @@ class RunOptions:
     probes: tuple[Probe, ...] = ()  # each process gets a copy
     probe_until: LaunchRecord | None = None  # probes see this launch begin, as if it then faulted
     preload: tuple[str, ...] = ()
-    capture: tuple[LaunchRecord, ...] | None = None  # the suspects; () stands for any launch
-    note_files: bool = False
-    note_lines: bool = False
-    note_values: bool = False
     scratch: bool = False  # the program is a copy in a folder of its own, and stops at a fault
     confined: bool = False  # that copy can change nothing outside its folder
     echo: bool = False  # show its output, and let it read this process's standard input
@@ -70,7 +66,6 @@ class Run:
 
     fault: Fault | None = None
     suspects: tuple[LaunchRecord, ...] = ()
-    snapshot: Any = None
     kept_launch: Any = None  # a CapturedLaunch of the one suspect, from `keep_arguments`
     problem: GpulibError | None = None  # why this machine cannot run the program
     ended: bool = True  # False if a process with launches left, or lives on, without a word
@@ -88,9 +83,6 @@ class Run:
     libraries: tuple[str, ...] = ()
     modules: set[str] = field(default_factory=set)  # the files of the user's own
     environment: dict[str, str] = field(default_factory=dict)  # as the program left it
-    files: set[str] = field(default_factory=set)
-    lines: set[Site] = field(default_factory=set)
-    values: dict[Any, str] = field(default_factory=dict)
     stack: set[Site] = field(default_factory=set)  # the calls under way at the fault
     seconds: float = 0.0
 

@@ -1,0 +1,132 @@
+"""Running a copy of the program, and finding one that fails as the original does."""
+
+import ast
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gpulib.faults import CheckOptions, Fault
+from gpulib.runtime.lines import Site
+from gpulib.triage.finding import Finding
+from gpulib.triage.report.masking import Masker
+from gpulib.triage.shrink.gathering import Copy
+from gpulib.triage.shrink.outline import Outline, Rendered, Statement, Texts
+from gpulib.triage.shrink.trials import Trials
+from gpulib.triage.watch.files import Coverage, Reads
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.run import Run, is_kernels
+
+_MOST_LEFT_OUT = 10  # statements that fail only in the copy
+
+
+class Setting(NamedTuple):
+    """How a copy is run."""
+
+    backend: str
+    guard: str | None
+    blocking: bool
+    checks: CheckOptions
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A copy, a way to run it, and how it should fail."""
+
+    copy: Copy
+    setting: Setting
+    fault: Fault
+    site: Site | None  # of the statement at fault; None if that is not among the copy's files
+    symptom: Site | None = None  # of the program's own failure, if `fault` is a cause of that
+    preload: tuple[str, ...] = ()
+
+    def run(self, trials: Trials, texts: Texts, timeout: float, *probes: Probe) -> Run:
+        """Run `texts` in the place of the copy's Python."""
+        files = {**texts, **self.copy.sources, **self.copy.data}
+        options = {"timeout": timeout, "preload": self.preload, "stdin": self.copy.stdin}
+        return trials.run(files, self.copy.args, probes=probes, **options, **self.setting._asdict())
+
+    def is_at_site(self, seen: Fault | None, program: Rendered) -> bool:
+        return seen is not None and self.site in (None, origin(seen, program))
+
+
+class Verified(NamedTuple):
+    """`attempt.fault` is now as the copy itself gave it."""
+
+    attempt: Attempt
+    run: Run  # with its Coverage and Reads
+    left_out: list[Statement]
+
+
+def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> list[Attempt]:
+    """The ways in which a copy may show the bug, the best first."""
+    options, symptom = finding.options, finding.symptom
+    setting = Setting(options.backend, options.guard, options.blocking, options.checks)
+    site = original.site_of(fault.python_line)
+    symptom_site = original.site_of(symptom.python_line) if symptom else None
+    as_found = Attempt(original, setting, fault, site, symptom_site, finding.run.libraries)
+    ways = [as_found]
+    raised = finding.run.fault
+    is_raised = raised and (raised.kind, raised.python_line) == (fault.kind, fault.python_line)
+    if options.backend == "cuda" and not (fault.code or is_raised):  # a GPU runs past it
+        on_emulator = setting._replace(backend="cpu", guard=None)
+        ways = [replace(as_found, setting=on_emulator, preload=())]
+    if symptom:
+        plain = setting._replace(guard=None, checks=replace(options.checks, nan=False))
+        ways.append(Attempt(original, plain, symptom, symptom_site, site, as_found.preload))
+    copies = [original.masked(masker)]
+    for copy in original.masked(masker, args=False), original.masked(masker, False, False):
+        if copy not in copies:
+            copies.append(copy)
+    return [replace(way, copy=copy) for way in ways for copy in copies]
+
+
+def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> Verified | None:
+    """A statement that fails in the copy alone is left out. Most likely it writes elsewhere."""
+    texts = attempt.copy.texts
+    every_line = [(file, n) for file, text in texts.items() for n in range(text.count("\n") + 2)]
+    outline, left_out = Outline(texts, every_line), list[Statement]()
+    while len(left_out) <= _MOST_LEFT_OUT:
+        program = outline.render(outline.with_consequences(left_out))
+        moved: dict[Site | None, Site] = {old: new for new, old in program.origins.items()}
+        if attempt.site and attempt.site not in moved:
+            return None
+        run = attempt.run(trials, program.texts, timeout, Coverage(), Reads())
+        seen = run.fault
+        if seen and attempt.is_at_site(seen, program) and _resembles(seen, attempt.fault, masker):
+            copy = replace(attempt.copy, texts=program.texts)
+            sites = {"site": moved.get(attempt.site), "symptom": moved.get(attempt.symptom)}
+            return Verified(replace(attempt, copy=copy, fault=seen, **sites), run, left_out)  # type: ignore[arg-type]
+        failed_at = origin(seen, program)
+        statement = outline.at(failed_at) if failed_at else None
+        if not statement or is_kernels(seen) or _may_matter(statement):
+            return None
+        left_out.append(statement)
+    return None
+
+
+def origin(fault: Fault | None, program: Rendered) -> Site | None:
+    """The line of a cut program's fault, as it was numbered before the cuts."""
+    line = fault and fault.python_line
+    return program.origins.get((line.file, line.number)) if line else None
+
+
+def wording(fault: Fault, masker: Masker) -> str:
+    """What tells one exception from another. Its numbers and paths may change with the program."""
+    if fault.kind not in ("exception", "crash"):
+        return ""
+    return re.sub(r"\S*[\d/]\S*", "", masker.in_prose(fault.message.partition("\n")[0]))
+
+
+def _resembles(seen: Fault, found: Fault, masker: Masker) -> bool:
+    """Triage's own account of a wrong argument may be worded otherwise than a copy's exception."""
+    is_explained = found.kernel is not None
+    same_words = is_explained or wording(seen, masker) == wording(found, masker)
+    return seen.kind == found.kind and same_words
+
+
+def _may_matter(statement: Statement) -> bool:
+    """Without `x[:] = load()`, a comparison on `x` would fail for ever."""
+    parts = [part for node in statement.nodes for part in ast.walk(node)]
+    stores = (part for part in parts if isinstance(getattr(part, "ctx", None), ast.Store))
+    changes_an_object = any(not isinstance(part, ast.Name) for part in stores)
+    return changes_an_object or statement.is_a(ast.AugAssign, ast.Assert, ast.Raise)

@@ -1,1 +1,0 @@
-from gpulib.triage.watch.runner import Runner as Runner
