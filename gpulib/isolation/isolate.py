@@ -7,8 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
-from gpulib.faults import CheckOptions, Outcome, TransferError
-from gpulib.faults import check_options as emulator_checks
+from gpulib.faults import CheckOptions, Outcome, TransferError, check_options
 from gpulib.isolation import pool
 from gpulib.isolation.jobs import RESULT, Call, Cell, Results
 from gpulib.isolation.transfer import changes
@@ -19,7 +18,6 @@ from gpulib.runtime.lines import current_shell
 
 _GUARDS: dict[bool | str, str | None] = {False: None, True: "end", "end": "end", "start": "start"}
 
-survived: set[str] = set()  # the kinds of fault that workers have met, for triage to mention
 listeners: list[Callable[[Outcome], None]] = []  # each is called after every job
 
 
@@ -62,7 +60,7 @@ def isolate(
         raise TypeError(f"isolate() takes a function and its arguments, not a {type(fn).__name__}.")
     values = {getattr(fn, "__name__", "the function"): fn}
     values |= {f"argument {number}": value for number, value in enumerate(args, 1)}
-    settings = Settings(timeout, requires, guard, backend, emulator_checks(nan, allow))
+    settings = Settings(timeout, requires, guard, backend, check_options(nan, allow))
     finished = run_job(Call(), values, vars(sys.modules["__main__"]), settings)
     if finished.results.unsendable:
         raise finished.results.unsendable[0]
@@ -102,8 +100,6 @@ def run_job(
     fault = reply.fault
     if fault and fault.surfaced_at is None:  # it surfaced as the job ended
         fault = replace(fault, surfaced_at=job.ending())
-    if fault:
-        survived.add(fault.kind)
     checked = reply.checked
     value = bound.pop(RESULT, None)
     outcome = Outcome(value, fault, backend, checked.warnings, checked.checks, checked.launches)
@@ -121,9 +117,6 @@ def check_limits(timeout: float | None, guard: bool | str) -> tuple[float | None
     if not (isinstance(timeout, Real) and timeout > 0):
         raise ValueError(f"timeout is {timeout!r}. Give a number of seconds above 0, or None.")
     return min(float(timeout), threading.TIMEOUT_MAX), _GUARDS[guard]
-
-
-check_options = check_limits
 
 
 def _packages(requires: str | Iterable[str]) -> tuple[str, ...]:

@@ -275,6 +275,30 @@ def test_a_modules_variables_pass_from_cell_to_cell(notebook):
     assert notebook.value("%%isolate\nmodule.get_global('count').tolist()") == [7]
 
 
+def test_tritons_kernels_and_tensors_pass_from_cell_to_cell(notebook):
+    if not (find_spec("torch") and find_spec("triton")):
+        pytest.skip("needs PyTorch and Triton")
+    notebook.run(
+        "import torch, triton, triton.language as tl\n"
+        "@triton.jit\ndef put(x): tl.store(x + tl.arange(0, 2), 3.0)"
+    )
+    notebook.run("%%isolate\nt = torch.zeros(3, device='cuda'); tail = t[1:]; pid = os.getpid()")
+    notebook.run("%%isolate o\nput[(1,)](t)\nos.getpid() == pid")
+    assert notebook.value("tail.tolist(), o.value") == ([3, 0], True)
+    assert notebook.value("gpulib.isolate(lambda t: (t, t.is_cuda), t).value[1]") is True
+
+
+def test_numbas_kernels_and_arrays_pass_from_cell_to_cell(notebook):
+    if not find_spec("numba_cuda"):
+        pytest.skip("needs Numba")
+    notebook.run("from numba import cuda\n@cuda.jit\ndef bump(x): x[0] += 1")
+    notebook.run("%%isolate\nd = cuda.to_device(np.zeros(2)); tail = d[1:]")
+    notebook.run("%%isolate o\nbump[1, 1](tail)")
+    assert notebook.value("o.fault, tail.copy_to_host().tolist()") == (None, [1])
+    if notebook.value("o.backend") == "cpu":
+        assert notebook.value("d.copy_to_host().tolist()") == [0, 1]
+
+
 def test_a_cached_function_goes_both_ways(notebook):
     notebook.run("from functools import cache, lru_cache\n@cache\ndef one(): return 1")
     notebook.run(

@@ -15,7 +15,12 @@ from typing import Any
 
 import cloudpickle
 
+from gpulib import adapters
+from gpulib.isolation.transfer import numba_arrays, tensors
+
 Reduced = tuple[Any, ...]  # what `__reduce__` gives
+
+NUMBA_ARRAY = "numba.cuda.cudadrv.devicearray.DeviceNDArray"
 
 
 def class_names(value: Any) -> list[str]:
@@ -135,6 +140,8 @@ def _declarations(kernel: Any) -> tuple[str, str]:
 
 
 def _numba_array(array: Any) -> Reduced:
+    if adapters.installed():
+        return numba_arrays.reduce(array)
     return call, ("numba.cuda", "to_device", (array.copy_to_host(),), {})
 
 
@@ -159,5 +166,7 @@ _REDUCERS: dict[str, Callable[[Any], Reduced | None]] = {
     "cupy._core.raw.RawModule": _raw_module,
     "cupy._core._kernel.ElementwiseKernel": _elementwise_kernel,
     "cupy._core._reduction.ReductionKernel": _reduction_kernel,
-    "numba.cuda.cudadrv.devicearray.DeviceNDArray": _numba_array,
+    "torch.storage.TypedStorage": tensors.reduce_typed_storage,
+    "torch.storage.UntypedStorage": tensors.reduce_storage,
+    NUMBA_ARRAY: _numba_array,
 }

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.isolation.transfer.libraries import class_names
+from gpulib import adapters
+from gpulib.isolation.transfer.libraries import NUMBA_ARRAY, class_names
+from gpulib.isolation.transfer.tensors import read_storage, write_storage
 
 # CuPy's own, and not the adapters' stand-in, whose memory is one of gpulib's buffers.
 CUPY_ARRAY = "cupy._core.core._ndarray_base"
@@ -25,6 +27,8 @@ def state_access(value: Any) -> StateAccess | None:
     for name in class_names(value):
         if name == CUPY_ARRAY and not value.flags.forc:
             return None
+        if name == NUMBA_ARRAY and adapters.installed():  # its buffer is the twin
+            return None
         if name in _BY_CLASS:
             return _BY_CLASS[name]
     return None
@@ -40,26 +44,6 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.ravel("K").view("u1")
 
 
-def storage_bytes(storage: Any) -> Any:
-    """A PyTorch storage's memory, as a tensor."""
-    import torch
-
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
-def read_storage(storage: Any) -> bytes:
-    return storage_bytes(storage).cpu().numpy().tobytes()
-
-
-def write_storage(storage: Any, data: bytes) -> None:
-    import torch
-
-    if storage.nbytes() != len(data):  # as `out=` can make it
-        storage.resize_(len(data))
-    if data:
-        storage_bytes(storage).copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
-
-
 _NUMPY = StateAccess(as_bytes, lambda array, data: np.copyto(as_bytes(array), data))
 _AS_PICKLED = StateAccess(lambda x: x.__getstate__(), lambda x, state: x.__setstate__(state))
 _BY_CLASS: dict[str, StateAccess | None] = {
@@ -68,9 +52,7 @@ _BY_CLASS: dict[str, StateAccess | None] = {
     "gpulib.runtime.memory.Buffer": _AS_PICKLED,  # under gpulib's arrays, and the adapters'
     CUPY_ARRAY: StateAccess(lambda x: x.get(order="A"), lambda x, host: x.set(host)),
     "torch.storage.UntypedStorage": StateAccess(read_storage, write_storage),
-    "numba.cuda.cudadrv.devicearray.DeviceNDArray": StateAccess(
-        lambda x: x.copy_to_host(), lambda x, host: x.copy_to_device(host)
-    ),
+    NUMBA_ARRAY: StateAccess(lambda x: x.copy_to_host(), lambda x, host: x.copy_to_device(host)),
     "gpulib.array.random.Generator": StateAccess(vars, lambda x, state: vars(x).update(state)),
     "numpy.random.bit_generator.BitGenerator": _AS_PICKLED,  # under a Generator
     "numpy.random.mtrand.RandomState": _AS_PICKLED,

@@ -1,7 +1,7 @@
 """Sending arrays to and from a cell so that those that share memory still do.
 
-Pickle gives each NumPy, CuPy or PyTorch view a copy of its own. Here the memory goes once, and
-each view goes as its offset and strides in it. gpulib's own arrays always travel like that.
+Pickle gives each NumPy or CuPy view a copy of its own. Here the memory goes once, and
+each view goes as its offset and strides in it. gpulib's arrays and PyTorch's always do.
 """
 
 import pickle
@@ -12,15 +12,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from gpulib.isolation.transfer import libraries
+from gpulib.isolation.transfer import libraries, tensors
 from gpulib.isolation.transfer.libraries import Reduced, class_names
 from gpulib.isolation.transfer.states import (
     CUPY_ARRAY,
     MODULE_VARIABLE,
     as_bytes,
     is_plain_array,
-    read_storage,
-    write_storage,
 )
 
 # A few rows of a large data set should not bring all of it along. They go as an array of their own.
@@ -38,12 +36,9 @@ def reduce_view(value: Any, already_sent: Container[int]) -> Reduced | None:
             offset = value.ctypes.data - base.ctypes.data
             layout = value.shape, value.dtype, offset, value.strides
             return _numpy_view, (base, *layout, value.flags.writeable)
-    elif CUPY_ARRAY in class_names(value) and value.base is not None:
-        if _goes_with_its_base(value, value.base, already_sent):
-            offset = value.data.ptr - value.base.data.ptr
-            return _cupy_view, (value.base, value.shape, value.dtype, offset, value.strides)
-    elif "torch.storage.TypedStorage" in class_names(value):  # made anew for each tensor
-        return _typed_storage, (value._untyped_storage, value.dtype)
+    elif CUPY_ARRAY in class_names(value) and _goes_with_its_base(value, value.base, already_sent):
+        offset = value.data.ptr - value.base.data.ptr
+        return _cupy_view, (value.base, value.shape, value.dtype, offset, value.strides)
     return None
 
 
@@ -57,10 +52,8 @@ def reduce_whole(value: Any) -> Reduced | None:
         return np.ndarray, (value.shape, value.dtype, data, 0, value.strides)
     if CUPY_ARRAY in names:
         return libraries.call, ("cupy", "asarray", (value.get(order="A"),), {})
-    if "torch.storage.UntypedStorage" in names:
-        return _storage, (read_storage(value), str(value.device), vars(value))
-    if "torch.Tensor" in names and value.is_leaf and value.grad is not None:  # pickle drops that
-        return _with_grad, (*value.__reduce_ex__(5)[:2], value.grad)
+    if "torch.Tensor" in names:
+        return tensors.reduce_with_grad(value)
     # The NumPy arrays inside these must not be twins. A buffer is one itself. And pandas' frames
     # share memory until one is written to, so a change in place would reach the others.
     if "gpulib.runtime.memory.Buffer" in names or "pandas.core.generic.NDFrame" in names:
@@ -71,7 +64,7 @@ def reduce_whole(value: Any) -> Reduced | None:
 
 
 def _goes_with_its_base(view: Any, base: Any, already_sent: Container[int]) -> bool:
-    if base is view or not base.flags.forc:
+    if base is None or base is view or not base.flags.forc:
         return False
     return id(base) in already_sent or base.nbytes <= max(_LARGE, _SMALL_PART * view.nbytes)
 
@@ -89,24 +82,3 @@ def _cupy_view(base: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> 
     import cupy
 
     return cupy.ndarray(shape, dtype, base.data + offset, strides)
-
-
-def _storage(data: bytes, device: str, attributes: dict[str, Any]) -> Any:
-    import torch
-
-    storage = torch.UntypedStorage(len(data), device=device)
-    write_storage(storage, data)
-    vars(storage).update(attributes)  # the adapters mark a "cuda" tensor there
-    return storage
-
-
-def _with_grad(rebuild: Any, args: tuple[Any, ...], grad: Any) -> Any:
-    tensor = rebuild(*args)
-    tensor.grad = grad
-    return tensor
-
-
-def _typed_storage(storage: Any, dtype: Any) -> Any:
-    import torch
-
-    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
