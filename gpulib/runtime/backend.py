@@ -9,12 +9,10 @@ from functools import cache
 from importlib.util import find_spec
 
 from gpulib.faults import BackendError, Fault
-from gpulib.runtime.backends.protocol import Backend, Function
+from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.backends.verdict import FaultWarning
 from gpulib.runtime.driver import CUDA_12_CURE, card_problem, driver_version, gpu_problem
 from gpulib.runtime.lines import warn_user
-
-__all__ = ["CUDA_12_CURE", "Function", "driver_version", "gpu_problem"]
 
 
 class GpuUnavailable(BackendError):

@@ -22,7 +22,7 @@ from gpulib.runtime.compilers.headers import files_read
 from gpulib.runtime.compilers.nvrtc import KERNELS
 from gpulib.runtime.entry import Slot
 from gpulib.runtime.foreign import stream_finders, streams_of
-from gpulib.runtime.launch import Launch, check_geometry, observers, start
+from gpulib.runtime.launch import Launch, check_geometry, start
 from gpulib.runtime.loading import KernelDescription, load
 from gpulib.runtime.pointers import NeedsCopy
 from gpulib.runtime.signature import Parameter
@@ -119,8 +119,6 @@ class Kernel:
         except (TypeError, ValueError) as error:
             raise self._wrong_argument(args) or error from None
         launch = Launch(self.description, grid, block, params, shared_mem, args)
-        for observe in observers:
-            observe(Launch(self, grid, block, params, shared_mem, args))
         if stream_finders:
             launch.streams = streams_of(args)
         start(launch)

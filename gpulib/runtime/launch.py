@@ -46,8 +46,7 @@ class Launch:
     blocks: Sequence[int] | None = None  # the emulator runs only these; x counts fastest
 
 
-@dataclass(slots=True)
-class Launched:
+class Launched(NamedTuple):
     """What is kept of a launch in case it faults. It holds no array alive."""
 
     kernel: KernelDescription
@@ -76,7 +75,6 @@ class LaunchHook:
 
 
 _hooks: list[LaunchHook] = []
-observers: list[Any] = []
 
 
 @contextmanager

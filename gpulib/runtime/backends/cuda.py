@@ -23,7 +23,8 @@ from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.driver import CUDA_12_CURE, driver_version
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import Launch, Launched
-from gpulib.runtime.lines import locate, user_calls, user_site
+from gpulib.runtime.lines import Call, locate, user_calls, user_site
+from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.source import Compiled
 
 _CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
@@ -32,6 +33,9 @@ _NO_CONTEXT = 201
 _GRID_TOO_LARGE = 720  # for a cooperative launch
 _MEMCPY_DEFAULT = 4
 _HOST_REGISTER_MAPPED = 2
+
+# The fields of a `Launched`. Every launch leaves one, and a plain tuple is the cheapest to make.
+_Noted = tuple[KernelDescription, list[Call]]
 
 
 class CudaBackend(Verdict):
@@ -53,9 +57,9 @@ class CudaBackend(Verdict):
         self.multiprocessors = properties["multiProcessorCount"]
         self.shared_limit = properties["sharedMemPerBlockOptin"]
         self._lock = Lock()
-        self._marks: Marks[Launched] | None = None
+        self._marks: Marks[_Noted] | None = None
         # The launches since the last wait. Without marks, any of them may have caused a fault.
-        self._unconfirmed: deque[Launched] = deque(maxlen=4096)
+        self._unconfirmed: deque[_Noted] = deque(maxlen=4096)
         self._other_streams = 0  # not 0 if any of those is off the default stream
         self._in_graphs: list[Allocation] = []  # a graph uses its memory each time that it runs
 
@@ -175,7 +179,7 @@ class CudaBackend(Verdict):
         (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
         # The whole stack would slow every launch of a program that asked for no blame.
         caller = sys._getframe(3).f_back  # of the kernel, which called `launch.start`
-        launched = Launched(kernel, user_calls(caller, only_innermost=marks is None))
+        launched = kernel, user_calls(caller, only_innermost=not marks)
         with self._lock:
             if shared > handle.shared_granted:
                 handle.grant_shared(shared)
@@ -255,9 +259,10 @@ class CudaBackend(Verdict):
         return self._device_error(self._fault)
 
 
-def _blame(fault: Fault, suspects: Iterable[Launched], otherwise: str) -> Fault:
+def _blame(fault: Fault, suspects: Iterable[_Noted], otherwise: str) -> Fault:
     """Name the cause if there is one suspect, and otherwise say who they are."""
-    distinct = {(launched.kernel.name, launched.site): launched for launched in suspects}
+    launches = (Launched(*noted) for noted in suspects)
+    distinct = {(launched.kernel.name, launched.site): launched for launched in launches}
     if len(distinct) == 1:
         (culprit,) = distinct.values()
         return culprit.blame(fault)

@@ -2,8 +2,10 @@
 
 import ctypes
 import struct
+import sys
+from collections.abc import Callable
+from typing import Any
 
-import cupy
 from cuda.bindings import driver as bindings
 from cupy.cuda import driver
 
@@ -24,24 +26,32 @@ _launch_extended = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 
 
 class CudaModule:
+    """CuPy has such a class, but after a fault it prints a traceback for each that it unloads."""
+
+    _loaded: Any = None
+
     def __init__(self, compiled: Compiled, file: str) -> None:
-        self._module = cupy.cuda.function.Module()
-        try:
-            self._module.load(compiled.cubin or compiled.ptx.encode())
-        except driver.CUDADriverError as error:
-            if error.status in _BAD_CODE:
-                raise CompileError(f"the driver rejects {file}: {error}") from None
-            raise
+        status, loaded = bindings.cuModuleLoadData(compiled.cubin or compiled.ptx.encode() + b"\0")
+        if status in _BAD_CODE:
+            raise CompileError(f"the driver rejects {file}: {driver.CUDADriverError(int(status))}")
+        driver.check_status(int(status))
+        self._loaded = loaded
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._loaded is not None and not exiting():
+            bindings.cuModuleUnload(self._loaded)  # a fault sticks, and surfaces at the next call
 
     def variable(self, symbol: str) -> tuple[int, int]:
-        status, address, nbytes = bindings.cuModuleGetGlobal(self._module.ptr, symbol.encode())
+        status, address, nbytes = bindings.cuModuleGetGlobal(self._loaded, symbol.encode())
         if status == bindings.CUresult.CUDA_ERROR_NOT_FOUND:
             raise LookupError(f"the compiler has dropped `{symbol}`, since no kernel uses it.")
         driver.check_status(int(status))
         return int(address), nbytes
 
     def function(self, symbol: str, entry: Entry) -> Function:
-        ptr = self._module.get_function(symbol).ptr
+        status, function = bindings.cuModuleGetFunction(self._loaded, symbol.encode())
+        driver.check_status(int(status))
+        ptr = int(function)
         return Function(
             handle=Handle(self, ptr, entry),
             static_shared=driver.funcGetAttribute(_STATIC_SHARED, ptr),
