@@ -46,7 +46,7 @@ def source(tmp_path, monkeypatch):
         shutil.copytree(
             ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", ".*")
         )
-    for name in ("pyproject.toml", "README.md", "environment.yml"):
+    for name in ("pyproject.toml", "README.md", "environment.yml", "pytest_gpulib.py"):
         shutil.copy(ROOT / name, source)
     return source
 
@@ -81,7 +81,9 @@ def assert_runs_its_own_notebooks(programs, empty):
 
 
 def test_the_wheel(source, empty):
-    wanted = {str(path.relative_to(source)) for path in source.glob("gpulib/**/*.*")}
+    wanted = {
+        str(path.relative_to(source)) for path in source.glob("gpulib/**/*") if path.is_file()
+    }
     wanted |= {f"gpulib/{path.relative_to(source)}" for path in source.glob("notebooks/**/*.*")}
     succeed([*UV, "build", "--python", sys.executable, "-o", "dist", source], source.parent)
     (wheel,) = source.parent.glob("dist/*.whl")
@@ -90,6 +92,16 @@ def test_the_wheel(source, empty):
     shutil.rmtree(source)
     programs = install([wheel], empty)
     assert_runs_its_own_notebooks(programs, empty)
+
+    # A CuPy project's test, where there is no CuPy.
+    (empty / "test_twice.py").write_text(
+        "import cupy\n"
+        "def test_twice():\n"
+        "    twice = cupy.ElementwiseKernel('T x', 'T y', 'y = 2 * x', 'twice')\n"
+        "    assert twice(cupy.arange(3)).tolist() == [0, 2, 4]\n"
+    )
+    succeed([*UV, "pip", "install", "--python", programs.parent, "pytest"], empty)
+    assert "1 passed" in succeed([programs / "pytest", "--gpulib"], empty)
 
     done = run([programs / "gpulib", "check", "--scheduler", "unused"], empty)
     assert done.returncode == 2 and '"dask" extra' in done.stderr
