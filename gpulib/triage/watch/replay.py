@@ -111,7 +111,7 @@ def _replay(
             replays.skipped[sample.name] = "the emulator did not finish it in time"
     elif not fault.kernel:
         replays.skipped[sample.name] = fault.message.partition("\n")[0]
-    elif finished_on_gpu and _is_outside_capture(fault):
+    elif finished_on_gpu and sample.has_loose_pointers and _is_outside_capture(fault):
         replays.skipped[sample.name] = "it reaches memory that the capture does not hold"
     else:
         replays.fault, replays.sample = replace(fault, **lines), sample  # type: ignore[arg-type]

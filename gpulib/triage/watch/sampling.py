@@ -30,6 +30,7 @@ from gpulib.triage.watch.sources import KernelCode, UsersLaunch
 # It is finite as a float of any width, and far out of range as an index.
 POISON = 0x5AFE6BAD
 _MOST_BYTES = 2 << 30  # on disk, for each process
+_MAPPED = range(0x70 << 40, 1 << 48)  # where Linux maps memory, a GPU's included
 _CU_MEM_ALLOC = 243  # CUPTI's number for it. Numba allocates with it, and has no pool.
 
 
@@ -55,6 +56,7 @@ class Sample(NamedTuple):
     threads: int  # in a block
     rank: int  # 0 for the first from its line, 1 for the next one taken...
     is_whole: bool  # no array was too large to capture
+    has_loose_pointers: bool  # it seems to hold addresses of memory that was not captured
     taken_at: float
 
 
@@ -133,7 +135,22 @@ def save(folder: Path, captured: CapturedLaunch, record: LaunchRecord, rank: int
         pickle.dump(captured, file, protocol=5)
     is_whole = all(region.data is not None for region in captured.regions)
     about = captured.code.name, captured.grid, prod(captured.block)
-    return Sample(Path(name), record, *about, rank, is_whole, time.monotonic())
+    is_loose = _has_loose_pointers(captured)
+    return Sample(Path(name), record, *about, rank, is_whole, is_loose, time.monotonic())
+
+
+def _has_loose_pointers(captured: CapturedLaunch) -> bool:
+    held = [np.frombuffer(data, "u1") for data in (captured.params, *captured.variables.values())]
+    moved_whole = len(held)  # a replay moves every pointer in these
+    held += [region.data for region in captured.regions if region.data is not None]
+    followed = {address for region in captured.regions for address in region.pointers.values()}
+    for position, data in enumerate(held):
+        words = data[: data.size // 8 * 8].view("u8")
+        for word in np.unique(words[(words >= _MAPPED.start) & (words < _MAPPED.stop)]).tolist():
+            is_inside = any(0 <= word - each.start <= each.size for each in captured.regions)
+            if not is_inside or (position >= moved_whole and word not in followed):
+                return True
+    return False
 
 
 def written_bytes(data: np.ndarray | None) -> np.ndarray | None:

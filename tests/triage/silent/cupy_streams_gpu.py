@@ -1,4 +1,4 @@
-"""exception: the consumer does not wait for the producer. It says: order of streams; `produce` at"""
+"""exception: the reader does not wait for the writer. It says: order of streams; `produce` at"""
 
 import cupy
 

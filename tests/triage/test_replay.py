@@ -1,0 +1,92 @@
+"""Replaying launches as a GPU's capture holds them. The captures are built here, with no GPU."""
+
+import struct
+from math import prod
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpulib.adapters.cupy.compiling import cupy_source
+from gpulib.faults import CheckOptions, check_options
+from gpulib.runtime.launch import ArrayArgument
+from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.replay import chosen_blocks, replay_samples
+from gpulib.triage.watch.run import LaunchRecord
+from gpulib.triage.watch.sampling import POISON, CapturedLaunch, save, written_bytes
+from gpulib.triage.watch.sources import KernelCode
+
+X, ELSEWHERE = 0x7F00_0000_0000, 0x7F00_4000_0000  # as a GPU's addresses look
+
+
+def sample(folder, body, values, blocks=1, variables=None, pointers=None):
+    source = f'__constant__ int shift;\nextern "C" __global__ void k(float* x) {{\n{body}\n}}'
+    data = values.view("u1")
+    regions = [Region(X, data.size, data, written_bytes(data), pointers or {})]
+    arrays = [ArrayArgument("argument 1", X, "float32", (data.size // 4,), 4)]
+    code, sizes = KernelCode("k", cupy_source(source, "k")), ((blocks, 1, 1), (256, 1, 1), 0)
+    launch = CapturedLaunch(code, *sizes, struct.pack("Q", X), regions, variables or {}, arrays)
+    return save(folder, launch, LaunchRecord(1, b"k", (__file__, 1)))
+
+
+def replayed(one, checks=None, seconds=60):
+    return replay_samples([one], checks or CheckOptions(), seconds)
+
+
+INDEX = "blockIdx.x * 256 + threadIdx.x"
+
+
+def test_a_sample_of_blocks_has_the_last_and_a_constant_has_its_value(tmp_path):
+    variables = {"shift": struct.pack("i", 1)}
+    one = sample(tmp_path, f"x[{INDEX} + shift] = 1;", np.ones(256_000, "f4"), 1000, variables)
+    fault = replayed(one, seconds=0).fault
+    assert (fault.kind, fault.block, fault.argument) == ("illegal_address", (999, 0, 0), "x")
+    assert "float32[256000]" in fault.message and fault.python_line.file == __file__
+
+
+def test_time_that_is_left_goes_to_more_blocks(tmp_path):
+    one = sample(tmp_path, f"x[{INDEX}] = 1;\nassert(blockIdx.x != 4);", np.ones(51200, "f4"), 200)
+    hurried = replayed(one, seconds=0)
+    assert hurried.fault is None and 0 < hurried.blocks[one] < 200
+    assert replayed(one).fault.kind == "device_assert"
+
+
+def test_poison_is_unwritten_memory_and_can_be_allowed(tmp_path):
+    values = np.ones(256, "f4")
+    values.view("u4")[77] = POISON
+    one = sample(tmp_path, "x[threadIdx.x] += 1;", values)
+    fault = replayed(one).fault
+    assert (fault.kind, fault.thread) == ("uninitialized_read", (77, 0, 0))
+    allowed = replayed(one, check_options(allow="uninitialized_read"))
+    assert allowed.fault is None and [each.kind for each in allowed.warnings] == [fault.kind]
+
+
+@pytest.mark.parametrize("target", [X + 8, ELSEWHERE])
+def test_a_pointer_in_memory_is_moved_and_one_that_was_missed_is_no_alarm(target, tmp_path):
+    body = "if (threadIdx.x == 0) **(float**)x = 1;"
+    one = sample(tmp_path, body, np.array([target, 0], "u8"), pointers={0: target})
+    replays = replayed(one)
+    assert replays.fault is None and ("k" in replays.skipped) == (target == ELSEWHERE)
+
+
+def test_a_pointer_that_the_kernel_itself_freed_is_a_fault(tmp_path):
+    body = "volatile char* p = (char*)malloc(8); p[0] = 1; free((void*)p); x[threadIdx.x] = p[0];"
+    assert replayed(sample(tmp_path, body, np.ones(256, "f4"))).fault.kind == "illegal_address"
+
+
+def test_a_block_that_waits_for_one_outside_the_sample_is_no_deadlock(tmp_path):
+    body = """int* arrived = (int*)x;
+    if (threadIdx.x == 0) { atomicAdd(arrived, 1); while (atomicAdd(arrived, 0) < gridDim.x); }"""
+    replays = replayed(sample(tmp_path, body, np.zeros(1, "f4"), 40), seconds=0)
+    assert replays.fault is None and list(replays.blocks.values()) == [40]
+
+
+@given(st.tuples(*[st.integers(1, 40)] * 3), st.integers(2, 64))
+def test_the_chosen_blocks_lie_in_the_grid_and_hold_its_ends(grid, count):
+    blocks = chosen_blocks(grid, count)
+    if prod(grid) <= count:
+        assert blocks is None
+    else:
+        assert blocks == sorted(set(blocks)) and count // 2 <= len(blocks) <= count + 9
+        assert (blocks[0], blocks[-1]) == (0, prod(grid) - 1) and grid[0] - 1 in blocks
