@@ -6,7 +6,12 @@ from textwrap import dedent
 
 from notebook_tools import GPULIB, run
 
+import gpulib
+from gpulib.faults import check_options
 from gpulib.notebook import form
+from gpulib.triage.investigation import Investigation
+from gpulib.triage.reading import read_program
+from gpulib.triage.watch.run import RunOptions
 
 PROGRAMS = Path(__file__).with_name("triage") / "programs"
 
@@ -16,6 +21,17 @@ def triage(program, folder, *options, status=1, **environment):
     done = run([*GPULIB, "triage", program, "--out", "out", *options], folder, **environment)
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads((folder / "out/fault.json").read_text())
+
+
+def investigate(program, *args, module=False, timeout=300, **checks):
+    """The finding alone, from the working folder. It spares the time that a reproducer takes."""
+    program = read_program(str(program), list(args), module)
+    options = RunOptions(program, gpulib.backend_name(), timeout, checks=check_options(**checks))
+    return Investigation(options, "end", 30, print).run(on_progress=lambda: None)
+
+
+def said(finding):
+    return "\n".join([str(finding.fault or finding.verdict), *finding.notes])
 
 
 def script(folder, text, name="main.py"):

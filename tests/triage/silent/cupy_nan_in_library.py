@@ -1,4 +1,4 @@
-"""nan in `divide`: an earlier NaN is made on purpose, and masked."""
+"""nan in `div`: an earlier NaN is made on purpose, and masked."""
 
 import cupy
 

@@ -1,0 +1,149 @@
+"""After triage, the user's files are as plain runs of the program would have left them."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from notebook_tools import GPULIB, wait_for
+from triage_tools import investigate, said, script
+
+import gpulib
+
+# Each file but the last is appended to once in a run, from somewhere that a hard exit would skip.
+KEEPS_FILES = """
+import atexit, os, sys, threading, time
+import gpulib
+
+def note(name):
+    with open(name, "a") as file:
+        file.write("ran\\n")
+
+atexit.register(note, "atexit.txt")
+never_closed = open("never_closed.txt", "a")
+never_closed.write("ran\\n")
+x = gpulib.zeros(4, "f4")
+poke = gpulib.Kernel("__global__ void poke(float* x, long long at) {{ x[at] = 1; }}", "poke")
+try:
+    with open("with.txt", "w") as results:
+        results.write("header\\n")
+        {statement}
+        results.write("footer\\n")
+finally:
+    note("finally.txt")
+"""
+APPENDED = ("atexit.txt", "never_closed.txt", "finally.txt")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def whole_runs(folder):
+    """How many runs the files show, if they all agree."""
+    (text,) = {(folder / name).read_text() for name in APPENDED}
+    return text.count("ran\n")
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind", "runs"),
+    [
+        ("poke(1, 1, (x, 2**36)); x.get()", "illegal_address", 2),
+        ("poke(1, 1, (x, 0)); assert x.get()[0] == 2", "exception", 2),
+        ("time.sleep(600)", "timeout", 1),
+    ],
+)
+def test_a_program_unwinds_after_its_fault(statement, kind, runs, tmp_path):
+    name = script(tmp_path, KEEPS_FILES.format(statement=statement))
+    assert investigate(name, timeout=8 if kind == "timeout" else 300).fault.kind == kind
+    assert whole_runs(tmp_path) == runs and (tmp_path / "with.txt").read_text() == "header\n"
+
+
+def test_what_comes_after_a_fault_that_nothing_waits_for_still_runs(tmp_path):
+    name = script(tmp_path, KEEPS_FILES.format(statement="poke(1, 1, (x, 2**36))"))
+    assert investigate(name).fault.kind == "illegal_address"
+    assert (tmp_path / "with.txt").read_text() == "header\nfooter\n" and whole_runs(tmp_path)
+
+
+@pytest.mark.gpu
+def test_a_fault_that_only_guarded_memory_shows_spoils_no_result(tmp_path):
+    name = script(tmp_path, KEEPS_FILES.format(statement="poke(1, 1, (x, 4)); x.get()"))
+    assert investigate(name).fault.kind == "illegal_address"
+    assert (tmp_path / "with.txt").read_text() == "header\nfooter\n" and whole_runs(tmp_path)
+
+
+def test_a_program_that_is_stuck_in_c_has_its_files_flushed(tmp_path):
+    text = """
+    import ctypes
+    log = open("log.txt", "w")
+    log.write("started")
+    lock, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+    libc.pthread_mutex_lock(lock), libc.pthread_mutex_lock(lock)
+    """
+    assert investigate(script(tmp_path, text), timeout=2).fault.kind == "timeout"
+    assert (tmp_path / "log.txt").read_text() == "started"
+
+
+def test_the_program_s_own_exception_hook_runs(tmp_path):
+    text = (
+        "import sys\nsys.excepthook = lambda kind, *_: open('log', 'w').write(kind.__name__)\n1/0"
+    )
+    assert investigate(script(tmp_path, text)).fault.kind == "exception"
+    assert (tmp_path / "log").read_text() == "ZeroDivisionError"
+
+
+def test_an_interrupt_reaches_the_program_as_ctrl_c_would(tmp_path):
+    text = KEEPS_FILES.format(statement="note('started'); time.sleep(600)")
+    with subprocess.Popen([*GPULIB, "triage", script(tmp_path, text)]) as process:
+        wait_for((tmp_path / "started").exists)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert whole_runs(tmp_path) == 1 and (tmp_path / "with.txt").read_text() == "header\n"
+
+
+READS_INPUT = """
+import sys
+import gpulib
+labels = [int(word) for word in sys.stdin.read().split()]
+gpulib.nn.one_hot(gpulib.asarray(labels or [0]), 3).get()
+"""
+
+
+@pytest.mark.parametrize("source", ["pipe", "file"])
+def test_standard_input_is_given_to_each_run(source, tmp_path):
+    data = b"0 1 " * 3000 + b"7"
+    (tmp_path / "labels").write_bytes(data)
+    command = [*GPULIB, "triage", script(tmp_path, READS_INPUT), "--budget", "0"]
+    with open("labels", "rb") as file:
+        given = {"input": data} if source == "pipe" else {"stdin": file}
+        done = subprocess.run(command, capture_output=True, **given)
+    assert done.returncode == 1 and b"device_assert" in done.stdout
+    assert b"chance" not in done.stdout and b"not been seen to fail" not in done.stdout
+
+
+def test_input_that_the_program_does_not_read_is_left_for_the_next(tmp_path):
+    read_end, write_end = os.pipe()
+    os.write(write_end, b"for the next command")
+    subprocess.run([*GPULIB, "triage", script(tmp_path, "pass")], stdin=read_end, check=True)
+    os.close(write_end)
+    assert os.read(read_end, 100) == b"for the next command"
+
+
+def test_run_script_takes_standard_input():
+    files = {"main.py": READS_INPUT}
+    assert gpulib.run_script(files, stdin="7").fault.kind == "device_assert"
+
+
+def test_the_usual_sitecustomize_still_runs_in_a_child(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    script(tmp_path / "site", "import sys\nsys.customised = True", "sitecustomize.py")
+    paths = [str(tmp_path / "site"), *sys.path]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+    text = """
+    import subprocess, sys
+    subprocess.run([sys.executable, "-c", "import sys; sys.customised"], check=True)
+    """
+    finding = investigate(script(tmp_path, text))
+    assert finding.fault is None and "did not watch" not in said(finding)

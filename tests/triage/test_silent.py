@@ -1,0 +1,53 @@
+"""Bugs that raise no error of the GPU's, on whichever back end there is.
+
+Each program's docstring gives the fault's kind and kernel, and after "It says:" some words that the
+verdict or its notes must hold. `# culprit` marks the Python line, and `at fault` the kernel's.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+from triage_tools import investigate, said
+
+SILENT = Path(__file__).with_name("silent")
+
+
+def programs():
+    for path in sorted(SILENT.glob("*.py")):
+        marks = [pytest.mark.gpu] if path.stem.endswith("_gpu") else []
+        yield pytest.param(path, id=path.stem, marks=marks)
+
+
+@pytest.mark.parametrize("path", list(programs()))
+def test_the_cause_is_named(path, tmp_path, monkeypatch):
+    pytest.importorskip(path.name.partition("_")[0])
+    monkeypatch.chdir(tmp_path)
+    lines = dict(enumerate(path.read_text().splitlines(), 1))
+    kind, kernel = re.match(r'"""(\w+)(?: in `(.+?)`)?', lines[1]).groups()
+    (culprit,) = [number for number, line in lines.items() if line.endswith("# culprit")]
+    at_fault = {number for number, line in lines.items() if line.endswith("at fault")}
+
+    finding = investigate(path)
+
+    fault, text = finding.fault, said(finding)
+    assert fault and fault.kind == kind and (kernel or "") in (fault.kernel or ""), text
+    assert (fault.python_line.file, fault.python_line.number) == (str(path), culprit), text
+    named = [line for line in (fault.cuda_line, fault.other_line) if line]
+    assert {(line.file, line.number) for line in named} == {(str(path), n) for n in at_fault}, text
+    for words in lines[1].removesuffix('"""').partition("It says: ")[2].split("; "):
+        assert words in text
+
+
+def test_a_nan_that_nothing_checks_is_a_fault_only_when_asked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "main.py"
+    path.write_text((SILENT / "cupy_nan_in_kernel.py").read_text().replace("assert ", ""))
+    assert investigate(path).fault is None
+    assert investigate(path, nan=True).fault.kind == "nan"
+
+
+def test_an_allowed_fault_is_a_warning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    finding = investigate(SILENT / "cupy_race.py", allow="race")
+    assert finding.fault is None and "warning: race in kernel `rotate`" in said(finding)
