@@ -99,7 +99,7 @@ def _replace_classes(cupy: ModuleType) -> None:
     for name in ("RawKernel", "RawModule", "ElementwiseKernel", "ReductionKernel"):
         kind = getattr(cupy, name)
         kind.__module__, kind.__name__, kind.__qualname__ = "cupy", name, name  # for pickle
-    _note_generated_source(cupy.cuda.compiler)
+    _note_generated_source(cupy.cuda.compiler, cupy.cuda.driver)
 
 
 def _noting_subclass(base: Any) -> type:
@@ -141,15 +141,13 @@ class _ModuleFunction:
         setattr(self._kernel, name, value)
 
 
-def _note_generated_source(compiler: Any) -> None:
-    from cupy.cuda.driver import CUDADriverError
-
+def _note_generated_source(compiler: Any, driver: Any) -> None:
     usual = compiler._compile_module_with_cache
 
     def compile_and_note(source: str, options: Any = (), **keywords: Any) -> Any:
         module = usual(source, options, **keywords)
         if (call := _thread.call) and not call.is_raw:
-            with suppress(CUDADriverError):  # the module of one of CuPy's own
+            with suppress(driver.CUDADriverError):  # the module of one of CuPy's own
                 generated[module.get_function(call.name).ptr] = source, tuple(options)
         return module
 

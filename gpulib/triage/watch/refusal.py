@@ -35,7 +35,7 @@ def explain(name: str, call: Any, status: int) -> str:
 
 def _attribute(function: int, name: str) -> int:
     """A launch may be given a CUkernel in place of a CUfunction."""
-    attribute = driver.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+    attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
     status, value = driver.cuFuncGetAttribute(attribute, function)
     if status:
         status, value = driver.cuKernelGetAttribute(attribute, function, driver.cuCtxGetDevice()[1])
