@@ -111,8 +111,10 @@ class Fault:
             text += f" (CUDA error {self.code})"
         if self.kernel:
             text += f" in kernel `{short_name(self.kernel)}`"
-        if self.block is not None and self.thread is not None:
-            text += f", block {format_index(self.block)}, thread {format_index(self.thread)}"
+        if self.block is not None:
+            text += f", block {format_index(self.block)}"
+            if self.thread is not None:
+                text += f", thread {format_index(self.thread)}"
         return text
 
     @property
