@@ -110,8 +110,8 @@ class Track:
         row, first = lane[0], lane[1] & ~31
         together = np.ones(min(32, self.threads - first), bool)
         for position in step.segments:
-            mask = self.segments[position].mask
-            if mask.ndim and mask.shape[1] > 1:
+            view, mask = self.segments[position].view, self.segments[position].mask
+            if mask.ndim and mask.shape[1] > 1 and not view.only_continues:
                 together &= mask[row % len(mask), first : first + 32]
         return together
 

@@ -24,7 +24,7 @@ from gpulib.emulator.group import Stack
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.debug import Place, Scope, SourceVariable, read_scopes
 from gpulib.emulator.ptx.dwarf import read_dwarf
-from gpulib.emulator.ptx.flow import JUMPS, BasicBlock
+from gpulib.emulator.ptx.flow import JUMPS
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.faults import Line
 
@@ -60,7 +60,7 @@ class Hooks:
         self.program, self.labels = program, program.body.labels
         self.before: dict[Instruction, Hook] = defaultdict(Hook)
         self.after: dict[Instruction, Hook] = defaultdict(Hook)
-        scope = read_scopes(read_dwarf(program.module.ptx), program.function.name)
+        scope = read_scopes(read_dwarf(program.module.ptx), program.function, program.body)
         scopes = list(scope.walk()) if scope else []
         self.has_variables = any(each.variables for each in scopes)
         self.scope = scope if self.has_variables else None
@@ -123,9 +123,10 @@ class Hooks:
         extent = self.extent(scope)
         for variable in scope.variables:
             assigned_early = variable.is_parameter
-            starts = [self.labels.get(place.start, 0) for place in variable.places]
+            places = self.places_of(variable)
+            starts = [self.labels.get(place.start, 0) for place in places]
             ends = [*starts[1:], len(self.program.body.code)]
-            for place, start, end in zip(variable.places, starts, ends, strict=True):
+            for place, start, end in zip(places, starts, ends, strict=True):
                 if place.start:
                     self.hook_at(place.start).assign.append(Assignment(variable, place))
                     assigned_early |= start < extent.start
@@ -142,19 +143,21 @@ class Hooks:
             view = self.views[instruction]
             return view.stack if view else None
 
-        # A debug build is full of jumps that do nothing. One counts if it is all of a `break;`.
-        busy = {stack_of(each) for each in self.views if not _is_plain_jump(each)}
+        working = {stack_of(each) for each in self.views if not _is_move_or_jump(each)}
         for block in self.program.blocks:
             code = [each for each in block.code if not each.merged]
-            for stack, run in groupby(code, stack_of):
-                *earlier, last = run
-                view = self.views[last]
-                if view is None or (not earlier and _is_plain_jump(last) and stack in busy):
+            for stack, instructions in groupby(code, stack_of):
+                run = list(instructions)
+                last, view = run[-1], self.views[run[-1]]
+                if view is None:
                     continue
-                if self.is_bookkeeping([*earlier, last], block):
-                    view = replace(view, only_continues=True)
-                if not earlier and last.name == "ret" and self.program.function.is_kernel:
+                if last is run[0] and last.name == "ret" and self.program.function.is_kernel:
                     continue  # the closing brace, which threads that leave early are not run to
+                # Where branches join, a debug build has moves and jumps of its own, under some
+                # line nearby. They are a line's own only if it has no other work, as in `break;`.
+                has_no_line = run[0] is block.code[0] and self.inherits_location(run[0])
+                if all(map(_is_move_or_jump, run)) and (stack in working or has_no_line):
+                    view = replace(view, only_continues=True)
                 if last.name == "call":  # its line is over once it has returned
                     if following := block.successors[0].code:
                         self.before[following[0]].ends.insert(0, view)
@@ -163,18 +166,23 @@ class Hooks:
                 else:
                     self.after[last].ends.append(view)
 
-    def is_bookkeeping(self, run: list[Instruction], block: BasicBlock) -> bool:
-        """Where branches join, the compiler's own moves seem to be on whatever line came before."""
-        first, previous = run[0], self.by_index[run[0].index - 1]
-        has_no_line = (
-            first is block.code[0] and previous and previous[-1].location is first.location
+    def inherits_location(self, instruction: Instruction) -> bool:
+        previous = self.by_index[instruction.index - 1]
+        return bool(
+            previous and instruction.location and previous[-1].location is instruction.location
         )
-        only_moves = all(each.name == "mov" or _is_plain_jump(each) for each in run)
-        return bool(first.location and has_no_line and only_moves)
+
+    def places_of(self, variable: SourceVariable) -> tuple[Place, ...]:
+        """Numba describes a parameter as zero until its first use. Its argument is what counts."""
+        for position, place in enumerate(variable.places if variable.is_parameter else ()):
+            writers = self.program.writers.get(place.register, [])
+            if any(writer.has("param") for writer in writers):
+                return place._replace(start=""), *variable.places[position + 1 :]
+        return variable.places
 
 
-def _is_plain_jump(instruction: Instruction) -> bool:
-    return instruction.name == "bra" and not instruction.guard
+def _is_move_or_jump(instruction: Instruction) -> bool:
+    return instruction.name == "mov" or (instruction.name == "bra" and not instruction.guard)
 
 
 @lru_cache(256)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gpulib.emulator.ptx.debug_types import CType, type_of
 from gpulib.emulator.ptx.dwarf import Dwarf, attribute, children, tag_of, text_of
+from gpulib.emulator.ptx.parse import Body, Function
 
 
 class Place(NamedTuple):
@@ -48,10 +49,16 @@ class Scope:
             yield from scope.walk()
 
 
-def read_scopes(dwarf: Dwarf, symbol: str) -> Scope | None:
+def read_scopes(dwarf: Dwarf, function: Function, body: Body) -> Scope | None:
     """The outermost scope of a function, or None if the compiler does not describe it."""
-    function = dwarf.functions.get(symbol)
-    return None if function is None else _scope(dwarf, function)
+    entry = dwarf.functions.get(function.name)
+    if entry is None and function.is_kernel:
+        # Numba names each build differently, so its debug build's kernel has been renamed.
+        starts = {
+            dwarf.labels[attribute(each, "low_pc")]: each for each in dwarf.functions.values()
+        }
+        entry = next((starts[label] for label in body.labels if label in starts), None)
+    return None if entry is None else _scope(dwarf, entry)
 
 
 def _declaration(entry: Any) -> Any:
