@@ -14,7 +14,7 @@ from gpulib.runtime.source import Compiled, Source, source_file
 
 __all__ = ["compile_kernel", "compile_source", "include_folders", "inputs_of", "nvrtc_version"]
 
-_FORMAT = 3  # of a cache entry. Raise it too when a compiler's fixed flags change.
+_FORMAT = 4  # of a cache entry. Raise it too when a compiler's fixed flags change.
 
 
 class Inputs(NamedTuple):

@@ -71,11 +71,12 @@ def user_calls(frame: FrameType | None, only_innermost: bool = False) -> list[Ca
     calls = []
     while frame is not None:
         code = frame.f_code
-        if is_users(code.co_filename):
+        file = code.co_filename
+        if is_users(file):
             calls.append((code, frame.f_lasti))
             if only_innermost:
                 break
-        elif code.co_filename in runner_files:
+        elif file in runner_files:
             break
         frame = frame.f_back
     return calls

@@ -85,6 +85,8 @@ class LoadedModule:
         }
 
     def _symbol(self, name: str, symbols: list[str], noun: str) -> str:
+        if not isinstance(name, str):
+            raise TypeError(f"a {noun}'s name is a str, not {name!r}.")
         for exact in (name, f"&{name}"):  # a variable's name expression is its address
             if (symbol := self.compiled.symbols.get(exact, exact)) in symbols:
                 return symbol

@@ -78,11 +78,23 @@ def users_files(paths: dict[int, str], file: str) -> dict[str, str]:
     `file` is the module's own. A Python kernel from an installed package has no file of the
     user's at all, and then its own, which is the first, is better than the lines of the PTX.
     """
-    readable = [path for _, path in sorted(paths.items()) if path == file or _can_quote(path)]
+    real = {written: _unescaped(written) for _, written in sorted(paths.items())}
+    readable = [path for path in real.values() if path == file or _can_quote(path)]
     own = [path for path in readable if path == file or _is_users_source(path)]
     if not own:
         own = [path for path in readable[:1] if path.endswith(".py")]
-    return {path: os.path.abspath(path) if os.path.isfile(path) else path for path in own}
+    return {
+        written: os.path.abspath(path) if os.path.isfile(path) else path
+        for written, path in real.items()
+        if path in own
+    }
+
+
+def _unescaped(path: str) -> str:
+    """PTX spells the bytes outside ASCII in octal, as C does."""
+    return os.fsdecode(
+        os.fsencode(path).decode("unicode_escape", "replace").encode("latin-1", "replace")
+    )
 
 
 def _is_chosen_name(name: str) -> bool:

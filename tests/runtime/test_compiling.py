@@ -109,9 +109,19 @@ def test_the_standard_headers(libcudacxx):
     assert dict(zip(expected, evaluate(preamble, *expected), strict=True)) == expected
 
 
-def test_math_h_alone_gives_constants():
-    preamble = "#include <math.h>\nconstexpr float LOW = -INFINITY;\n__device__ float nans = NAN;"
-    assert evaluate(preamble, "LOW", "isnan(nans)", "HUGE_VAL") == [-math.inf, 1, math.inf]
+def test_the_c_headers_need_no_newer_cpp():
+    preamble = """
+    #include <cmath>
+    #include <cstddef>
+    #include <cstdint>
+    #include <climits>
+    constexpr float LOW = -INFINITY;
+    __device__ float nans = NAN;
+    struct Pair { int8_t a; int64_t b; };
+    """
+    expressions = "LOW", "isnan(nans)", "HUGE_VAL", "offsetof(Pair, b)", "LLONG_MIN", "INT16_MIN"
+    expected = [-math.inf, 1, math.inf, 8, -(2**63), -(2**15)]
+    assert evaluate(preamble, *expressions, options=["-std=c++11"]) == expected
 
 
 def test_the_compilers_warnings_are_shown_even_from_the_cache():

@@ -59,7 +59,8 @@ def program(tmp_path_factory):
         nvcc.find_nvcc()
     except gpulib.CompileError:
         pytest.skip("needs nvcc")
-    folder = tmp_path_factory.mktemp("a project")
+    folder = tmp_path_factory.mktemp("project") / "José's $HOME, (1)"
+    folder.mkdir()
     (folder / "shift.cuh").write_text(HEADER)
     (folder / "net.cu").write_bytes(PROGRAM.replace("\n", "\r\n").encode("latin-1"))
     return folder / "net.cu"

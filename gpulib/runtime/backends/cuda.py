@@ -160,12 +160,15 @@ class CudaBackend(Verdict):
 
     def launch(self, function: Function, launch: Launch) -> None:
         stream = get_current_stream().ptr
+        # The whole stack would slow every launch of a program that asked for no blame.
+        caller = sys._getframe(2).f_back  # of the kernel, which called `launch.start`
+        noted = launch.kernel, user_calls(caller, only_innermost=not self._marks)
         try:
             if launch.streams and launch.streams != {stream}:
                 with streams.in_order_with(launch.streams, stream) as chosen:
-                    self._launch_on(chosen, function.handle, launch)
+                    self._launch_on(chosen, function.handle, launch, noted)
             else:
-                self._launch_on(stream, function.handle, launch)
+                self._launch_on(stream, function.handle, launch, noted)
         except _CUDA_ERRORS as error:
             if error.status == _GRID_TOO_LARGE:
                 raise self._too_many_blocks(function.handle, launch) from None
@@ -174,29 +177,26 @@ class CudaBackend(Verdict):
             self._enter_context()  # this thread's first CUDA call
             self.launch(function, launch)
 
-    def _launch_on(self, stream: int, handle: Handle, launch: Launch) -> None:
+    def _launch_on(self, stream: int, handle: Handle, launch: Launch, noted: _Noted) -> None:
         kernel, shared, marks = launch.kernel, launch.shared_mem, self._marks
-        (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
-        # The whole stack would slow every launch of a program that asked for no blame.
-        caller = sys._getframe(3).f_back  # of the kernel, which called `launch.start`
-        launched = kernel, user_calls(caller, only_innermost=not marks)
         with self._lock:
             if shared > handle.shared_granted:
                 handle.grant_shared(shared)
             handle.params.raw = launch.params
             if marks:
-                marks.begin(stream, launched, in_graph=stream != 0 and streams.is_capturing(stream))
+                marks.begin(stream, noted, stream != 0 and streams.is_capturing(stream))
             try:
                 if kernel.starts_early or kernel.cooperative:
                     handle.launch_in_mode(launch, stream)
                 else:
+                    (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
                     driver.launchKernel(
                         handle.ptr, gx, gy, gz, bx, by, bz, shared, stream, handle.table, 0
                     )
             finally:
                 if marks:
                     marks.end(stream)
-            self._unconfirmed.append(launched)
+            self._unconfirmed.append(noted)
             self._other_streams |= stream
             self._launches += 1
 

@@ -83,5 +83,6 @@ class Handle:
     def launch_in_mode(self, launch: Launch, stream: int) -> None:
         """A cooperative or an early launch, for which CuPy's plain call has no argument."""
         mode = ctypes.addressof(_COOPERATIVE if launch.kernel.cooperative else _EARLY)
-        config = _CONFIG.pack(*launch.grid, *launch.block, launch.shared_mem, stream, mode, 1)
+        (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
+        config = _CONFIG.pack(gx, gy, gz, bx, by, bz, launch.shared_mem, stream, mode, 1)
         driver.check_status(_launch_extended(config, self._function, self._table, None))

@@ -53,14 +53,16 @@ def find_nvcc() -> str:
 def compile_file(source: Source, arch: str) -> Compiled:
     options = _without_targets(source.options)
     flags = [f"-arch={_target(source.options, arch)}", "-Wno-deprecated-gpu-targets"]
-    flags += [f"-I{os.path.dirname(source.file)}", *options]
-    # nvcc has CUDA's own headers. Those of other packages come last, so as to hide none of them.
-    flags += [f"-Xcompiler=-idirafter{folder}" for folder in installed_folders()]
+    flags += options
     if not source.has_line_flag:
         flags.append("-lineinfo")
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         unit, ptx, cubin = (Path(scratch, f"unit.{end}") for end in ("cu", "ptx", "cubin"))
         unit.write_text(_translation_unit(source), encoding="utf-8")
+        # nvcc would split a path at its commas and hand it to a shell. In a file it stays whole.
+        paths = Path(scratch, "paths")
+        paths.write_bytes(os.fsencode(_include_path(source)))
+        flags.append(f"-Xcompiler=@{paths}")
         # The symbols of static and unnamed things hold a hash of the main file's path. That must
         # be the same in the debug build, so the main file is an empty one, with the code before it.
         main = ["-include", str(unit), "-x", "cu", os.devnull]
@@ -71,6 +73,20 @@ def compile_file(source: Source, arch: str) -> Compiled:
             _run(source, ["-cubin", *flags, str(ptx), "-o", str(cubin)])
             machine_code = cubin.read_bytes()
     return Compiled(text, machine_code, _symbols(source, text), log)
+
+
+def _include_path(source: Source) -> str:
+    """Options for g++. nvcc adds CUDA's own headers, and `-idirafter` hides none of those."""
+    home = os.path.dirname(source.file)
+    options = [
+        f"-iquote{home}",
+        *(f"-idirafter{folder}" for folder in (home, *installed_folders())),
+    ]
+    return "\n".join(f'"{_escaped(option)}"' for option in options)
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"')
 
 
 def _without_targets(options: tuple[str, ...]) -> list[str]:
@@ -94,13 +110,13 @@ def _translation_unit(source: Source) -> str:
 
         .global .align 8 .u64 gpulib_name_0 = _Z7forwardIfEvPT_;
     """
-    quoted = source.file.replace("\\", "\\\\").replace('"', '\\"')
     pointers = [
         f'extern "C" {{ __device__ const void* gpulib_name_{number} = (const void*)({name}); }}'
         for number, name in enumerate(source.names)
     ]
-    lines = [f'#line 1 "{quoted}"', source.code, "", f'#line 1 "{_NAMES_FILE}"', *pointers, ""]
-    return "\n".join(lines)
+    start = f'#line 1 "{_escaped(source.file)}"'
+    end = "namespace end_of_file {}"  # where a missing brace shows, still under the file's name
+    return "\n".join([start, source.code, "", end, f'#line 1 "{_NAMES_FILE}"', *pointers, ""])
 
 
 def _symbols(source: Source, ptx: str) -> dict[str, str]:
@@ -131,6 +147,8 @@ def _explain(source: Source, log: str) -> str:
     first_error = re.search(r"^(.*?)\(\d+\): error: (.*)", log, re.MULTILINE)
     if first_error and first_error[1] == _NAMES_FILE:
         return source.no_such_name(first_error[2])
+    log = re.split(rf"^{_NAMES_FILE}\(", log, flags=re.MULTILINE)[0]  # echoes of an earlier error
+    log = log.replace("In file included from <command-line>:\n", "").strip()
     if missing := re.search(r"fatal error: (.+): No such file", log):
         log += "\n" + _cure_for_header(missing[1])
     elif shutil.which("g++") is None:

@@ -1,21 +1,20 @@
 // NVRTC has the functions built in, but not the constants.
 #pragma once
-#include <cuda/std/limits>
 
 // <cuda/std/cmath> defines INFINITY and NAN again, without a guard, and would be warned of.
 #pragma nv_diag_suppress 47
 
 #ifndef INFINITY
-#define INFINITY ::cuda::std::numeric_limits<float>::infinity()
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
 #endif
 #ifndef NAN
-#define NAN ::cuda::std::numeric_limits<float>::quiet_NaN()
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
 #endif
 #ifndef HUGE_VALF
-#define HUGE_VALF ::cuda::std::numeric_limits<float>::infinity()
+#define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
 #endif
 #ifndef HUGE_VAL
-#define HUGE_VAL ::cuda::std::numeric_limits<double>::infinity()
+#define HUGE_VAL __builtin_bit_cast(double, 0x7ff0000000000000)
 #endif
 #ifndef M_PI
 #define M_PI 3.14159265358979323846
