@@ -4,6 +4,7 @@ Start at `device.py`, which is all that the runtime sees. From there:
 
     ptx/            text to functions, basic blocks and source lines
     program.py      each instruction to a closure, by the rules in instructions/
+    scheduler.py    runs the grid, a batch of blocks at a time
     batch.py        runs some blocks together; group.py holds the threads that are at one place
     access.py       loads and stores, on the allocations of memory.py
     observer.py     what a check or a trace can watch; the checks themselves are in checks/
@@ -13,7 +14,5 @@ from gpulib.emulator.device import Device, KernelFault
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.naming import Argument
 from gpulib.emulator.observer import Observer
-
-Module = PtxModule
 
 __all__ = ["Argument", "Device", "KernelFault", "Observer", "PtxModule"]

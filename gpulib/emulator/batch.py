@@ -16,6 +16,7 @@ rests, until the others have had theirs.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 from math import prod
 from operator import or_
@@ -28,23 +29,36 @@ from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
 from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Variable
 from gpulib.emulator.special import RESERVED
-from gpulib.emulator.values import Lane, Lanes, Value, choose, lazy
+from gpulib.emulator.values import Lane, Lanes, Value, blocks_of, choose, lazy
 from gpulib.faults import EmulatorRefusal, Fault
 
 if TYPE_CHECKING:
     from gpulib.emulator.run import KernelRun
 
 PATIENCE = 4096  # turns of a loop before other threads get theirs
+PAUSE = 8 * PATIENCE  # and before other blocks do, if no thread has left it meanwhile
+POLL = PATIENCE // 2  # what a turn counts for in a loop that polls
 
 State = TypeVar("State")
 
 
-class Batch:
-    """`blocks` are the numbers of its blocks in the grid, with x running fastest."""
+@dataclass(slots=True)
+class Spin:
+    """How a loop is getting on."""
 
-    def __init__(self, run: KernelRun, blocks: np.ndarray) -> None:
+    fewest: int  # lanes that have gone round it together
+    turns: int = 0  # since that last fell
+
+
+class Batch:
+    """`blocks` are the numbers of its blocks in the grid, with x running fastest.
+
+    `first` is how many blocks of the launch started before them.
+    """
+
+    def __init__(self, run: KernelRun, blocks: np.ndarray, first: int) -> None:
         self.run: KernelRun = run
-        self.blocks = blocks
+        self.blocks, self.first = blocks, first
         self.observers = run.observers
         self.heap = run.module.heap
         self.shape: tuple[int, int] = (len(blocks), prod(run.block))
@@ -55,6 +69,8 @@ class Batch:
         self.resting: dict[Position, Group] = {}  # gave way in a loop
         self.in_step = True  # no group has yet been let past one that was behind it
         self.running: Group | None = None
+        self._spins: dict[BasicBlock, Spin] = {}
+        self._may_pause = self._pausing = False
         self._states: dict[object, Any] = {}
 
     def state(self, kind: Callable[[Batch], State]) -> State:
@@ -109,12 +125,14 @@ class Batch:
             self.placed[key] = self.on_chip[window] = region
         return self.placed[key].base
 
-    def schedule(self) -> None:
-        """Run every thread to its end."""
+    def schedule(self, may_pause: bool) -> bool:
+        """Run until every thread has ended, or until some seem to wait for other blocks (False)."""
         program, ready = self.run.kernel.program, self.ready
         steps_of = self.run.module.steps(self.observers.classes)
-        frame = program.new_frame(self, 0)
-        self.enqueue(Group(self, Lanes(self.shape), program, program.blocks[0], frame))
+        if not self._pausing:
+            frame = program.new_frame(self, 0)
+            self.enqueue(Group(self, Lanes(self.shape), program, program.blocks[0], frame))
+        self._may_pause, self._pausing = may_pause, False
         while ready or self.wake():
             group = self.running = ready.pop(min(ready))
             block = group.block
@@ -129,7 +147,14 @@ class Batch:
                 if ready and group.position >= min(ready):
                     self.enqueue(group)
                     break
+            if self._pausing:
+                return False
         self.running = None
+        return True
+
+    def living_blocks(self) -> int:
+        living = reduce(or_, (blocks_of(group.lanes.mask) for group in self.others()))
+        return Lanes((self.shape[0], 1), living).count
 
     def enqueue(self, group: Group, queue: dict[Position, Group] | None = None) -> None:
         present = (self.ready if queue is None else queue).setdefault(group.position, group)
@@ -143,17 +168,34 @@ class Batch:
             part.block = block
             self.enqueue(part)
 
-    def repeat(self, group: Group, polls: bool) -> BasicBlock | None:
+    def repeat(self, group: Group) -> BasicBlock | None:
         """Go round a loop, unless its threads may be waiting for others to run."""
-        head = group.block.successors[0]
+        loop, head = group.block, group.block.successors[0]
         self.observers.loop_turn(group)
+        if self._may_pause:
+            self._pausing = self.has_spun(loop, group.lanes.count)
         if self.ready or self.waiting or self.resting:
-            group.turns += PATIENCE // 2 if polls else 1
+            group.turns += POLL if loop.polls else 1
             if group.turns >= PATIENCE:
                 group.block, group.turns, self.in_step = head, 0, False
                 self.enqueue(group, self.resting)
                 return None
+        if self._pausing:
+            group.block = head
+            self.enqueue(group)
+            return None
         return head
+
+    def has_spun(self, loop: BasicBlock, lanes: int) -> bool:
+        """Count a turn, and tell whether it is time to let other blocks run."""
+        spin = self._spins.get(loop)
+        if spin is None or lanes < spin.fewest:
+            spin = self._spins[loop] = Spin(lanes)
+        spin.turns += POLL if loop.polls_global else 1
+        if spin.turns < PAUSE:
+            return False
+        spin.turns = 0
+        return True
 
     def others(self) -> Iterator[Group]:
         for queue in (self.ready, self.waiting, self.resting):
@@ -212,8 +254,22 @@ class Batch:
             self.enqueue(self.resting.popitem()[1])
         if self.waiting and not self.ready:
             self.observers.stuck(self)
-            self.meet([self.waiting.pop(min(self.waiting))], forced=True)
+            self.force()
         return bool(self.ready)
+
+    def force(self) -> None:
+        """Go on after a deadlock that is allowed: part of a warp first, or else every barrier."""
+        in_warp = [
+            at for at, group in self.waiting.items() if not group.block.collective.block_wide
+        ]
+        if in_warp:
+            self.meet([self.waiting.pop(min(in_warp))], forced=True)
+            return
+        groups = [self.waiting.pop(position) for position in sorted(self.waiting)]
+        everyone = groups[0].part(reduce(or_, (group.lanes for group in groups)))
+        self.observers.sync_block(everyone, everyone.block.code[0])
+        for group in groups:
+            self.meet([group], forced=True)
 
     def waiting_families(self) -> list[list[Position]]:
         families: dict[object, list[Position]] = {}

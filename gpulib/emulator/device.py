@@ -5,18 +5,27 @@ from math import prod
 
 import numpy as np
 
-from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks import all_checks
-from gpulib.emulator.instructions.control import MAX_DEPTH
 from gpulib.emulator.memory import Heap, Region
-from gpulib.emulator.module import DecodedKernel, PtxModule
+from gpulib.emulator.module import PtxModule
 from gpulib.emulator.naming import Describe
 from gpulib.emulator.observer import Check, Observer, Observers
 from gpulib.emulator.ptx.parse import NameFile
 from gpulib.emulator.run import KernelRun
-from gpulib.faults import KINDS, Checked, CheckOptions, DeviceError, Dim3, EmulatorRefusal, Fault
+from gpulib.emulator.scheduler import Progress, run_blocks
+from gpulib.faults import (
+    KINDS,
+    Checked,
+    CheckOptions,
+    DeviceError,
+    Dim3,
+    EmulatorRefusal,
+    Fault,
+    Line,
+)
 
 MAX_THREADS = 1 << 30
+GRID_WORKSPACE_BYTES = 64
 DEFAULT_OPTIONS = CheckOptions()
 
 
@@ -31,7 +40,7 @@ class KernelFault(DeviceError):
 class Device:
     def __init__(self) -> None:
         self.heap = Heap()
-        self.batch: Batch | None = None
+        self.run: KernelRun | None = None
         # Once glibc has seen a block this large freed, it stops handing the memory of each dead
         # register back to the system, only to fault it in again for the next.
         np.empty(16 << 20, np.uint8)
@@ -100,8 +109,11 @@ class Device:
         name_file: NameFile | None = None,
         debug_ptx: Callable[[], str | None] | None = None,
     ) -> PtxModule:
-        """`file` is the kernel's own source, and `name_file` tells which others are the user's."""
-        return PtxModule(self.heap, ptx, file, name_file)
+        """`file` is the kernel's own source, and `name_file` tells which others are the user's.
+
+        `debug_ptx` gives the same source compiled with -G. It is called only when that is needed.
+        """
+        return PtxModule(self.heap, ptx, file, name_file, debug_ptx)
 
     def launch(
         self,
@@ -117,14 +129,16 @@ class Device:
         options: CheckOptions = DEFAULT_OPTIONS,
         observers: Sequence[Observer] = (),
         blocks: Iterable[int] | None = None,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Progress | None = None,
         cooperative: bool = False,
         quiet: bool = False,
+        relocate: Callable[[Line], Line] = lambda line: line,
     ) -> Checked:
         """Run a kernel to its end and say what was checked, or raise KernelFault.
 
         `blocks` picks some to run, by their numbers with x running fastest. `progress` is told now
         and then how many blocks have ended, and of how many. With `quiet`, `printf` prints nothing.
+        `relocate` moves a line of a source string to its Python file, for the words of a message.
         """
         numbers = range(prod(grid)) if blocks is None else _chosen(blocks, prod(grid))
         if len(numbers) * prod(block) > MAX_THREADS:
@@ -133,41 +147,44 @@ class Device:
                 f"of {MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
             )
         kernel = module.kernel(symbol)
+        workspace = self.heap.allocate(GRID_WORKSPACE_BYTES) if cooperative else None
         run = KernelRun(
-            module, kernel, grid, block, bytes(params), shared_mem, describe, source, options, quiet
+            module,
+            kernel,
+            grid,
+            block,
+            bytes(params),
+            shared_mem,
+            describe,
+            numbers,
+            options,
+            quiet,
+            relocate,
         )
+        if workspace:
+            workspace.written, run.grid_workspace = None, workspace.base
         checks = [cls(run) for cls in all_checks() if cls.wanted(run)]
-        run.observers = Observers([*observers, *checks])
+        run.observers, self.run = Observers([*observers, *checks]), run
         try:
             with np.errstate(all="ignore"):
-                self._run(run, numbers, progress)
-        except DeviceError as error:
-            fault = run.observers.faulted(self.batch, error.fault) if self.batch else error.fault
-        else:
-            return _checked(run, checks)
+                try:
+                    run_blocks(run, progress)
+                    return _checked(run, checks)
+                except DeviceError as error:
+                    fault = (
+                        run.observers.faulted(run.batch, error.fault) if run.batch else error.fault
+                    )
         finally:
-            self.batch, run.observers = None, Observers(())  # they point back at the run
+            self.run, run.batch, run.observers = None, None, Observers(())  # end the cycles
+            if workspace:
+                self.heap.free(workspace.base)
         # Raised out here, since the frames of the first error hold every register.
         raise KernelFault(fault, _checked(run, checks))
 
-    def _run(
-        self, run: KernelRun, numbers: Sequence[int], progress: Callable[[int, int], None] | None
-    ) -> None:
-        count = _blocks_per_batch(run.kernel, prod(run.block), run.dynamic_shared)
-        run.observers.start_launch(run)
-        for first in range(0, len(numbers), count):
-            batch = self.batch = Batch(run, np.array(numbers[first : first + count], np.int32))
-            run.observers.start_batch(batch)
-            batch.schedule()
-            run.observers.end_batch(batch)
-            batch.close()
-            if progress:
-                progress(first + len(batch.blocks), len(numbers))
-        run.observers.end_launch(run)
-
     def position(self) -> Fault | None:
         """Where the running launch is, as a timeout. Meant to be called from another thread."""
-        batch = self.batch
+        run = self.run
+        batch = run.batch if run else None
         return batch.position() if batch else None
 
 
@@ -181,13 +198,3 @@ def _chosen(blocks: Iterable[int], count: int) -> Sequence[int]:
 def _checked(run: KernelRun, checks: list[Check]) -> Checked:
     kinds = {"device_assert", *(kind for one in checks for kind in one.kinds)} - run.unchecked
     return Checked(1, tuple(kind for kind in KINDS if kind in kinds), tuple(run.warnings.values()))
-
-
-def _blocks_per_batch(kernel: DecodedKernel, threads: int, dynamic_shared: int) -> int:
-    """Enough to hide the cost of a NumPy call, and few enough for the registers to stay cached."""
-    lanes = 32768 if kernel.registers < 48 else 16384 if kernel.registers < 96 else 8192
-    if kernel.retries:  # each round of a contended loop lets one thread through, and costs all
-        lanes = 2048
-    stack = kernel.local * (MAX_DEPTH if kernel.recurses else 1)
-    on_chip = 8 * (kernel.static_shared + dynamic_shared) + threads * stack
-    return max(1, min(lanes // threads, (32 << 20) // (on_chip + 1)))

@@ -2,68 +2,122 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpulib.emulator.ptx.parse import Instruction
 
 if TYPE_CHECKING:
     from gpulib.emulator.program import Program
 
+Analysis = TypeVar("Analysis", bound=Callable[..., Any])
 
+# What turns a value into the first guess of a compare-and-swap, as in `__float_as_int(*cell)`.
+_REPACKS = ("mov", "cvt", "selp", "setparam", "getparam")
+
+
+def remembered(analysis: Analysis) -> Analysis:
+    """Keep the answers of a function of a program and more, for as long as the program lives."""
+
+    @wraps(analysis)
+    def look_up(program: Program, *arguments: Any) -> Any:
+        key = (analysis, *arguments)
+        if key not in program.facts:
+            program.facts[key] = analysis(program, *arguments)
+        return program.facts[key]
+
+    return cast(Analysis, look_up)
+
+
+@remembered
 def watches_flag(program: Program, load: Instruction) -> bool:
     """Whether a loop that stores nothing repeats a load at one address, or follows it to do so."""
     for block in program.blocks:
-        code = [instruction for member in block.loop for instruction in member.code]
-        changing = {name for instruction in code for name in program.effects[instruction].results}
-        if all(instruction.name != "st" for instruction in code) and any(
-            instruction.opcode == load.opcode
-            and instruction.operands[1].base not in changing
-            and (instruction.line == load.line or instruction.operands[1] == load.operands[1])
-            for instruction in code
+        code = [one for member in block.loop for one in member.code]
+        changing = {name for one in code for name in program.effects[one].results}
+        if all(one.name != "st" for one in code) and any(
+            one.opcode == load.opcode
+            and one.operands[1].base not in changing
+            and (one.line == load.line or one.operands[1] == load.operands[1])
+            for one in code
         ):
             return True
     return False
 
 
+def decides_branch(program: Program, load: Instruction) -> bool:
+    """Whether a branch depends on what it loads, as on a flag, or may do so elsewhere."""
+    return load in _deciding(program)
+
+
+@remembered
+def _deciding(program: Program) -> set[Instruction]:
+    """The instructions whose results flow into a branch, a call, a result or a shared scalar."""
+    names = []
+    for one, effect in program.effects.items():
+        if one.name in ("bra", "brx", "call", "ret"):
+            names += effect.sources
+        elif one.name == "st" and one.has("shared") and _is_fixed(program, one.operands[0].base):
+            names += [name for name in effect.sources if name != one.operands[0].base]
+    return _flowing_into(program, names, lambda one: one.name not in ("ld", "atom"))
+
+
+def _is_fixed(program: Program, base: str) -> bool:
+    """Whether an address is a variable's own, and so the same for every thread."""
+    writers = program.writers.get(base, [])
+    return all(one.name == "mov" and not program.effects[one].sources for one in writers)
+
+
 def starts_swap(program: Program, load: Instruction) -> bool:
     """Whether it only makes the first guess for a loop of compare-and-swap."""
-    guesses = {instruction.operands[2] for instruction in program.effects if instruction.has("cas")}
-    moves = (
-        [instruction.operands for instruction in program.effects if instruction.name == "mov"]
-        if guesses
-        else []
-    )
-    for _ in range(3):
-        guesses |= {str(source) for target, source in moves if str(target) in guesses}
-    return str(load.operands[0]) in guesses
+    return load in _guessing(program)
 
 
-@lru_cache(256)
+@remembered
+def _guessing(program: Program) -> set[Instruction]:
+    names = []
+    for one, effect in program.effects.items():
+        if one.has("cas"):
+            names.append(one.operands[2])
+        elif one.name == "call" and any(
+            inner.has("cas") for inner in program.module.code_under(one.operands[1])
+        ):
+            names += effect.sources  # a debug build calls atomicCAS
+    return _flowing_into(program, names, lambda one: one.name in (*_REPACKS, "call"))
+
+
+def _flowing_into(
+    program: Program, names: list[str], passes_on: Callable[[Instruction], bool]
+) -> set[Instruction]:
+    """The instructions that write these registers and, through those that pass values on, more."""
+    found: set[Instruction] = set()
+    pending = list(names)
+    while pending:
+        for writer in program.writers.get(pending.pop(), []):
+            if writer not in found:
+                found.add(writer)
+                if passes_on(writer):
+                    pending += program.effects[writer].sources
+    return found
+
+
+@remembered
 def sets_bit_field(program: Program, load: Instruction) -> bool:
     """Whether it fetches a word only to change some bits, and to store the rest back."""
-    users = {
-        instruction.name
-        for instruction, (_, read) in program.effects.items()
-        if load.operands[0] in read
-    }
-    stores = (
-        instruction.operands[0] for instruction in program.effects if instruction.name == "st"
-    )
-    return (
-        load.name == "ld" and users <= {"and", "or", "bfi", "prmt"} and load.operands[1] in stores
-    )
+    if load.name != "ld":
+        return False
+    result, address = load.operands[:2]
+    users = {one.name for one, effect in program.effects.items() if result in effect.sources}
+    stores = (one.operands[0] for one in program.effects if one.name == "st")
+    return users <= {"and", "or", "bfi", "prmt"} and address in stores
 
 
-@lru_cache(256)
+@remembered
 def copies_struct(program: Program, load: Instruction) -> bool:
     """Whether it is one of several that take neighbouring pieces, any of which may be padding."""
     if load.name != "ld":
         return load.name == "cp"
     base, offset = load.operands[1]
-    return any(
-        instruction.name == "ld"
-        and instruction.operands[1].base == base
-        and 0 < abs(instruction.operands[1].offset - offset) < 16
-        for instruction in program.effects
-    )
+    others = (one.operands[1] for one in program.effects if one.name == "ld")
+    return any(other.base == base and 0 < abs(other.offset - offset) < 16 for other in others)

@@ -2,7 +2,9 @@
 
 import re
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,26 +13,44 @@ from gpulib.emulator.memory import CODE_WINDOW, Heap, Region
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.program import Program, literal
 from gpulib.emulator.ptx.names import source_name
-from gpulib.emulator.ptx.parse import NameFile, Variable, integer, parse_variable, read_source
+from gpulib.emulator.ptx.parse import (
+    Instruction,
+    NameFile,
+    Variable,
+    integer,
+    parse_variable,
+    read_source,
+)
 from gpulib.emulator.steps import WatchedSteps
 from gpulib.emulator.values import DTYPES
 
+INITIAL_VALUE = re.compile(r"[^\s{},]+")
 POINTER = re.compile(r"(?:(0x[0-9A-Fa-f]+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 
 
 @dataclass(frozen=True)
 class DecodedKernel:
     program: Program
+    programs: tuple[Program, ...]  # its own, and those of the functions that it calls by name
     static_shared: int
     local: int  # bytes a thread
     registers: int
     retries: bool  # it has a compare-and-swap in a loop
+    polls: bool  # it has a loop in which it may wait for another block
     recurses: bool
 
 
 class PtxModule:
-    def __init__(self, heap: Heap, ptx: str, file: str, name_file: NameFile | None) -> None:
+    def __init__(
+        self,
+        heap: Heap,
+        ptx: str,
+        file: str,
+        name_file: NameFile | None = None,
+        debug_ptx: Callable[[], str | None] | None = None,
+    ) -> None:
         self.heap, self.ptx, self.file = heap, ptx, file
+        self._name_file, self._debug_ptx = name_file, debug_ptx
         self.source = read_source(ptx)
         self.own_files = self.source.own_files(file, name_file)
         self._steps: dict[tuple[type[Observer], ...], WatchedSteps] = {}
@@ -40,8 +60,30 @@ class PtxModule:
         self.kernels: dict[str, DecodedKernel] = {}
         self.code = {CODE_WINDOW + 16 * n: name for n, name in enumerate(self.source.functions)}
         self.entries = [name for name, found in self.source.functions.items() if found.is_kernel]
-        if len(self.entries) == 1:
-            self.kernel(self.entries[0])
+        self._optimised: PtxModule | None = None  # of which this is the debug build
+        self._code_under: dict[str, list[Instruction]] = {}
+
+    @cached_property
+    def debug_build(self) -> "PtxModule | None":
+        """The same source compiled with -G. It shares this module's variables."""
+        ptx = self._debug_ptx() if self._debug_ptx else None
+        if ptx is None:
+            return None
+        module = PtxModule(self.heap, ptx, self.file, self._name_file)
+        module._optimised = self
+        return module
+
+    def code_under(self, name: str) -> list[Instruction]:
+        """The instructions of a function and of all that it calls, without decoding them."""
+        if name not in self._code_under:
+            code = self._code_under[name] = []
+            if name in self.source.functions:
+                body = self.source.parse(self.source.functions[name], self.file, self.own_files)
+                code += [one for one in body.code if isinstance(one, Instruction)]
+                calls = [one.operands for one in code if one.name == "call"]
+                for callee in {word for words in calls for word in words if isinstance(word, str)}:
+                    code += set(self.code_under(callee)).difference(code)
+        return self._code_under[name]
 
     def static_shared(self, symbol: str) -> int:
         return self.kernel(symbol).static_shared
@@ -64,12 +106,14 @@ class PtxModule:
             loops = [member for p in programs for block in p.blocks for member in block.loop]
             self.kernels[symbol] = DecodedKernel(
                 programs[0],
+                tuple(programs),
                 static_shared=sum(v.size for v in variables if v.space == "shared"),
                 local=sum(v.size for v in variables if v.space == "local"),
                 registers=max(program.register_count for program in programs),
                 retries=any(
                     instruction.has("cas") for block in loops for instruction in block.code
                 ),
+                polls=any(block.polls_global for p in programs for block in p.blocks),
                 recurses=any(program.function.name in program.callees for program in programs),
             )
         return self.kernels[symbol]
@@ -94,15 +138,25 @@ class PtxModule:
         variable = self.variable(name)
         if variable is None:
             return {function: address for address, function in self.code.items()}[name]
+        if name not in self.regions and self._optimised and self._optimised._can_share(variable):
+            self._optimised.address_of(name)
+            self.regions[name] = self._optimised.regions[name]
         if name not in self.regions:
             region = self.regions[name] = self.heap.allocate(variable.size, variable.space, name)
             weakref.finalize(self, self.heap.free, region.base)
             dtype = DTYPES[variable.type]
-            texts = re.findall(r"[^\s{},]+", variable.initial)
+            texts = INITIAL_VALUE.findall(variable.initial)
             initial = np.array([self.initial_value(text, dtype) for text in texts], dtype)
             region.data[0, : initial.nbytes] = initial.view(np.uint8)
             region.written = None
         return self.regions[name].base
+
+    def _can_share(self, theirs: Variable) -> bool:
+        """Not the compiler's own, as `$str` is, nor one that starts with an address in it."""
+        mine = self.variable(theirs.name)
+        if mine is None or mine.size != theirs.size or mine.name.startswith(("$", "__unnamed")):
+            return False
+        return not any(map(POINTER.fullmatch, INITIAL_VALUE.findall(mine.initial)))
 
     def initial_value(self, text: str, dtype: np.dtype) -> object:
         pointer = POINTER.fullmatch(text)

@@ -112,6 +112,9 @@ class Observer:
     def stuck(self, batch: Batch) -> None:
         """Every living thread is in `batch.waiting`. Unless an observer raises, they go on."""
 
+    def no_room(self, paused: list[Batch], unstarted: int) -> None:
+        """These batches fill the GPU, or are all that was chosen. The first gets another turn."""
+
 
 class Check(Observer):
     """An observer that every launch gets a new one of."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpulib.emulator.idioms import decides_branch
 from gpulib.emulator.ptx import flow
 from gpulib.emulator.ptx.lower import listed, lower, words
 from gpulib.emulator.ptx.parse import Function, Instruction, Variable, integer
@@ -34,7 +35,6 @@ REFUSALS = {
     r"|multimem|fence\.proxy|expect_tx|complete_tx|try_wait|(st|red)\.async|(atom|red)\..*bf16"
     r"|[su]16x2": "is Hopper-only, and the emulator models compute capability 8.0",
     r"e\dm\d|tcgen05|xorsign": "needs a later GPU than the emulator's compute capability 8.0",
-    r"%envreg": "serves a sync of the whole grid, and the emulator runs blocks in turns",
     "": "is not one that the emulator has",
 }
 
@@ -65,8 +65,11 @@ class Collective:
     family: object  # threads at different instructions of one family can meet
     inputs: list[Reader]
     targets: list[int]
-    complete: Callable[..., Value]  # (batch, present lanes, absent mask): which lanes can go on
+    complete: Callable[
+        ..., Value
+    ]  # (those present, the mask of those absent): which lanes can go on
     perform: Callable[..., list[Value]]  # (group): the results
+    block_wide: bool = False
 
 
 def literal(text: str, dtype: np.dtype) -> Value:
@@ -79,6 +82,12 @@ def literal(text: str, dtype: np.dtype) -> Value:
     if dtype is BOOL:
         return np.bool_(integer(text))
     return UNSIGNED[dtype.itemsize].type(integer(text) % 256**dtype.itemsize).view(dtype)
+
+
+def _looks_afresh(instruction: Instruction) -> bool:
+    """Whether it is a load that is meant to see what other threads store meanwhile."""
+    modifiers = ("volatile", "relaxed", "acquire", "cg", "cv", "test_wait")
+    return instruction.name in ("ld", "mbarrier") and bool(instruction.which(*modifiers))
 
 
 class Program:
@@ -103,6 +112,7 @@ class Program:
         self.inputs: list[tuple[int, Callable[[Batch, int], Value]]] = []
         self.on_chip: set[Variable] = set()
         self.callees: set[str] = set()
+        self.facts: dict[object, Any] = {}  # what analyses have found (see `idioms.remembered`)
         for name in self.blocks[0].live:
             self.template[self.slots[name]] = padding(DTYPES[self.body.registers[name]])
         self.parameter_slots = [
@@ -144,21 +154,22 @@ class Program:
             following = block.successors[0]
             block.end = lambda group: following
         if block.loop:
-            polls = any(
-                self.polls(instruction) for member in block.loop for instruction in member.code
-            )
-            block.end = lambda group: group.batch.repeat(group, polls)
+            code = (one for member in block.loop for one in member.code)
+            polls = [one for one in code if self.polls(one)]
+            block.polls = bool(polls)
+            block.polls_global = any(not one.which("shared", "shared::cta") for one in polls)
+            block.end = lambda group: group.batch.repeat(group)
 
     def polls(self, instruction: Instruction) -> bool:
         """Whether this could be how a thread waits for another."""
+        if instruction.name == "call":
+            code = self.module.code_under(instruction.operands[1])
+            return any(one.name == "atom" or _looks_afresh(one) for one in code)
         if instruction.name == "atom":
             return instruction.operands[0] in self.read
-        if instruction.name == "call":
-            callee = self.module.source.functions.get(instruction.operands[1])
-            return bool(callee and re.search(r"\b(atom|call|volatile|acquire)\b", callee.text))
-        return instruction.name != "st" and bool(
-            instruction.which("volatile", "relaxed", "acquire", "test_wait")
-        )
+        if instruction.name in ("nanosleep", "membar", "fence"):
+            return True
+        return _looks_afresh(instruction) and decides_branch(self, instruction)
 
     def decode(self, instruction: Instruction) -> Any:
         try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import TYPE_CHECKING
 
 from gpulib.emulator.observer import Observers
@@ -10,8 +12,14 @@ from gpulib.emulator.special import coordinate
 from gpulib.faults import CheckOptions, DeviceError, Dim3, Fault, Line
 
 if TYPE_CHECKING:
+    from gpulib.emulator.batch import Batch
     from gpulib.emulator.module import DecodedKernel, PtxModule
     from gpulib.emulator.naming import Describe
+
+# An A100's multiprocessors, and what each of them holds. Registers are not counted.
+MULTIPROCESSORS = 108
+BLOCKS_EACH, THREADS_EACH, SHARED_EACH = 32, 2048, 164 * 1024
+SHARED_RESERVED = 1024  # for the system, in each block
 
 Place = tuple[str, frozenset[Line | None]]  # a kind of fault, and its lines in either order
 
@@ -25,12 +33,31 @@ class KernelRun:
     parameters: bytes
     dynamic_shared: int
     describe: Describe
-    source: str  # the CUDA C++, if there is any
+    blocks: Sequence[int]  # the numbers of those to run
     options: CheckOptions
     quiet: bool  # `printf` prints nothing
+    relocate: Callable[[Line], Line]  # to where the user sees it, for the words of a message
+    grid_workspace: int = 0  # the address of what `grid.sync()` counts in, if it is cooperative
+    room: int = 0  # how many blocks can be on the GPU at once
+    batch: Batch | None = None  # the one that is running
     observers: Observers = Observers(())
     warnings: dict[Place, Fault] = field(default_factory=dict)
     unchecked: set[str] = field(default_factory=set)  # the kinds that a limit turned off
+
+    def __post_init__(self) -> None:
+        threads = -(-prod(self.block) // 32) * 32
+        shared = self.kernel.static_shared + self.dynamic_shared + SHARED_RESERVED
+        fit = min(BLOCKS_EACH, THREADS_EACH // threads, SHARED_EACH // shared)
+        self.room = MULTIPROCESSORS * max(fit, 1)
+
+    @property
+    def threads(self) -> int:
+        """In each block."""
+        return prod(self.block)
+
+    @property
+    def cooperative(self) -> bool:
+        return self.grid_workspace != 0
 
     def report(self, fault: Fault) -> None:
         """Stop the launch with a fault or, if its kind is allowed, warn once for each place."""

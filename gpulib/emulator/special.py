@@ -67,6 +67,8 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Value]] = {
     "%lanemask_ge": lambda batch: -1 << lane_numbers(batch),
     "%lanemask_gt": lambda batch: -2 << lane_numbers(batch),
     "%reserved_smem_offset_1": lambda batch: np.int32(batch.address_of(RESERVED, 0)),
+    "%envreg1": lambda batch: np.int64(batch.run.grid_workspace >> 32).astype(I32),
+    "%envreg2": lambda batch: np.int64(batch.run.grid_workspace).astype(I32),
     "%dynamic_smem_size": lambda batch: np.int32(batch.run.dynamic_shared),
     "%total_smem_size": lambda batch: np.int32(
         batch.run.dynamic_shared + batch.run.kernel.static_shared

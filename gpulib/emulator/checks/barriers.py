@@ -1,24 +1,124 @@
-"""Finds threads that miss a barrier, or an instruction for a whole warp."""
+"""Finds threads that miss a barrier, or an instruction for a whole warp.
+
+Threads that took a `return` are excused, as on hardware. Those that go round a barrier are not.
+"""
 
 from functools import lru_cache
 
+import numpy as np
+
 from gpulib.emulator.batch import Batch
-from gpulib.emulator.checks.returns import may_return
+from gpulib.emulator.checks.early_returns import without_return
 from gpulib.emulator.group import Group
+from gpulib.emulator.instructions.barriers import is_syncthreads
+from gpulib.emulator.instructions.warp import ballot
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.ptx.flow import BasicBlock, reachable
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import Lanes, blocks_of
+from gpulib.emulator.run import KernelRun
+from gpulib.emulator.values import Lanes, Value, blocks_of, spread
+
+MAX_RERUNS = 8  # in a launch, each for another barrier or other threads that have ended
 
 
-def _is_aligned(barrier: Instruction) -> bool:
-    return barrier.name == "bar" or barrier.has("aligned")
+class Missing:
+    """Which of a batch's threads are known to be away from its barriers."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.went_round: Value = np.False_
+        self.forced = False  # past a deadlock that is allowed, so barriers no longer pair up
+        self.judged: dict[Instruction, int] = {}  # how many lanes passed it when it was last seen
+
+
+@check
+class Barriers(Check):
+    kinds = ("deadlock", "partial_warp")
+
+    def __init__(self, run: KernelRun) -> None:
+        super().__init__(run)
+        self.asked: set[tuple[Instruction, bytes]] = set()
+
+    def barrier_waits(self, group: Group, instruction: Instruction) -> None:
+        if not (is_syncthreads(instruction) and group.batch.in_step):
+            return
+        for other in group.batch.ready.values():
+            depth = len(other.callers)
+            if other.position[:-1] != group.position[:depth] or depth > len(group.callers):
+                continue
+            start = group.block if depth == len(group.callers) else group.callers[depth].block
+            skipped = other.lanes.where(blocks_of(group.lanes.mask))
+            if not (skipped.count and _goes_round(start, other.block)):
+                continue
+            if _whole_warps(group.lanes, skipped) and _has_other_barrier(other.block, start):
+                missing = group.batch.state(Missing)  # wait and see, so as to name both barriers
+                missing.went_round = missing.went_round | skipped.mask
+            else:
+                _missed(group, instruction, skipped)
+
+    def sync_block(self, group: Group, instruction: Instruction) -> None:
+        lanes = group.lanes
+        if lanes.full or not (instruction.name == "bar" or instruction.has("aligned")):
+            return
+        missing = group.batch.state(Missing)
+        if missing.forced or missing.judged.get(instruction) == lanes.count:
+            return
+        missing.judged[instruction] = lanes.count
+        ended = Lanes(lanes.shape, blocks_of(lanes.mask) & ~lanes.mask)
+        if ended.where(missing.went_round).count:
+            _missed(group, instruction, ended.where(missing.went_round))
+        elif ended.count:
+            self.judge_ended(group, instruction, ended)
+
+    def judge_ended(self, group: Group, barrier: Instruction, ended: Lanes) -> None:
+        rows = spread(ended.mask, ended.shape)
+        for row in rows.any(axis=1).nonzero()[0].tolist():
+            question = barrier, rows[row].tobytes()
+            if question in self.asked or len(self.asked) >= MAX_RERUNS:
+                continue
+            self.asked.add(question)
+            block = int(group.batch.blocks[row])
+            guilty = without_return(self.run, block, group.line(barrier), rows[row])
+            if guilty.any():
+                _missed(group, barrier, ended.where((group.batch.rows == row) & guilty))
+
+    def stuck(self, batch: Batch) -> None:
+        batch.state(Missing).forced = True
+        group, *rest = sorted(batch.waiting.values(), key=lambda g: (_at_barrier(g), g.position))
+        instruction = group.block.code[0]
+        in_block = batch.rows == group.lanes.first[0]
+        here = group.lanes.where(in_block)
+        other = next((other for other in rest if other.lanes.where(in_block).count), None)
+        if other:
+            elsewhere = other.line(other.block.code[0])
+            why = f"others wait at {name_line(self.run, elsewhere, group.line(instruction))}"
+        else:
+            elsewhere, why = None, "no others are left to come"
+        if not _at_barrier(group):
+            message = f"only part of the warp reaches this `{instruction.name}`; {why}"
+            group.report("partial_warp", message, instruction, other_line=elsewhere)
+            return
+        message = f"{here.count} of the block's {batch.shape[1]} threads reach this barrier; {why}"
+        waiting = [one for one in (group, *rest) if one.lanes.where(in_block).count]
+        if other and all(
+            is_syncthreads(one.block.code[0])
+            and (one is group or _whole_warps(here, one.lanes.where(in_block)))
+            for one in waiting
+        ):
+            message += (
+                ". Whole warps meet at different __syncthreads() calls. A GPU pairs those up and "
+                "does not hang, but it breaks the rules of CUDA C++: all must reach the same call"
+            )
+        group.report("deadlock", message, instruction, other_line=elsewhere)
 
 
 def _at_barrier(group: Group) -> bool:
-    instruction = group.block.code[0]
-    return instruction.name in ("bar", "barrier") and not instruction.has("warp")
+    return group.block.collective.block_wide
+
+
+def _whole_warps(some: Lanes, others: Lanes) -> bool:
+    """Whether no warp has lanes among both."""
+    return not others.where(ballot(some.mask, some.shape[1]) != 0).count
 
 
 def _works(block: BasicBlock) -> bool:
@@ -33,6 +133,12 @@ def _goes_round(barrier: BasicBlock, block: BasicBlock) -> bool:
     return block in reachable(barrier) and any(map(_works, reachable(block)))
 
 
+@lru_cache(256)
+def _has_other_barrier(start: BasicBlock, barrier: BasicBlock) -> bool:
+    ahead = reachable(start)
+    return barrier not in ahead and any(one.code and is_syncthreads(one.code[0]) for one in ahead)
+
+
 def _missed(group: Group, barrier: Instruction, skipped: Lanes) -> None:
     count = group.lanes.where(group.batch.rows == skipped.first[0]).count
     message = (
@@ -40,49 +146,3 @@ def _missed(group: Group, barrier: Instruction, skipped: Lanes) -> None:
         "this thread goes on without it"
     )
     group.report("deadlock", message, barrier, skipped.first)
-
-
-@check
-class Barriers(Check):
-    """Threads that return early are excused, as on hardware. Those that go round it are not."""
-
-    kinds = ("deadlock", "partial_warp")
-
-    def barrier_waits(self, group: Group, instruction: Instruction) -> None:
-        if not (_is_aligned(instruction) and group.batch.in_step):
-            return
-        for other in group.batch.ready.values():
-            depth = len(other.callers)
-            if other.position[:-1] != group.position[:depth] or depth > len(group.callers):
-                continue
-            start = group.block if depth == len(group.callers) else group.callers[depth].block
-            skipped = other.lanes.where(blocks_of(group.lanes.mask))
-            if skipped.count and _goes_round(start, other.block):
-                _missed(group, instruction, skipped)
-
-    def sync_block(self, group: Group, instruction: Instruction) -> None:
-        lanes = group.lanes
-        if lanes.full or not _is_aligned(instruction):
-            return
-        if not may_return(self.run.source, self.run.kernel.program.function.name):
-            ended = Lanes(lanes.shape, blocks_of(lanes.mask) & ~lanes.mask)
-            if ended.count:
-                _missed(group, instruction, ended)
-
-    def stuck(self, batch: Batch) -> None:
-        group, *rest = sorted(batch.waiting.values(), key=lambda g: (_at_barrier(g), g.position))
-        instruction = group.block.code[0]
-        in_block = batch.rows == group.lanes.first[0]
-        other = next((other for other in rest if other.lanes.where(in_block).count), None)
-        if other:
-            elsewhere = other.line(other.block.code[0])
-            why = f"others wait at {name_line(elsewhere, group.line(instruction))}"
-        else:
-            elsewhere, why = None, "no others are left to come"
-        if _at_barrier(group):
-            count = group.lanes.where(in_block).count
-            kind = "deadlock"
-            what = f"{count} of the block's {batch.shape[1]} threads reach this barrier"
-        else:
-            kind, what = "partial_warp", f"only part of the warp reaches this `{instruction.name}`"
-        group.report(kind, f"{what}; {why}", instruction, other_line=elsewhere)

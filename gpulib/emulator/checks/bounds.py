@@ -10,8 +10,9 @@ from gpulib.emulator.memory import (
     WINDOW_BITS,
     heap_base,
 )
-from gpulib.emulator.naming import count_bytes, name_allocation, name_region
+from gpulib.emulator.naming import count_bytes, name_allocation, name_element, name_region
 from gpulib.emulator.observer import Check, check
+from gpulib.emulator.pointers import accessed_through
 from gpulib.emulator.values import at
 from gpulib.faults import Access, DeviceError
 
@@ -33,12 +34,14 @@ def _explain(group: Group, stray: StrayAccess) -> DeviceError:
     if region is None:
         argument, where = _nowhere(batch, site, address)
     else:
-        argument, what = name_region(batch, region)
+        through = accessed_through(group.program, site.instruction)
+        argument, what = name_region(batch, region, through)
         size, offset = region.size - region.skip, address - base - region.skip
         offsets = lanes.pick(addresses) - base - region.skip
         wrong = (offsets < 0) | (offsets > size - width)
         if wrong[0]:
-            where = _outside(offset, width, size, what)
+            element = name_element(batch, region, address - base, site.dtype.itemsize, through)
+            where = _outside(offset, width, size, what, element)
         elif address % width:
             kind, code, wrong = "misaligned_address", 716, lanes.pick(addresses) % width != 0
             where = f"at byte {offset:,} of {what}, an address that is not a multiple of {width}"
@@ -54,7 +57,9 @@ def _explain(group: Group, stray: StrayAccess) -> DeviceError:
     return group.fault(kind, f"{action} {where}", site.instruction, lanes.first, **fields)
 
 
-def _outside(offset: int, width: int, size: int, what: str) -> str:
+def _outside(offset: int, width: int, size: int, what: str, element: str = "") -> str:
+    if element:
+        what += f", at {element}"
     if offset == size:
         return f"just past the end of {what}"
     if offset == -width:

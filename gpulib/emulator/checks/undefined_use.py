@@ -13,7 +13,9 @@ from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.observer import Check, check
+from gpulib.emulator.pointers import may_write
 from gpulib.emulator.ptx.parse import Address, Instruction
+from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import Origin
 from gpulib.emulator.values import Lane, Lanes, at
 from gpulib.faults import Fault
@@ -31,12 +33,14 @@ class Flow:
 
 @check
 class UndefinedUse(Check):
-    """A read of unwritten shared memory is held back until the next barrier: if another thread
-    writes there first, the real mistake is a race, and that is reported instead.
+    """A read of unwritten memory is held back while another thread could still write there with
+    nothing in between: until the next barrier for shared memory, and for global memory until the
+    launch ends. If one does, the real mistake is a race, and that is reported instead.
     """
 
     kinds = ("uninitialized_read", "partial_warp")
     held: Fault | None = None
+    holder: Batch | None = None  # whose shared memory it was; None for global memory
     grace = PATIENCE  # turns of loops that a held fault may wait
 
     def undefined_made(self, group: Group, instruction: Instruction, origin: Origin) -> None:
@@ -53,23 +57,30 @@ class UndefinedUse(Check):
     def undefined_used(
         self, group: Group, instruction: Instruction, lanes: Lanes, use: str
     ) -> None:
-        if self.held:
+        if self.held and self.held.kind not in self.run.options.allow:
             return
         fault, region = _blame(group, instruction, lanes.first, use)
-        if fault.kind == "uninitialized_read" and region and region.space == "shared":
-            self.held = fault
+        if fault.kind != "uninitialized_read" or region is None:
+            self.run.report(fault)
+        elif region.space == "shared" or may_write(self.run, region) and region.space != "local":
+            self.release()
+            self.held, self.holder = fault, group.batch if region.space == "shared" else None
         else:
             self.run.report(fault)
 
     def release(self) -> None:
-        fault, self.held, self.grace = self.held, None, PATIENCE
+        fault, self.held, self.holder, self.grace = self.held, None, None, PATIENCE
         if fault and not self.run.has_warned("race", fault.cuda_line):
             self.run.report(fault)
 
     def sync_block(self, group: Group, instruction: Instruction) -> None:
-        self.release()
+        self.end_batch(group.batch)
 
     def end_batch(self, batch: Batch) -> None:
+        if batch is self.holder:
+            self.release()
+
+    def end_launch(self, run: KernelRun) -> None:
         self.release()
 
     def loop_turn(self, group: Group) -> None:
@@ -80,9 +91,12 @@ class UndefinedUse(Check):
 
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         """What went wrong after the held read may be its doing."""
-        if self.held and fault.kind != "race" and self.held.kind not in self.run.options.allow:
-            return self.held
-        return fault
+        held = self.held
+        if held is None or held.kind in self.run.options.allow:
+            return fault
+        same_read = held.cuda_line in (fault.cuda_line, fault.other_line)
+        explains = fault.argument == held.argument and (same_read or self.holder)
+        return fault if fault.kind == "race" and explains else held
 
 
 def _feeding(group: Group, instruction: Instruction) -> tuple[set[Instruction], set[str]]:
@@ -129,7 +143,7 @@ def _blame(
     effect, line = f"{use} depends on it", group.line(instruction)
     if line is None or line == origin.line:
         return origin.fault(batch, lane, effect, None), origin.region
-    effect += f" at {name_line(line, origin.line)}"
+    effect += f" at {name_line(batch.run, line, origin.line)}"
     return origin.fault(batch, lane, effect, line), origin.region
 
 

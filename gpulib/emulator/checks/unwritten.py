@@ -14,13 +14,15 @@ from operator import or_
 import numpy as np
 
 from gpulib.emulator import undefined
-from gpulib.emulator.access import MemoryAccess, gather
+from gpulib.emulator.access import AccessSite, MemoryAccess, gather
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import copies_struct, sets_bit_field
 from gpulib.emulator.instructions.asynchronous import Copies
-from gpulib.emulator.naming import count_bytes, name_region
+from gpulib.emulator.naming import count_bytes, name_element, name_region
 from gpulib.emulator.observer import Check, check
+from gpulib.emulator.pointers import accessed_through
+from gpulib.emulator.program import Program
 from gpulib.emulator.values import I64, UNSIGNED, Lane, Value, at, cast, unsigned
 from gpulib.faults import Access, Fault, Line
 
@@ -30,21 +32,26 @@ ALL_WRITTEN = {size: ~dtype.type(0) for size, dtype in UNSIGNED.items()}
 @dataclass(eq=False, kw_only=True)
 class UnwrittenLoad(undefined.Origin):
     offsets: Value
-    width: int
+    site: AccessSite
+    program: Program
     copy_line: Line | None  # of a `cp.async` into the region that was still on its way
 
     def fault(self, batch: Batch, lane: Lane, effect: str, other_line: Line | None) -> Fault:
         assert self.region is not None
-        argument, what = name_region(batch, self.region)
+        through = accessed_through(self.program, self.site.instruction)
+        argument, what = name_region(batch, self.region, through)
         offset = at(self.offsets, lane)
         offsets = tuple(dict.fromkeys([offset, *self.lanes.pick(self.offsets).tolist()]))[:64]
-        read = f"read {count_bytes(self.width)} at byte {offset:,} of {what}"
+        element = name_element(batch, self.region, offset, self.site.dtype.itemsize, through)
+        read = f"read {count_bytes(self.site.width)} at byte {offset:,} of {what}"
+        if element:
+            read += f", at {element}"
         if self.copy_line:
             kind, other_line = "race", self.copy_line
             message = f"{read} without waiting for the asynchronous copy that fills it"
         else:
             kind, message = "uninitialized_read", f"{read}, which was never written, and {effect}"
-        access = Access(self.region.size, self.width, offsets)
+        access = Access(self.region.size, self.site.width, offsets)
         return batch.fault(
             kind, message, self.stack, lane, argument=argument, other_line=other_line, access=access
         )
@@ -87,7 +94,8 @@ def _with_guesses(group: Group, access: MemoryAccess, values: list[Value]) -> li
         group.stack(site.instruction),
         region,
         offsets=access.offsets,
-        width=site.width,
+        site=site,
+        program=group.program,
         copy_line=group.line(copy) if copy else None,
     )
     batch.observers.undefined_made(group, site.instruction, origin)

@@ -139,7 +139,13 @@ def stop(program: Program, instruction: Instruction) -> End:
 
 @rule("trap")
 def trap(program: Program, instruction: Instruction) -> End:
+    syncs_grid = any("%envreg1" in one.operands for one in program.effects)
+
     def end(group: Group) -> None:
-        raise group.fault("crash", "the kernel ran a trap instruction", instruction, code=719)
+        message = "the kernel ran a trap instruction"
+        if syncs_grid and not group.batch.run.cooperative:
+            message += ", as grid.sync() does unless the launch is cooperative"
+            message += " (enable_cooperative_groups=True)"
+        raise group.fault("crash", message, instruction, code=719)
 
     return end

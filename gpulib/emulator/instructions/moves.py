@@ -9,7 +9,6 @@ import numpy as np
 
 from gpulib.emulator import access
 from gpulib.emulator.access import ON_CHIP, AccessSite
-from gpulib.emulator.idioms import starts_swap, watches_flag
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
@@ -153,12 +152,6 @@ def load(program: Program, instruction: Instruction) -> Step:
                 registers[slot] = resize(values[element], size)
 
         return load_argument
-    if (
-        site.strength == "volatile"
-        and watches_flag(program, instruction)
-        or starts_swap(program, instruction)
-    ):
-        site = site._replace(strength="atomic")
     if site.space == "param" and not program.function.is_kernel:
         site = site._replace(space="local")
     used = tuple(element for element, name in enumerate(names) if name in program.read)

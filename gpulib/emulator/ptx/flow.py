@@ -30,6 +30,8 @@ class BasicBlock:
     end: Any = None  # takes a group, and gives its next block, or None if it cannot go on
     live_slots: list[int] = field(default_factory=list)
     collective: Any = None
+    polls: bool = False  # it closes a loop in which a thread may wait for another
+    polls_global: bool = False  # or for another block
 
 
 def names_in(operands: list[Any]) -> Iterator[str]:

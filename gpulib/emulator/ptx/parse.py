@@ -132,6 +132,7 @@ class Function:
     text: str
     first_line: int
     launch_bound: int | None = None  # the most threads that a block may have
+    maps_tiles: bool = False  # its compiler chose the block's size, as Triton does (`.reqntid`)
 
     @cached_property
     def parameters(self) -> list[Variable]:
@@ -198,6 +199,7 @@ class Source:
                 self.functions[name] = Function(
                     name, is_kernel, parameters, results, text[position:end], line, bound
                 )
+                self.functions[name].maps_tiles = ".reqntid" in found["directives"].split()
                 position = end + 1
 
     def kernel(self, symbol: str) -> Function:

@@ -92,3 +92,43 @@ KERNEL(full_mask_in_a_branch_before_a_barrier) {
   __syncthreads();  // other
   out[ME] = value;
 }
+
+// expect(deadlock, thread=32, says="only 32 of the block's 64 threads")
+KERNEL(guard_that_no_thread_takes) {
+  __shared__ float tile[32];
+  if (blockIdx.x >= n) return;
+  if (ME < 32) {
+    tile[ME] = x[ME];
+    __syncthreads();  // fault
+    out[ME] = tile[31 - ME];
+  }
+}
+
+// expect(deadlock, thread=32)
+KERNEL(guard_that_only_other_threads_take) {
+  int exit = n - 16;
+  if (ME >= exit) return;
+  if (ME < 32) {
+    y[ME] = 1;
+    __syncthreads();  // fault
+    out[ME] = y[31 - ME];
+  }
+}
+
+// expect(deadlock, says="does not hang")
+KERNEL(whole_warps_at_barriers_one_after_the_other) {
+  if (ME < n / 2) {
+    y[ME] = 1;
+    __syncthreads();  // either
+  }
+  x[ME] = 2;
+  if (y[63] - ME < 32) {
+    out[ME] = 2;
+    __syncthreads();  // either
+  }
+}
+
+// expect(deadlock, says="multiple of 32")
+KERNEL(numbered_barrier_for_part_of_a_warp) {
+  asm volatile("bar.sync 1, %0;" ::"r"(n - 16));  // fault
+}

@@ -1,0 +1,76 @@
+"""Tells whether threads that ended before a barrier took a `return`, or only skipped the barrier.
+
+    if (i >= n) return;              if (i < n) {
+    __syncthreads();                     __syncthreads();
+                                     }
+
+The left one is common, and hardware excuses the threads that have left. The right one is a bug. The
+optimiser gives both the same PTX, but in the debug build each `return` is a jump of its own. So the
+block runs again from that build, as far as the barrier, to see which threads take such a jump.
+"""
+
+import numpy as np
+
+from gpulib.emulator.group import Group
+from gpulib.emulator.idioms import remembered
+from gpulib.emulator.observer import Observer
+from gpulib.emulator.program import Program
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rerun import Stop, debug_kernel, rerun
+from gpulib.emulator.run import KernelRun
+from gpulib.emulator.values import spread
+from gpulib.faults import Line
+
+
+def without_return(
+    run: KernelRun, block: int, barrier: Line | None, ended: np.ndarray
+) -> np.ndarray:
+    """Which of the threads marked in `ended` are known to have run to the kernel's last brace."""
+    kernel = debug_kernel(run)
+    if kernel is None:
+        return np.zeros_like(ended)
+    if not any(map(_early_exits, kernel.programs)):
+        return ended
+    watcher = _Returns(barrier, ended)
+    rerun(run, [block], [watcher])
+    return watcher.without_return
+
+
+@remembered
+def _early_exits(program: Program) -> set[Instruction]:
+    """Each `exit`, and in a kernel the jump of each `return` that is not its last statement."""
+    exits = {instruction for instruction in program.effects if instruction.name == "exit"}
+    if not program.function.is_kernel:
+        return exits
+    in_text = {instruction.index: instruction for instruction in program.effects}
+    for block in program.blocks:
+        jump = block.code[-1] if block.code else None
+        if jump is None or jump.name != "bra" or jump.guard or not block.successors[0].code:
+            continue
+        target = block.successors[0].code[0]
+        before = in_text.get(target.index - 1)
+        # A kernel with one way out gives its `ret` a `.loc`; one that several jumps share has none.
+        shared = before is None or target.location is before.location
+        if target.name == "ret" and shared and jump is not before:
+            exits.add(jump)
+    return exits
+
+
+class _Returns(Observer):
+    def __init__(self, barrier: Line | None, ended: np.ndarray) -> None:
+        self.barrier, self.ended = barrier, ended
+        self.returned = np.zeros_like(ended)
+        self.without_return = np.zeros_like(ended)
+
+    @classmethod
+    def watches(cls, program: Program, instruction: Instruction) -> bool:
+        return instruction in _early_exits(program)
+
+    def before_step(self, group: Group, instruction: Instruction) -> None:
+        self.returned |= spread(group.lanes.mask, group.lanes.shape)[0]
+
+    def sync_block(self, group: Group, instruction: Instruction) -> None:
+        ended = ~spread(group.lanes.mask, group.lanes.shape)[0]
+        if group.line(instruction) == self.barrier and (ended == self.ended).all():
+            self.without_return = ended & ~self.returned
+            raise Stop

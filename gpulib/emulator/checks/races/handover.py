@@ -1,0 +1,295 @@
+"""Follows fences and flags in global memory, by which one thread hands data over to another.
+
+The writer needs a fence, or a release, between its accesses and its write to the flag. Fence, write
+and read must each have a scope that takes in the other thread.
+
+PTX also asks the reader for a fence, or an acquire. CUDA's own last-block reduction has none, nor
+do most polls of a volatile flag, so here that is asked only of a thread that takes a lock, and of
+an access that calls itself `.relaxed`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.checks.races.knowledge import (
+    NEVER,
+    Cover,
+    Fenced,
+    Flag,
+    Knowledge,
+    Question,
+    Release,
+    Search,
+    Sighting,
+)
+from gpulib.emulator.checks.races.shadow import Budget
+from gpulib.emulator.instructions.warp import by_thread, by_warp
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.values import I32, I64, Lanes, Value, blocks_of, lazy, spread
+
+OBJECT_BYTES = 400  # about what a release or a node takes
+
+# A thread has three nodes: what it knows, and what it would after a fence of each scope.
+NOW, AFTER_BLOCK_FENCE, AFTER_DEVICE_FENCE = range(3)
+
+
+def _needs_fence(instruction: Instruction) -> bool:
+    if instruction.which("acquire", "acq_rel"):
+        return False
+    operands = instruction.operands
+    if instruction.has("cas") and operands[2] != operands[3] or instruction.has("exch"):
+        return True  # it takes a lock; with equal operands it only looks
+    return instruction.has("relaxed") or instruction.has("or") and operands[2] != "0"
+
+
+class Threads:
+    """A batch's part in the handovers."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.shape, self.first = batch.shape, batch.first
+        self.met_warp: Value = NEVER  # when each lane last did
+        self.met_block: Value = NEVER
+        self.near, self.far = Fenced(), Fenced()  # by any fence, and by one for the whole device
+        self.has_seen = False
+
+    @lazy
+    def nodes(self) -> np.ndarray:
+        """[which of the three, block, thread]: numbers of `Knowledge`, or 0."""
+        return np.zeros((3, *self.shape), I32)
+
+    @lazy
+    def sighted(self) -> np.ndarray:
+        """Each lane's latest sighting, as flag, serial, far and needs-a-fence. It becomes a node
+        only when that matters, since a thread that polls makes very many.
+        """
+        return np.zeros((4, self.shape[0] * self.shape[1]), I64)
+
+    @lazy
+    def released_to(self) -> np.ndarray:
+        """The flag that each lane has written since it last had anything new to vouch for."""
+        return np.zeros(self.shape[0] * self.shape[1], I64)
+
+    def fence(self, lanes: Lanes, time: int, device_wide: bool) -> None:
+        self.near = self._after_fence(self.near, lanes.mask, time)
+        if device_wide:
+            self.far = self._after_fence(self.far, lanes.mask, time)
+        self.released_to[lanes.flat] = 0
+
+    def _after_fence(self, fenced: Fenced, mask: Value, time: int) -> Fenced:
+        threads = self.shape[1]
+        warp, block = self.met_warp * mask, self.met_block * mask
+        by_anyone = np.where(mask, time, fenced.by_anyone)
+        if warp.any():
+            in_warp = by_warp(warp, threads).max(axis=-1, keepdims=True)
+            by_anyone = np.maximum(by_anyone, by_thread(in_warp, threads))
+        by_anyone = np.maximum(by_anyone, block.max(axis=1, keepdims=True) if block.ndim else block)
+        return fenced._replace(
+            own=np.where(mask, time, fenced.own),
+            warp=np.maximum(fenced.warp, warp),
+            block=np.maximum(fenced.block, block),
+            by_anyone=by_anyone,
+        )
+
+    def share_fences(self, lanes: Lanes, whole_block: bool) -> None:
+        """Lanes that meet can vouch for what the others have fenced."""
+        self.near = _shared(self.near, lanes.mask, whole_block)
+        self.far = _shared(self.far, lanes.mask, whole_block)
+        if self.near.own is not NEVER:
+            self.released_to[lanes.flat] = 0
+
+
+def _shared(fenced: Fenced, mask: Value, whole_block: bool) -> Fenced:
+    if fenced.own is NEVER:
+        return fenced
+    if not whole_block:
+        return fenced._replace(warp_knows=np.where(mask, fenced.by_anyone, fenced.warp_knows))
+    known = np.where(blocks_of(mask), fenced.by_anyone, fenced.block_knows)
+    of_all = known.min(axis=1, keepdims=True) if known.ndim else known
+    return fenced._replace(block_knows=known, block=np.maximum(fenced.block, of_all * mask))
+
+
+class Handovers:
+    """A launch's flags, and what each thread has learnt from them."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget, self.search = budget, Search()
+        self.at_address: dict[int, Flag] = {}
+        self.flags: list[Flag] = [Flag(0)]  # by number
+        self.nodes: list[Knowledge] = [Knowledge(())]
+        self.serial = 0
+
+    def fence(self, threads: Threads, lanes: Lanes, device_wide: bool) -> None:
+        """The reader's side of a fence."""
+        if threads.has_seen:
+            self.settle(threads, lanes.flat)
+            nodes = threads.nodes.reshape(3, -1)
+            level = AFTER_DEVICE_FENCE if device_wide else AFTER_BLOCK_FENCE
+            nodes[:level, lanes.flat] = nodes[level, lanes.flat]
+
+    def strong_access(self, threads: Threads, access: MemoryAccess) -> None:
+        """Its lanes take their turns in order, so each sees the releases of those before it."""
+        serials = np.arange(self.serial, self.serial + access.lanes.count)
+        self.serial += access.lanes.count
+        for addresses in _words(access):
+            if access.writes:
+                self.write(threads, access, addresses, serials)
+            if self.at_address and (not access.writes or access.found is not None):
+                self.read(threads, access, addresses, serials)
+
+    def flags_at(self, addresses: np.ndarray) -> np.ndarray:
+        """Their numbers, or 0."""
+        distinct, inverse = np.unique(addresses, return_inverse=True)
+        flags = map(self.at_address.get, distinct.tolist())
+        return np.array([flag.number if flag else 0 for flag in flags], I64)[inverse]
+
+    def write(
+        self, threads: Threads, access: MemoryAccess, addresses: np.ndarray, serials: np.ndarray
+    ) -> None:
+        lanes = access.lanes
+        if access.site.instruction.name == "st":
+            for address in self.at_address.keys() & addresses.tolist():
+                del self.at_address[address]
+        if threads.near.own is NEVER:
+            return
+        releasing = lanes.pick(_has_fenced(threads.near, lanes.shape))
+        numbers = self.flags_at(addresses)
+        releasing &= (numbers == 0) | (numbers != threads.released_to[lanes.flat])
+        if access.site.instruction.name == "st":  # of several lanes, the last one's store stays
+            last = len(addresses) - 1 - np.unique(addresses[::-1], return_index=True)[1]
+            releasing &= np.isin(np.arange(len(addresses)), last)
+        flat = lanes.flat[releasing]
+        self.budget.spend(OBJECT_BYTES * len(flat))
+        self.settle(threads, flat)
+        reaches_far = _has_fenced(threads.far, lanes.shape) & (access.site.scope != "cta")
+        for lane, address, serial, far, node in zip(
+            flat.tolist(),
+            addresses[releasing].tolist(),
+            serials[releasing].tolist(),
+            lanes.pick(reaches_far)[releasing].tolist(),
+            threads.nodes[NOW].take(flat).tolist(),
+            strict=True,
+        ):
+            if address not in self.at_address:
+                self.at_address[address] = Flag(len(self.flags))
+                self.flags.append(self.at_address[address])
+            row, thread = divmod(lane, lanes.shape[1])
+            knew = self.nodes[node] if node else None
+            views = threads.near, threads.far if far else None
+            flag = self.at_address[address]
+            flag.add(Release(serial, threads.first + row, (row, thread), *views, knew))
+            threads.released_to[lane] = flag.number
+
+    def read(
+        self, threads: Threads, access: MemoryAccess, addresses: np.ndarray, serials: np.ndarray
+    ) -> None:
+        numbers = self.flags_at(addresses)
+        flagged = numbers.nonzero()[0]
+        if not flagged.size:
+            return
+        new = np.empty((4, len(flagged)), I64)
+        new[0] = numbers[flagged]
+        new[1] = serials[flagged] if access.writes else serials[0]
+        new[2], new[3] = access.site.scope != "cta", _needs_fence(access.site.instruction)
+        flat = access.lanes.flat[flagged]
+        old = threads.sighted[:, flat]
+        threads.has_seen = True
+        self.settle(threads, flat[(old != new)[[0, 2, 3]].any(axis=0)])
+        threads.sighted[:, flat] = new
+
+    def settle(self, threads: Threads, flat: np.ndarray) -> None:
+        """Turn these lanes' latest sightings into nodes."""
+        if not threads.has_seen:
+            return
+        flat = flat[threads.sighted[0, flat] != 0]
+        nodes, blocks = threads.nodes.reshape(3, -1), threads.first + flat // threads.shape[1]
+        made: dict[tuple[int, Sighting], int] = {}
+
+        def extended(node: int, sighting: Sighting) -> int:
+            if (node, sighting) not in made:
+                made[node, sighting] = self.add_node([node], sighting)
+            return made[node, sighting]
+
+        results = []
+        rows = np.concatenate([threads.sighted[:, flat], nodes[:, flat], [blocks]]).T.tolist()
+        for flag, serial, far, needs_fence, now, in_block, on_device, block in rows:
+            sighting = Sighting(self.flags[flag], serial, block, bool(far))
+            on_device = extended(on_device, sighting)
+            if needs_fence:
+                in_block = extended(in_block, sighting._replace(far=False))
+            else:
+                now, in_block = extended(now, sighting), extended(in_block, sighting)
+            results.append((now, in_block, on_device))
+        if results:
+            nodes[:, flat], threads.sighted[0, flat] = np.transpose(results), 0
+
+    def add_node(self, parents: list[int], sighting: Sighting | None = None) -> int:
+        self.budget.spend(OBJECT_BYTES + 8 * len(parents))
+        self.nodes.append(Knowledge(tuple(self.nodes[n] for n in parents if n), sighting))
+        return len(self.nodes) - 1
+
+    def meet(self, threads: Threads, lanes: Lanes, whole_block: bool) -> None:
+        """These lanes learn all that their warp, or their block, has learnt."""
+        threads.share_fences(lanes, whole_block)
+        if not threads.has_seen:
+            return
+        self.settle(threads, threads.sighted[0].nonzero()[0])
+        count, mask = lanes.shape[1], spread(lanes.mask, lanes.shape)
+        size = count if whole_block else 32
+        starts = np.arange(0, count, size)
+        lowest = np.minimum.reduceat(threads.nodes, starts, axis=2)
+        differ = (lowest != np.maximum.reduceat(threads.nodes, starts, axis=2)) & (
+            np.logical_or.reduceat(mask, starts, axis=1)
+        )
+        made: dict[tuple[int, ...], int] = {}
+        for level, row, party in np.argwhere(differ).tolist():
+            members = slice(party * size, (party + 1) * size)
+            nodes = threads.nodes[level, row, members]
+            parents = sorted(set(nodes.tolist()) - {0}, reverse=True)  # the newest first
+            if tuple(parents) not in made:
+                made[tuple(parents)] = self.add_node(parents) if len(parents) > 1 else parents[0]
+            nodes[mask[row, members]] = made[tuple(parents)]
+
+    def first_unordered(
+        self, threads: Threads, flat: np.ndarray, blocks: Value, earlier: Value, times: Value
+    ) -> int | None:
+        """Of pairs of a lane and an earlier access, the first that no handover orders."""
+        if not threads.has_seen:
+            return 0
+        self.settle(threads, np.unique(flat[threads.sighted[0, flat] != 0]))
+        nodes = threads.nodes[NOW].take(flat)
+        # A release mostly vouches for a whole block, so one answer settles a run of like pairs.
+        order = np.lexsort((earlier, times, blocks, nodes))
+        keys = np.stack([nodes, blocks, times])[:, order]
+        starts = np.flatnonzero(np.r_[True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)]).tolist()
+        for start, end in zip(starts, [*starts[1:], len(order)], strict=True):
+            node, block, time = keys[:, start].tolist()
+            previous = None
+            for pair in order[start:end]:
+                thread = int(earlier[pair])
+                if thread == previous:
+                    continue
+                cover = self.search.cover(self.nodes[node], Question(block, thread, time))
+                if cover is Cover.NOBODY:
+                    return int(pair)
+                if cover is Cover.BLOCK:
+                    break
+                previous = thread
+        return None
+
+
+def _has_fenced(fenced: Fenced, shape: tuple[int, int]) -> Value:
+    """The lanes that can vouch for anything."""
+    in_warp = by_warp(fenced.warp_knows, shape[1]).any(axis=-1, keepdims=True)
+    return (fenced.own > 0) | by_thread(in_warp, shape[1]) | blocks_of(fenced.block_knows > 0)
+
+
+def _words(access: MemoryAccess) -> Iterator[np.ndarray]:
+    """The lanes' addresses, for each 4-byte word that they touch."""
+    addresses = access.lanes.pick(access.offsets) + access.region.base
+    for offset in range(0, access.site.width, 4):
+        yield addresses + offset

@@ -1,0 +1,109 @@
+"""The kinds of access, which pairs of them can race, and the words for a pair that does."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpulib.emulator.access import AccessSite, MemoryAccess
+from gpulib.emulator.group import Group
+from gpulib.emulator.idioms import decides_branch, starts_swap, watches_flag
+from gpulib.emulator.naming import name_element, name_line, name_region
+from gpulib.emulator.pointers import accessed_through
+from gpulib.emulator.program import Program
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.values import Lane
+from gpulib.faults import Line, format_index
+
+
+class Kind(NamedTuple):
+    writes: bool
+    strength: str  # "plain", "volatile", "atomic", or "block" if it is atomic only in its block
+
+    def races_in_block(self, other: Kind) -> bool:
+        """PTX lets two volatile accesses race, but `*count += 1` loses updates all the same."""
+        strengths = {self.strength, other.strength}
+        return (self.writes or other.writes) and ("plain" in strengths or strengths == {"volatile"})
+
+    def races_between_blocks(self, other: Kind) -> bool:
+        narrow = "block" in (self.strength, other.strength)
+        return self.races_in_block(other) or narrow and (self.writes or other.writes)
+
+
+def is_strong(site: AccessSite) -> bool:
+    """Whether it can set or poll a flag. Older code does that by bypassing the cache."""
+    return site.strength != "plain" or (
+        site.instruction.name in ("ld", "st") and bool(site.instruction.which("cg", "cv", "wt"))
+    )
+
+
+def kind_of(program: Program, access: MemoryAccess) -> Kind:
+    """Polling a flag and fetching the first guess of a compare-and-swap count as atomic."""
+    site, writes, in_shared = access.site, access.writes, access.region.space == "shared"
+    if site.strength == "atomic":
+        return Kind(writes, "block" if site.scope == "cta" and not in_shared else "atomic")
+    strong, load = is_strong(site), site.instruction
+    if not writes and load.name == "ld":
+        polls = watches_flag if in_shared else decides_branch
+        if strong and polls(program, load) or starts_swap(program, load):
+            return Kind(False, "atomic")
+    return Kind(writes, "volatile" if strong else "plain")
+
+
+class Code(NamedTuple):
+    """Where in the kernel an access was made."""
+
+    program: Program
+    instruction: Instruction
+    line: Line | None
+
+
+class Rival(NamedTuple):
+    """The earlier access of a race."""
+
+    block: int  # its number in the grid
+    thread: int
+    kind: Kind
+    code: Code
+
+
+def report_race(
+    group: Group, access: MemoryAccess, lane: Lane, offset: int, rival: Rival, advice: str = ""
+) -> None:
+    """`offset` is the byte of the region that both touch. `advice` is for two different blocks."""
+    batch, run, site, region = group.batch, group.batch.run, access.site, access.region
+    through = accessed_through(group.program, site.instruction)
+    argument, what = name_region(batch, region, through)
+    element = name_element(batch, region, offset, site.dtype.itemsize, through)
+    same_block = rival.block == batch.blocks[lane[0]]
+    other_block, other_thread = run.block_index(rival.block), run.thread_index(rival.thread)
+
+    message = f"{_verb(access.writes)} byte {offset - region.skip:,} of {what}, at {element}, "
+    message += f"which thread {format_index(other_thread)} "
+    if not same_block:
+        message += f"of block {format_index(other_block)} "
+    where = name_line(run, rival.code.line, group.line(site.instruction))
+    message += f"{_verb(rival.kind.writes)} at {where}"
+    theirs = accessed_through(rival.code.program, rival.code.instruction)
+    alias = name_region(batch, region, theirs).argument
+    if alias != argument and theirs.parameters and through.parameters:
+        message += f" through `{alias}`, which is the same memory"
+    if not same_block:
+        message += f", with nothing to order the two blocks{advice}"
+    elif lane[1] >> 5 == rival.thread >> 5:
+        message += ", with no __syncwarp() or __syncthreads() between them"
+    else:
+        message += ", with no __syncthreads() between them"
+    group.report(
+        "race",
+        message,
+        site.instruction,
+        lane,
+        argument=argument,
+        other_line=rival.code.line,
+        other_block=other_block,
+        other_thread=other_thread,
+    )
+
+
+def _verb(writes: bool) -> str:
+    return "wrote" if writes else "read"

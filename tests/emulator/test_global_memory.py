@@ -1,0 +1,147 @@
+"""Blocks that share global memory rightly get no alarm, and limits and `allow` say what they do."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpulib
+from gpulib.emulator.checks.races import global_memory
+from gpulib.faults import check_options
+from gpulib.runtime.backend import get_backend
+
+IDIOMS = (Path(__file__).parent / "idioms.cu").read_text()
+LAUNCHES = dict(
+    (name, line) for line, name in re.findall(r"^// (launch.*)\nKERNEL\((\w+)", IDIOMS, re.M)
+)
+
+
+def zeros(count=64):
+    return gpulib.asarray(np.zeros(count, "i4"))
+
+
+def run(source, grid, block, *args, allow=(), **options):
+    """What was checked. A fault is raised."""
+    backend = get_backend()
+    backend.begin(check_options(allow=allow))
+    try:
+        gpulib.Kernel(source, "k", **options)(grid, block, args)
+        gpulib.synchronize()
+        return backend.checked()
+    finally:
+        backend.begin(check_options())
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_a_correct_idiom_is_clean(emulator, name):
+    def launch(grid, block, gives, cooperative=False):
+        x, cells, out = gpulib.asarray(np.ones(2**18, "i4")), zeros(2**18), zeros(2**18)
+        module = gpulib.Module(IDIOMS, enable_cooperative_groups=cooperative)
+        get_backend().begin(check_options())
+        module.get_function(name)(grid, block, (x, cells, out))
+        assert out.get()[0] == gives
+        assert get_backend().checked().warnings == ()
+
+    eval(LAUNCHES[name], {"launch": launch})
+
+
+SHIFT = """__global__ void k(const int* from, int* to) {
+  int value = from[threadIdx.x];
+  to[threadIdx.x] = value;
+}"""
+
+
+def test_arguments_that_overlap_race_and_both_are_named(emulator):
+    x = zeros(65)
+    with pytest.raises(gpulib.DeviceError) as raised:
+        run(SHIFT, 1, 64, x[1:], x[:-1])
+    fault = raised.value.fault
+    assert (fault.kind, fault.argument, fault.thread, fault.other_thread) == (
+        "race",
+        "to",
+        (1, 0, 0),
+        (0, 0, 0),
+    )
+    assert "`to[1]`, which thread 0 read at line 2 through `from`" in fault.message
+
+
+def test_one_array_for_both_arguments_is_clean_where_each_thread_keeps_to_its_element(emulator):
+    x = zeros()
+    assert "race" in run(SHIFT, 1, 64, x, x).checks
+
+
+def test_an_element_is_named_in_the_shape_of_its_array(emulator):
+    with pytest.raises(gpulib.DeviceError, match=re.escape("element `x[4, 2]`")):
+        run("__global__ void k(int* x) { x[66] = 1; }", 1, 1, zeros().reshape(4, 16))
+
+
+def test_past_the_limit_of_shadow_memory_a_launch_says_so(emulator, monkeypatch):
+    monkeypatch.setattr(global_memory, "SHADOW_LIMIT", 100)
+    x = zeros(65)
+    checked = run(SHIFT, 1, 64, x[1:], x[:-1])
+    assert "race" not in checked.checks and "illegal_address" in checked.checks
+    (warning,) = checked.warnings
+    assert warning.kind == "unchecked" and "not checked for races" in warning.message
+
+
+SYNC = """#include <cooperative_groups.h>
+__global__ void k() { cooperative_groups::this_grid().sync(); }"""
+
+
+def test_a_cooperative_launch_that_does_not_fit_says_why(emulator):
+    with pytest.raises(gpulib.DeviceError, match="(?s)deadlock.*217 blocks.*holds 216 blocks"):
+        run(SYNC, 217, 1024, enable_cooperative_groups=True)
+
+
+def test_a_sync_of_the_grid_asks_for_a_cooperative_launch(emulator):
+    with pytest.raises(gpulib.DeviceError, match="enable_cooperative_groups"):
+        run(SYNC, 2, 32)
+
+
+def test_a_barrier_for_part_of_a_warp_is_refused_as_on_a_gpu(emulator):
+    with pytest.raises(gpulib.CompileError, match="48 threads.*multiple of 32"):
+        run('__global__ void k() { asm volatile("bar.sync 1, 48;"); }', 1, 64)
+
+
+ALLOWED = {
+    "race in global memory": ("race", "for (int i = 0; i < 3; i++) x[i * x[99] + 64] += t;"),
+    "race in shared memory": ("race", "if (t < 32) x[t + 64] = s[t + 32]; else s[t] = t;"),
+    "unwritten shared memory": ("uninitialized_read", "x[t + 64] = s[t];"),
+    "unwritten global memory": ("uninitialized_read", "x[t + 64] = fresh[t];"),
+    "skipped barrier": ("deadlock", "if (t < 16) __syncthreads();"),
+    "two barriers": (
+        "deadlock",
+        "if (t < 32) { s[t] = 1; __syncthreads(); } "
+        "else { x[t + 64] = 2; __syncthreads(); x[t + 64] = s[t - 32]; }",
+    ),
+    "barrier for too many": ("deadlock", 'asm volatile("bar.sync 1, 128;");'),
+    "lane that has left": ("partial_warp", "if (t < 16) x[t + 64] = __shfl_sync(0xffff, t, 20);"),
+    "warp at a barrier": ("partial_warp", "if (t < 16) __syncwarp(); __syncthreads();"),
+}
+
+
+@pytest.mark.parametrize(("kind", "code"), ALLOWED.values(), ids=ALLOWED)
+def test_an_allowed_fault_is_a_warning_and_every_thread_finishes(emulator, kind, code):
+    source = f"""__global__ void k(int* x, int* fresh) {{
+      __shared__ int s[64];
+      int t = threadIdx.x;
+      {code}
+      x[t] = t;
+    }}"""
+    x = zeros(128)
+    checked = run(source, 1, 64, x, gpulib.empty(64, "i4"), allow=kind)
+    assert [warning.kind for warning in checked.warnings] == [kind]
+    assert x.get()[:64].tolist() == list(range(64))
+
+
+def test_blocks_that_do_not_fit_all_run_if_a_deadlock_is_allowed(emulator):
+    source = """__global__ void k(int* count) {
+      if (threadIdx.x) return;
+      atomicAdd(count, 1);
+      while (atomicAdd(count, 0) < gridDim.x) {}
+    }"""
+    count = zeros(1)
+    (warning,) = run(source, 230, 1024, count, allow="deadlock").warnings
+    assert "14 of the grid's 230 blocks cannot start" in warning.message
+    assert count.get()[0] == 230
