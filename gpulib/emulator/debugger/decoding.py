@@ -10,7 +10,6 @@ import numpy as np
 
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
-from gpulib.emulator.naming import arguments_in
 from gpulib.emulator.ptx.debug_types import CType, Member
 from gpulib.emulator.ptx.names import source_name
 from gpulib.emulator.values import Lane, Value
@@ -49,9 +48,7 @@ class PointerNames:
         for word in np.frombuffer(run.parameters, np.int64, len(run.parameters) // 8).tolist():
             if region := batch.heap.find(word):
                 reach = region.size if region.space == "host" else wide
-                arguments = arguments_in(
-                    batch, region.base + region.skip, region.size - region.skip
-                )
+                arguments = run.describe(region.base + region.skip, region.size - region.skip)
                 found += [Target(each.name, each.address or word, reach) for each in arguments]
         for name, region in run.module.regions.items():
             if not name.startswith("$"):  # a string

@@ -53,12 +53,9 @@ def build_with_variables(run: KernelRun) -> PtxModule | None:
 
 def blocks_communicate(run: KernelRun) -> bool:
     """Whether a block may learn something from another, so that none can be run alone."""
-    programs = [run.kernel.program]
-    for program in programs:
-        programs += {run.module.program(name) for name in program.callees}.difference(programs)
     return any(
         program.polls(instruction) and not instruction.which("shared", "shared::cta", "local")
-        for program in programs
+        for program in run.kernel.programs
         for instruction in program.effects
         if instruction.name != "call"
     )
@@ -90,6 +87,7 @@ def run_again(
                 blocks=blocks,
                 cooperative=run.cooperative,
                 quiet=True,
+                relocate=run.relocate,
             )
         except DeviceError as error:
             return error.fault
@@ -127,6 +125,8 @@ def with_variables(device: Device, rewind: Rewind, fault: Fault) -> Fault:
     """`fault` with its thread's variables, if the debug build gives the same fault."""
     run = rewind.run
     if not (run and rewind.is_complete and fault.cuda_line and fault.block and fault.thread):
+        return fault
+    if fault.kind == "deadlock" and run.kernel.polls:  # it takes a GPU full of blocks to see again
         return fault
     build = build_with_variables(run)
     if build is None:

@@ -119,12 +119,16 @@ class FirstNan(Check):
 
     def report(self, group: Group, access: MemoryAccess, mark: int) -> None:
         origin, position = self.device.origins.find(mark)
+        if origin.stack and self.run.has_warned("nan", origin.stack[-1]):
+            return
         self.blamed, batch = origin, group.batch
         lane = divmod(int(origin.lanes[position]), batch.shape[1])
         fault = batch.fault("nan", "", origin.stack, lane)
         argument, what = name_region(batch, access.region)
-        storing = name_line(group.line(access.site.instruction), fault.cuda_line)
+        storing = name_line(self.run, group.line(access.site.instruction), fault.cuda_line)
         made = f"{words.formula(origin, position)} made a NaN, and {storing} stored it in {what}"
-        sentences, other_line = words.explain_infinities(self.device.origins, origin, position)
+        sentences, other_line = words.explain_infinities(
+            self.run, self.device.origins, origin, position
+        )
         message = "\n".join([made, *sentences])
         self.run.report(replace(fault, message=message, argument=argument, other_line=other_line))

@@ -32,6 +32,7 @@ class Origin:
     """One step that made NaNs, or infinities, in some lanes."""
 
     kernel: str
+    place: str  # its line in words, for a later launch that does not know its source
     launch: object  # what tells its launch from others
     stack: Stack
     lanes: np.ndarray  # their numbers in the batch

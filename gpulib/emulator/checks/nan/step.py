@@ -14,6 +14,7 @@ from gpulib.emulator.checks.nan import maths
 from gpulib.emulator.checks.nan.marks import Marked, MemoryMarks, Number, RegisterMarks, numbers_in
 from gpulib.emulator.checks.nan.origins import Operation, Origin, Origins, judge
 from gpulib.emulator.group import Group
+from gpulib.emulator.naming import name_line
 from gpulib.emulator.program import Program, Registers, literal
 from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.names import demangle
@@ -102,6 +103,7 @@ class Step:
         operands = [Number(*map(lanes.pick, operand)) for operand in operation.operands]
         origin = Origin(
             kernel=demangle(group.batch.run.kernel.program.function.name),
+            place=name_line(group.batch.run, group.line(self.instruction), None),
             launch=self.launch.identity,
             stack=group.stack(self.instruction),
             lanes=lanes.flat,

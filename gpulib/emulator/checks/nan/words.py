@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpulib.emulator.checks.nan.origins import Origin, Origins
 from gpulib.emulator.naming import name_line
+from gpulib.emulator.run import KernelRun
 from gpulib.faults import Line, format_value
 
 # Any other instruction, and a maths function, is written as a call.
@@ -42,7 +43,7 @@ def formula(origin: Origin, position: int) -> str:
     return f"`{name}({', '.join(values)})`"
 
 
-def explain_infinities(origins: Origins, nan: Origin, position: int) -> Explanation:
+def explain_infinities(run: KernelRun, origins: Origins, nan: Origin, position: int) -> Explanation:
     """A sentence on each infinite operand of a NaN, and the line that made the first."""
     here = nan.stack[-1] if nan.stack else None
     sentences, lines = [], []
@@ -56,10 +57,10 @@ def explain_infinities(origins: Origins, nan: Origin, position: int) -> Explanat
         origin, its_position = origins.find(mark)
         line = origin.stack[-1] if origin.stack else None
         if origin.launch is nan.launch:
-            place = name_line(line, here)
+            place = name_line(run, line, here)
             lines.append(line)
         else:
-            place = f"{name_line(line, None)} in an earlier launch, of `{origin.kernel}`"
+            place = f"{origin.place} in an earlier launch, of `{origin.kernel}`"
         sentences.append(f"the {value} comes from {place}{_cause(origin, its_position)}")
     elsewhere = next((line for line in lines if line != here), None)
     return Explanation(list(dict.fromkeys(sentences)), elsewhere)
