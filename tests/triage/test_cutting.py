@@ -265,7 +265,7 @@ def test_inputs_are_those_of_the_failing_step():
     inputs, error = noted(text, 3)
     assert error[0] is IndexError and inputs.step == 3 and inputs.facts["n"] == 6
     assert inputs.facts["np.arange(n)[::-1]: range"] == (0, 5)
-    assert (inputs.extremes[-2].index, inputs.extremes[-2].value) == ((0,), 5)
+    assert (inputs.extremes[-2].position, inputs.extremes[-2].value) == ((0,), 5)
 
 
 @pytest.mark.parametrize(("spared", "fails"), [(None, False), ("max", False), ("min", True)])

@@ -11,12 +11,12 @@ With zeros for `labels` the kernel still reads past the end. But once that is me
 label 0, so the reproducer would stay red. And without the launch, the `assert` fails for ever. Only
 `noise` can go. So each step must fail in the same way, *and* be known to leave the bug alone.
 
-One launch (launch.py): replay.py writes a captured launch as Python, and steering.py tells which
-arrays can safely become zeros.
+One launch (launch.py): replay.py writes a captured launch as Python, steering.py tells which arrays
+can safely become zeros, and provenance.py whether an earlier kernel may be to blame.
 
 A whole program (program.py): gathering.py collects its files, outline.py lists its statements,
 dependence.py protects those that the failure may depend on, and cutting.py tries the rest away.
 inputs.py checks that the failing statement still gets the same values.
 
-trials.py runs the candidates of both, in child processes.
+For both, trials.py runs the candidates in child processes, and elements.py finds a bad element.
 """

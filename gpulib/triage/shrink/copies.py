@@ -9,6 +9,7 @@ from gpulib.faults import CheckOptions, Fault
 from gpulib.runtime.lines import Site
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.masking import Masker
+from gpulib.triage.script import Files
 from gpulib.triage.shrink.gathering import Copy
 from gpulib.triage.shrink.outline import Outline, Rendered, Statement, Texts
 from gpulib.triage.shrink.trials import Trials
@@ -41,7 +42,7 @@ class Attempt:
 
     def run(self, trials: Trials, texts: Texts, timeout: float, *probes: Probe) -> Run:
         """Run `texts` in the place of the copy's Python."""
-        files = {**texts, **self.copy.sources, **self.copy.data}
+        files: Files = {**texts, **self.copy.sources, **self.copy.data}
         options = {"timeout": timeout, "preload": self.preload, "stdin": self.copy.stdin}
         return trials.run(files, self.copy.args, probes=probes, **options, **self.setting._asdict())
 
@@ -94,8 +95,9 @@ def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> 
         seen = run.fault
         if seen and attempt.is_at_site(seen, program) and _resembles(seen, attempt.fault, masker):
             copy = replace(attempt.copy, texts=program.texts)
-            sites = {"site": moved.get(attempt.site), "symptom": moved.get(attempt.symptom)}
-            return Verified(replace(attempt, copy=copy, fault=seen, **sites), run, left_out)  # type: ignore[arg-type]
+            site, symptom = moved.get(attempt.site), moved.get(attempt.symptom)
+            shown = replace(attempt, copy=copy, fault=seen, site=site, symptom=symptom)
+            return Verified(shown, run, left_out)
         failed_at = origin(seen, program)
         statement = outline.at(failed_at) if failed_at else None
         if not statement or is_kernels(seen) or _may_matter(statement):

@@ -68,7 +68,7 @@ def bad_index(
 
 
 def about_index(extreme: Extreme, step: int, texts: Texts) -> str:
-    element = f"{extreme.expression}[{', '.join(map(str, extreme.index)) or '()'}]"
+    element = f"{extreme.expression}[{', '.join(map(str, extreme.position)) or '()'}]"
     origin = ""
     if (writer := extreme.writer) and writer.site:
         file, number = writer.site

@@ -69,8 +69,8 @@ def gather(program: Program, run: Run, failing: Line | None) -> Copy:
         texts[script] += text + "\n"
     for path in sorted(python):
         name = layout.name_of(path)
-        if name and name not in texts and (text := _python_in(path)) is not None:
-            texts[name], places[str(path)] = text, (name, 0)
+        if name and name not in texts and (module := _python_in(path)) is not None:
+            texts[name], places[str(path)] = module, (name, 0)
 
     sources: dict[str, str] = {}
     data: dict[str, bytes] = {}

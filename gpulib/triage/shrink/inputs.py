@@ -39,7 +39,7 @@ class Extreme(NamedTuple):
 
     expression: str
     end: str  # "max" or "min"
-    index: tuple[int, ...]
+    position: tuple[int, ...]
     value: int
     times: int  # how many elements have that value
     size: int

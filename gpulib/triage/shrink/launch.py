@@ -1,19 +1,16 @@
 """Replaying a captured launch, and making it smaller where that cannot change its bug."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from gpulib.faults import CheckOptions, Fault, GpulibError
-from gpulib.runtime.kernel import Kernel
-from gpulib.runtime.signature import CType
+from gpulib.faults import CheckOptions, Fault
 from gpulib.triage.capture import FILE, LIMIT, pack_capture
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords
-from gpulib.triage.shrink import elements
+from gpulib.triage.shrink import elements, provenance
 from gpulib.triage.shrink.arrays import CapturedArray
 from gpulib.triage.shrink.replay import Replay, replay_of, signature_of
 from gpulib.triage.shrink.trials import Trials
@@ -70,12 +67,13 @@ class LaunchShrinker:
             return "the kernel uses variables of its module, which the program may set"
         if any(r.data is None for r in self._snapshot.regions) and self.best.steering:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
-        steering = [array for array in self.best.arrays if array.name in self.best.steering]
-        # The host may have passed a kernel's results on, unseen, as indices, sizes or floats.
-        is_made = any(a.writers is not None or a.values.dtype.kind == "f" for a in steering)
-        for name, kernel in self._capturer.earlier.items():
-            if is_made or self._may_write_integers(kernel):
-                return f"an earlier launch of `{name}` may have made the values that it faults on"
+        if not self._capturer.earlier:
+            return None
+        if maker := provenance.maker_of_sizes(self.best, self._snapshot, self._capturer):
+            return f"an earlier launch of `{maker}` may have made one of its sizes"
+        maker = provenance.maker_of_data(self.best, self._capturer, self._arch)
+        if maker and self._depends_on_data():
+            return f"an earlier launch of `{maker}` may have made the values that it faults on"
         return None
 
     def find_bad_elements(self) -> None:
@@ -137,13 +135,20 @@ class LaunchShrinker:
         by_gpu = self._fault.code is not None or self._fault.kind == "timeout"
         return self._finding.options.backend == "cuda" and by_gpu
 
-    def _may_write_integers(self, kernel: Kernel | None) -> bool:
-        with suppress(GpulibError):
-            if kernel is not None:
-                signature = signature_of(kernel, self._arch)
-                written = (signature.parameters[at].type.pointee for at in signature.flow.written)
-                return not all(each and each.fields and _is_float(each) for each in written)
-        return True
+    def _depends_on_data(self) -> bool:
+        """It does not if the same thread misses by the same bytes, with all zeros and all ones."""
+        seen = self._faults[self._backend]
+        if not seen.access:
+            return True
+        for constant in (0, 1):
+            replay = self.best
+            for array in replay.arrays:
+                if array.name in replay.steering:
+                    replay = replay.changed(array.name, values=np.full_like(array.values, constant))
+            other = self._run(replay, self._backend, self._timeout)
+            if not other or _place(other) != _place(seen):
+                return True
+        return False
 
     def _examine(self, array: CapturedArray) -> None:
         def faults(values: np.ndarray) -> bool:
@@ -200,7 +205,9 @@ class LaunchShrinker:
             files[FILE] = pack_capture(data)
         preload = ("elftools.dwarf.dwarfinfo", "cupy") if backend == "cuda" else ()
         options = {"backend": backend, "guard": self._guard, "checks": self._checks}
-        run = self._trials.run(files, timeout=timeout, blocking=True, preload=preload, **options)
+        run = self._trials.run(
+            files, (), timeout=timeout, blocking=True, preload=preload, **options
+        )
         self._seconds = self._seconds or run.seconds
         return Fault("exception", str(run.problem)) if run.problem else run.fault
 
@@ -229,8 +236,8 @@ class LaunchShrinker:
         return (replace(self.best, grid=g) for g in dict.fromkeys(grids) if g != (x, y, z))
 
 
-def _is_float(ctype: CType) -> bool:
-    return all("float" in field.element for field in ctype.fields)
+def _place(fault: Fault) -> tuple[object, ...]:
+    return fault.cuda_line, fault.block, fault.thread, fault.argument, fault.access
 
 
 def _signature(fault: Fault) -> tuple[object, ...]:

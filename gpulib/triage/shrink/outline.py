@@ -104,22 +104,33 @@ class Outline:
         return frozenset(gone)
 
     def render(self, gone: frozenset[Statement], stop: Statement | None = None) -> Rendered:
-        """The texts without `gone`, blank lines and comment lines. STOP takes the place of `stop`.
+        """The texts without `gone`, comment lines or most blank ones. STOP replaces `stop`.
 
         Each text begins with a line break, so that it starts on a line of its own in a literal.
         """
         read = {name for each in self.statements if each not in gone for name in each.reads}
-        texts, origins = {}, {}
-        for file, text in self.texts.items():
-            original = dict(enumerate(text.split("\n"), 1))
-            lines = {n: line for n, line in original.items() if n not in self._filler[file]}
-            for statement in self.statements:
-                if statement.file == file and statement.parent not in gone:
-                    _edit(lines, original, statement, gone, stop, read)
-            kept = sorted(lines)
-            texts[file] = "\n".join(["", *(lines[number] for number in kept), ""])
-            origins |= {(file, new): (file, old) for new, old in enumerate(kept, 2)}
+        texts: Texts = {}
+        origins: dict[Site, Site] = {}
+        for file in self.texts:
+            lines = sorted(self._kept_lines(file, gone, stop, read).items())
+            texts[file] = "\n".join(["", *(line for _, line in lines), ""])
+            origins |= {(file, new): (file, old) for new, (old, _) in enumerate(lines, 2)}
         return Rendered(texts, origins)
+
+    def _kept_lines(
+        self, file: str, gone: frozenset[Statement], stop: Statement | None, read: set[Name]
+    ) -> dict[int, str]:
+        original = dict(enumerate(self.texts[file].split("\n"), 1))
+        lines = {n: line for n, line in original.items() if n not in self._filler[file]}
+        for statement in self.statements:
+            if statement.file != file or statement.parent in gone:
+                continue
+            _edit(lines, original, statement, gone, stop, read)
+            above = statement.lines.start - 1
+            is_definition = statement.is_a(*FUNCTIONS, ast.ClassDef) and statement not in gone
+            if is_definition and original.get(above) == "" and min(lines) < above:
+                lines[above] = ""
+        return lines
 
     def _is_foreign(self, name: Name) -> bool:
         """Whether a global comes from another file, where it is an attribute of the module."""

@@ -95,11 +95,12 @@ class ProgramShrinker:
         whole = outline.render(frozenset())
         trials.widen(lambda: self._has_bug(whole))
         inputs = self._observe(whole, self._whole)
-        if inputs and is_kernels(attempt.fault) and not self._was_captured():
-            self._name_bad_index(whole, inputs)
         sites = [attempt.site, *(inputs.stack if inputs else self._whole.stack), attempt.symptom]
         path = list(dict.fromkeys(filter(None, map(outline.at, filter(None, sites)))))
-        if inputs and self._trials_can_vouch(path[0], inputs):
+        can_vouch = inputs is not None and self._trials_can_vouch(path[0], inputs)
+        if inputs and (can_vouch or is_kernels(attempt.fault)) and not self._was_captured():
+            self._name_bad_index(whole, inputs)
+        if inputs and can_vouch:
             self._facts = {k: fact for k, fact in self._facts.items() if not k.endswith(VALUES)}
             words = re.findall(r"\w+", " ".join(each.expression for each in inputs.extremes))
             indices = {name for name in path[0].reads if name.text in words}

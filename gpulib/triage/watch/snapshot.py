@@ -65,7 +65,7 @@ class Capturer(Probe):
             self._seconds += time.monotonic() - began
 
     def after_launch(self, record: LaunchRecord) -> None:
-        self.writers.after_launch(record)
+        self.writers.after_launch(record, bool(self._current and self._current.is_users))
         if self._current and self._current.is_users:
             self.earlier[record.kernel] = self._current.editable
         self.record = self.snapshot = self._current = None

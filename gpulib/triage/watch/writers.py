@@ -34,6 +34,10 @@ class Writers(Probe):
     def __init__(self, suspects: tuple[LaunchRecord, ...] = ()) -> None:
         self._first = min((suspect.number for suspect in suspects), default=0) - _WINDOW
         self.records: dict[int, LaunchRecord] = {}  # of those that wrote, by number
+        # Those among them that were the user's kernels, or could read what one of those wrote.
+        self.downstream: set[int] = set()
+        # The last word that each of the user's launches changed in an array: a count or a total.
+        self.totals: dict[int, LaunchRecord] = {}
         self._memory: dict[int, _Memory] = {}  # by the allocation's start, oldest first
         self._before: list[Region] = []
         self._on_gpu = False
@@ -51,8 +55,13 @@ class Writers(Probe):
                 self._memory[region.start] = _Memory(_words(region.data), self.of_region(region))
         self._seconds += time.monotonic() - began
 
-    def after_launch(self, record: LaunchRecord) -> None:
-        began = time.monotonic()
+    def after_launch(self, record: LaunchRecord, is_users: bool = False) -> None:
+        if not self._before:
+            return
+        began, downstream = time.monotonic(), list(self.downstream)
+        known = (self._memory.get(region.start) for region in self._before)
+        if is_users or any(np.isin(each.writers, downstream).any() for each in known if each):
+            self.downstream.add(record.number)
         for region in self._before:
             if region.data is None:
                 continue
@@ -63,6 +72,8 @@ class Writers(Probe):
                 self._memory.pop(region.start, None)
                 self._memory[region.start] = _Memory(words, writers)
                 self.records[record.number] = record
+                if is_users:
+                    self.totals[int(words[np.flatnonzero(changed)[-1]])] = record
         while sum(memory.words.nbytes for memory in self._memory.values()) > _REMEMBERED:
             del self._memory[next(iter(self._memory))]
         self._seconds += time.monotonic() - began

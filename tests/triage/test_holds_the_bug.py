@@ -1,0 +1,334 @@
+"""The patch that mends a program turns its reproducer green, and without it that stays red."""
+
+import json
+import sys
+from textwrap import dedent
+from typing import NamedTuple
+
+import pytest
+from notebook_tools import run
+from triage_tools import reproducer, triage
+
+import gpulib
+
+
+class Bug(NamedTuple):
+    kind: str
+    patch: tuple[str, str]
+    files: dict[str, str]
+    holds: str  # "launch" or "program"
+    told: tuple[str, ...] = ()  # what the notes must say
+    command: tuple[str, ...] = ("main.py",)
+
+
+def bug(kind, patch, text, holds, *told, command=("main.py",), others=None):
+    files = {"main.py": text} | (others or {})
+    return Bug(
+        kind, patch, {n: dedent(t).lstrip("\n") for n, t in files.items()}, holds, told, command
+    )
+
+
+BUGS = {
+    "months that count from 1": bug(
+        "illegal_address",
+        ("day <= days", "day < days"),
+        '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void bill(const int* month, const float* rate, float* cost, int days) {
+            int day = blockIdx.x * blockDim.x + threadIdx.x;
+            if (day <= days) cost[day] = rate[month[day] - 1];
+        }"""
+        month = gpulib.asarray(np.arange(40, dtype="i4") % 12 + 1)
+        rate = gpulib.asarray(np.linspace(1, 2, 12, dtype="f4"))
+        gpulib.Kernel(SOURCE, "bill")(2, 32, (month, rate, gpulib.empty(40, "f4"), 40))
+        ''',
+        "launch",
+    ),
+    "a class that is taken for an index": bug(
+        "illegal_address",
+        ("rate[month[day]]", "rate[month[day] - 1]"),
+        '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void bill(const int* month, const float* rate, float* cost) {
+            int day = threadIdx.x;
+            cost[day] = rate[month[day]];
+        }"""
+        bill, rate = gpulib.Kernel(SOURCE, "bill"), gpulib.ones(12, "f4")
+        for last in (10, 11, 12):
+            month = np.arange(16, dtype="i4") % 9 + 1
+            month[5] = last
+            bill(1, 16, (gpulib.asarray(month), rate, gpulib.empty(16, "f4")))
+        ''',
+        "launch",
+        "`month[5]` is 12",
+        "step 3",
+        "from the host",
+    ),
+    "rows with padding": bug(
+        "illegal_address",
+        ("first[row + 1]", "first[row]"),
+        '''
+        import gpulib
+        SOURCE = """
+        __global__ void paint(float* image) { image[blockIdx.x * 8 + threadIdx.x] = blockIdx.x; }
+        __global__ void edge(const float* image, float* first) {
+            int row = threadIdx.x;
+            first[row + 1] = image[row * 8] > 2 ? sinf(image[row * 8 + 4]) : 0;
+        }"""
+        image = gpulib.empty((40, 8), "f4")
+        gpulib.Kernel(SOURCE, "paint")(40, 5, (image,))
+        gpulib.Kernel(SOURCE, "edge")(1, 40, (image, gpulib.empty(40, "f4")))
+        ''',
+        "launch",
+    ),
+    "a kernel that makes the bad index": bug(
+        "illegal_address",
+        ("n - threadIdx.x;", "n - 1 - threadIdx.x;"),
+        '''
+        import gpulib
+        SOURCE = """
+        __global__ void reverse(int* order, int n) { order[threadIdx.x] = n - threadIdx.x; }
+        __global__ void take(const float* x, const int* order, float* y) {
+            y[threadIdx.x] = x[order[threadIdx.x]];
+        }"""
+        n = 8
+        spare = gpulib.zeros(n)
+        order, x, y = gpulib.empty(n, "i4"), gpulib.ones(n, "f4"), gpulib.empty(n, "f4")
+        gpulib.Kernel(SOURCE, "reverse")(1, n, (order, n))
+        gpulib.Kernel(SOURCE, "take")(1, n, (x, order, y))
+        print("spare", y.get())
+        ''',
+        "program",
+        "`order[0]` is 8",
+        "Kernel `reverse` wrote it",
+        "main.py:10",
+    ),
+    "a kernel that counts one short": bug(
+        "illegal_address",
+        ("x[threadIdx.x] > 2", "x[threadIdx.x] >= 2"),
+        '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void count(const float* x, int* n) { atomicAdd(n, x[threadIdx.x] > 2); }
+        __global__ void keep(const float* x, float* kept) {
+            if (threadIdx.x >= 2) kept[threadIdx.x - 2] = x[threadIdx.x];
+        }"""
+        x, n = gpulib.asarray(np.arange(8, dtype="f4")), gpulib.zeros(1, "i4")
+        gpulib.Kernel(SOURCE, "count")(1, 8, (x, n))
+        gpulib.Kernel(SOURCE, "keep")(1, 8, (x, gpulib.empty(int(n.get()[0]), "f4")))
+        ''',
+        "program",
+    ),
+    "an overflow": bug(
+        "nan",
+        ("e / (1 + e)", "1 / (1 + 1 / e)"),
+        '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void sigmoid(const float* x, float* y) {
+            float e = expf(x[threadIdx.x]);
+            y[threadIdx.x] = e / (1 + e);
+        }"""
+        x, y = gpulib.asarray(np.linspace(-5, 95, 8, dtype="f4")), gpulib.empty(8, "f4")
+        gpulib.Kernel(SOURCE, "sigmoid")(1, 8, (x, y))
+        assert (y.get() <= 1).all()
+        ''',
+        "launch",
+        "`x[7]` is 95",
+    ),
+    "a missing barrier": bug(
+        "race",
+        ("// staged", "__syncthreads();"),
+        '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void flip(float* x) {
+            __shared__ float tile[64];
+            tile[threadIdx.x] = x[threadIdx.x];
+            // staged
+            x[threadIdx.x] = tile[63 - threadIdx.x];
+        }"""
+        gpulib.Kernel(SOURCE, "flip")(1, 64, (gpulib.asarray(np.arange(64, dtype="f4")),))
+        ''',
+        "launch",
+    ),
+    "counts that nothing cleared": bug(
+        "uninitialized_read",
+        ("counts = gpulib.empty(", "counts = gpulib.zeros("),
+        """
+        import gpulib
+        SOURCE = "__global__ void queue(int* counts, int* slots) { slots[counts[0]++] = 1; }"
+        counts = gpulib.empty(1, "i4")
+        gpulib.Kernel(SOURCE, "queue")(1, 1, (counts, gpulib.zeros(4, "i4")))
+        """,
+        "program",
+    ),
+    "a constant that the program sets": bug(
+        "illegal_address",
+        ("= 4096", "= 4"),
+        """
+        import gpulib
+        SOURCE = "__constant__ int skip[1]; __global__ void k(int* x) { x[*skip] = 1; }"
+        module = gpulib.Module(SOURCE)
+        module.get_global("skip")[0] = 4096
+        module.get_function("k")(1, 1, (gpulib.zeros(8, "i4"),))
+        """,
+        "program",
+    ),
+    "wrong numbers, from a kernel in a file": bug(
+        "exception",
+        ("i > n", "i < n"),
+        """
+        from pathlib import Path
+        import gpulib
+        here = Path(__file__).parent
+        twice = gpulib.Kernel((here / "twice.cu").read_text(), "twice", [f"-I{here}"])
+        x = gpulib.ones(8, "f4")
+        spare = gpulib.ones(8, "f4") + 1
+        twice(1, 8, (x, 8))
+        assert x.get().sum() == 16, "not doubled"
+        """,
+        "program",
+        others={
+            "twice.cu": """
+        #include "inside.cuh"
+        __global__ void twice(float* x, int n) { if (inside(threadIdx.x, n)) x[threadIdx.x] *= 2; }
+        """,
+            "inside.cuh": "__device__ bool inside(int i, int n) { return i > n; }",
+        },
+    ),
+    "a label for a library's kernel": bug(
+        "device_assert",
+        ("classes = 4", "classes = 6"),
+        """
+        import numpy as np
+        import gpulib
+        def train(classes):
+            spare = []
+            for step in range(4):
+                labels = gpulib.asarray(np.array([0, 2 + step, 1]))
+                rows = gpulib.nn.one_hot(labels, classes)
+                spare.append(rows)
+            return spare[-1]
+        classes = 4
+        print(train(classes).get())
+        """,
+        "program",
+        "`labels[1]` is 4",
+        "step 3",
+    ),
+    "float64 for CuPy's float*": bug(
+        "exception",
+        ("cupy.ones(8)", "cupy.ones(8, 'f4')"),
+        """
+        import cupy
+        halve = cupy.RawKernel('extern "C" __global__ void halve(float* x) { *x /= 2; }', "halve")
+        x = cupy.ones(8)
+        halve((1,), (1,), (x,))
+        """,
+        "program",
+    ),
+    "a CuPy kernel that needs CuPy's flags": bug(
+        "illegal_address",
+        ("return i + 1", "return i"),
+        '''
+        import cupy
+        SOURCE = """
+        #include <cupy/complex.cuh>
+        int next(int i) { return i + 1; }
+        extern "C" __global__ void turn(complex<float>* z, float by) { z[next(threadIdx.x)] *= by; }
+        """
+        z = cupy.ones(8, "complex64")
+        cupy.RawKernel(SOURCE, "turn")((1,), (8,), (z, cupy.float32(2)))
+        ''',
+        "launch",
+    ),
+    "in a child process": bug(
+        "device_assert",
+        ("[rank + 3]", "[rank + 2]"),
+        """
+        import multiprocessing
+        import gpulib
+        def work(rank):
+            spare = 2
+            return gpulib.nn.one_hot(gpulib.asarray([rank + 3]), 3).get()
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=work, args=(0,))
+            child.start()
+            child.join()
+        """,
+        "program",
+    ),
+    "under pytest": bug(
+        "exception",
+        ("*x += 2", "*x += 1"),
+        """
+        import gpulib
+        bump = gpulib.Kernel("__global__ void bump(int* x) { *x += 2; }", "bump")
+        """,
+        "program",
+        command=("pytest", "-m", "--", "-q", "test_bump.py"),
+        others={
+            "test_bump.py": """
+        import gpulib, pytest
+        from main import bump
+        @pytest.fixture
+        def counter():
+            return gpulib.zeros(1, "i4")
+        def test_spare(counter):
+            assert counter.size == 1
+        def test_one_more(counter):
+            bump(1, 1, (counter,))
+            assert counter.get()[0] == 1
+        """
+        },
+    ),
+}
+
+
+def is_green(code, folder, monkeypatch):
+    """Run a reproducer's cells here, which spares a Jupyter kernel. Its check must agree."""
+    monkeypatch.chdir(folder)
+    *steps, check = code.rpartition("if fixed:")[::2]
+    names = {}
+    exec("".join(steps).replace("gpulib.parameters(fixed=bool)", ""), names)
+    green = names["outcome"].fault is None
+    exec(f"if fixed:{check}", names | {"fixed": green})
+    with pytest.raises(gpulib.ExpectationError):
+        exec(f"if fixed:{check}", names | {"fixed": not green})
+    return green
+
+
+@pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
+def test_green_with_the_patch_and_red_without(bug, tmp_path, monkeypatch):
+    for name, text in bug.files.items():
+        (tmp_path / name).write_text(text)
+    program, *options = bug.command
+
+    fault = triage(program, tmp_path, *options)
+
+    for name in bug.files:
+        (tmp_path / name).unlink()
+    code = reproducer(tmp_path)
+    assert fault["kind"] == bug.kind, fault
+    assert ("run_script" in code) == (bug.holds == "program") and "spare" not in code
+    assert not [words for words in bug.told if words not in json.dumps(fault["notes"])], fault
+    monkeypatch.setenv("GPULIB_BACKEND", "cpu")
+    assert not is_green(code, tmp_path / "out", monkeypatch)
+    assert is_green(code.replace(*bug.patch), tmp_path / "out", monkeypatch)
+
+    script = tmp_path / "out/repro.py"
+    is_cupy = "import cupy" in bug.files["main.py"]
+    assert ("import gpulib" in script.read_text()) != is_cupy
+    command = [sys.executable, *(["-m", "gpulib", "run"] if is_cupy else []), script]
+    if bug.command == ("main.py",) and "multiprocessing" not in code:  # whose status it ignores
+        assert run(command, tmp_path).returncode == 1
+    script.write_text(script.read_text().replace(*bug.patch))
+    assert run(command, tmp_path).returncode == 0
