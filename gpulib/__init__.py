@@ -25,6 +25,7 @@ from gpulib.runtime.backend import backend_name
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import current_shell as _current_shell
 from gpulib.runtime.memory import register_host, synchronize, unregister_host
+from gpulib.tracing import trace
 from gpulib.triage.capture import load_capture
 from gpulib.triage.script import run_script
 
@@ -52,6 +53,7 @@ __all__ = [
     "run_script",
     "stop_gradient",
     "synchronize",
+    "trace",
     "unregister_host",
     "value_and_grad",
 ]

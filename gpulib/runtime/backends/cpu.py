@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpulib.emulator import Argument, Device, KernelFault, Observer, PtxModule
+from gpulib.emulator.debugger import Rewind, with_variables
 from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.faults import EmulatorRefusal, Fault, Line
@@ -128,6 +129,10 @@ class CpuBackend(Verdict):
             return
         module, symbol = function.handle
         launched = self._running = Launched(launch.kernel, user_calls(sys._getframe()))
+        observers = [each for make in self._observer_makers for each in make(launch)]
+        rewind = Rewind()  # lets a faulty launch run again, to show its variables
+        if not launch.kernel.is_library:
+            observers.insert(0, rewind)
         try:
             with self._noting_refusals():
                 checked = self.device.launch(
@@ -138,15 +143,16 @@ class CpuBackend(Verdict):
                     launch.params,
                     launch.shared_mem,
                     partial(self.describe, launch),
-                    launch.kernel.source.code if launch.kernel.source.compiler else "",
                     options=self.options,
-                    observers=[each for make in self._observer_makers for each in make(launch)],
+                    observers=observers,
                     blocks=launch.blocks,
                     progress=self.progress and partial(self.progress, launch.kernel.name),
                     cooperative=launch.kernel.cooperative,
+                    relocate=launch.kernel.quote,
                 )
         except KernelFault as error:
-            self._fault, self.fault_is_known = launched.blame(error.fault), False
+            fault = with_variables(self.device, rewind, error.fault)
+            self._fault, self.fault_is_known = launched.blame(fault), False
             checked = error.checked
         else:
             self._fill_padding(launch)
