@@ -24,6 +24,8 @@ class Finding:
         """What to say when there is no fault. It is "clean" only if there was something to see."""
         if not self.run.launches + self.run.isolated_launches:
             return "nothing was checked: it launched no kernel that triage could see"
-        if self.run.isolated or self.run.child_failures or self.run.commands or not self.run.ended:
+        run = self.run
+        is_unchecked = any(warning.kind == "unchecked" for warning in run.warnings)
+        if run.isolated or run.child_failures or run.commands or is_unchecked or not run.ended:
             return "no fault found in the part that triage watched"
         return "clean: no fault found"

@@ -51,6 +51,8 @@ class Investigation:
             self._investigate(finding)
             finding.notes += notes.on_input(self._reruns.input)
             finding.notes += notes.on_what_was_not_seen(finding)
+            home = f"{finding.options.program.path.parent}/"
+            finding.notes[:] = [note.replace(f" {home}", " ") for note in finding.notes]
             self._reruns.restore()
         return finding
 

@@ -14,11 +14,12 @@ from gpulib.triage import notes
 from gpulib.triage.finding import Finding
 from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.arguments import ArgumentCheck
+from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.first_nan import FirstNan
 from gpulib.triage.watch.ordering import Escapes, StreamOrder
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.replay import Replays, replay_samples
-from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions, is_kernels
+from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
 from gpulib.triage.watch.sampling import Poison, Sample, Sampler
 from gpulib.triage.watch.snapshot import evidence_probes
 from gpulib.triage.watch.tally import Tally
@@ -65,7 +66,8 @@ class Look:
         self._say(f"{self._outcome}; running it again with guarded memory, a launch at a time")
         options = guarded_options = replace(waiting, guard=guard)
         run = guarded = self._inspect(options, Poison())
-        if not self._is_as_at_first(run) and not is_kernels(run.fault) and run.fault:
+        is_hosts = run.fault and run.fault.kind in ("exception", "crash") and not run.fault.code
+        if is_hosts and not self._is_as_at_first(run):
             self._say("that ended in another way; running it again without the guard")
             options = waiting
             run = self._inspect(options, StreamOrder())
@@ -76,7 +78,7 @@ class Look:
             self._blame_launch(replays.fault, replays.sample.record)
             finding.notes.append(notes.on_replayed_fault(replays.sample))
             return
-        if is_kernels(run.fault) and run.fault and run.fault.code:
+        if run.fault and run.fault.code:
             self._blame(run.fault, options, run)
             finding.notes.append(notes.on_guarded_fault(self._failure, options is guarded_options))
             self.found_gpu_fault = True
@@ -100,7 +102,7 @@ class Look:
     def _inspect(self, options: RunOptions, *more: Probe) -> Run:
         sampler = Sampler(self._folder, self._seconds)
         probes = (ArgumentCheck(), Tally(), sampler, Escapes(), *self._nan_probes(), *more)
-        evidence = evidence_probes(()) if self._failure else ()
+        evidence = evidence_probes(()) if self._failure else (Reads(),)
         return self._reruns.again(options, probes=(*evidence, *probes))
 
     def _find_what_mends_it(self, waiting: RunOptions, unguarded: Run | None) -> None:

@@ -71,6 +71,8 @@ def on_missing_line(replays: Replays, sample: Sample) -> str:
 
 
 def on_another_outcome(second: Fault | None, recorder: InputRecorder) -> str:
+    if second and second.kind == "timeout":
+        return "A second run, which waited for each launch, was too slow to end within --timeout."
     result = f"gave another fault ({second.kind})" if second else "was clean"
     if second and second.kind == "exception":
         result = f"raised {_first_line(second)}"
@@ -159,7 +161,7 @@ def on_nan(probes: list[FirstNan]) -> list[str]:
             found.append(
                 f"`{short_name(fault.kernel or '')}` made a NaN, at {fault.python_line}. {fate}"
             )
-        elif step := probe.came_in_at:
+        elif (step := probe.came_in_at) and not probe.is_masked:
             found.append(
                 f"No step made a NaN, but `{short_name(step.kernel or '')}` was given "
                 f"one, at {step.python_line}. It came from the host, or was filled in."

@@ -16,11 +16,14 @@ class Streams:
     def __init__(self):
         self.values, self.pending, self.refuse = [0] * WORDS, defaultdict(deque), False
 
-    def write(self, stream, index, value):
-        assert 0 <= value < 2**32
-        if not self.refuse:
-            self.pending[stream].append((index, value))
-        return not self.refuse
+    def writer(self, stream, index):
+        def write(value, flags):
+            assert 0 <= value < 2**32
+            if not self.refuse:
+                self.pending[stream].append((index, value))
+            return int(self.refuse)
+
+        return write
 
     def advance(self, stream, writes):
         for _ in range(writes):

@@ -18,8 +18,9 @@ sees only its own launches, so it needs both marks to rule out another library's
 import ctypes
 import threading
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -32,6 +33,7 @@ _QUEUED = 1 << 13  # several times the launches that the driver queues on one st
 _WRAP = 1 << 32
 
 Record = TypeVar("Record")  # whatever the caller wants to know about a launch
+Write = Callable[[int, int], int]  # queues a value, with flags, and gives the driver's status
 
 
 class Words(Protocol):
@@ -39,8 +41,8 @@ class Words(Protocol):
 
     values: Any
 
-    def write(self, stream: int, index: int, value: int) -> bool:
-        """Queue the write. False if the driver refused it for another reason than a fault."""
+    def writer(self, stream: int, index: int) -> Write:
+        """How `stream` writes one word."""
 
 
 class PinnedWords:
@@ -55,12 +57,12 @@ class PinnedWords:
         driver.cuThreadExchangeStreamCaptureMode(usual)
         ctypes.memset(self._address, 0, 4 * WORDS)
         self.values = (ctypes.c_uint32 * WORDS).from_address(self._address)
-        self._write = ctypes.CDLL("libcuda.so.1").cuStreamWriteValue32_v2  # quicker than `driver`
-        self._write.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint)
+        self._write = ctypes.CDLL("libcuda.so.1").cuStreamWriteValue32_v2
 
-    def write(self, stream: int, index: int, value: int) -> bool:
-        status = self._write(stream, self._address + 4 * index, value, 0)
-        return not status or status in KIND_OF_CODE
+    def writer(self, stream: int, index: int) -> Write:
+        # Converting these two at each call would cost as much as the rest of a mark.
+        address = self._address + 4 * index
+        return partial(self._write, ctypes.c_void_p(stream), ctypes.c_void_p(address))
 
 
 # A launch's number, its record, and whether it has a mark before it. A named tuple would add a
@@ -71,6 +73,7 @@ _Queued = tuple[int, Any, bool]
 @dataclass(slots=True)
 class _Queue:
     word: int
+    write: Write
     launches: deque[_Queued] = field(default_factory=lambda: deque(maxlen=_QUEUED))
     reusable: bool = True
 
@@ -91,30 +94,31 @@ class Marks(Generic[Record]):
         self._numbers = count(first_number)
         self._fresh_words = count()
         self._queues: dict[Hashable, _Queue] = {}
-        self._begun: dict[Hashable, tuple[int, int]] = {}  # the word and the mark for `end`
+        self._begun: dict[Hashable, tuple[Write, int]] = {}  # what `end` must write
 
     def begin(self, stream: int, record: Record, in_graph: bool = False) -> None:
         """A launch that is captured `in_graph` runs later, often, and on any stream. So it gets a
         word to itself."""
         key, number = _key(0, stream), next(self._numbers)
         if in_graph:
-            queue = self._add_queue(("graph", number), number)
+            queue = self._add_queue(("graph", number), stream, number)
             queue.reusable = False
         else:
-            queue = self._queues.get(key) or self._add_queue(key, number)
+            queue = self._queues.get(key) or self._add_queue(key, stream, number)
         queue.launches.append((number, record, True))
-        self._begun[key] = queue.word, 2 * number % _WRAP
-        self._words.write(stream, queue.word, (2 * number - 1) % _WRAP)
+        self._begun[key] = queue.write, 2 * number % _WRAP
+        queue.write((2 * number - 1) % _WRAP, 0)
 
     def end(self, stream: int) -> None:
-        word, mark = self._begun[_key(0, stream)]
-        self._words.write(stream, word, mark)
+        write, mark = self._begun[_key(0, stream)]
+        write(mark, 0)
 
     def follow(self, stream: int, record: Record, context: int = 0) -> None:
         key, number = _key(context, stream), next(self._numbers)
-        queue = self._queues.get(key) or self._add_queue(key, number)
+        queue = self._queues.get(key) or self._add_queue(key, stream, number)
+        status = queue.write(2 * number % _WRAP, 0)
         # A launch with no mark would never seem to finish, and so would pass for the cause.
-        if self._words.write(stream, queue.word, 2 * number % _WRAP):
+        if not status or status in KIND_OF_CODE:
             queue.launches.append((number, record, False))
 
     def under_way(self) -> list[Record]:
@@ -128,12 +132,12 @@ class Marks(Generic[Record]):
                     found[number] = record
         return [found[number] for number in sorted(found)]
 
-    def _add_queue(self, key: Hashable, number: int) -> _Queue:
+    def _add_queue(self, key: Hashable, stream: int, number: int) -> _Queue:
         word = self._take_idle_word() if len(self._queues) >= BUSY_STREAMS else None
         if word is None:
             word = next(self._fresh_words) % WORDS
         self._words.values[word] = 2 * (number - 1) % _WRAP  # as if all before it had finished
-        queue = self._queues[key] = _Queue(word)
+        queue = self._queues[key] = _Queue(word, self._words.writer(stream, word))
         return queue
 
     def _take_idle_word(self) -> int | None:

@@ -9,6 +9,7 @@ it. Programs also make NaN on purpose, and mask it:
     z.isfinite()            looked at: it got NaN, and gave no floats
 """
 
+import re
 import struct
 import sys
 import threading
@@ -30,8 +31,11 @@ from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import LaunchRecord
 from gpulib.triage.watch.watchers import launch_site
 
-# Operations that only move or invent values. A NaN that one gives was asked for, or was there.
-_NO_ARITHMETIC = ("empty", "new_empty", "resize_", "set_", "_unsafe_view", "record_stream")
+# Operations that compute nothing from what their arrays hold, which may be any junk.
+_NO_ARITHMETIC = re.compile(
+    r"empty\w*|new_\w+|\w+_like|resize_|set_|record_stream|"
+    r"(normal|uniform|random|bernoulli|exponential|zero|fill|copy)_"
+)
 _NAN_PARAMETERS = (struct.pack("f", float("nan")), struct.pack("d", float("nan")))
 
 
@@ -98,7 +102,7 @@ class FirstNan(Probe):
 
     def operation(self, name: str, inputs: list[Any]) -> Callable[[list[Any]], None]:
         """Call this before one of a library's operations, and what it returns with the outputs."""
-        if self.out_of_time or name.split(".")[-1].startswith(_NO_ARITHMETIC):
+        if self.out_of_time or _NO_ARITHMETIC.fullmatch(name.rpartition(".")[2]):
             return lambda _: None
         began = time.monotonic()
         got_nan = _any_nan(inputs)
@@ -122,7 +126,7 @@ class FirstNan(Probe):
         if not got_nan:
             return self._suspect(replace(fault, message="it gave NaN, and none of its inputs was"))
         self.is_masked = gave_floats and not gave_nan
-        if not self.fault and not self.came_in_at:
+        if not (self.fault or self.came_in_at or self.is_masked):
             self.came_in_at = fault
         return False
 

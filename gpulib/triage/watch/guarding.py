@@ -25,7 +25,6 @@ def guard_everything(end: str) -> None:
     forever = ExitStack()
     forever.enter_context(guarded(end))
     _kept.append(forever)
-    streams.follow_captures()
     guarded_allocation = cupy.cuda.get_allocator()
 
     def allocate(nbytes: int) -> Any:

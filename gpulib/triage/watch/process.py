@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from gpulib.isolation.postmortem import exception_fault
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import locate, raising_site, user_site, users_modules
 from gpulib.triage.watch import commands, unwinding
+from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.records import Record
 from gpulib.triage.watch.run import (
     Exit,
@@ -51,6 +53,7 @@ class WatchedProcess:
         self._began = time.monotonic()
         self._reporting = threading.RLock()
         self._is_probing = True
+        self._broken: dict[Probe, Fault] = {}
         self._settled = False  # the report is final
         self._contexts = ExitStack()  # never closed: they last as long as the process
 
@@ -81,13 +84,23 @@ class WatchedProcess:
         if not self._is_probing:
             return
         self._is_probing = record != self.options.probe_until
-        for probe in self.options.probes:
-            probe.before_launch(record, launch, call)
+        self._tell_probes(lambda probe: probe.before_launch(record, launch, call))
 
     def after_launch(self, record: LaunchRecord) -> None:
         if self._is_probing:
-            for probe in self.options.probes:
-                probe.after_launch(record)
+            self._tell_probes(lambda probe: probe.after_launch(record))
+
+    def _tell_probes(self, tell: Callable[[Probe], None]) -> None:
+        """A probe that fails, as on a library that it does not know, must not harm the program."""
+        for probe in self.options.probes:
+            try:
+                if probe not in self._broken:
+                    tell(probe)
+            except Exception as error:
+                words = (
+                    f"triage's {type(probe).__name__} stopped at {locate(user_site())}: {error!r}"
+                )
+                self._broken[probe] = Fault("unchecked", words)
 
     def on_fault(self) -> None:
         """A launch has just faulted. The process may be killed before it ends, so say so now."""
@@ -183,7 +196,7 @@ class WatchedProcess:
             elif isinstance(error, BackendError | EmulatorRefusal):
                 run.problem = run.problem or error
             elif error and not run.fault:
-                run.fault = exception_fault(error)
+                run.fault = _exception_fault(error)
             self._take_stock()
             self._record.report(run)
 
@@ -203,11 +216,21 @@ class WatchedProcess:
         run = self._run
         for probe in self.options.probes:
             probe.finish()
+        run.warnings = tuple(self._broken.values())
         if self._watcher:
             self._watcher.add_results(run)
         run.probes, run.environment = self.options.probes, dict(os.environ)
         run.libraries = tuple(name for name in LIBRARIES if name in sys.modules)
         run.modules = {os.path.abspath(file) for file in users_modules() if file.endswith(".py")}
+
+
+def _exception_fault(error: BaseException) -> Fault:
+    """The CuPy adapter's error for a wrong argument names the kernel and the parameter."""
+    fault = exception_fault(error)
+    arguments = sys.modules.get("gpulib.adapters.cupy.arguments")
+    if arguments and isinstance(error, arguments.ArgumentMismatch):
+        return replace(fault, kernel=error.kernel, argument=error.argument)
+    return fault
 
 
 def _calls_under_way(error: BaseException | None) -> set[tuple[str, int]]:

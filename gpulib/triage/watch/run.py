@@ -50,6 +50,7 @@ class RunOptions:
     timeout: float | None
     guard: str | None = None
     blocking: bool = False  # wait for each launch and copy, which leaves one suspect
+    cupti: bool = True  # without it no launch is seen, but the driver can write a core dump
     keep_arguments: bool = False  # without waiting, keep what a fault's launch can be replayed from
     checks: CheckOptions = field(default_factory=CheckOptions)
     probes: tuple[Probe, ...] = ()  # each process gets a copy

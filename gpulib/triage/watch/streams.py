@@ -52,15 +52,11 @@ class Capture(NamedTuple):
 
 
 captures: dict[int, Capture] = {}  # the graphs being captured now, by stream
-_following = False
 
 
 def follow_captures() -> None:
     """Keep `captures` up to date."""
-    global _following
-    if not _following:
-        _following = True
-        cupti.listen(_CAPTURE_BEGINS | _CAPTURE_ENDS, _on_capture)
+    cupti.listen(_CAPTURE_BEGINS | _CAPTURE_ENDS, _on_capture)
 
 
 def _on_capture(number: int, call: cupti.Call) -> None:

@@ -65,11 +65,13 @@ class GpuWatcher(LaunchHook):
         self._thread = _Thread()
         self._hook = ExitStack()
         self.restart(launches)
+        if not options.cupti:
+            return
         cupti.listen(cupti.LAUNCHES, self._on_launch)
         if self._blocking:
             cupti.listen(streams.TRANSFERS, self._on_transfer)
+        streams.follow_captures()
         if self._blocking or self._keeps_arguments:
-            streams.follow_captures()
             cupy_calls.install()
             self._hook.enter_context(hooked(self))
 
@@ -234,7 +236,8 @@ class EmulatorWatcher(LaunchHook):
 
     def add_results(self, run: Run) -> None:
         checked = self._backend.checked()
-        run.checks, run.warnings = checked.checks, checked.warnings
+        run.checks = checked.checks
+        run.warnings += checked.warnings
         # The program may have swallowed a refusal, and gone on without that work.
         if refused := getattr(self._backend, "refusal", None) or next(
             iter(refusals.recorded), None
