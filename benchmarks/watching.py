@@ -25,12 +25,25 @@ rng = cupy.random.default_rng(0)
 x, *weights = (rng.standard_normal((n, 128), "f4") / 11 for n in (65536, 128, 128, 128))
 bias = rng.standard_normal(128, "f4")
 
+# The first run records the launches of the user's own kernels, so those have a row of their own.
+add_tanh = cupy.RawKernel(
+    '''extern "C" __global__ void add_tanh(float* y, const float* bias) {
+        float* row = y + blockIdx.x * 128;
+        row[threadIdx.x] = tanhf(row[threadIdx.x] + bias[threadIdx.x]);
+    }''',
+    "add_tanh",
+)
+
 def batch(steps):
     start = time.perf_counter()
     for _ in range(steps):
         y = x
         for weight in weights:
-            y = cupy.tanh(y @ weight + bias)
+            if OWN_KERNEL:
+                y = y @ weight
+                add_tanh((len(y),), (128,), (y, bias))
+            else:
+                y = cupy.tanh(y @ weight + bias)
         y[0, 0].get()
     return (time.perf_counter() - start) / steps
 
@@ -60,13 +73,19 @@ def measured(program, command, **environment):
 
 
 def slowdown():
+    return all([slowdown_of(own_kernel) for own_kernel in (False, True)])
+
+
+def slowdown_of(own_kernel):
+    program = f"OWN_KERNEL = {own_kernel}\n{DENSE_STEP}"
     times = {
-        "as it is": measured(DENSE_STEP, [sys.executable]),
-        "gpulib triage": measured(DENSE_STEP, TRIAGE),
-        "CUDA_LAUNCH_BLOCKING=1": measured(DENSE_STEP, [sys.executable], CUDA_LAUNCH_BLOCKING="1"),
-        "compute-sanitizer": measured(DENSE_STEP, ["compute-sanitizer", sys.executable]),
+        "as it is": measured(program, [sys.executable]),
+        "gpulib triage": measured(program, TRIAGE),
+        "CUDA_LAUNCH_BLOCKING=1": measured(program, [sys.executable], CUDA_LAUNCH_BLOCKING="1"),
+        "compute-sanitizer": measured(program, ["compute-sanitizer", sys.executable]),
     }
-    print("three CuPy Dense layers on 65536×128, and a read of the result (target: 1.10 ×)")
+    how = "with a RawKernel in each" if own_kernel else "of CuPy's operations"
+    print(f"three Dense layers {how}, on 65536×128, and a read of the result (target: 1.10 ×)")
     for name, seconds in times.items():
         print(f"  {name:24} {seconds * 1e6:9.0f} µs  {seconds / times['as it is']:6.2f} ×")
     return times["gpulib triage"] <= 1.1 * times["as it is"]

@@ -1,6 +1,7 @@
 """What `gpulib triage` takes, how it ends, and what it leaves alone."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -106,12 +107,14 @@ def test_an_interrupt_keeps_the_best_so_far(number, tmp_path):
     text = f"""
     import os, time, gpulib
     if os.getcwd() != {str(tmp_path)!r}:
-        open({str(tmp_path / "pid")!r}, "x").write(str(os.getpid()))
+        open("pid", "x").write(str(os.getpid()))
         time.sleep(600)
     gpulib.nn.one_hot(gpulib.asarray([7]), 3).get()
     """
-    with subprocess.Popen([*GPULIB, "triage", script(tmp_path, text)], cwd=tmp_path) as process:
-        pid = int(wait_for(lambda: "".join(file.read_text() for file in tmp_path.glob("pid"))))
+    command, copies = [*GPULIB, "triage", script(tmp_path, text)], tmp_path / "copies"
+    copies.mkdir()
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": copies}) as process:
+        pid = int(wait_for(lambda: "".join(file.read_text() for file in copies.glob("*/pid"))))
         process.send_signal(number)
         assert process.wait(60) == 1
     fault = json.loads((tmp_path / "triage/fault.json").read_text())
