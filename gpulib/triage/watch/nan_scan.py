@@ -13,6 +13,7 @@ from gpulib.triage.watch import sources
 
 # A float is NaN if its bits, without the sign, are above those of infinity.
 _INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F80 << 16, "float64": 0x7FF << 52}
+_REACH = 1 << 38  # bytes
 
 
 def is_float(dtype: str) -> bool:
@@ -38,10 +39,12 @@ def has_nan(array: ArrayArgument) -> bool:
 
     if array.dtype not in _INFINITY or 0 in array.shape:
         return False
-    memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(array.address, 0, None), 0)
-    bits = cupy.ndarray(array.shape, f"u{array.itemsize}", memory)
-    if array.strides:
-        bits = cupy.lib.stride_tricks.as_strided(bits, strides=array.strides)
+    # CuPy checks a view against its memory, whose bounds are not known here.
+    around = cupy.cuda.UnownedMemory(
+        array.address - _REACH, 2 * _REACH, None, cupy.cuda.Device().id
+    )
+    start = cupy.cuda.MemoryPointer(around, _REACH)
+    bits = cupy.ndarray(array.shape, f"u{array.itemsize}", start, array.strides)
     magnitude = bits & bits.dtype.type((1 << 8 * array.itemsize - 1) - 1)
     return int(magnitude.max()) > _INFINITY[array.dtype]
 

@@ -46,13 +46,13 @@ class FlightRecorder:
             return
         if streams.captures:
             return
+        if self._ring is None:  # at the first launch of all, since it may wait for the GPU
+            self._ring, began = _pinned(_RING), time.monotonic()
         users = sources.identify(launch, call)
         params = regions.packed_parameters(call) if users else None
         if users is None or params is None:
             self._libraries.add(call.function)
             return
-        if self._ring is None:
-            self._ring, began = _pinned(_RING), time.monotonic()
         reached = self._copy_memory(self._ring, params, call.stream or default_stream)
         sizes = {"grid": tuple(call.sizes.grid), "block": tuple(call.sizes.block)}
         given = {"shared_mem": call.sizes.shared_mem, "params": params, "arrays": users.arrays()}

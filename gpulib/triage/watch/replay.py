@@ -23,6 +23,7 @@ from gpulib.runtime.naming import array_arguments
 from gpulib.triage.watch.sampling import CapturedLaunch, Sample
 
 _FIRST_THREADS = 8192  # about as many as a first replay runs
+_MOST_BYTES = 2 << 30
 _GROWTH = 8  # from one round of replays to the next
 _LEAST_SECONDS = 15  # for a first replay, which compiles, even when the budget is spent
 # A block may wait for, or read from, another one that a sample leaves out.
@@ -144,6 +145,8 @@ def launch_again(path: Path, blocks: list[int] | None) -> None:
     )
     if sum(slot.offset + slot.size for slot in kernel.slots[-1:]) != len(captured.params):
         raise ValueError("it takes other parameters when it is compiled for the emulator")
+    if sum(region.size for region in captured.regions) > _MOST_BYTES:
+        raise ValueError(f"its arrays hold more than {_MOST_BYTES >> 30} GiB")
     memory = _MovedMemory(captured)
     for symbol, data in captured.variables.items():
         address, nbytes = backend.variable(module.handle, symbol)
