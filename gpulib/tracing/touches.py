@@ -65,7 +65,7 @@ class _Cells:
 
     def __init__(self, region: Region, arrays: list[TracedArray]) -> None:
         self.region = region
-        extents = [_extent(array) for array in arrays]
+        extents = [extent_of(array) for array in arrays]
         self.start = max(min(low for low, _ in extents), region.base)
         end = min(max(high for _, high in extents), region.base + region.size)
         steps = [step for array in arrays for step in (array.itemsize, *array.strides)]
@@ -97,8 +97,10 @@ class _Cells:
         return Touches._make(map(np.asarray, (*parts, contents.copy())))
 
 
-def _extent(array: TracedArray) -> tuple[int, int]:
-    reaches = [(length - 1) * step for length, step in zip(array.shape, array.strides, strict=True)]
+def extent_of(array: TracedArray | ArrayArgument) -> tuple[int, int]:
+    """The address of its first byte in memory, and the one after its last."""
+    strides = array.strides or c_strides(array.shape, array.itemsize)
+    reaches = [(length - 1) * step for length, step in zip(array.shape, strides, strict=True)]
     low = array.address + sum(reach for reach in reaches if reach < 0)
     return low, array.address + sum(reach for reach in reaches if reach > 0) + array.itemsize
 

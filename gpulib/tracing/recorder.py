@@ -8,7 +8,7 @@ again in the debug build, for their steps. That run leaves no mark.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -20,12 +20,10 @@ from gpulib.emulator.debugger.rerun import (
     run_again,
 )
 from gpulib.emulator.debugger.rewind import Rewind
-from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
-from gpulib.faults import BackendError, CheckOptions, EmulatorRefusal, Fault, Line, check_options
-from gpulib.runtime.backend import get_backend
+from gpulib.faults import EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.cpu import CpuBackend
-from gpulib.runtime.launch import Launch, LaunchHook, hooked
+from gpulib.runtime.launch import Launch
 from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.naming import array_arguments
 from gpulib.tracing import steps, touches
@@ -41,98 +39,7 @@ SMALL_LAUNCH = 8192  # threads, up to which every block is recorded
 LEAST_SECONDS, SLOWDOWN = 20.0, 30
 
 
-def trace(
-    kernel: Any,
-    grid: Any,
-    block: Any,
-    args: Sequence[Any],
-    shared_mem: int = 0,
-    *,
-    blocks: Iterable[Any] | None = None,
-    nan: bool = False,
-    allow: str | Iterable[str] = (),
-    **constants: Any,
-) -> Trace:
-    """Launch a kernel on the emulator, and record what its threads do.
-
-    `kernel` is a `gpulib.Kernel` or, with the adapters on, a CuPy, Numba or Triton kernel. For
-    Triton, `block` is None and `constants` are the launch's keywords. `blocks` picks those whose
-    steps are recorded. `nan` and `allow` add to the checks' options, as for `isolate`.
-
-    A fault is not raised and does not stick: it is `trace.fault`.
-    """
-    backend = get_backend()
-    if not isinstance(backend, CpuBackend):
-        raise BackendError(
-            "trace() runs on the emulator, and this process uses the GPU. Call it under "
-            '`%%isolate --backend cpu` or `isolate(fn, backend="cpu")`, or set GPULIB_BACKEND=cpu.'
-        )
-    if not isinstance(args, tuple | list):
-        raise TypeError(
-            f"trace(): the arguments go in a tuple, but got {type(args).__name__}. "
-            "For one argument, write (x,)."
-        )
-    if blocks is not None and not isinstance(blocks, Iterable):
-        raise TypeError(f"trace(): blocks is a list of blocks. Write blocks=[{blocks!r}].")
-    asked, before = check_options(nan, allow), backend.options
-    backend.synchronize()  # an earlier launch's fault is not this one's
-    tracer = _Tracer(backend, args, None if blocks is None else list(blocks))
-    backend.options = CheckOptions(before.nan or asked.nan, before.allow | asked.allow)
-    try:
-        with hooked(tracer), backend.observing(tracer.observers):
-            _launch(kernel, grid, block, args, shared_mem, constants)
-    finally:
-        backend.options = before
-    if tracer.trace is None:
-        raise ValueError(f"trace(): {kernel!r} launched nothing on the emulator.")
-    return tracer.trace
-
-
-def _launch(
-    kernel: Any, grid: Any, block: Any, args: Sequence[Any], shared: int, constants: dict[str, Any]
-) -> None:
-    """Each library has its own way to write a launch."""
-    libraries = {cls.__module__.partition(".")[0] for cls in type(kernel).__mro__}
-    if "triton" in libraries:
-        kernel[grid](*args, **constants)
-    elif constants:
-        raise TypeError(f"trace() has no option `{next(iter(constants))}`.")
-    elif libraries & {"numba", "numba_cuda"}:
-        kernel[grid, block, 0, shared](*args)
-    elif callable(kernel):
-        kernel(grid, block, args, shared_mem=shared)
-    else:
-        raise TypeError(
-            f"trace() takes a kernel, such as a gpulib.Kernel, and not a {type(kernel).__name__}."
-        )
-
-
-class _Tracer(LaunchHook):
-    """An autotuner launches several times. The first that faults counts, or else the last."""
-
-    def __init__(self, backend: CpuBackend, passed: Sequence[Any], blocks: list[Any] | None):
-        self.backend, self.passed, self.blocks = backend, passed, blocks
-        self.recorder: _Recorder | None = None
-        self.trace: Trace | None = None
-
-    def before(self, launch: Launch) -> None:
-        if not launch.kernel.is_library:
-            self.recorder = _Recorder(self.backend, launch, self.blocks)
-
-    def observers(self, launch: Launch) -> list[Observer]:
-        return self.recorder.observers if self.recorder else []
-
-    def after(self, launch: Launch) -> None:
-        # This cannot wait until the library's call returns: by then Numba has freed its copies.
-        recorder, self.recorder = self.recorder, None
-        if recorder:
-            fault = self.backend.fault()
-            self.backend.reset()
-            if not (self.trace and self.trace.fault):
-                self.trace = recorder.finish(fault, self.passed)
-
-
-class _Recorder:
+class Recorder:
     def __init__(self, backend: CpuBackend, launch: Launch, blocks: list[Any] | None) -> None:
         self.device, self.launch, self.asked = backend.device, launch, None
         if blocks is not None:

@@ -1,0 +1,1 @@
+from emulator.conftest import emulator  # noqa: F401
