@@ -35,7 +35,7 @@ _MEMCPY_DEFAULT = 4
 _HOST_REGISTER_MAPPED = 2
 
 # The fields of a `Launched`. Every launch leaves one, and a plain tuple is the cheapest to make.
-_Noted = tuple[KernelDescription, list[Call]]
+Noted = tuple[KernelDescription, list[Call]]
 
 
 class CudaBackend(Verdict):
@@ -57,11 +57,14 @@ class CudaBackend(Verdict):
         self.multiprocessors = properties["multiProcessorCount"]
         self.shared_limit = properties["sharedMemPerBlockOptin"]
         self._lock = Lock()
-        self._marks: Marks[_Noted] | None = None
+        self._marks: Marks[Noted] | None = None
         # The launches since the last wait. Without marks, any of them may have caused a fault.
-        self._unconfirmed: deque[_Noted] = deque(maxlen=4096)
+        self._unconfirmed: deque[Noted] = deque(maxlen=4096)
         self._other_streams = 0  # not 0 if any of those is off the default stream
         self._in_graphs: list[Allocation] = []  # a graph uses its memory each time that it runs
+        # With core dumps on, the driver reports a fault late, and an assert as a launch failure.
+        self.after_call: Callable[[], None] | None = None  # may raise the driver's error
+        self.explain: Callable[[Fault], Fault] | None = None  # may correct a new fault
 
     def checked(self) -> Checked:
         self._looked_only_for(_CHECKS)
@@ -96,8 +99,8 @@ class CudaBackend(Verdict):
         with self._faults():
             streams.make_wait(get_current_stream().ptr, stream)
 
-    def mark_launches(self) -> None:
-        self._marks = self._marks or Marks()
+    def mark_launches(self, marks: Marks[Noted] | None = None) -> None:
+        self._marks = marks or self._marks or Marks()
 
     def allocate(self, nbytes: int, memory: str, origin: Line | None = None) -> Allocation:
         try:
@@ -177,7 +180,7 @@ class CudaBackend(Verdict):
             self._enter_context()  # this thread's first CUDA call
             self.launch(function, launch)
 
-    def _launch_on(self, stream: int, handle: Handle, launch: Launch, noted: _Noted) -> None:
+    def _launch_on(self, stream: int, handle: Handle, launch: Launch, noted: Noted) -> None:
         kernel, shared, marks = launch.kernel, launch.shared_mem, self._marks
         with self._lock:
             if shared > handle.shared_granted:
@@ -239,6 +242,8 @@ class CudaBackend(Verdict):
     def _faults(self) -> Iterator[None]:
         try:
             yield
+            if self.after_call:
+                self.after_call()
         except _CUDA_ERRORS as error:
             raise self._translate(error) from None
 
@@ -256,10 +261,12 @@ class CudaBackend(Verdict):
             else:
                 advice = "gpulib.isolate() names the launch that caused it."
                 self._fault = _blame(fault, self._unconfirmed, advice)
+            if self.explain:
+                self._fault = self.explain(self._fault)
         return self._device_error(self._fault)
 
 
-def _blame(fault: Fault, suspects: Iterable[_Noted], otherwise: str) -> Fault:
+def _blame(fault: Fault, suspects: Iterable[Noted], otherwise: str) -> Fault:
     """Name the cause if there is one suspect, and otherwise say who they are."""
     launches = (Launched(*noted) for noted in suspects)
     distinct = {(launched.kernel.name, launched.site): launched for launched in launches}
