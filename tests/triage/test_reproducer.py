@@ -1,9 +1,14 @@
-"""repro.ipynb and report.md, for a launch that can be captured."""
+"""The files that triage writes, and what its copies of a program leave alone."""
 
 import getpass
+import json
+import re
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +16,12 @@ from notebook_tools import run
 from triage_tools import check, reproducer, script, triage
 
 import gpulib
+from gpulib.triage.finding import Finding
+from gpulib.triage.program import Program
+from gpulib.triage.shrink.reduction import Reduction
+from gpulib.triage.watch import confinement, snapshot
+from gpulib.triage.watch.probe import Probe
+from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
 
 # The fault needs sixteen unlike values, so no constant can stand for them.
 NEEDS_DATA = '''
@@ -135,3 +146,93 @@ def test_a_near_miss_stays_one_and_headers_come_along(tmp_path):
     case = check("out/repro.ipynb", tmp_path, GPULIB_BACKEND="cpu")
     assert case["status"] == "passed"
     assert (tmp_path / case["executed"]).read_text().count("just past the end") >= 2
+
+
+def test_a_stored_reproducer_of_a_program_still_runs(tmp_path):
+    stored = Path(__file__).with_name("stored") / "format_1_program"
+    assert check(stored / "repro.ipynb", tmp_path)["status"] == "passed"
+
+
+def test_fault_json_is_strict_json_with_the_keys_of_format_1(done):
+    def refuse(constant):
+        raise ValueError(constant)
+
+    fault = json.loads((done[0] / "out/fault.json").read_text(), parse_constant=refuse)
+    stored = Path(__file__).with_name("stored") / "format_1_program/fault.json"
+    assert fault["format"] == 1 and fault.keys() >= json.loads(stored.read_text()).keys()
+    assert fault["python_stack"][-1] == fault["python_line"]
+
+
+def test_no_secret_reaches_any_file(tmp_path):
+    (tmp_path / ".env").write_text("SERVICE_KEY=from-the-dotenv\n")
+    (tmp_path / "settings.json").write_text('{"password": "from-the-settings", "classes": 3}')
+    text = """
+    import json, os, sys
+    from urllib.parse import urlparse
+    API_KEY = "from-the-code"
+    if os.path.exists(".env"):
+        os.environ.update([open(".env").read().strip().split("=")])
+    known = [urlparse(os.environ["DATABASE_URL"]).password, API_KEY]
+    known.append(json.load(open("settings.json")))
+    known += [os.environ.get(name) for name in ("SERVICE_KEY", "DB_PWD", "SHARE")]
+    raise RuntimeError(f"refused:\\n{known!r} {sys.argv[1:]}")
+    """
+    environment = {
+        "DATABASE_URL": "postgres://app:from-the-url@db/runs",
+        "DB_PWD": "fromthepwd",
+        "SHARE": "corp\\from-the-share",
+    }
+    arguments = "--", "--api-key", "fromthekeys"
+    fault = triage(script(tmp_path, text), tmp_path, *arguments, **environment)
+    assert fault["message"].count("<hidden>") == 7
+    files = sorted((tmp_path / "out").iterdir())
+    assert len(files) == 5
+    for file in files:
+        assert not re.search(rb"from-?the", file.read_bytes()), file.name
+    assert "has not been seen to fail" not in (tmp_path / "out/report.md").read_text()
+
+
+@pytest.mark.skipif(bool(confinement.gap()), reason="this system cannot confine a copy")
+def test_no_copy_changes_a_file_elsewhere(tmp_path):
+    work, log, database = tmp_path / "work", tmp_path / ".config/log", tmp_path / "runs.db"
+    work.mkdir()
+    log.parent.mkdir()
+    text = f"""
+    import os, sqlite3
+    with open({str(log)!r}, "a") as file:
+        print(os.getcwd(), file=file)
+    runs = sqlite3.connect({str(database)!r}, isolation_level=None)
+    runs.execute("create table if not exists runs (folder)")
+    runs.execute("insert into runs values (?)", [os.getcwd()])
+    1 / 0
+    """
+    triage(script(work, text), work)
+    with closing(sqlite3.connect(database)) as runs:
+        assert set(runs.execute("select folder from runs")) == {(str(work),)}
+    assert set(log.read_text().split()) == {str(work)}
+    assert "1 / 0" in reproducer(work) and "sqlite3" not in reproducer(work)
+
+
+@pytest.mark.parametrize("answer", ["raises", "CUDA_ERROR_NOT_SUPPORTED"])
+def test_a_driver_that_cannot_tell_parameters_gives_no_capture(answer, monkeypatch):
+    from cuda.bindings import driver
+
+    def parameter_info(function, index):
+        if answer == "raises":
+            raise RuntimeError('Function "cuFuncGetParamInfo" not found')
+        return getattr(driver.CUresult, answer), None, None
+
+    monkeypatch.setattr(driver, "cuFuncGetParamInfo", parameter_info)
+    kernel = gpulib.Kernel("__global__ void k(int* x) {}", "k")
+    monkeypatch.setattr(snapshot, "_identify", lambda *_: snapshot._Identity(True, kernel))
+    capturer = snapshot.Capturer(())
+    capturer.writers = Probe()
+    call = SimpleNamespace(function=1, params=[0], sizes=None)
+    capturer.before_launch(LaunchRecord(1, b"k", None), None, call)
+
+    program = Program(Path("main.py"), {"main.py": "pass"}, (), Path())
+    fault = gpulib.Fault("timeout", "", kernel="k")  # for which no copy is run
+    finding = Finding(RunOptions(program, "cuda", 1), Run(probes=(capturer,)), fault)
+    with Reduction(finding, 0, print) as reduction:
+        reduction.run(on_progress=print)
+    assert reduction.reproducer.holds == "program" and "version 550" in finding.notes[0]

@@ -74,10 +74,7 @@ def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> 
     if symptom:
         plain = setting._replace(guard=None, checks=replace(options.checks, nan=False))
         ways.append(Attempt(original, plain, symptom, symptom_site, site, as_found.preload))
-    copies = [original.masked(masker)]
-    for copy in original.masked(masker, args=False), original.masked(masker, False, False):
-        if copy not in copies:
-            copies.append(copy)
+    copies = original.masked(masker)
     return [replace(way, copy=copy) for way in ways for copy in copies]
 
 

@@ -40,18 +40,21 @@ class Copy:
         name, offset = self.places[line.file]
         return name, offset + line.number
 
-    def masked(self, masker: Masker, code: bool = True, args: bool = True) -> "Copy":
-        """Without secrets in its data, nor in its code and arguments, unless those are excepted."""
+    def masked(self, masker: Masker) -> list["Copy"]:
+        """The copy with all masked, and then with less and less, in case the fault needs that.
+
+        Its data is always masked. The arguments may need a private path, but no secret.
+        """
         data = {name: _masked_bytes(content, masker) for name, content in self.data.items()}
-        copy = replace(self, data=data, stdin=_masked_bytes(self.stdin, masker))
-        if args:
-            copy = replace(copy, args=tuple(map(masker.in_prose, self.args)))
-        if code:
-            texts = {name: masker.in_code(text) for name, text in self.texts.items()}
-            sources = {name: masker.in_code(text) for name, text in self.sources.items()}
-            if not any(syntax_problem(text, name) for name, text in texts.items()):
-                copy = replace(copy, texts=texts, sources=sources)
-        return copy
+        as_typed = masked_code = replace(self, data=data, stdin=_masked_bytes(self.stdin, masker))
+        texts = {name: masker.in_code(text) for name, text in self.texts.items()}
+        sources = {name: masker.in_code(text) for name, text in self.sources.items()}
+        if not any(syntax_problem(text, name) for name, text in texts.items()):
+            masked_code = replace(as_typed, texts=texts, sources=sources)
+        masks = masker.in_prose, masker.in_data
+        copies = [replace(masked_code, args=tuple(map(mask, self.args))) for mask in masks]
+        copies += [masked_code, as_typed]
+        return [copy for number, copy in enumerate(copies) if copy not in copies[:number]]
 
 
 def gather(program: Program, run: Run, failing: Line | None) -> Copy:

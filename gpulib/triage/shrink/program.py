@@ -52,7 +52,7 @@ class ProgramShrinker:
                 "The program is whole, and has not been seen to fail from this notebook. It may "
                 "need files, secrets or environment variables that are not here."
             )
-        has_secrets = copy.masked(self._masker) != copy
+        has_secrets = len(copy.masked(self._masker)) > 1
         if has_secrets:
             notes.append(
                 "It fails only with its arguments or its code as they were typed, so repro.ipynb "
