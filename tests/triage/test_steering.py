@@ -5,8 +5,8 @@ import pytest
 from gpulib.runtime.compiler import compile_kernel
 from gpulib.triage.shrink.steering import data_flow
 
-SIGNATURE = "(const float* x, const int* ids, float* out, int* counts)"
-NAMES = ["x", "ids", "out", "counts"]
+SIGNATURE = "(const float* x, const int* ids, float* out, int* counts, int n)"
+NAMES = ["x", "ids", "out", "counts", "n"]
 KERNELS = {
     "gather": ("out[i] = expf(x[ids[i]]);", {"ids"}, {"out"}),
     "choose": ("out[i] = fmaxf(x[i], 0) * ids[i];", set(), {"out"}),
@@ -15,7 +15,7 @@ KERNELS = {
     "divide": ("counts[i] = i / ids[i]; out[i] = 1 / x[i];", {"ids"}, {"out", "counts"}),
     "as_index": ("counts[(int)x[i]] = ids[i];", {"x"}, {"counts"}),
     "staged": (
-        "__shared__ int s[32]; s[i] = ids[i]; __syncthreads(); out[s[31 - i]] = x[i];",
+        "__shared__ int s[32]; s[i + n] = ids[i]; __syncthreads(); out[s[i] * n] = x[i];",
         {"ids"},
         {"out"},
     ),

@@ -50,7 +50,10 @@ def _writes_floats(kernel: Kernel | None, arch: str) -> set[bool]:
         return {True, False}
     answers = set()
     for position in signature.flow.written:
-        pointee = signature.parameters[position].type.pointee
+        ctype = signature.parameters[position].type
+        pointee = ctype.pointee
+        if not (pointee or ctype.is_struct or kernel.is_ptx):  # a size that went into an address
+            continue
         if not pointee or not pointee.fields:
             return {True, False}
         answers |= {"float" in field.element for field in pointee.fields}

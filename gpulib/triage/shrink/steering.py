@@ -32,7 +32,7 @@ def data_flow(ptx: str, symbol: str) -> DataFlow:
     source = read_source(ptx)
     kernel = source.kernel(symbol)
     code = [each for each in source.parse(kernel, "", {}).code if isinstance(each, Instruction)]
-    flow = _Flow([variable.name for variable in kernel.parameters])
+    flow = _Flow([variable.name for variable in kernel.parameters if variable.size >= 8])
     size = -1
     while size != flow.size():
         size = flow.size()
@@ -47,7 +47,7 @@ def data_flow(ptx: str, symbol: str) -> DataFlow:
     reachable = [each for each in source.functions.values() if each is kernel or not each.is_kernel]
     is_used = any(name in function.text for name in variables for function in reachable)
     steering, written = (
-        {position for position, name in enumerate(flow.parameters) if name in names}
+        {position for position, each in enumerate(kernel.parameters) if each.name in names}
         for names in (flow.steering, flow.written)
     )
     return DataFlow(steering, written, is_used)
@@ -55,7 +55,7 @@ def data_flow(ptx: str, symbol: str) -> DataFlow:
 
 class _Flow:
     def __init__(self, parameters: list[str]) -> None:
-        self.parameters = parameters
+        """`parameters` are those that are wide enough to hold a pointer."""
         # By register: the parameters that it may point into, and whose data it may be made from.
         self.points: dict[str, set[str]] = defaultdict(set, {name: {name} for name in parameters})
         self.data: dict[str, set[str]] = defaultdict(set)
@@ -84,7 +84,7 @@ class _Flow:
                 self.steering |= points | data
                 self.written |= points
         else:
-            places = [self.points[base] or {_ON_CHIP} for base in addresses]
+            places = [self._places(instruction, base) for base in addresses]
             for place in places[1:] if is_store else places:
                 data |= place | _union(self.stored, list(place))
             if is_store or instruction.name == "atom":
@@ -95,6 +95,15 @@ class _Flow:
         for register in _registers(operands[:1]) if has_result else ():
             self.points[register] |= points
             self.data[register] |= data
+
+    def _places(self, instruction: Instruction, base: str) -> set[str]:
+        """What an address may point into. A copy to shared memory names both spaces."""
+        is_on_chip = any(word.startswith(("shared", "local")) for word in instruction.modifiers)
+        if is_on_chip and not instruction.has("global"):
+            return {_ON_CHIP}
+        if instruction.has("global") and not is_on_chip:
+            return self.points[base] or {_ON_CHIP}
+        return self.points[base] | {_ON_CHIP}
 
 
 def _registers(operands: list[Any]) -> list[str]:

@@ -84,7 +84,10 @@ class Writers(Probe):
         known = self._memory.get(region.start)
         if known is None or known.words.size != words.size:
             return np.zeros(words.size, "u4")
-        return np.where(known.words == words, known.writers, np.uint32(0))
+        same = known.words == words
+        if 2 * np.count_nonzero(same) < same.size:  # a pool has handed the memory out again
+            return np.zeros(words.size, "u4")
+        return np.where(same, known.writers, np.uint32(0))
 
     def writer_of(self, address: int) -> LaunchRecord | None:
         """The launch that wrote the value that is at `address` now."""
