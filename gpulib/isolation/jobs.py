@@ -21,9 +21,11 @@ from gpulib.isolation.transfer.changes import Before, Change
 from gpulib.isolation.transfer.pickling import Namespace, Pickler, is_definition, pack
 from gpulib.isolation.transfer.states import state_access
 from gpulib.runtime.backend import get_backend
-from gpulib.runtime.lines import cell_name, locate, user_site
+from gpulib.runtime.lines import cell_name, locate, runner_files, user_site
 
 RESULT = "the result"
+
+runner_files.add(__file__)  # the user's calls start here
 
 
 @dataclass
