@@ -28,4 +28,6 @@ class Finding:
         is_unchecked = any(warning.kind == "unchecked" for warning in run.warnings)
         if run.isolated or run.child_failures or run.commands or is_unchecked or not run.ended:
             return "no fault found in the part that triage watched"
+        if run.warnings:
+            return "no fault found, but see the warnings"
         return "clean: no fault found"

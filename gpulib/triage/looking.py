@@ -17,10 +17,11 @@ from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.first_nan import FirstNan
 from gpulib.triage.watch.ordering import Escapes, StreamOrder
+from gpulib.triage.watch.poison import Poison
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
-from gpulib.triage.watch.sampling import Poison, Sample, Sampler
+from gpulib.triage.watch.sampling import Sample, Sampler
 from gpulib.triage.watch.snapshot import evidence_probes
 from gpulib.triage.watch.tally import Tally
 
@@ -83,6 +84,10 @@ class Look:
             finding.notes.append(notes.on_guarded_fault(self._failure, options is guarded_options))
             self.found_gpu_fault = True
             return
+        unwritten = [
+            each for probe in guarded.probes_of(Poison) for each in probe.warnings.values()
+        ]
+        run.warnings += (*replays.warnings, *unwritten)
         if self._is_as_at_first(run):
             self._keep(waiting, run)
         else:

@@ -143,7 +143,7 @@ def on_gpu_run(
     skipped = {name: why for each in run.probes_of(Sampler) for name, why in each.skipped.items()}
     for name, reason in (skipped | replays.skipped).items():
         found.append(f"`{short_name(name)}` was not replayed in full: {reason.removesuffix('.')}.")
-    return found + _warnings(replays.warnings)
+    return found
 
 
 def on_kernels(run: Run) -> list[str]:

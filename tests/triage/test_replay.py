@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from gpulib.adapters.cupy.compiling import cupy_source
 from gpulib.faults import CheckOptions, check_options
 from gpulib.runtime.launch import ArrayArgument
+from gpulib.triage.watch.poison import POISON, written_bytes
 from gpulib.triage.watch.regions import Region
 from gpulib.triage.watch.replay import chosen_blocks, replay_samples
 from gpulib.triage.watch.run import LaunchRecord
-from gpulib.triage.watch.sampling import POISON, CapturedLaunch, save, written_bytes
+from gpulib.triage.watch.sampling import CapturedLaunch, save
 from gpulib.triage.watch.sources import KernelCode
 
 X, ELSEWHERE = 0x7F00_0000_0000, 0x7F00_4000_0000  # as a GPU's addresses look

@@ -15,23 +15,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from cuda.bindings import driver
 
 from gpulib.faults import Dim3
 from gpulib.runtime.compiler import compile_source
 from gpulib.runtime.launch import ArrayArgument, Launch
-from gpulib.triage.watch import cupti, regions, sources, streams
+from gpulib.triage.watch import regions, sources
+from gpulib.triage.watch.poison import written_bytes
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.regions import Region
 from gpulib.triage.watch.run import LaunchRecord
 from gpulib.triage.watch.sources import KernelCode, UsersLaunch
 
-# What fresh memory is filled with, so that a capture can tell which words nothing has written.
-# It is finite as a float of any width, and far out of range as an index.
-POISON = 0x5AFE6BAD
 _MOST_BYTES = 2 << 30  # on disk, for each process
 _MAPPED = range(0x70 << 40, 1 << 48)  # where Linux maps memory, a GPU's included
-_CU_MEM_ALLOC = 243  # CUPTI's number for it. Numba allocates with it, and has no pool.
 
 
 @dataclass
@@ -151,40 +147,6 @@ def _has_loose_pointers(captured: CapturedLaunch) -> bool:
             if not is_inside or (position >= moved_whole and word not in followed):
                 return True
     return False
-
-
-def written_bytes(data: np.ndarray | None) -> np.ndarray | None:
-    """Which bytes are not in a word that still holds the poison, or None if that is all of them."""
-    if data is None:
-        return None
-    is_poison = data[: data.size // 4 * 4].view("u4") == POISON
-    # Among millions of random words, one may equal the poison by chance.
-    if np.count_nonzero(is_poison) <= is_poison.size >> 20:
-        return None
-    written = np.ones(data.size, bool)
-    written[: 4 * is_poison.size] = np.repeat(~is_poison, 4)
-    return written
-
-
-class Poison(Probe):
-    """Fills each new allocation of a guarded run with POISON."""
-
-    def start(self) -> None:
-        from gpulib.triage.watch import guarding
-
-        guarding.listeners.append(_fill)
-        cupti.listen([_CU_MEM_ALLOC], _on_allocation)
-
-
-def _on_allocation(_function: int, call: cupti.Call) -> None:
-    if call.returned and not call.status[0]:
-        _fill(cupti.read_word(call.argument(0)), call.argument(1))
-
-
-def _fill(address: int, nbytes: int) -> None:
-    if not streams.captures:
-        driver.cuMemsetD32(address, POISON, nbytes // 4)
-        driver.cuStreamSynchronize(0)
 
 
 def _variables(function: int, code: KernelCode) -> dict[str, bytes]:

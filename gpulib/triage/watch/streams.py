@@ -30,6 +30,7 @@ def _both(position: int, *pairs: tuple[int, int]) -> dict[int, StreamCall]:
 
 # cuMemcpyAsync, and its HtoD, DtoH and DtoD forms: (to, from, bytes, stream).
 COPIES = _both(3, (306, 418), (277, 421), (279, 422), (281, 423))
+COPIES_TO_HOST = (279, 422, 278, 398)  # cuMemcpyDtoHAsync, and cuMemcpyDtoH
 # cuMemsetD8Async, D16 and D32: (to, value, count, stream).
 FILLS = _both(3, (216, 428), (218, 429), (220, 430))
 # cuMemcpy2DAsync, cuMemcpy3DAsync and cuMemcpyPeerAsync.
