@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gpulib.faults import CheckOptions, GpulibError
 from gpulib.runtime.backend import backend_name
-from gpulib.triage.investigation import Finding, Investigation
+from gpulib.triage.finding import Finding
+from gpulib.triage.investigation import Investigation
 from gpulib.triage.program import Program
 from gpulib.triage.report.outputs import OUTPUTS, printed, save
 from gpulib.triage.report.reproducer import Reproducer

@@ -45,10 +45,12 @@ class Investigation:
             self._samples = Path(samples)
             probes = (Tally(),) if self._options.backend == "cpu" else ()
             first = self._reruns.first(keep_arguments=True, probes=probes)
-            finding = self.finding = Finding(self._reruns.plain, first, _fault_of(first))
-            if finding.fault:
+            finding = Finding(self._reruns.plain, first, _fault_of(first))
+            if finding.fault:  # "no fault" is no result until it has been looked into
+                self.finding = finding
                 on_progress()
             self._investigate(finding)
+            self.finding = finding
             finding.notes += notes.on_input(self._reruns.input)
             finding.notes += notes.on_what_was_not_seen(finding)
             home = f"{finding.options.program.path.parent}/"
@@ -57,21 +59,14 @@ class Investigation:
         return finding
 
     def _investigate(self, finding: Finding) -> None:
-        if (
-            finding.run.isolated
-            and not is_kernels(finding.fault)
-            and self._follow_isolated(finding)
-        ):
+        if self._follow_isolated(finding):
             return
         if not finding.fault and not finding.run.ended and finding.options.backend == "cuda":
-            self._say(
-                "it left without waiting for its kernels; running it again, a launch at a time"
-            )
+            self._say("it did not wait for its kernels; running it again, a launch at a time")
             finding.run = self._reruns.again(replace(finding.options, blocking=True))
             finding.fault = _fault_of(finding.run)
-        if finding.fault is None or (
-            finding.fault.kind == "exception" and not finding.fault.kernel
-        ):
+        fault = finding.fault
+        if fault is None or (fault.kind == "exception" and not fault.kernel):
             look = Look(finding, self._reruns, self._samples, self._seconds)
             look.run(self._guard)
             self.budget_left = max(0, self.budget_left - look.seconds_replaying)
@@ -80,8 +75,10 @@ class Investigation:
         self._settle(finding)
 
     def _follow_isolated(self, finding: Finding) -> bool:
-        """The program survived a fault in isolation. Says whether that is the verdict."""
+        """Look into a fault that the program met in isolation. Says if that is the verdict."""
         failure, program = finding.fault, finding.options.program
+        if not finding.run.isolated or is_kernels(failure):
+            return False
         met = finding.run.isolated[-1 if failure else 0]
         cell = met.site[0] if met.site else ""
         if cell in program.isolated_cells and met.fault.kind != "timeout":
@@ -98,15 +95,16 @@ class Investigation:
         self._say(f"{met.fault.kind} under %%isolate in {cell}; running that cell without it")
         program, checks = finding.options.program, finding.options.checks
         earlier = list(program.cells)[: list(program.cells).index(cell)]
-        cells = {name: program.cells[name] for name in earlier} | {
-            cell: program.isolated_cells[cell]
-        }
+        cells = {name: program.cells[name] for name in earlier}
+        cells[cell] = program.isolated_cells[cell]
         options = replace(
             finding.options,
             program=replace(program, cells=cells),
             checks=replace(checks, nan=checks.nan or met.fault.kind == "nan"),
         )
         run = self._reruns.again(options, probes=(Tally(),) if options.backend == "cpu" else ())
+        if run.problem:
+            raise run.problem
         if not run.fault or run.fault.kind != met.fault.kind:
             return False
         finding.notes += notes.on_isolated(met, finding.fault)
@@ -133,10 +131,8 @@ class Investigation:
             if first.kept_launch:
                 self._add_line(finding, [save(self._samples, first.kept_launch, first.suspects[0])])
             return
-        finding.options, finding.run = (
-            options,
-            replace(again, modules=again.modules | first.modules),
-        )
+        finding.options = options
+        finding.run = replace(again, modules=again.modules | first.modules)
         self._add_line(finding, _samples(again))
 
     def _capture(self, options: RunOptions, earlier: Run) -> Run:
@@ -154,6 +150,7 @@ class Investigation:
         began, only_hard_faults = time.monotonic(), CheckOptions(allow=frozenset(ALLOWABLE))
         replays = replay_samples(samples, only_hard_faults, self._seconds, finished_on_gpu=False)
         self.budget_left = max(0, self.budget_left - (time.monotonic() - began))
+        finding.run.warnings += tuple(replays.warnings)  # such as a race that made the address
         if replays.fault and replays.fault.kind == fault.kind:
             finding.fault = replace(replays.fault, code=fault.code, surfaced_at=fault.surfaced_at)
         elif not fault.cuda_line:

@@ -17,7 +17,7 @@ from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.first_nan import FirstNan
 from gpulib.triage.watch.ordering import Escapes, StreamOrder
-from gpulib.triage.watch.poison import Poison
+from gpulib.triage.watch.poison import UnwrittenCopies
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
@@ -36,7 +36,8 @@ class Look:
         self._folder, self._seconds = folder, seconds
         self._first, self._failure, self._plain = finding.run, finding.fault, finding.options
         checks = self._plain.checks
-        self._follows_nan = checks.nan or (self._failure is not None and "nan" not in checks.allow)
+        is_numeric = self._failure is not None and self._first.may_be_numeric
+        self._follows_nan = checks.nan or (is_numeric and "nan" not in checks.allow)
 
     def run(self, guard: str) -> None:
         if self._plain.backend == "cpu":
@@ -51,7 +52,7 @@ class Look:
         """The first run had every check but NaN, in every launch."""
         finding, plain = self._finding, self._plain
         if self._failure or plain.checks.nan:
-            self._say(f"{self._outcome}; running it again, to look for the first NaN")
+            self._say(f"{self._outcome}; running it again, to look closer")
             # As a warning, so that the program ends as it did before.
             checks = CheckOptions(self._follows_nan, plain.checks.allow | {"nan"})
             probes = (*evidence_probes(()), *self._nan_probes())
@@ -66,7 +67,7 @@ class Look:
         finding, waiting = self._finding, replace(self._plain, blocking=True)
         self._say(f"{self._outcome}; running it again with guarded memory, a launch at a time")
         options = guarded_options = replace(waiting, guard=guard)
-        run = guarded = self._inspect(options, Poison())
+        run = guarded = self._inspect(options, UnwrittenCopies())
         is_hosts = run.fault and run.fault.kind in ("exception", "crash") and not run.fault.code
         if is_hosts and not self._is_as_at_first(run):
             self._say("that ended in another way; running it again without the guard")
@@ -74,8 +75,8 @@ class Look:
             run = self._inspect(options, StreamOrder())
         if self._blame_arguments(options, run):
             return
-        replays = self._replay(_samples(run), replace(self._plain.checks, nan=False), run)
-        if replays.fault and replays.sample:
+        replays = self._replay(_samples(run), replace(self._plain.checks, nan=False))
+        if replays.fault and replays.sample and not _is_gpus_own(replays, run):
             self._blame_launch(replays.fault, replays.sample.record)
             finding.notes.append(notes.on_replayed_fault(replays.sample))
             return
@@ -85,7 +86,7 @@ class Look:
             self.found_gpu_fault = True
             return
         unwritten = [
-            each for probe in guarded.probes_of(Poison) for each in probe.warnings.values()
+            each for probe in guarded.probes_of(UnwrittenCopies) for each in probe.warnings.values()
         ]
         run.warnings += (*replays.warnings, *unwritten)
         if self._is_as_at_first(run):
@@ -166,15 +167,15 @@ class Look:
             self._say("running it again, to capture the launch that made the NaN")
             sampler = Sampler(self._folder, self._seconds, only=record)
             run = self._reruns.again(replace(self._plain, blocking=True), probes=(sampler,))
-            samples = _samples(run)
-        replays = self._replay(samples, replace(self._plain.checks, nan=True), run)
+            samples = [sample for sample in _samples(run) if sample.record == record]
+        replays = self._replay(samples, replace(self._plain.checks, nan=True))
         if samples and not replays.fault:
             self._finding.notes.append(notes.on_missing_line(replays, samples[0]))
         return replays.fault
 
-    def _replay(self, samples: list[Sample], checks: CheckOptions, run: Run) -> Replays:
-        """All but the launch that faulted on the GPU, and those with zeros for an array."""
-        whole = [each for each in samples if each.is_whole and each.record not in run.suspects]
+    def _replay(self, samples: list[Sample], checks: CheckOptions) -> Replays:
+        """Zeros in place of a large array could raise a false alarm, so that one is left out."""
+        whole = [each for each in samples if each.is_whole]
         if whole:
             self._say(f"replaying {notes.count(len(whole), 'launch', 'launches')} on the emulator")
         began = time.monotonic()
@@ -214,6 +215,13 @@ class Look:
     @property
     def _outcome(self) -> str:
         return "exception" if self._failure else "no fault"
+
+
+def _is_gpus_own(replays: Replays, run: Run) -> bool:
+    """Whether the emulator has only found the fault that the GPU had, in the same launch."""
+    if not (replays.fault and replays.sample and run.fault):
+        return False
+    return replays.fault.kind == run.fault.kind and replays.sample.record in run.suspects
 
 
 def _samples(run: Run) -> list[Sample]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpulib.triage.finding import Say
-from gpulib.triage.watch.run import Run, RunOptions
+from gpulib.triage.watch.run import Run, RunOptions, is_kernels
 from gpulib.triage.watch.runner import Runner
 from gpulib.triage.watch.stdin import InputRecorder
 
@@ -21,7 +21,7 @@ class Reruns:
 
     def first(self, **changes: Any) -> Run:
         run = self._first = self._runner.run(replace(self.plain, echo=True, **changes))
-        if run.problem:
+        if run.problem and not is_kernels(run.fault):
             raise run.problem
         program = replace(self.plain.program, stdin=self.input.recorded())
         self.plain = replace(self.plain, program=program, preload=run.libraries)

@@ -12,16 +12,13 @@ import cupy
 
 from gpulib.adapters.hooks import after_import
 from gpulib.runtime.backends.guard import guarded
-from gpulib.triage.watch import cupti, streams
-
-# Each is called with the address and the size of each new guarded allocation.
-listeners: list[Callable[[int, int], None]] = []
+from gpulib.triage.watch import cupti, poison, streams
 
 _kept: list[Any] = []  # until the process ends
 
 
 def guard_everything(end: str) -> None:
-    """Guard each allocation from now on. PyTorch must not have opened the GPU yet."""
+    """Guard and poison each allocation from now on. PyTorch must not have opened the GPU yet."""
     forever = ExitStack()
     forever.enter_context(guarded(end))
     _kept.append(forever)
@@ -34,8 +31,7 @@ def guard_everything(end: str) -> None:
             memory = guarded_allocation(nbytes)
             if not nbytes:
                 return memory
-            for listener in listeners:
-                listener(memory.ptr, nbytes)
+            poison.fill(memory.ptr, nbytes)
         owned = cupy.cuda.UnownedMemory(memory.ptr, nbytes, _Owner(memory), memory.device_id)
         return cupy.cuda.MemoryPointer(owned, 0)
 

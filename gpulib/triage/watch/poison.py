@@ -28,17 +28,18 @@ def written_bytes(data: np.ndarray | None) -> np.ndarray | None:
     return written
 
 
-class Poison(Probe):
-    """Fills each new allocation of a guarded run with POISON, and notes any that reaches the host."""
+def fill_driver_allocations() -> None:
+    """Poison the memory that a library takes from the driver itself."""
+    cupti.listen([_CU_MEM_ALLOC], _on_allocation)
+
+
+class UnwrittenCopies(Probe):
+    """Notes each line that copies POISON to the host."""
 
     def __init__(self) -> None:
         self.warnings: dict[Site | None, Fault] = {}
 
     def start(self) -> None:
-        from gpulib.triage.watch import guarding
-
-        guarding.listeners.append(_fill)
-        cupti.listen([_CU_MEM_ALLOC], _on_allocation)
         cupti.listen(streams.COPIES_TO_HOST, self._on_copy_to_host)
 
     def _on_copy_to_host(self, function: int, call: cupti.Call) -> None:
@@ -59,10 +60,10 @@ class Poison(Probe):
 
 def _on_allocation(_function: int, call: cupti.Call) -> None:
     if call.returned and not call.status[0]:
-        _fill(cupti.read_word(call.argument(0)), call.argument(1))
+        fill(cupti.read_word(call.argument(0)), call.argument(1))
 
 
-def _fill(address: int, nbytes: int) -> None:
+def fill(address: int, nbytes: int) -> None:
     if not streams.captures:
         driver.cuMemsetD32(address, POISON, nbytes // 4)
         driver.cuStreamSynchronize(0)

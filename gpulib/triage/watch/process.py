@@ -22,7 +22,7 @@ from gpulib.isolation import isolate, supervised
 from gpulib.isolation.postmortem import exception_fault
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import locate, raising_site, user_site, users_modules
-from gpulib.triage.watch import commands, unwinding
+from gpulib.triage.watch import commands, poison, unwinding
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.records import Record
 from gpulib.triage.watch.run import (
@@ -38,6 +38,8 @@ from gpulib.triage.watch.watchers import EmulatorWatcher, GpuWatcher, Watcher
 # Slow to import, and safe to fork afterwards, as long as they have not opened the GPU.
 LIBRARIES = ("cupy", "torch", "torch._dynamo", "triton", "elftools.dwarf.dwarfinfo")
 _MOST_ISOLATED = 16
+# The exceptions that a wrong number does not explain.
+_NOT_NUMERIC = (AttributeError, ImportError, KeyError, MemoryError, NameError, OSError, TypeError)
 
 current: "WatchedProcess | None" = None
 
@@ -71,6 +73,8 @@ class WatchedProcess:
             from gpulib.triage.watch.guarding import guard_everything
 
             guard_everything(options.guard)
+            if options.cupti:
+                poison.fill_driver_allocations()
         self._limit_time(options.timeout)
         isolate.listeners.append(self._on_isolated)
         commands.note_commands(lambda command: self._run.commands.add(command))
@@ -111,8 +115,6 @@ class WatchedProcess:
     def on_exception(self, error: BaseException) -> None:
         """An exception has ended this process, or one of its tests."""
         self._report(error)
-        if self.options.scratch and self.is_main:
-            self._leave()
 
     def on_exit(self, error: BaseException | None) -> None:
         """The program's main thread has come to its end, or has raised `error`."""
@@ -121,7 +123,9 @@ class WatchedProcess:
                 self._run.fault = None
             return
         self._exit = Exit(type(error).__name__, raising_site(error))
-        self.on_exception(error)
+        self._report(error)
+        if self.options.scratch:
+            self._leave()
 
     def _on_isolated(self, outcome: Outcome) -> None:
         self._run.isolated_launches += outcome.launches
@@ -197,6 +201,7 @@ class WatchedProcess:
                 run.problem = run.problem or error
             elif error and not run.fault:
                 run.fault = _exception_fault(error)
+                run.may_be_numeric = not isinstance(error, _NOT_NUMERIC)
             self._take_stock()
             self._record.report(run)
 

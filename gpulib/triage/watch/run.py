@@ -66,6 +66,7 @@ class Run:
     """What one process reports. The runner merges those of a program's processes into one."""
 
     fault: Fault | None = None
+    may_be_numeric: bool = True  # False for an exception such as OSError, which no NaN explains
     suspects: tuple[LaunchRecord, ...] = ()
     kept_launch: Any = None  # a CapturedLaunch of the one suspect, from `keep_arguments`
     problem: GpulibError | None = None  # why this machine cannot run the program

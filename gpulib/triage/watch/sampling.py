@@ -59,7 +59,7 @@ class Sample(NamedTuple):
 class Sampler(Probe):
     """Takes samples into `folder`, for up to `seconds`, and the first of each line's regardless.
 
-    With `only`, it takes just that launch, and keeps the latest from its line until that comes.
+    With `only`, it takes that launch, and the latest from its line, since runs may differ.
     """
 
     def __init__(self, folder: Path, seconds: float, only: LaunchRecord | None = None) -> None:
@@ -113,9 +113,7 @@ class Sampler(Probe):
         captured = CapturedLaunch(
             code, grid, block, sizes.shared_mem, params, reached, variables, users.arrays()
         )
-        if self._only and self.samples and self.samples[-1].record == self._only:
-            return
-        if self._only and self.samples:
+        if self._only and self.samples and self.samples[-1].record != self._only:
             self.samples.pop().path.unlink()
         self.samples.append(save(self._folder, captured, record, self._ranks[record.origin]))
         self._ranks[record.origin] += 1
