@@ -26,8 +26,6 @@ _FIRST_THREADS = 8192  # about as many as a first replay runs
 _MOST_BYTES = 2 << 30
 _GROWTH = 8  # from one round of replays to the next
 _LEAST_SECONDS = 15  # for a first replay, which compiles, even when the budget is spent
-# A block may wait for, or read from, another one that a sample leaves out.
-_NEED_EVERY_BLOCK = ("deadlock", "uninitialized_read")
 
 
 @dataclass
@@ -98,7 +96,7 @@ def _replay(
     replays: Replays,
 ) -> None:
     outcome = _isolated(sample, blocks, checks, seconds)
-    if blocks and outcome.fault and outcome.fault.kind in _NEED_EVERY_BLOCK:
+    if blocks and outcome.fault and _may_need_other_blocks(outcome.fault):
         blocks, outcome = None, _isolated(sample, None, checks, max(seconds, _LEAST_SECONDS))
     fault, line = outcome.fault, locate(sample.record.site)
     lines = {"python_line": line, "surfaced_at": None, "python_stack": None}
@@ -116,6 +114,11 @@ def _replay(
         replays.skipped[sample.name] = "it reaches memory that the capture does not hold"
     else:
         replays.fault, replays.sample = replace(fault, **lines), sample  # type: ignore[arg-type]
+
+
+def _may_need_other_blocks(fault: Fault) -> bool:
+    """A block may wait for, or read from, another one that was left out."""
+    return fault.kind in ("deadlock", "uninitialized_read") or fault.error == "EmulatorRefusal"
 
 
 def _is_alike(first: Fault, second: Fault) -> bool:
