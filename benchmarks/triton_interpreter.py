@@ -69,14 +69,16 @@ def measure(device):
     torch.set_num_threads(1)
     return {
         "softmax, 1823 × 781": time_softmax(device, 1823, 781),
-        "product, 512³, tiles of 32": time_product(device, 512, 32),
         "product, 512³, tiles of 64": time_product(device, 512, 64),
+        "product, 512³, tiles of 128": time_product(device, 512, 128),
     }
 
 
 def side(command, **environment):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment
-    run = subprocess.run([sys.executable, *command], env=environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, *command], env=environment, capture_output=True, text=True
+    )
     if run.returncode:
         sys.exit(run.stderr)
     return json.loads(run.stdout)
@@ -85,7 +87,9 @@ def side(command, **environment):
 def main():
     theirs = side([__file__, "cpu"], TRITON_INTERPRET="1")
     ours = side(["-m", "gpulib", "run", "--nan", __file__, "cuda"])
-    print(f"| Kernel | Triton {triton.__version__}'s interpreter | gpulib | Ratio |\n|---|---|---|---|")
+    print(
+        f"| Kernel | Triton {triton.__version__}'s interpreter | gpulib | Ratio |\n|---|---|---|---|"
+    )
     for name, taken in ours.items():
         print(f"| {name} | {theirs[name]:.2f} s | {taken:.2f} s | {taken / theirs[name]:.2f} |")
     return int(any(taken > theirs[name] for name, taken in ours.items()))

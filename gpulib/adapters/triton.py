@@ -28,7 +28,7 @@ from triton.runtime.cache import get_cache_manager
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
-from gpulib.adapters.refusals import unserved
+from gpulib.adapters.refusals import refuse, unserved
 from gpulib.adapters.torch import storage
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.launch import MAX_THREADS, ArrayArgument, Launch, check_geometry, start
@@ -177,7 +177,8 @@ class Utilities:
 
 def _registers(cubin: bytes) -> int:
     """A cubin's `.nv.info` has records of a format, an attribute, a size, and then the value."""
-    info = ELFFile(BytesIO(cubin)).get_section_by_name(".nv.info").data()
+    section: Any = ELFFile(BytesIO(cubin)).get_section_by_name(".nv.info")
+    info = section.data()
     register_count = bytes([4, 0x2F, 8, 0])  # EIATTR_REGCOUNT: a symbol, and then its count
     return struct.unpack_from("<I", info, info.index(register_count) + 8)[0]
 
@@ -253,6 +254,31 @@ def _warn_of_trials(function: Any, changed: list[str]) -> None:
     warnings.warn_explicit(message, RuntimeWarning, code.co_filename, code.co_firstlineno)
 
 
+def _refuse_newer_features() -> None:
+    """A kernel that compiles for a Hopper GPU alone is not wrong, so it is refused."""
+    compile_kernel = triton.compiler.compile
+
+    @wraps(compile_kernel)
+    def compile_or_refuse(src: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
+        try:
+            return compile_kernel(src, target, options, **rest)
+        except triton.TritonError as error:
+            if target not in (None, TARGET) or not _compiles_for_hopper(src, options or {}):
+                raise
+            reason = str(error).strip().splitlines()[-1]
+        refuse(f"the kernel `{src.name}`, which needs a newer GPU than an A100 ({reason}),")
+
+    def _compiles_for_hopper(src: Any, options: dict[str, Any]) -> bool:
+        kept = {name: options[name] for name in ("num_warps", "num_stages") if name in options}
+        try:
+            compile_kernel(src, GPUTarget("cuda", 90, TARGET.warp_size), kept)
+        except triton.TritonError:
+            return False
+        return True
+
+    triton.compile = triton.compiler.compile = compile_or_refuse
+
+
 def _keep_files_apart() -> None:
     """Triton's cache ignores a kernel's file, so a copy's lines would name the original."""
     source_hash = triton.compiler.ASTSource.hash
@@ -274,4 +300,5 @@ def adapt() -> None:
     triton.testing.do_bench = do_bench
     triton.testing.do_bench_cudagraph = unserved("a CUDA graph (triton.testing.do_bench_cudagraph)")
     _adapt_autotuner()
+    _refuse_newer_features()
     _keep_files_apart()

@@ -215,7 +215,7 @@ class GeneratedKernel:
     def _kernel(self, template: str) -> KernelDescription:
         if template not in self._kernels:
             lines: list[str] = []
-            origins = {}
+            origins: dict[int, Line] = {}
             for line in template.split("\n"):
                 key = line.strip().removeprefix("@")
                 if key in self._snippets:

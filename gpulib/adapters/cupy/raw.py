@@ -165,8 +165,8 @@ class RawKernel:
 
     @property
     def attributes(self) -> dict[str, int]:
-        names = ("max_threads_per_block", "shared_size_bytes", "max_dynamic_shared_size_bytes")
-        names += ("ptx_version", "binary_version", "preferred_shared_memory_carveout")
+        names = ["max_threads_per_block", "shared_size_bytes", "max_dynamic_shared_size_bytes"]
+        names += ["ptx_version", "binary_version", "preferred_shared_memory_carveout"]
         return {name: getattr(self, name) for name in names}
 
     def compile(self, log_stream: Any = None) -> None:

@@ -1,6 +1,6 @@
 """Launching a compiled Numba kernel on the emulator."""
 
-import struct
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
 from typing import Any, NamedTuple
@@ -10,15 +10,17 @@ from numba import cuda
 from numba.cuda import dispatcher, types
 from numba.cuda.args import ArgHint, In, Out
 from numba.cuda.codegen import CUDACodeLibrary
+from numba.cuda.core.errors import NumbaDebugInfoWarning
 from numba.cuda.cudadrv import devicearray
 from numba.cuda.cudadrv.driver import CudaAPIError, is_device_memory
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.numba.debug import NumbaModule
 from gpulib.adapters.numba.linking import kernel_ptx
 from gpulib.adapters.refusals import unserved
 from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry, start
-from gpulib.runtime.loading import KernelDescription, load
+from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.source import Source
 
 
@@ -34,7 +36,10 @@ def _describe(kernel: Any) -> KernelDescription:
         name = kernel.py_func.__name__
         source = Source(kernel_ptx(kernel._codelibrary), f"{name}.ptx", compiler=None)
         kernel._gpulib_description = KernelDescription(
-            load(source, emulator()), name, symbol=kernel.entry_name, cooperative=kernel.cooperative
+            NumbaModule(source, emulator(), kernel),
+            name,
+            symbol=kernel.entry_name,
+            cooperative=kernel.cooperative,
         )
     return kernel._gpulib_description
 
@@ -94,7 +99,7 @@ def _launch(
     grid, block, shared_mem = sizes
     afterwards: list[Callable[[], Any]] = []
     words: list[Word] = []
-    for name, kind, value in zip(_names(kernel), kernel.argument_types, args, strict=False):
+    for name, kind, value in zip(kernel.fndesc.args, kernel.argument_types, args, strict=True):
         for extension in reversed(kernel.extensions):
             kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
         words += _words(name, kind, value, afterwards)
@@ -111,17 +116,13 @@ def _launch(
         step()
 
 
-def _names(kernel: Any) -> tuple[str, ...]:
-    return kernel.fndesc.args
-
-
 def _raise_kernels_exception(kernel: Any, description: KernelDescription) -> None:
     """A debug kernel leaves the exception that it raised, and its thread, in variables."""
     backend, module = emulator(), description.module.handle
 
     def take(variable: str) -> int:
         address, size = backend.variable(module, f"{description.symbol}__{variable}__")
-        (number,) = struct.unpack("<i", backend.download(address, size))
+        number = backend.download(address, size).view(np.int32).item()
         backend.upload(address, np.zeros(size, np.uint8))
         return number
 
@@ -136,6 +137,7 @@ def _raise_kernels_exception(kernel: Any, description: KernelDescription) -> Non
 def _adapt_dispatcher() -> None:
     kernels = dispatcher.CUDADispatcher
     create, call = kernels.__init__, kernels.call
+    compile_kernel, type_of = kernels.compile, kernels.typeof_pyval
 
     @wraps(create)
     def create_with_lines(self: Any, py_func: Any, targetoptions: Any, **options: Any) -> None:
@@ -146,8 +148,14 @@ def _adapt_dispatcher() -> None:
     def call_with_arrays(self: Any, args: Sequence[Any], *configuration: Any) -> Any:
         return call(self, tuple(map(_as_numbas, args)), *configuration)
 
+    @wraps(compile_kernel)
+    def compile_quietly(self: Any, signature: Any) -> Any:
+        with warnings.catch_warnings():  # of a lambda's lines, which the user did not ask for
+            warnings.simplefilter("ignore", NumbaDebugInfoWarning)
+            return compile_kernel(self, signature)
+
     kernels.__init__, kernels.call = create_with_lines, call_with_arrays
-    type_of = kernels.typeof_pyval
+    kernels.compile = compile_quietly
     kernels.typeof_pyval = lambda self, value: type_of(self, _as_numbas(value))
     kernels.enable_caching = gpu.ignore  # Numba's cache holds machine code, and no PTX
 

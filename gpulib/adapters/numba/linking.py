@@ -3,17 +3,23 @@
 Numba's half-precision functions are such C++, and so is whatever a kernel gives as `link=`.
 """
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
-from numba.cuda.cudadrv import nvrtc
+from numba import cuda
+from numba.cuda.core import config
 
 from gpulib.adapters import gpu
 from gpulib.adapters.refusals import refuse
+from gpulib.runtime.backends.cpu import CpuBackend
+from gpulib.runtime.compiler import compile_source, nvrtc_version
+from gpulib.runtime.source import Source
 
 _FILE_NUMBER = re.compile(r"(\.file|\.loc|inlined_at)(\s+)(\d+)")
 _FILES_PER_MODULE = 1000
+_SUFFIXES = {cuda.CUSource: ".cu", cuda.PTXSource: ".ptx"}
 
 
 def kernel_ptx(library: Any) -> str:
@@ -24,17 +30,23 @@ def kernel_ptx(library: Any) -> str:
 
 
 def _linked_ptx(linked: Any) -> str:
+    """`linked` is a file's path, or one of Numba's `LinkableCode` objects."""
     if isinstance(linked, str):
-        name, kind = linked, Path(linked).suffix.lstrip(".")
+        name, suffix = os.path.abspath(linked), Path(linked).suffix
     else:
-        name, kind = linked.name, Path(linked.default_name).suffix.lstrip(".")
-    if kind not in ("cu", "ptx"):
+        name, suffix = linked.name, _SUFFIXES.get(type(linked))
+    if suffix not in (".cu", ".ptx"):
         refuse(f"linking machine code ({name}) into a Numba kernel")
     data = Path(linked).read_bytes() if isinstance(linked, str) else linked.data
-    if kind == "cu":
-        compiled, _ = nvrtc.compile(data, name, gpu.COMPUTE_CAPABILITY, lineinfo=True)
-        data = compiled.code
-    return (data if isinstance(data, str) else data.decode()).rstrip("\0")
+    code = (data if isinstance(data, str) else data.decode()).rstrip("\0")
+    if suffix == ".ptx":
+        return code
+    # Numba's own call of NVRTC would ask the driver for its version.
+    folder = Path(cuda.__file__).parent
+    extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
+    headers = [folder / "include" / str(nvrtc_version()[0]), *extra]
+    options = ("-rdc=true", *(f"-I{each}" for each in headers))
+    return compile_source(Source(code, name, options=options), CpuBackend.arch).ptx
 
 
 def _apart(ptx: str, number: int) -> str:

@@ -20,6 +20,7 @@ class Findings:
     faults: list[Fault] = field(default_factory=list)
     warnings: list[Fault] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
+    hints: list[Fault] = field(default_factory=list)  # shown only if something fails
     made_streams: bool = False
 
     def add(self, other: "Findings") -> None:
@@ -28,6 +29,7 @@ class Findings:
         self.faults += other.faults
         self.warnings += other.warnings
         self.refusals += [text for text in other.refusals if not self._has_refusal(text)]
+        self.hints += other.hints
         self.made_streams |= other.made_streams
 
     def _has_refusal(self, text: str) -> bool:
@@ -45,6 +47,11 @@ class Findings:
         if self.made_streams:
             sentences.append("All streams ran as one, so a missing wait between two was not seen.")
         return sentences
+
+
+def explanation(hints: list[Fault]) -> str:
+    """Later NaNs tend to come of the first, so only that one is shown."""
+    return f"A kernel made a NaN, which may be why:\n{shortened(hints[0])}"
 
 
 def shortened(finding: object) -> str:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 
-from gpulib.adapters.running.findings import Collector, Findings, shortened
+from gpulib.adapters.running.findings import Collector, Findings, explanation, shortened
 from gpulib.faults import CheckOptions
 
 FAULT, REFUSAL = 1, 2
@@ -39,6 +39,8 @@ def _verdict(findings: Findings, status: int) -> str:
     lines = [f"warning: {warning}" for warning in findings.warnings]
     lines += [f"refused: {refusal}" for refusal in findings.refusals]
     lines += map(str, findings.faults)
+    if status and findings.hints and not (findings.faults or findings.refusals):
+        lines.append(explanation(findings.hints))
     if findings.faults:
         ending = "a kernel faulted."
     elif findings.refusals:
@@ -46,7 +48,7 @@ def _verdict(findings: Findings, status: int) -> str:
     elif status < 0:
         ending = f"the program was ended by {signal.Signals(-status).name}."
     elif status:
-        ending = f"the program failed, with status {status}, and no kernel faulted."
+        ending = f"the program failed, with status {status}."
     else:
         ending = "no kernel faulted."
     lines += [f"gpulib: {ending}", *(f"  {sentence}" for sentence in findings.coverage())]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from gpulib.adapters.running.findings import Collector, Findings, shortened
+from gpulib.adapters.running.findings import Collector, Findings, explanation, shortened
 from gpulib.adapters.running.reporter import reporter
 from gpulib.faults import CheckOptions, DeviceError, EmulatorRefusal
 
@@ -78,6 +78,8 @@ class Plugin:
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if report.failed and self.unsent.hints and not self.unsent.faults:
+            report.sections.append(("gpulib", explanation(self.unsent.hints)))
         vars(report)["gpulib"], self.unsent = _plain(self.unsent), Findings()
         return report
 

@@ -43,7 +43,10 @@ class Reporter(LaunchHook):
         """Take part in the run that the environment names."""
         settings = json.loads(os.environ[SETTINGS])
         self._file = settings["file"]
-        self._options = check_options(settings["nan"], settings["allow"])
+        # Unless a NaN is to be a fault, it is still looked for, to explain a failure.
+        self._nan_is_hint = not settings["nan"]
+        allow = [*settings["allow"], "nan"] if self._nan_is_hint else settings["allow"]
+        self._options = check_options(True, allow)
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -68,8 +71,9 @@ class Reporter(LaunchHook):
         checked, found = backend.checked(), Findings()
         found.launches, self._launches = checked.launches - self._launches, checked.launches
         if found.launches:
-            found.checks = checked.checks
-        found.warnings = list(checked.warnings[self._warnings :])
+            found.checks = tuple(kind for kind in checked.checks if not self._is_hint(kind))
+        for warning in checked.warnings[self._warnings :]:
+            (found.hints if self._is_hint(warning.kind) else found.warnings).append(warning)
         self._warnings = len(checked.warnings)
         if not self._fault_is_reported and (fault := backend.fault()):
             found.faults, self._fault_is_reported = [fault], True
@@ -81,6 +85,9 @@ class Reporter(LaunchHook):
             backend.refusal = None
         if found != Findings():
             self._append(pickle.dumps(found))
+
+    def _is_hint(self, kind: str) -> bool:
+        return kind == "nan" and self._nan_is_hint
 
     def _append(self, record: bytes) -> None:
         with suppress(FileNotFoundError):  # the run has ended, and this process outlives it

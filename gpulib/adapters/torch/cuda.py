@@ -192,7 +192,7 @@ def _adapt_autocast() -> None:
         if autocast.device == "cuda":
             leave(autocast._gpulib_on_cpu.pop(), *exception)
 
-    torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both  # type: ignore[assignment, method-assign]
+    torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both
 
 
 def adapt() -> None:
@@ -200,6 +200,7 @@ def adapt() -> None:
     vars(torch.cuda.nvtx).update(_NVTX)
     if hasattr(torch, "accelerator"):
         vars(torch.accelerator).update(_ACCELERATOR)
-    torch.Generator = _GeneratorType("Generator", (), {})  # type: ignore[assignment, misc]
+    torch.Generator = _GeneratorType("Generator", (), {})
+    torch.backends.cudnn.is_acceptable = lambda tensor: False
     _adapt_autocast()
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # `torch.compile` leaves a function as it is

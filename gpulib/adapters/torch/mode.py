@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device as default_device
 
 from gpulib.adapters import gpu
+from gpulib.adapters.hooks import after_import
 from gpulib.adapters.memory import view_of_interface, warn_if_unwritten
 from gpulib.adapters.refusals import unserved_method
 from gpulib.adapters.torch import storage
@@ -134,6 +135,18 @@ def _cuda(func: Any, tensor: Tensor, device: Any = None, *args: Any, **kwargs: A
     return _to(func, tensor, CUDA if device is None else device, **kwargs)
 
 
+def _type(func: Any, tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """The old names of types, such as "torch.cuda.FloatTensor", tell the device too."""
+    if dtype is None:
+        return func(tensor).replace("torch.", "torch.cuda." if is_on_device(tensor) else "torch.")
+    if isinstance(dtype, torch.dtype):
+        return _to(func, tensor, dtype)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    module, _, kind = name.rpartition(".")
+    dtype = torch.get_default_dtype() if kind == "Tensor" else getattr(torch, kind).dtype
+    return _to(func, tensor, CUDA if module == "torch.cuda" else "cpu", dtype)
+
+
 def _as_tensor(func: Any, data: Any, /, *args: Any, **kwargs: Any) -> Tensor:
     """These share memory with their argument where they can, which host and device cannot."""
     on_device = _asked_place(func, kwargs)
@@ -152,7 +165,7 @@ def from_interface(array: Any) -> Tensor:
     host, buffer = view_of_interface(array)
     tensor = torch.from_numpy(host)
     storage.lend(tensor, buffer)
-    tensor.untyped_storage()._gpulib_owner = array  # type: ignore[attr-defined]
+    tensor.untyped_storage()._gpulib_owner = array
     return tensor
 
 
@@ -228,6 +241,7 @@ def _getter(name: str) -> Any:
 SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.to: _to,
     Tensor.type_as: _to,
+    Tensor.type: _type,
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda func, tensor, **kwargs: _to(func, tensor, "cpu", **kwargs),
     Tensor.copy_: _copy,
@@ -259,7 +273,9 @@ def _adapt_backward() -> None:
     @wraps(run_backward)
     def run(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         before = storage.state.in_backward
-        storage.state.in_backward = any(map(is_on_device, tensors_in(outputs)))
+        storage.state.in_backward = any(
+            map(is_on_device, tensors_in((outputs, args, *kwargs.values())))
+        )
         try:
             with active():
                 return run_backward(outputs, *args, **kwargs)
@@ -301,7 +317,14 @@ def _adapt_dlpack() -> None:
     torch.from_dlpack = torch.utils.dlpack.from_dlpack = share
 
 
+def _adapt_checkpoint(checkpoint: Any) -> None:
+    """It compares a tensor's device with that of its recomputed twin, one with the mode off."""
+    checks = checkpoint._allowed_determinism_checks_to_fns
+    checks["default"] = lambda tensor: {"shape": tensor.shape, "dtype": tensor.dtype}
+
+
 def adapt() -> None:
+    after_import("torch.utils.checkpoint", _adapt_checkpoint)
     _adapt_backward()
     _adapt_threads()
     _adapt_dlpack()

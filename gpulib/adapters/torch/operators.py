@@ -58,4 +58,4 @@ def adapt() -> None:
         choices[name].implementations[key] = _with_mode(fn)
         return None
 
-    torch.library.Library.impl = impl  # type: ignore[assignment, method-assign]
+    torch.library.Library.impl = impl

@@ -24,9 +24,11 @@ state = _State()
 
 def _holder(tensor: torch.Tensor) -> Any:
     with torch._C.DisableTorchFunction():
+        while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # as inside `vmap`
+            tensor = torch._C._functorch.get_unwrapped(tensor)
         try:
             return tensor.untyped_storage()
-        except (NotImplementedError, RuntimeError):  # a sparse tensor, or one inside `vmap`
+        except (NotImplementedError, RuntimeError):  # a sparse tensor
             return tensor
 
 
