@@ -87,9 +87,8 @@ def side(command, **environment):
 def main():
     theirs = side([__file__, "cpu"], TRITON_INTERPRET="1")
     ours = side(["-m", "gpulib", "run", "--nan", __file__, "cuda"])
-    print(
-        f"| Kernel | Triton {triton.__version__}'s interpreter | gpulib | Ratio |\n|---|---|---|---|"
-    )
+    print(f"| Kernel | Triton {triton.__version__}'s interpreter | gpulib | Ratio |")
+    print("|---|---|---|---|")
     for name, taken in ours.items():
         print(f"| {name} | {theirs[name]:.2f} s | {taken:.2f} s | {taken / theirs[name]:.2f} |")
     return int(any(taken > theirs[name] for name, taken in ours.items()))

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpulib.faults import Line
-from gpulib.runtime.lines import Site, is_users, locate, users_modules
+from gpulib.runtime.lines import Site, cell_name, cell_names, is_users, locate, users_modules
 
 CUDA_FILES = ("*.cu", "*.cuh", "*/*.cu", "*/*.cuh")
 SIMILAR = 0.7  # a line that was formatted still resembles its template this much
@@ -113,8 +113,10 @@ def _elsewhere(sites: tuple[Site, ...]) -> Iterator[_Candidate]:
         for path in (path for pattern in CUDA_FILES for path in folder.glob(pattern)):
             texts = [text.strip() for text in path.read_text(errors="replace").split("\n")]
             yield _Candidate(str(path), texts, list(range(1, len(texts) + 1)))
-    for file in users_modules():
-        if file not in running and file.endswith(".py"):
+    cells = [file for file in reversed([*linecache.cache, *cell_names]) if cell_name(file)]
+    modules = [file for file in users_modules() if file.endswith(".py")]
+    for file in dict.fromkeys([*cells, *modules]):  # of the cells, the one that ran last is first
+        if file not in running:
             yield from _literals(file)
 
 
