@@ -128,7 +128,8 @@ class Fault:
         return "; ".join(steps)
 
     def __repr__(self) -> str:
-        code = [f"{line}   {line.text}" for line in (self.cuda_line, self.other_line) if line]
+        lines = dict.fromkeys((self.cuda_line, self.other_line))  # a line can race with itself
+        code = [f"{line}   {line.text}" for line in lines if line]
         details = [*code, *self.message.splitlines(), format_variables(self.variables or {})]
         details += [f"called from {line}   {line.text}" for line in _callers(self.cuda_stack)]
         details.append(self.route)

@@ -135,7 +135,10 @@ class Recorder:
         return tracks
 
     def compare(self, fault: Fault | None, again: Fault | None) -> None:
-        if fault and not (again and (again.kind, again.cuda_line) == (fault.kind, fault.cuda_line)):
+        def essence(fault: Fault) -> tuple[str, set[Line | None]]:
+            return fault.kind, {fault.cuda_line, fault.other_line}
+
+        if fault and not (again and essence(again) == essence(fault)):
             self.notes.append("The steps come from a debug build, which does not give this fault.")
         elif again and not fault:
             self.notes.append(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpulib.emulator.debugger.rerun import flat_number
 from gpulib.emulator.special import coordinate
-from gpulib.emulator.values import Lane
+from gpulib.emulator.values import Lane, spread
 from gpulib.faults import Dim3, Fault, Line, format_index, format_value
 from gpulib.tracing.steps import Segment, Track
 from gpulib.tracing.touches import TracedArray
@@ -94,30 +94,49 @@ class Recording:
     def opening(self, wanted: Position | None = None) -> Opening | None:
         """At the fault or the first warning, if there is one, and else at a thread's first step."""
         fault = self.fault or next((each for each in self.warnings if each.thread), None)
-        guilty = None
-        if fault and fault.block and fault.thread:
-            guilty = self.position(fault.block, fault.thread)
-        if wanted is None:
-            if not self.blocks:
-                return None
-            wanted = (
-                guilty if guilty and guilty.block in self.blocks else Position(self.blocks[0], 0)
-            )
-        track, lane = self.find(wanted)
-        ends = [track.segments[step.segments[-1]] for step in track.steps_of(lane)]
-        if fault is None or wanted != guilty:
-            return Opening(wanted, next(iter(ends), None), None)
-        on_line = [end for end in ends if self.lines[end.stack[-1]].as_line() == fault.cuda_line]
-        if not on_line:
-            return Opening(wanted, next(reversed(ends), None), None)
+        at_fault = fault and self.opening_at(fault)
+        if at_fault and wanted in (None, at_fault.position):
+            return at_fault
+        if wanted is None and not self.blocks:
+            return None
+        wanted = wanted or Position(self.blocks[0], 0)
+        return Opening(wanted, next(iter(self.ends_of_steps(wanted)), None), None)
+
+    def ends_of_steps(self, position: Position) -> list[Segment]:
+        track, lane = self.find(position)
+        return [track.segments[step.segments[-1]] for step in track.steps_of(lane)]
+
+    def opening_at(self, fault: Fault) -> Opening | None:
+        if not (
+            fault.block and fault.thread and flat_number(fault.block, self.grid) in self.blocks
+        ):
+            return None
+
+        def is_on_line(segment: Segment) -> bool:
+            return self.lines[segment.stack[-1]].as_line() == fault.cuda_line
+
+        position = self.position(fault.block, fault.thread)
+        track, lane = self.find(position)
+        if not any(map(is_on_line, self.ends_of_steps(position))):
+            # A thread that went round a barrier was never there. Show one that waits at it.
+            for segment in filter(is_on_line, reversed(track.segments)):
+                there = spread(segment.mask, (len(track.blocks), track.threads))[lane[0]]
+                if there.any():
+                    position = Position(position.block, int(there.argmax()))
+                    break
         known = {(name, format_value(value)) for name, value in (fault.variables or {}).items()}
 
         def likeness(segment: Segment) -> int:
             """A NaN is made some turns of a loop before the run stops. Its variables tell which."""
-            variables = segment.snapshot.of_lane(lane, track.pointers).items()
-            return sum((name, format_value(value)) in known for name, value in variables)
+            variables = segment.snapshot.of_lane((lane[0], position.thread), track.pointers)
+            return sum((name, format_value(value)) in known for name, value in variables.items())
 
-        return Opening(wanted, max(reversed(on_line), key=likeness), fault)
+        ends = self.ends_of_steps(position)[::-1]
+        if on_line := list(filter(is_on_line, ends)):
+            if fault is not self.fault:  # the run went on, and a warning is of the first time
+                on_line.reverse()
+            return Opening(position, max(on_line, key=likeness), fault)
+        return Opening(position, next(iter(ends), None), None)
 
 
 def number_of(what: str, index: Any, extent: Dim3) -> int:

@@ -182,13 +182,13 @@ class StepRecorder(VariableFollower):
 
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         """The line that was under way becomes a last step."""
-        followed = self.followed.get(batch)
+        followed, named = self.followed.get(batch), (fault.cuda_line, fault.other_line)
         for group in filter(None, [batch.running, *batch.waiting.values()] if followed else []):
             frames = [(frame.program, frame.block.code[-1:]) for frame in group.callers]
             frames.append((group.program, group.block.code))
             for depth, (program, code) in enumerate(frames):
                 views = filter(None, (hooks_of(program).views[each] for each in reversed(code)))
-                view = next((each for each in views if each.stack[-1] == fault.cuda_line), None)
+                view = next((each for each in views if each.stack[-1] in named), None)
                 if view and followed:
                     there = group.part(group.lanes)
                     there.program, there.callers = program, group.callers[:depth]

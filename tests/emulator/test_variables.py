@@ -114,6 +114,23 @@ def test_an_assert_and_a_race(fault_of):
     assert (fault.kind, fault.variables["t"]) == ("race", fault.thread[0])
 
 
+def test_a_race_between_blocks_and_a_missed_barrier(fault_of):
+    source = """__global__ void k(int* y) {
+      int mine = 2 * blockIdx.x;
+      if (blockIdx.x % 999 == 0) *y = mine;
+    }"""
+    fault = fault_of(source, 1000, 64, np.zeros(1, "i4"))
+    assert (fault.kind, fault.variables["mine"]) == ("race", 2 * fault.block[0])
+    source = """__global__ void k(int* y) {
+      int t = threadIdx.x;
+      if (t < 16)
+        __syncthreads();
+      y[t] = t;
+    }"""
+    fault = fault_of(source, 1, 64, np.zeros(64, "i4"))
+    assert (fault.kind, fault.variables["t"]) == ("deadlock", 16)
+
+
 def test_the_second_run_starts_from_the_same_memory_and_leaves_no_mark(fault_of, capsys):
     source = """__device__ int launches = 40;
     __global__ void k(int* counts, float* fresh, float* y) {

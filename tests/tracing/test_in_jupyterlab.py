@@ -66,5 +66,5 @@ def test_stepping_a_thread_and_picking_an_element(lab):  # noqa: F811
     expect(trace).to_contain_text("24 never written")
     expect(trace.get_by_role("button")).to_have_count(0)
     expect(trace.get_by_role("img")).to_have_count(2)
-    expect(trace.locator(".variables")).to_contain_text("rows = 24")
+    expect(trace.locator(".variables")).to_contain_text("value = 0")
     lab.screenshot("trace-untrusted", part=trace)

@@ -113,12 +113,15 @@ def flat_number(index: Dim3, extent: Dim3) -> int:
     return index[0] + extent[0] * (index[1] + extent[1] * index[2])
 
 
-def is_same_fault(one: Fault, other: Fault | None) -> bool:
+def is_same_fault(fault: Fault, again: Fault | None) -> bool:
     def essence(fault: Fault) -> tuple[object, ...]:
         offset = fault.access.offsets[0] if fault.access else None
-        return fault.kind, fault.cuda_line, fault.block, fault.thread, fault.argument, offset
+        who: object = fault.cuda_line, fault.block, fault.thread
+        if fault.other_thread:  # a race's accesses may come in the other order, from other threads
+            who = {(fault.cuda_line, fault.block), (fault.other_line, fault.other_block)}
+        return fault.kind, fault.argument, offset, who
 
-    return other is not None and essence(one) == essence(other)
+    return again is not None and essence(fault) == essence(again)
 
 
 def with_variables(device: Device, rewind: Rewind, fault: Fault) -> Fault:

@@ -6,18 +6,19 @@ many turns of a loop before it does harm.
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import FirstNan
-from gpulib.emulator.debugger.hooks import hooks_of
-from gpulib.emulator.debugger.variables import Snapshot, VariableFollower
+from gpulib.emulator.debugger.hooks import View, hooks_of
+from gpulib.emulator.debugger.variables import Followed, Snapshot, VariableFollower
 from gpulib.emulator.group import Group
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import Origin
-from gpulib.emulator.values import at
+from gpulib.emulator.values import Value, at
 from gpulib.faults import Fault, Line
 
 BLAMED_ON_AN_ORIGIN = ("uninitialized_read", "division_by_zero", "partial_warp")
@@ -33,10 +34,16 @@ class Witness(VariableFollower):
         self.at_origin: Snapshot | None = None
         self.at_access: Snapshot | None = None
         self.at_stop: Snapshot | None = None
+        self.at_last_line: Snapshot | None = None
+        self.accesses: Counter[Instruction] = Counter()
 
     def variables(self, kind: str) -> dict[str, Any] | None:
-        snapshot = self.at_stop or self.at_access
-        if kind == "nan" and self.first_nan and self.first_nan.blamed:
+        snapshot = self.at_stop
+        if snapshot is None and max(self.accesses.values(), default=0) == 1:
+            snapshot = self.at_access  # in a loop, it is not known which turn was the guilty one
+        if kind == "deadlock":  # the thread may be one that never came to the barrier
+            snapshot = snapshot or self.at_last_line
+        elif kind == "nan" and self.first_nan and self.first_nan.blamed:
             snapshot = self.first_nan.blamed.witnessed
         elif kind in BLAMED_ON_AN_ORIGIN:
             snapshot = self.at_origin or snapshot
@@ -66,8 +73,14 @@ class Witness(VariableFollower):
         self.at_origin = self.at_origin or self.look(group.part(origin.lanes), instruction)
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
-        if access.region.space != "local":
-            self.at_access = self.look(group, access.site.instruction) or self.at_access
+        instruction = access.site.instruction
+        if access.region.space != "local" and (snapshot := self.look(group, instruction)):
+            self.at_access = snapshot
+            self.accesses[instruction] += 1
+
+    def line_ended(self, group: Group, followed: Followed, mask: Value, view: View) -> None:
+        if at(mask, (0, self.thread)):
+            self.at_last_line = followed.snapshot(view, group.program, len(group.callers))
 
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         for group in filter(None, [batch.running, *batch.waiting.values()]):

@@ -316,7 +316,11 @@
       const thread = writer === NOBODY ? this.cells.reader[this.cell] : writer;
       if (thread === NOBODY) return;
       if (!launch.places.has(thread)) {
-        this.info.textContent += ". This page does not have that thread's steps.";
+        const block = launch.blockOf(thread);
+        const remedy = launch.recorded.includes(block)
+          ? `trace.view(block=${block}, thread=${thread % launch.blockSize})`
+          : `gpulib.trace(..., blocks=[${block}])`;
+        this.info.textContent += `. For that thread's steps, use ${remedy}.`;
         return;
       }
       const start = indexOf(this.cells.element[this.cell], this.shape)

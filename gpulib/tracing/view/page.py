@@ -104,6 +104,7 @@ class TraceView:
         data = {
             "grid": recording.grid,
             "block": recording.block,
+            "recorded": recording.blocks,
             "lines": [[str(line), line.text[:MAX_LINE_LENGTH]] for line in self._keys],
             "tracks": stepper.tracks,
             "opening": opening and {**opening.position._asdict(), "fault": _kind(opening)},
@@ -127,16 +128,17 @@ class TraceView:
         return [self._key(line) if line else None for line in array.lines]
 
     def _stepper_at_rest(self, opening: Opening) -> dict[str, Any]:
-        """The opening step, which is all that a page without scripts shows."""
-        recording, segment = self._recording, opening.segment
+        """The one step that a page without scripts shows: the fault's, or else the last."""
+        recording = self._recording
         track, lane = recording.find(opening.position)
+        steps = track.steps_of(lane)
+        if opening.fault:
+            steps = [each for each in steps if track.segments[each.segments[-1]] is opening.segment]
         variables, lanes, marked = {}, [], None
-        if segment:
+        if steps:
+            segment = track.segments[steps[-1].segments[-1]]
             variables = segment.snapshot.of_lane(lane, track.pointers)
-            step = next(
-                s for s in track.steps_of(lane) if track.segments[s.segments[-1]] is segment
-            )
-            lanes = track.active_lanes(lane, step).tolist()
+            lanes = track.active_lanes(lane, steps[-1]).tolist()
             marked = recording.lines[segment.stack[-1]]
         rows = self._source_rows(marked)
         key = self._keys[marked.as_line()] if marked else None

@@ -156,10 +156,11 @@ def pass_results(step: Step) -> None:
 
 def of_stored(step: Step, element: int, value: Value) -> Marks:
     instruction = step.instruction
+    if instruction.name not in ("st", "wmma"):  # `cp.async` and `mbarrier` store no register
+        return {}
+    names = listed(instruction.operands[1])
     if instruction.name == "st":
-        names = [listed(instruction.operands[1])[element]]
-    else:
-        names = step.group.program.effects[instruction].sources
+        names = [names[element]]
     return inherited(value, pieces_of(step.in_registers(names)))
 
 
