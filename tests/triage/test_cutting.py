@@ -142,6 +142,14 @@ COMPARISONS = {
         """,
         ("by < 0", "by > 0"),
     ),
+    "a patch that needs an import": (
+        """
+        import math, os as spare
+        blocks = int(100 / 32)
+        assert blocks * 32 >= 100
+        """,
+        ("int(100", "math.ceil(100"),
+    ),
     "a call inside a print": (
         """
         state = {"steps": 0}

@@ -14,9 +14,10 @@ label 0, so the reproducer would stay red. And without the launch, the `assert` 
 One launch (launch.py): replay.py writes a captured launch as Python, steering.py tells which arrays
 can safely become zeros, and provenance.py whether an earlier kernel may be to blame.
 
-A whole program (program.py): gathering.py collects its files, outline.py lists its statements,
-dependence.py protects those that the failure may depend on, and cutting.py tries the rest away.
-inputs.py checks that the failing statement still gets the same values.
+A whole program (program.py): gathering.py collects its files, and copies.py gets them to fail in a
+folder of their own. outline.py lists the statements, dependence.py protects those that the failure
+may depend on, and cutting.py tries the rest away. inputs.py checks that the failing statement still
+gets the same values.
 
 For both, trials.py runs the candidates in child processes, and elements.py finds a bad element.
 """

@@ -44,6 +44,7 @@ def everything_connected(outline: Outline, path: Iterable[Statement]) -> Protect
     idle |= {inner for statement in idle for inner in statement.descendants()}
     active = [each for each in outline.statements if each not in idle]
     actors = [each for each in active if _can_act(outline, each)]
+    needed |= _staples(outline)
     needed |= {each for each in actors if _acts_from_afar(outline, each)}
     while True:
         relevant = {name for each in needed for name in each.binds | each.reads}
@@ -66,7 +67,7 @@ def only_the_path(outline: Outline, path: Iterable[Statement], indices: set[Name
     """
     path = [outer for statement in path for outer in (statement, *statement.ancestors())]
     watched = set(indices)
-    needed = set(path)
+    needed = set(path) | _staples(outline)
     for loop in (each for each in path if each.is_a(ast.For, ast.While)):
         exits = (ast.Continue,) if _is_counted(loop) else (ast.Continue, ast.Break, ast.Return)
         needed |= {each for each in loop.descendants() if _holds(each, exits)}
@@ -115,6 +116,11 @@ def is_output(outline: Outline, statement: Statement) -> bool:
             if not all(each.is_a(*IMPORTS) for each in outline.binders.get(name, [])):
                 return False
     return not _holds(statement, (*_JUMPS, ast.Await))
+
+
+def _staples(outline: Outline) -> set[Statement]:
+    imports = (each for each in outline.statements if each.is_a(ast.Import) and not each.parent)
+    return {each for each in imports if any(map(names.is_staple, _parts(each)))}
 
 
 def _can_act(outline: Outline, statement: Statement) -> bool:

@@ -12,8 +12,9 @@ from gpulib.runtime.lines import Site, is_users
 from gpulib.triage.capture import LIMIT
 from gpulib.triage.program import Program, read_script, syntax_problem
 from gpulib.triage.report.masking import Masker, is_dotenv
+from gpulib.triage.shrink.layout import Layout
 from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.watch.files import files_read
+from gpulib.triage.watch.files import files_read, files_written
 from gpulib.triage.watch.run import Run
 
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
@@ -59,83 +60,73 @@ class Copy:
 
 def gather(program: Program, run: Run, failing: Line | None) -> Copy:
     """The script, the modules and the kernel sources near it, and the data that it read there."""
-    opened = {Path(file) for file in files_read(run) if is_users(file) and os.path.isfile(file)}
     # A module whose import failed has been opened, but is no longer among the modules.
-    python = {Path(file) for file in (*run.modules, failing.file if failing else "")} | opened
-    python = {path for path in python if path.suffix == ".py" and path != program.path}
-    layout = _Layout(program, python | opened)
+    used = {*files_read(run), *run.modules, failing.file if failing else ""}
+    opened = {Path(file) for file in used if is_users(file) and os.path.isfile(file)}
+    opened = {path for path in opened if path.suffix != ".pyc" and not is_dotenv(path)}
+    opened -= {program.path}
+    python = {path for path in opened if path.suffix == ".py"}
+    kernels = {path: text for path in opened - python if (text := _kernel_source_in(path))}
+    layout = Layout(program, [*python, *kernels], opened)
+    texts, places = _python(program, layout, python)
 
-    script = layout.script_name
-    texts, places = {script: ""}, {}
-    for file, text in program.cells.items():
-        places[file] = script, texts[script].count("\n")
-        texts[script] += text + "\n"
-    for path in sorted(python):
-        name = layout.name_of(path)
-        if name and name not in texts and (module := _python_in(path)) is not None:
-            texts[name], places[str(path)] = module, (name, 0)
-
+    # A file from elsewhere is brought in if the arguments or the code say where it is.
+    given = {Path(os.path.abspath(program.folder / _value(each))): each for each in program.args}
+    written = {Path(file) for file in files_written(run)}
+    named = {path for path in {*kernels, *written} if any(str(path) in t for t in texts.values())}
+    moved = {
+        path: path.name
+        for path in sorted((opened - python | written) & {*given, *named})
+        if not layout.name_of(path) and not path.is_relative_to("/dev")
+    }
     sources: dict[str, str] = {}
     data: dict[str, bytes] = {}
-    args, room = program.args, LIMIT
-    for path in sorted(opened - python - {program.path}):
-        given = [
-            each for each in args if Path(os.path.abspath(program.folder / _value(each))) == path
-        ]
-        name = layout.name_of(path) or (path.name if given else None)
-        if not name or name in texts or path.suffix == ".pyc" or is_dotenv(path):
-            continue
-        if source := _kernel_source_in(path):
-            sources[name] = source
-        elif path.stat().st_size <= room:
+    room = LIMIT
+    for path in sorted(opened - python):
+        name = layout.name_of(path) or moved.get(path)
+        if name and path in kernels:
+            sources[name] = kernels[path]
+        elif name and path.stat().st_size <= room:
             data[name] = path.read_bytes()
             room -= len(data[name])
-        args = tuple(
-            each.removesuffix(_value(each)) + name if each in given else each for each in args
-        )
     for path in _headers(layout, [*texts.values(), *sources.values()], opened):
         if (name := layout.name_of(path)) and (source := _kernel_source_in(path)):
             sources[name] = source
+    folders = {layout.working} | {Path(n).parent for n in map(layout.name_of, written) if n}
+    filled = {parent for name in (*texts, *sources, *data) for parent in Path(name).parents}
+    sources |= {str(folder / ".keep"): "" for folder in sorted(folders - filled)}
 
-    texts = {name: layout.relative(text) for name, text in texts.items()}
-    sources = {name: layout.relative(text) for name, text in sources.items()}
-    return Copy(texts, sources, data, tuple(map(layout.relative, args)), program.stdin, places)
-
-
-class _Layout:
-    """Where the original's files go in the copy's one folder.
-
-    That stands for the script's folder and for the working folder at once. But if the script lies
-    below the working folder, and uses files from above its own, they all keep their places.
-    """
-
-    def __init__(self, program: Program, used: set[Path]) -> None:
-        home, folder = program.path.resolve().parent, program.folder.resolve()
-        reaches_up = any(p.is_relative_to(folder) and not p.is_relative_to(home) for p in used)
-        is_nested = home.is_relative_to(folder) and reaches_up
-        self.roots = [folder] if is_nested else list(dict.fromkeys([home, folder]))
-        self.home = home
-        script = home / program.path.with_suffix(".py").name
-        self.script_name = str(script.relative_to(self.roots[0]))
-
-    def name_of(self, path: Path) -> str | None:
-        """None for a file elsewhere, or in a hidden folder such as a cache."""
-        for root in self.roots:
-            if path.is_relative_to(root) and path.is_file() and is_users(str(path)):
-                name = path.relative_to(root)
-                return None if any(part.startswith(".") for part in name.parts[:-1]) else str(name)
-        return None
-
-    def relative(self, text: str) -> str:
-        """By a whole path, the copy would read the original's file and miss an edit to its own."""
-        for root in self.roots:
-            if len(root.parts) > 2:  # "/tmp" or "/data" may well be meant as it stands
-                text = re.sub(rf"""(?<![\w./]){re.escape(str(root))}(?![^/"'\s])""", ".", text)
-                text = text.replace(f"-I{root}/", "-I./")
-        return text
+    renamed = {
+        argument: argument.removesuffix(_value(argument)) + layout.reference(moved[path])
+        for path, argument in given.items()
+        if path in moved
+    }
+    return Copy(
+        {name: layout.relative(text, moved) for name, text in texts.items()},
+        {name: layout.relative(text, moved) for name, text in sources.items()},
+        data,
+        tuple(renamed.get(each) or layout.relative(each, {}) for each in program.args),
+        program.stdin,
+        places,
+    )
 
 
-def _headers(layout: _Layout, texts: list[str], opened: set[Path]) -> Iterator[Path]:
+def _python(program: Program, layout: Layout, modules: set[Path]) -> tuple[Texts, dict[str, Site]]:
+    """The copy's `texts` and `places`. A notebook's cells become one script."""
+    has_future = any("__future__" in text for text in program.cells.values())  # must come first
+    script, places = "" if has_future else layout.prelude(), {}
+    for file, text in program.cells.items():
+        places[file] = layout.script, script.count("\n")
+        script += text + "\n"
+    texts = {layout.script: script}
+    for path in sorted(modules):
+        name = layout.name_of(path)
+        if name and name not in texts and (module := _python_in(path)) is not None:
+            texts[name], places[str(path)] = module, (name, 0)
+    return texts, places
+
+
+def _headers(layout: Layout, texts: list[str], opened: set[Path]) -> Iterator[Path]:
     """The headers nearby that `texts` include. The compiler opens them without Python's knowing."""
     folders = {layout.home, *layout.roots, *(path.parent for path in opened)}
     folders = {folder for folder in folders if any(map(folder.is_relative_to, layout.roots))}

@@ -11,6 +11,8 @@ IMPORTS = (ast.Import, ast.ImportFrom)
 ATTRIBUTE = "any attribute"
 OF_SELF = "an attribute of self"
 
+_STAPLES = ("cupy", "gpulib", "math", "numpy", "torch")
+
 
 class Name(NamedTuple):
     scope: object  # a file's name, a function's node, ATTRIBUTE or OF_SELF
@@ -45,6 +47,11 @@ def bound_by(node: ast.AST) -> str | None:
     if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
         return node.name
     return None
+
+
+def is_staple(node: ast.AST) -> bool:
+    """Whether it imports a library that a patch may well use, as in `np.float32(2)`."""
+    return isinstance(node, ast.alias) and node.name in _STAPLES
 
 
 def header(node: ast.AST) -> Iterator[ast.AST]:

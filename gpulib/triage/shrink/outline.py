@@ -127,8 +127,7 @@ class Outline:
                 continue
             _edit(lines, original, statement, gone, stop, read)
             above = statement.lines.start - 1
-            is_definition = statement.is_a(*FUNCTIONS, ast.ClassDef) and statement not in gone
-            if is_definition and original.get(above) == "" and min(lines) < above:
+            if statement not in gone and original.get(above) == "" and min(lines) < above:
                 lines[above] = ""
         return lines
 
@@ -257,7 +256,9 @@ def _shorter_import(statement: Statement, read: set[Name]) -> str | None:
     if others or not isinstance(node, IMPORTS):
         return None
     wanted = {name.text for name in statement.binds & read}
-    aliases = [alias for alias in node.names if names.bound_by(alias) in wanted]
+    aliases = [
+        alias for alias in node.names if names.bound_by(alias) in wanted or names.is_staple(alias)
+    ]
     if len(aliases) in (0, len(node.names)):
         return None
     if isinstance(node, ast.Import):

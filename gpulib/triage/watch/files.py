@@ -35,10 +35,11 @@ _PATHS_CHANGED = {
 
 
 class Reads(Probe):
-    """Notes each file that Python opens for reading."""
+    """Notes each file that Python opens for reading, and each that it opens for writing."""
 
     def __init__(self) -> None:
         self.files: set[str] = set()
+        self.written: set[str] = set()
         self.folder = ""  # the working folder when the program began
 
     def start(self) -> None:
@@ -46,13 +47,14 @@ class Reads(Probe):
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open":
+        if event == "open" and not isinstance(args[0], int):
             name, _, flags = args
-            if not isinstance(name, int) and not flags & (os.O_TRUNC | os.O_WRONLY):
-                self.files.add(os.path.abspath(os.fsdecode(name)))
+            noted = self.written if flags & (os.O_TRUNC | os.O_WRONLY) else self.files
+            noted.add(os.path.abspath(os.fsdecode(name)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"files": set(self.files)}  # other threads may still add to it
+        """Copies, since other threads may still add to the sets."""
+        return vars(self) | {"files": set(self.files), "written": set(self.written)}
 
 
 def files_read(run: Run, relative: bool = False) -> set[str]:
@@ -62,6 +64,12 @@ def files_read(run: Run, relative: bool = False) -> set[str]:
     if relative:
         return {os.path.relpath(file, probe.folder) for file in files for probe in probes}
     return files
+
+
+def files_written(run: Run) -> set[str]:
+    """Without Python's own compiled modules."""
+    files = (file for probe in run.probes_of(Reads) for file in probe.written)
+    return {file for file in files if "__pycache__" not in file}
 
 
 class Coverage(Probe):
