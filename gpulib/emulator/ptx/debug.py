@@ -79,11 +79,16 @@ def _scope(dwarf: Dwarf, entry: Any) -> Scope:
         call=call,
     )
     variables = (_variable(dwarf, each) for each in children(entry, "formal_parameter", "variable"))
-    scope.variables = [variable for variable in variables if variable.name and variable.places]
+    scope.variables = [variable for variable in variables if _is_shown(variable)]
     scope.variables.sort(key=lambda variable: (not variable.is_parameter, variable.line))
     inner = children(entry, "lexical_block", "inlined_subroutine")
     scope.inner = [_scope(dwarf, each) for each in inner]
     return scope
+
+
+def _is_shown(variable: SourceVariable) -> bool:
+    """A leading underscore marks what a code generator added, as for an `ElementwiseKernel`."""
+    return bool(variable.name and variable.places) and not variable.name.startswith("_")
 
 
 def _variable(dwarf: Dwarf, entry: Any) -> SourceVariable:

@@ -1,0 +1,92 @@
+"""Traces of CuPy's, Numba's and Triton's kernels, through the adapters."""
+
+import numpy as np
+import pytest
+
+import gpulib
+
+
+def traced(function):
+    outcome = gpulib.isolate(function, backend="cpu")
+    assert outcome.fault is None, outcome
+    return outcome.value
+
+
+def in_cupy():
+    import cupy
+
+    source = """extern "C" __global__ void shift(const float* x, float* y, int by) {
+      int from = threadIdx.x + by;
+      y[threadIdx.x] = x[from];
+    }"""
+    x, y = cupy.arange(8, dtype="f4"), cupy.zeros(8, "f4")
+    kernel = cupy.RawKernel(source, "shift")
+    faulty, clean = (gpulib.trace(kernel, (1,), (n,), (x, y, 1)) for n in (8, 7))
+    return faulty, clean.writer(y, 2)
+
+
+def test_cupy():
+    faulty, write = traced(in_cupy)
+    assert faulty.fault.kind == "illegal_address"
+    last = faulty.thread(0, 7)[-1]
+    assert (last.line.text, last.variables["from"]) == ("y[threadIdx.x] = x[from];", 8)
+    assert (write.thread, write.value) == ((2, 0, 0), 3)
+
+
+def in_numba():
+    from numba import cuda
+
+    @cuda.jit
+    def sums(x, out, n):
+        i = cuda.grid(1)
+        k = 0
+        total = 0.0
+        while k < n:
+            total += x[i + k]
+            k += 1
+        out[i] = total
+
+    x, out = np.arange(6, dtype="f4"), np.zeros(4, "f4")
+    clean = gpulib.trace(sums, 2, 2, (x, out, 3))
+    return clean, out.copy(), gpulib.trace(sums, 2, 2, (x, out, 4)).fault
+
+
+def test_numba():
+    pytest.importorskip("numba_cuda")
+    trace, out, fault = traced(in_numba)
+    assert out.tolist() == [3, 6, 9, 12] and trace.writer(out, 3).block == (1, 0, 0)
+    turns = [step.variables for step in trace.thread(1, 0) if step.line.text.startswith("total +=")]
+    assert [(turn["k"], turn["total"], turn["n"]) for turn in turns] == [
+        (0, 2, 3),
+        (1, 5, 3),
+        (2, 9, 3),
+    ]
+    assert [fault.variables[name] for name in ("i", "k", "n")] == [3, 3, 4]
+
+
+def in_triton():
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def normalise(x, out, WIDTH: tl.constexpr):
+        at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+        row = tl.load(x + at)
+        shares = row / tl.sum(row, 0)
+        tl.store(out + at, shares)
+
+    x, out = torch.ones(3, 128, device="cuda"), torch.empty(3, 128, device="cuda")
+    trace = gpulib.trace(normalise, (3,), None, (x, out), WIDTH=128)
+    write = trace.writer(out, (2, 5))
+    x[1] = 0
+    return trace, write, gpulib.trace(normalise, (3,), None, (x, out), nan=True, WIDTH=128).fault
+
+
+def test_triton():
+    pytest.importorskip("triton")
+    trace, write, fault = traced(in_triton)
+    assert (write.block, write.value) == ((2, 0, 0), 1 / 128)
+    assert write.line.text == trace.thread(2, 5)[-1].line.text == "tl.store(out + at, shares)"
+    assert (fault.kind, fault.block) == ("nan", (1, 0, 0))
+    assert fault.cuda_line.text == "shares = row / tl.sum(row, 0)"
