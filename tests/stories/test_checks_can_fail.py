@@ -66,7 +66,7 @@ SHORT = {"01": {"gpu_epochs": 1, "emulator_epochs": 1}, "04": {"batch": 1}, "05"
 
 
 def assert_fails(experiment, number, old, new, reason):
-    (path,) = NOTEBOOKS.glob(f"{number}_*.ipynb")
+    (path,) = NOTEBOOKS.glob(f"{number}_*.ipynb")  # or the first word of its name
     cases = read_cases(path)
     case = next(c for c in cases if c.parameters.get("experiment", experiment) == experiment)
     code = [cell for cell in case.notebook.cells if cell.cell_type == "code"]
@@ -94,6 +94,25 @@ def test_the_reported_case_fails_once_the_bug_is_repaired(number, old, new, reas
 @pytest.mark.parametrize(("number", "old", "new", "reason"), UNDOINGS, ids=brief)
 def test_the_fixed_case_fails_once_the_fix_is_undone(number, old, new, reason):
     assert_fails("fixed", number, old, new, reason)
+
+
+# The notebooks with several bugs: the step, and then as above.
+EDITS = [
+    ("wrong", "inside", "t[col * cols + row] =", "t[col * rows + row] =", "the bug did not show"),
+    ("padded", "inside", "tile[32][33]", "tile[32][34]", "AssertionError"),
+    ("lost_update", "wrong", "(2,), (64,)", "(1,), (1,)", NO_FAULT),
+    ("lost_update_fixed", "wrong", "atomicAdd(&", "atomicAdd_block(&", "gave race"),
+    ("nan", "wrong", "[-np.inf, -np.inf]", "[0, -np.inf]", "no NaN was made"),
+    ("nan_fixed", "wrong", "if (isinf(top))", "if (isnan(top))", "gave nan"),
+    ("tail", "wrong", "backward(cp.empty)", "backward(cp.zeros)", "the tail is not garbage"),
+    ("tail_fixed", "wrong", "backward(cp.zeros)", "backward(cp.empty)", "not equal"),
+]
+
+
+@pytest.mark.parametrize(("step", "name", "old", "new", "reason"), EDITS, ids=brief)
+def test_a_step_fails_once_its_claim_is_made_false(monkeypatch, step, name, old, new, reason):
+    monkeypatch.setenv("GPULIB_BACKEND", "cpu")  # only the emulator gives some of these reasons
+    assert_fails(step, name, old, new, reason)
 
 
 def test_the_fixed_case_fails_if_the_model_has_not_learnt():

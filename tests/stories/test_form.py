@@ -7,7 +7,8 @@ import pytest
 
 from gpulib.notebook.cases import read_cases
 
-STORIES = sorted((Path(__file__).parents[2] / "notebooks").glob("0[1-5]_*.ipynb"))
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+STORIES = sorted(NOTEBOOKS.glob("0[1-5]_*.ipynb"))
 RHYTHM = [
     *("The report", "The parameters", "Reproduce", "The false leads"),
     *("Reduce", "The cause", "The fix", "The check"),
@@ -38,3 +39,13 @@ def test_every_case_turns_on_a_step(cases):
 def test_a_result_comes_within_the_first_four_code_cells(cases):
     code = [cell for cell in cases[0].notebook.cells if cell.cell_type == "code"]
     assert any(cell.outputs for cell in code[2:4])  # the second only repeats the parameters
+
+
+@pytest.mark.parametrize("name", ["casebook", "inside_a_kernel", "wrong_numbers"])
+def test_every_case_of_the_other_notebooks_turns_on_a_step(name):
+    cases = read_cases(NOTEBOOKS / f"{name}.ipynb")
+    steps = set(re.findall(r"^%%step (\w+)", text_of(cases, "code"), re.MULTILINE))
+    chosen = {
+        value for case in cases for value in case.parameters.values() if isinstance(value, str)
+    }
+    assert chosen and chosen <= steps
