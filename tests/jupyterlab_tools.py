@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -137,5 +137,6 @@ def _server(folder):
         yield json.loads(text)
     finally:
         process.terminate()
-        process.wait(60)
+        with suppress(subprocess.TimeoutExpired):  # it can hang on a kernel that is still starting
+            process.wait(15)
         kill(process)

@@ -10,6 +10,8 @@ from gpulib.faults import GpulibError
 Allowed = Sequence[Any] | type
 INJECTED = "# Parameters\n"  # how papermill's cell begins
 
+_cells_seen = 0
+
 
 class ParameterError(GpulibError, ValueError):
     """A notebook was given a parameter that it lacks, or a value that it does not take."""
@@ -48,12 +50,12 @@ def unknown_name(name: str, names: list[str]) -> str:
 
 def _injected(history: list[str]) -> list[str]:
     """The names that papermill set since the last call. It only warns of unknown ones."""
-    for source in reversed(history[:-1]):
-        if source.startswith(INJECTED):
+    global _cells_seen
+    new_cells, _cells_seen = history[_cells_seen:-1], len(history)
+    for source in reversed(new_cells):
+        if source.startswith(INJECTED):  # a kernel is not told a cell's tags
             names = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]
             return [node.id for node in names if isinstance(node.ctx, ast.Store)]
-        if "parameters(" in source:
-            break
     return []
 
 

@@ -11,6 +11,9 @@ REPORT = """
 **The report.** Say what was run, on which versions and GPU, and what happened.
 
 This skeleton reproduces a small bug of its own. Put yours in its place, a cell at a time.
+
+In JupyterLab, a panel below reruns the notebook with other values. *Passed* there means that every
+check held, so the bug reproduced, or the fix worked.
 """
 
 KERNEL = '''

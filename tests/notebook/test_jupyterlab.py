@@ -26,6 +26,16 @@ if n == 64:
     os.symlink(str(os.getpid()), "sleeper")
     time.sleep(600)
 """
+IN_A_TERMINAL = """address => new Promise(resolve => {
+  const socket = new WebSocket(address);
+  let shown = "";
+  socket.onopen = () => socket.send(JSON.stringify(["stdin", "command -v papermill; exit\\r"]));
+  socket.onmessage = event => {
+    const [kind, text] = JSON.parse(event.data);
+    if (kind === "stdout") shown += text;
+    if (kind === "disconnect") resolve(shown);
+  };
+})"""
 NOTE = "Run this cell to get a panel"
 
 
@@ -101,6 +111,10 @@ def test_the_stop_button_ends_a_worker(story):
 def test_the_commands_are_on_the_path(story):
     output = story.run_new_cell("!gpulib --version && command -v papermill")
     expect(output).to_contain_text(re.compile(r"gpulib \d.*/papermill", re.DOTALL))
+    headers = {"Authorization": f"token {story.token}"}
+    name = story.page.request.post(f"{story.url}api/terminals", headers=headers).json()["name"]
+    socket = f"{story.url.replace('http', 'ws', 1)}terminals/websocket/{name}"
+    assert "/papermill" in story.page.evaluate(IN_A_TERMINAL, socket)
 
 
 def test_no_dead_panel_after_a_restart_or_in_a_reopened_file(story, panel):
