@@ -45,8 +45,15 @@ class Look:
         elif self._first.launches:
             self._on_gpu(guard)
         elif self._failure:
-            self._say("exception; running it again")
-            self._keep(self._plain, self._reruns.again(self._plain, probes=evidence_probes(())))
+            self._before_any_launch()
+
+    def _before_any_launch(self) -> None:
+        """It failed with nothing launched. CuPy may have refused a kernel's arguments."""
+        self._say("exception; running it again")
+        waiting = replace(self._plain, blocking=True)
+        run = self._reruns.again(waiting, probes=(*evidence_probes(()), ArgumentCheck()))
+        if not self._blame_arguments(waiting, run):
+            self._keep(waiting, run)
 
     def _on_emulator(self) -> None:
         """The first run had every check but NaN, in every launch."""
@@ -95,12 +102,13 @@ class Look:
             finding.run = replace(run, fault=self._failure)
         if self._blame_nan(run):
             return
-        finding.notes += notes.on_escapes(run)
+        escapes = notes.on_escapes(run)
+        finding.notes += escapes
         if self._failure and not run.fault:
             self._find_what_mends_it(waiting, run if options is waiting else None)
         elif not self._is_as_at_first(run):
             finding.notes.append(notes.on_another_outcome(run.fault, self._reruns.input))
-        elif self._failure:
+        elif self._failure and not escapes:
             finding.notes.append(notes.NO_RULE_BROKEN)
         finding.notes += notes.on_gpu_run(run, guarded, guard, self._failure, replays)
         finding.notes += notes.on_kernels(run)

@@ -39,8 +39,8 @@ def count(number: int, one: str, many: str) -> str:
 
 
 def on_symptom(failure: Fault) -> str:
-    where = f", at {failure.python_line}" if failure.python_line else ""
-    return f"The program itself fails later{where}: {_first_line(failure)}"
+    where = f" at {failure.python_line}" if failure.python_line else ""
+    return f"The program itself fails{where}: {_first_line(failure)}"
 
 
 def on_guarded_fault(failure: Fault | None, guarded: bool) -> str:
