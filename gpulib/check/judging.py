@@ -28,9 +28,14 @@ def judge(
         skips.add(GpuUnavailable.__name__)
     failures, reasons_to_skip, warnings = [], [], []
 
-    for cell, outcome in _unnamed_outcomes(notebook):
+    for cell, outcome in _isolated_outcomes(notebook):
         where, fault = f"cell {cell.execution_count}", outcome["fault"]
-        if fault and fault["error"] in skips:
+        refused = fault and fault["error"] in skips
+        if outcome["named"]:  # so it is the notebook's to check, and may be what it expects
+            if refused and raised:
+                reasons_to_skip.append(fault["summary"])
+            continue
+        if refused:
             reasons_to_skip.append(fault["summary"])
         elif fault and fault["kind"] == "exception":
             failures.append(f"{where}, under %%isolate: {fault['summary']}")
@@ -57,12 +62,12 @@ def judge(
     return Judgement("passed", None, all_warnings)
 
 
-def _unnamed_outcomes(notebook: NotebookNode) -> Iterator[tuple[NotebookNode, dict[str, Any]]]:
-    """What `%%isolate` noted of the outcomes that got no name, so that no later cell can check."""
+def _isolated_outcomes(notebook: NotebookNode) -> Iterator[tuple[NotebookNode, dict[str, Any]]]:
+    """What `%%isolate` noted, in its output's metadata, of each fault and warning."""
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
             noted = output.get("metadata", {}).get("gpulib", {})
-            if noted.get("named") is False:
+            if "named" in noted:
                 yield cell, noted
 
 

@@ -136,3 +136,8 @@ def test_plain_cupy_runs_on_the_emulator_and_is_checked(tmp_path):
 def test_what_the_adapters_refuse_skips_the_case(run, cell):
     result = run("import cupy as cp", cell, backend="cpu")
     assert result.status == "skipped" and "get_cublas_handle is not served" in result.reason
+
+
+def test_a_cell_that_fails_for_want_of_a_refused_result_is_skipped_too(run):
+    refused = "%%isolate outcome\nimport cupy\nhandle = cupy.cuda.get_cublas_handle()"
+    assert run(refused, "print(handle)", backend="cpu").status == "skipped"
