@@ -70,10 +70,9 @@ def mirrored(launch: Launch, emulator: CpuBackend) -> Iterator[Launch]:
     params, moved = bytearray(launch.params), []
     for array in arrays:
         inside = (c for c in copies if c.original <= array.address <= c.original + c.data.size)
-        if (
-            copy := max(inside, key=lambda c: c.original, default=None)
-        ) and array.parameter is not None:
-            moved.append(array._replace(address=array.address - copy.original + copy.address))
+        home = max(inside, key=lambda c: c.original, default=None)
+        if home and array.parameter is not None:
+            moved.append(array._replace(address=array.address - home.original + home.address))
             params[array.parameter : array.parameter + 8] = moved[-1].address.to_bytes(8, "little")
         elif array.address and array.parameter in _pointers(kernel):
             raise BackendError(

@@ -21,6 +21,7 @@ from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.warp import by_warp
 from gpulib.emulator.observer import Observer
+from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import same_in_all_blocks, spread
 from gpulib.faults import Line
 from gpulib.tracing.widening import widened
@@ -80,9 +81,17 @@ def _cost(access: MemoryAccess, space: str, width: int, shape: tuple[int, int]) 
     if space == "global":
         counts, unit = _first_of_each(addresses // SECTOR)[1].sum(axis=1), SECTOR
     else:
-        counts, unit = wavefronts(addresses, width, access.site.instruction.name), WAVEFRONT
+        counts, unit = wavefronts(addresses, width, _kind(access.site.instruction)), WAVEFRONT
     ideal = np.minimum(counts, -(-active * width // unit))
     return np.array([np.count_nonzero(active), counts.sum(), ideal.sum()])
+
+
+def _kind(instruction: Instruction) -> str:
+    """Hardware adds 1 for all lanes at once, so such an atomic costs what a store does."""
+    is_atomic = instruction.name in ("atom", "red")
+    if is_atomic and instruction.has("add") and instruction.operands[-1] == "1":
+        return "st"
+    return instruction.name
 
 
 def _first_of_each(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -174,3 +174,127 @@ KERNEL(tensor_core_tile) {
   mma_sync(c, a, b, c);
   store_matrix_sync(y + blockIdx.x * 256, c, 16, mem_row_major);
 }
+
+// Of the kernels from here on, the rules were fitted only to `few_bins_counted`.
+
+KERNEL(product_in_registers) {
+  __shared__ float left[8][64], right[8][64];
+  int t = threadIdx.x, tx = t % 16, ty = t / 16;
+  float sums[4][4] = {};
+  for (int start = 0; start < 32; start += 8) {
+    for (int i = t; i < 512; i += 256) {
+      left[i % 8][i / 8] = x[(blockIdx.x * 64 + i / 8) * 32 + start + i % 8];
+      right[i / 64][i % 64] = x[16384 + (start + i / 64) * 64 + i % 64];
+    }
+    __syncthreads();
+    for (int k = 0; k < 8; k++)
+      for (int i = 0; i < 4; i++)
+        for (int j = 0; j < 4; j++) sums[i][j] += left[k][ty * 4 + i] * right[k][tx * 4 + j];
+    __syncthreads();
+  }
+  for (int i = 0; i < 4; i++)
+    for (int j = 0; j < 4; j++) y[(blockIdx.x * 64 + ty * 4 + i) * 64 + tx * 4 + j] = sums[i][j];
+}
+
+KERNEL(scan_tree) {
+  __shared__ float items[512];
+  int t = threadIdx.x;
+  items[2 * t] = x[2 * INDEX];
+  items[2 * t + 1] = x[2 * INDEX + 1];
+  for (int step = 1; step <= blockDim.x; step *= 2) {
+    __syncthreads();
+    int at = 2 * step * (t + 1) - 1;
+    if (at < 512) items[at] += items[at - step];
+  }
+  __syncthreads();
+  y[INDEX] = items[2 * t + 1];
+}
+
+KERNEL(bitonic_sort) {
+  __shared__ unsigned keys[256];
+  int t = threadIdx.x;
+  keys[t] = INDEX * 2654435761u + (int)x[INDEX];
+  __syncthreads();
+  for (int size = 2; size <= blockDim.x; size *= 2)
+    for (int step = size / 2; step; step /= 2) {
+      int other = t ^ step;
+      if (other > t) {
+        unsigned mine = keys[t], theirs = keys[other];
+        if ((mine > theirs) == !(t & size)) keys[t] = theirs, keys[other] = mine;
+      }
+      __syncthreads();
+    }
+  y[INDEX] = keys[t];
+}
+
+KERNEL(convolution) {
+  __shared__ float patch[18][18];
+  int tx = threadIdx.x, ty = threadIdx.y;
+  for (int i = ty * 16 + tx; i < 18 * 18; i += 256)
+    patch[i / 18][i % 18] = x[(blockIdx.y * 16 + i / 18) * 66 + blockIdx.x * 16 + i % 18];
+  __syncthreads();
+  float sum = 0;
+  for (int i = 0; i < 3; i++)
+    for (int j = 0; j < 3; j++) sum += patch[ty + i][tx + j] * x[60000 + 3 * i + j];
+  y[(blockIdx.y * 16 + ty) * 64 + blockIdx.x * 16 + tx] = sum;
+}
+
+KERNEL(softmax) {
+  __shared__ float sums[8];
+  float sum = 0, total = 0;
+  for (int i = threadIdx.x; i < 1001; i += 256) sum += expf(x[blockIdx.x * 1001 + i]);
+  for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+  if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+  for (int warp = 0; warp < 8; warp++) total += sums[warp];
+  for (int i = threadIdx.x; i < 1001; i += 256)
+    y[blockIdx.x * 1001 + i] = expf(x[blockIdx.x * 1001 + i]) / total;
+}
+
+KERNEL(bodies) {
+  __shared__ float4 others[256];
+  float4 mine = others[threadIdx.x] = ((const float4*)x)[INDEX];
+  __syncthreads();
+  float force = 0;
+  for (int i = 0; i < blockDim.x; i++) {
+    float4 other = others[i];
+    force += (other.x - mine.x) * (other.y - mine.y) * (other.z - mine.z) * other.w;
+  }
+  y[INDEX] = force;
+}
+
+KERNEL(copy_asynchronously) {
+  __shared__ float4 stage[256];
+  unsigned to = __cvta_generic_to_shared(stage + threadIdx.x);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(x + 4 * INDEX));
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+  y[INDEX] = ((float*)stage)[threadIdx.x * 3];
+}
+
+KERNEL(few_bins) {
+  __shared__ int counts[32];
+  if (threadIdx.x < 32) counts[threadIdx.x] = 0;
+  __syncthreads();
+  atomicAdd(&counts[threadIdx.x % 4], (int)x[INDEX] + 2);
+  __syncthreads();
+  y[INDEX] = counts[threadIdx.x % 32];
+}
+
+KERNEL(few_bins_counted) {
+  __shared__ int counts[32];
+  if (threadIdx.x < 32) counts[threadIdx.x] = 0;
+  __syncthreads();
+  atomicAdd(&counts[(threadIdx.x + (int)x[INDEX]) % 4], 1);
+  __syncthreads();
+  y[INDEX] = counts[threadIdx.x % 32];
+}
+
+KERNEL(few_bins_of_floats) {
+  __shared__ float sums[32];
+  if (threadIdx.x < 32) sums[threadIdx.x] = 0;
+  __syncthreads();
+  atomicAdd(&sums[threadIdx.x % 4], x[INDEX]);
+  __syncthreads();
+  y[INDEX] = sums[threadIdx.x % 32];
+}

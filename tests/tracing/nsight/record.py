@@ -4,7 +4,6 @@ cd tests && python -m tracing.nsight.record
 """
 
 import csv
-import hashlib
 import json
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import sys
 import gpulib
 from gpulib.runtime.backend import get_backend
 
-from .cases import LAUNCHES, RECORDING, SOURCE, arguments
+from .cases import FINGERPRINT, LAUNCHES, RECORDING, SOURCE, arguments
 
 # The metrics behind the columns of Nsight Compute's Source page.
 METRICS = {
@@ -48,7 +47,7 @@ def record():
     recording = {
         "device": get_backend().device_name,
         "profiler": output_of("ncu", "--version").splitlines()[-1],
-        "source_sha256": hashlib.sha256(SOURCE.encode()).hexdigest(),
+        "source_sha256": FINGERPRINT,
         "kernels": counts,
     }
     RECORDING.write_text(json.dumps(recording, indent=1) + "\n")
