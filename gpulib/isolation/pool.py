@@ -7,14 +7,19 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpulib.faults import TransferError
+from gpulib.isolation.postmortem import with_assertion
 from gpulib.isolation.supervisor import Child
-from gpulib.isolation.worker import Reply, Request, main
+from gpulib.isolation.worker import DUMP_VARIABLE, Reply, Request, main
 from gpulib.runtime.lines import cell_name
 
+if TYPE_CHECKING:
+    from gpulib.isolation.coredump.dump import CoreDump
+
 _IDLE_KEPT = 3
+_DUMP_LIMIT = 60  # seconds; the dump of a GPU that is full of threads took 11
 _DEEPEST = 3  # workers within workers
 
 Answer = Callable[[Any], Any]  # is given what the worker sends in the middle of a job
@@ -26,6 +31,11 @@ class Worker:
     def __init__(self, backend: str, packages: tuple[str, ...]) -> None:
         self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
         self._cells_sent: set[str] = set()
+        self._dump: CoreDump | None = None
+        if backend == "cuda":
+            from gpulib.isolation.coredump import dump  # `import gpulib` need not pay for it
+
+            self._dump = dump.CoreDump() if dump.dumps_wanted() else None
         self.child = Child(main, "the worker", self._path(), self._environment())
 
     def wait_until_ready(self) -> None:
@@ -40,11 +50,19 @@ class Worker:
             environment=self._environment(),
             cells=self._new_cells(),
         )
-        ending = self.child.run(request, request.timeout, answer=answer)
-        return ending.report or Reply(fault=ending.fault, spent=True)
+        ending = self.child.run(request, request.timeout, answer=answer, overtime=self._overtime)
+        reply = ending.report or Reply(fault=ending.fault, spent=True)
+        if self._dump and not ending.report:  # a library may abort on the driver's error
+            reply.fault = self._dump.explain(reply.fault)
+        if reply.fault and reply.fault.kind == "device_assert" and self.backend == "cuda":
+            reply.fault = with_assertion(reply.fault, self.child.stderr)
+        return reply
 
     def close(self) -> None:
         self.child.close()
+
+    def _overtime(self) -> float:
+        return _DUMP_LIMIT if self._dump and self._dump.started else 0
 
     def _path(self) -> list[str]:
         return [*self.packages, *map(str, sys.path)]
@@ -54,6 +72,7 @@ class Worker:
             "GPULIB_BACKEND": self.backend,
             "GPULIB_SPARE": "0",
             "_GPULIB_DEPTH": str(_depth() + 1),
+            DUMP_VARIABLE: self._dump.path if self._dump else "",
             "MPLBACKEND": "module://gpulib.isolation.figures",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }
@@ -136,5 +155,6 @@ def _depth() -> int:
 
 def _key(backend: str, packages: tuple[str, ...]) -> tuple[Any, ...]:
     """What a worker cannot change once it has started."""
-    fixed = {name: os.environ[name] for name in os.environ if name.startswith(("CUDA_", "LD_"))}
+    starts = "CUDA_", "LD_", "GPULIB_CORE_DUMP"
+    fixed = {name: os.environ[name] for name in os.environ if name.startswith(starts)}
     return backend, packages, fixed

@@ -57,5 +57,5 @@ def with_assertion(fault: Fault, stderr: str) -> Fault:
         return fault
     file, *numbers, message = found.groups()
     line, bx, by, bz, tx, ty, tz = map(int, numbers)
-    where = Line(Path(file).name, line)
+    where = fault.cuda_line or Line(Path(file).name, line)
     return replace(fault, message=message, cuda_line=where, block=(bx, by, bz), thread=(tx, ty, tz))

@@ -10,6 +10,11 @@ from typing import Any
 KEPT = 1 << 16  # characters of standard error
 # In a notebook each flush is a message to the browser, and the stop button waits behind those.
 _FLUSH_EVERY = 0.1  # seconds
+# The driver says this of a dump that gpulib asked for, and that the user never sees.
+_DUMP_NOTICE = (
+    "Starting GPU coredump generation, set the CUDA_COREDUMP_SHOW_PROGRESS environment variable "
+    "to 1 to enable more detailed output\n"
+)
 
 
 class Relay:
@@ -32,7 +37,7 @@ class Relay:
                 continue
             if not data:
                 del self.pipes[pipe]
-            text = decoder.decode(data)
+            text = decoder.decode(data).replace(_DUMP_NOTICE, "")
             if echo and text:
                 print(text, end="", file=getattr(sys, name))
                 self._unflushed.add(name)

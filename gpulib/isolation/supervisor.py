@@ -96,12 +96,14 @@ class Child:
         echo: bool = True,
         grace: float = 2,
         wind_up: float = 5,
+        overtime: Callable[[], float] | None = None,
     ) -> Ending:
         """Give the child a job, and pass on its output as it comes, if `echo`.
 
         `answer` is called with each `supervised.ask`. After `timeout`, the job has `grace` seconds
-        to say where it is. A fork that has reported has `wind_up` seconds to exit. Then it is
-        killed. Raises BackendError if the job never starts, or if its fork's parent dies.
+        to say where it is, and then as many more as `overtime` gives. A fork that has reported has
+        `wind_up` seconds to exit. Then it is killed. Raises BackendError if the job never starts,
+        or if its fork's parent dies.
         """
         self._output.stderr = ""
         self._crash_log.seek(0)  # the child shares this position
@@ -114,8 +116,13 @@ class Child:
         began = time.monotonic()
         deadline = began + (timeout or math.inf) + grace
         report = None
-        while (message := self._receive(deadline, echo)) is not None:
-            if isinstance(message, Question):
+        while True:
+            message = self._receive(deadline, echo)
+            if message is None:
+                if overtime is None or time.monotonic() <= deadline:
+                    break
+                deadline, overtime = deadline + overtime(), None
+            elif isinstance(message, Question):
                 asked = time.monotonic()
                 self._send(answer(message.content) if answer else None)
                 deadline += time.monotonic() - asked  # that time was not the job's

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib import invalidate_caches
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,11 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import cell_names, locate, raising_site
 from gpulib.runtime.memory import Buffer, Strided
+
+if TYPE_CHECKING:
+    from gpulib.isolation.coredump.watching import Watcher
+
+DUMP_VARIABLE = "_GPULIB_CORE_DUMP"  # the path for the driver's core dump, or empty for none
 
 
 @dataclass
@@ -55,7 +60,7 @@ class Reply:
 def main() -> None:
     vars(builtins)["display"] = display
     try:
-        _warm_up()
+        watcher = _warm_up()
     except GpulibError as error:
         while True:
             supervised.next_request()
@@ -66,12 +71,17 @@ def main() -> None:
         request = supervised.next_request()
         supervised.start()
         # None only asks whether the worker is ready.
-        supervised.report(_serve(request, reuse) if request else Reply())
+        supervised.report(_serve(request, reuse, watcher) if request else Reply())
         del request  # its arrays may be large
 
 
-def _warm_up() -> None:
-    """Do now whatever would delay the first GPU result."""
+def _warm_up() -> "Watcher | None":
+    """Do now whatever would delay the first GPU result. Gives the watcher of core dumps, if any."""
+    watcher = None
+    if path := os.environ[DUMP_VARIABLE]:
+        from gpulib.isolation.coredump.watching import Watcher  # it needs a driver
+
+        watcher = Watcher(path)
     backend = get_backend()
     backend.mark_launches()
     if backend.name == "cpu":
@@ -80,22 +90,28 @@ def _warm_up() -> None:
         word = Strided(Buffer(4), (), np.dtype("int32"))
         Kernel("__global__ void warm_up(int* x) { *x = 0; }", "warm_up")(1, 1, (word,))
         word.buffer.read(0, 4)
+    return watcher
 
 
-def _serve(request: Request, reuse: Reuse) -> Reply:
+def _serve(request: Request, reuse: Reuse, watcher: "Watcher | None") -> Reply:
     _adopt(request)
     if reuse.is_stale() and request.waited:
         return Reply(spent=True, stale=True)
     backend = get_backend()
     backend.begin(request.checks)
     refusals.recorded.clear()
+
+    def time_up(fault: Fault) -> None:
+        if not (watcher and watcher.dump.started):  # or else it is the dump that takes the time
+            supervised.report(Reply(fault=fault, checked=backend.checked(), spent=True))
+
     with ExitStack() as time_limit:
-        time_limit.enter_context(supervised.time_limit(request.timeout, backend.running, _time_up))
+        time_limit.enter_context(supervised.time_limit(request.timeout, backend.running, time_up))
         try:
             with _guard(request.guard):
-                reply = _run(request, time_limit.close)
+                reply = _run(request, watcher, time_limit.close)
         except BaseException as error:
-            reply = _diagnose(error)
+            reply = _diagnose(error, watcher)
     reply.checked = backend.checked()
     if reply.results:  # so the job caught these refusals, and went on without that work
         caught = [Fault("unchecked", message) for message in dict.fromkeys(refusals.recorded)]
@@ -103,10 +119,6 @@ def _serve(request: Request, reuse: Reuse) -> Reply:
     forget_classes()
     reply.spent = reply.spent or reuse.is_spoiled()
     return reply
-
-
-def _time_up(fault: Fault) -> None:
-    supervised.report(Reply(fault=fault, checked=get_backend().checked(), spent=True))
 
 
 def _adopt(request: Request) -> None:
@@ -130,20 +142,26 @@ def _guard(end: str | None) -> AbstractContextManager[Any]:
     return guarded(end)
 
 
-def _run(request: Request, stop_the_clock: Callable[[], None]) -> Reply:
+def _run(request: Request, watcher: "Watcher | None", stop_the_clock: Callable[[], None]) -> Reply:
     namespace: Namespace = {"__name__": "__main__", "__builtins__": builtins}
     try:
         values, twins = unpack(request.values, namespace, [], "to")
     except TransferError as error:
         return Reply(error=error)
     delivery = request.job.run(values, namespace, twins)
+    if watcher:
+        watcher.flush_writes()
+        get_backend().synchronize()
     stop_the_clock()  # unpickling in the parent can mean importing a large library
     return Reply(delivery.send())
 
 
-def _diagnose(error: BaseException) -> Reply:
+def _diagnose(error: BaseException, watcher: "Watcher | None") -> Reply:
     """A kernel's fault comes first: an exception after it is most likely its echo."""
-    raised_at = locate(raising_site(error))
-    if fault := get_backend().fault():
-        return Reply(fault=replace(fault, surfaced_at=fault.surfaced_at or raised_at), spent=True)
-    return Reply(fault=exception_fault(error))
+    if watcher:
+        watcher.flush_writes()
+    fault = get_backend().fault()
+    if fault is None:
+        return Reply(fault=exception_fault(error))
+    surfaced_at = fault.surfaced_at or locate(raising_site(error))
+    return Reply(fault=replace(fault, surfaced_at=surfaced_at), spent=True)

@@ -36,9 +36,11 @@ def reduce_view(value: Any, already_sent: Container[int]) -> Reduced | None:
             offset = value.ctypes.data - base.ctypes.data
             layout = value.shape, value.dtype, offset, value.strides
             return _numpy_view, (base, *layout, value.flags.writeable)
-    elif CUPY_ARRAY in class_names(value) and _goes_with_its_base(value, value.base, already_sent):
-        offset = value.data.ptr - value.base.data.ptr
-        return _cupy_view, (value.base, value.shape, value.dtype, offset, value.strides)
+    elif CUPY_ARRAY in class_names(value):
+        base = _cupy_base(value)
+        if _goes_with_its_base(value, base, already_sent):
+            offset = value.data.ptr - base.data.ptr
+            return _cupy_view, (base, value.shape, value.dtype, offset, value.strides)
     return None
 
 
@@ -64,7 +66,7 @@ def reduce_whole(value: Any) -> Reduced | None:
 
 
 def _goes_with_its_base(view: Any, base: Any, already_sent: Container[int]) -> bool:
-    if base is None or base is view or not base.flags.forc:
+    if base is view or not base.flags.forc:
         return False
     return id(base) in already_sent or base.nbytes <= max(_LARGE, _SMALL_PART * view.nbytes)
 
@@ -81,4 +83,13 @@ def _numpy_view(
 def _cupy_view(base: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
     import cupy
 
-    return cupy.ndarray(shape, dtype, base.data + offset, strides)
+    # An array that is made from a pointer has no `base`, so its memory names that as its owner.
+    memory = cupy.cuda.UnownedMemory(base.data.ptr, base.nbytes, base)
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, offset), strides)
+
+
+def _cupy_base(array: Any) -> Any:
+    owner = getattr(array.data.mem, "_owner", None)
+    if CUPY_ARRAY in class_names(owner):
+        return owner
+    return array if array.base is None else array.base

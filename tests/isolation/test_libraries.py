@@ -1,0 +1,160 @@
+"""Plain CuPy, Triton and Numba code in a worker: on the emulator, or with a GPU's core dump."""
+
+import os
+
+import pytest
+
+import gpulib
+
+FAR = 1 << 36
+SOURCE = r"""
+__device__ float fetch(const float* x, long long at) {
+    return x[at];
+}
+extern "C" __global__ void gather(float* x, long long at) {
+    float value = fetch(x, blockIdx.x == 3 ? at : 0);
+    x[1 + blockIdx.x * 32 + threadIdx.x] = value + 1;
+}
+extern "C" __global__ void scatter(float* x, long long at) {
+    x[blockIdx.x == 3 ? at : blockIdx.x] = 1;
+}
+extern "C" __global__ void insist(float* x, long long at) {
+    assert(blockIdx.x != 3 || threadIdx.x != 7);
+}
+"""
+
+
+def launch(library, name, at=FAR):
+    if library == "gpulib":
+        gpulib.Kernel(SOURCE, name)(5, 32, (gpulib.zeros(200, "float32"), at))
+    else:
+        import cupy
+
+        cupy.RawKernel(SOURCE, name)((5,), (32,), (cupy.zeros(200, "float32"), at))
+
+
+@pytest.mark.parametrize("library", ["gpulib", "cupy"])
+@pytest.mark.parametrize(
+    ("name", "kind", "text"),
+    [
+        ("gather", "illegal_address", "return x[at];"),
+        ("scatter", "illegal_address", "x[blockIdx.x == 3 ? at : blockIdx.x] = 1;"),
+        ("insist", "device_assert", "assert(blockIdx.x != 3 || threadIdx.x != 7);"),
+    ],
+)
+def test_cuda_source(library, name, kind, text, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    fault = gpulib.isolate(launch, library, name).fault
+    assert (fault.kind, fault.kernel, fault.cuda_line.text) == (kind, name, text)
+    # A block does not wait for its writes, so a GPU may have forgotten it.
+    assert fault.block == (3, 0, 0) or (name, fault.block) == ("scatter", None)
+    if name == "insist":
+        assert fault.thread == (7, 0, 0)
+    if library == "cupy":
+        assert fault.cuda_line.file == __file__
+    else:
+        assert fault.python_line.text.startswith("gpulib.Kernel(")
+    assert not os.listdir(tmp_path) and "coredump" not in capsys.readouterr().err
+
+
+def test_an_elementwise_kernel():
+    def program():
+        import cupy
+
+        operation = """
+            float scale = 2;
+            y = scale * x[i * step];
+        """
+        pick = cupy.ElementwiseKernel("raw float32 x, int64 step", "float32 y", operation, "pick")
+        pick(cupy.ones(4, "float32"), FAR, cupy.ones(4, "float32"))
+
+    fault = gpulib.isolate(program).fault
+    assert (fault.kernel, fault.block) == ("pick", (0, 0, 0))
+    assert fault.cuda_line.text.startswith("y = scale * x[i * step];")
+
+
+def test_a_triton_kernel():
+    pytest.importorskip("torch")
+    triton = pytest.importorskip("triton")
+    import triton.language as tl
+
+    @triton.jit
+    def shift(x, step):
+        value = tl.load(x + tl.program_id(0) * step)
+        tl.store(x + 1 + tl.program_id(0), value)
+
+    def program():
+        import torch
+
+        shift[(2,)](torch.zeros(4, device="cuda"), FAR)
+
+    fault = gpulib.isolate(program).fault
+    assert (fault.kernel, fault.block) == ("shift", (1, 0, 0))
+    assert fault.cuda_line.text == "value = tl.load(x + tl.program_id(0) * step)"
+
+
+def test_a_numba_kernel():
+    cuda = pytest.importorskip("numba.cuda")
+
+    @cuda.jit
+    def shift(x, step):
+        value = x[cuda.blockIdx.x * step]
+        x[1 + cuda.blockIdx.x] = value
+
+    fault = gpulib.isolate(lambda: shift[2, 1](cuda.to_device([0.0] * 4), FAR)).fault
+    assert (fault.kernel, fault.block) == ("shift", (1, 0, 0))
+    assert fault.cuda_line.text == "value = x[cuda.blockIdx.x * step]"
+
+
+def test_a_refusal_that_the_job_swallows_is_a_warning():
+    def program():
+        import cupy
+
+        try:
+            cupy.cuda.get_cublas_handle()
+        except Exception:
+            return "fell back"
+
+    outcome = gpulib.isolate(program, backend="cpu")
+    assert (outcome.value, [w.kind for w in outcome.warnings]) == ("fell back", ["unchecked"])
+
+
+@pytest.mark.gpu
+def test_a_kernel_in_a_graph():
+    def program():
+        import cupy
+
+        x, kernel = cupy.zeros(200, "float32"), cupy.RawKernel(SOURCE, "gather")
+        kernel.compile()
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            kernel((5,), (32,), (x, FAR))
+            graph = stream.end_capture()
+            graph.launch()
+            stream.synchronize()
+
+    fault = gpulib.isolate(program).fault
+    assert (fault.kernel, fault.cuda_line.text) == ("gather", "return x[at];")
+
+
+@pytest.mark.gpu
+def test_an_abort_after_the_fault_does_not_hide_it():
+    def program():
+        import cupy
+
+        launch("cupy", "gather")
+        try:
+            cupy.cuda.Device().synchronize()
+        finally:
+            os.abort()
+
+    fault = gpulib.isolate(program).fault
+    assert (fault.kind, fault.kernel, fault.cuda_line.number) == ("illegal_address", "gather", 3)
+
+
+@pytest.mark.gpu
+def test_without_dumps_the_marks_name_the_launch(monkeypatch):
+    monkeypatch.setenv("GPULIB_CORE_DUMP", "0")
+    fault = gpulib.isolate(launch, "gpulib", "gather").fault
+    assert (fault.kernel, fault.cuda_line) == ("gather", None)
+    assert fault.python_line.text.startswith("gpulib.Kernel(")
