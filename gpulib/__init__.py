@@ -1,5 +1,7 @@
 """Reproduce, survive, diagnose and shrink GPU failures, with a GPU or without."""
 
+from typing import TYPE_CHECKING
+
 from gpulib import array as _array
 from gpulib import nn
 from gpulib.array import *  # noqa: F403
@@ -25,9 +27,11 @@ from gpulib.runtime.backend import backend_name
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import current_shell as _current_shell
 from gpulib.runtime.memory import register_host, synchronize, unregister_host
-from gpulib.tracing import trace
 from gpulib.triage.capture import load_capture
 from gpulib.triage.script import run_script
+
+if TYPE_CHECKING:
+    from gpulib.tracing import trace
 
 __all__ = [
     "BackendError",
@@ -58,6 +62,20 @@ __all__ = [
     "value_and_grad",
 ]
 __all__ += _array.__all__
+
+
+def __getattr__(name: str) -> object:
+    """`trace` is imported at its first use, since it would slow the start of every worker."""
+    if name != "trace":
+        raise AttributeError(f"module 'gpulib' has no attribute {name!r}", name=name)
+    from gpulib.tracing import trace
+
+    return trace
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 if _current_shell():
     load_ipython_extension(_current_shell())

@@ -30,7 +30,9 @@ def card_problem() -> str | None:
     from cuda.bindings import driver
 
     attribute = driver.CUdevice_attribute
-    _, card = driver.cuDeviceGet(0)
+    status, card = driver.cuDeviceGet(0)
+    if status:
+        return f"the NVIDIA driver cannot open the first GPU ({status.name})"
     _, major = driver.cuDeviceGetAttribute(
         attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card
     )

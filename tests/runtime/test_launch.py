@@ -143,3 +143,27 @@ def test_a_gpu_without_cupy_names_the_extra():
     assert '"cuda1' in python(code, GPULIB_BACKEND="cuda").stderr
     fallback = python(code, GPULIB_BACKEND="auto")
     assert fallback.stdout == "cpu\n" and "extra" in fallback.stderr
+
+
+GRID_WIDE = """
+#include <cooperative_groups.h>
+__global__ void mirror(int* x, int* y) {
+    auto grid = cooperative_groups::this_grid();
+    x[grid.thread_rank()] = grid.thread_rank();
+    grid.sync();
+    y[grid.thread_rank()] = x[grid.size() - 1 - grid.thread_rank()];
+}"""
+
+
+def test_a_cooperative_launch():
+    kernel = gpulib.Kernel(GRID_WIDE, "mirror", enable_cooperative_groups=True)
+    x, y = gpulib.empty(256, "int32"), gpulib.empty(256, "int32")
+    pickle.loads(pickle.dumps(kernel))(4, 64, (x, y))
+    assert y.tolist() == list(reversed(range(256)))
+
+
+@pytest.mark.gpu
+def test_a_cooperative_grid_must_fit():
+    kernel = gpulib.Kernel(GRID_WIDE, "mirror", enable_cooperative_groups=True)
+    with pytest.raises(ValueError, match=r"all its 100,000 blocks at once, but .* holds \d+ × \d+"):
+        kernel(100_000, 256, (None, None))
