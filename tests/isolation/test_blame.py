@@ -169,3 +169,18 @@ def test_a_fault_on_a_second_stream():
             poke(*ONE, (x, FAR))
 
     assert gpulib.isolate(program).fault.python_line.text == "poke(*ONE, (x, FAR))"
+
+
+def test_nan_and_allow_last_for_one_job():
+    divide = gpulib.Kernel("__global__ void divide(float* x) { x[1] = x[0] / x[1]; }", "divide")
+
+    def run(**options):
+        job = lambda: divide(*ONE, (gpulib.zeros(2, "float32"),))  # noqa: E731
+        return gpulib.isolate(job, backend="cpu", **options)
+
+    gpulib.expect(run(nan=True), "nan", kernel="divide")
+    allowed = run(nan=True, allow=["nan"])
+    assert (allowed.fault, [warning.kind for warning in allowed.warnings]) == (None, ["nan"])
+    plain = run()
+    assert (plain.fault, plain.warnings) == (None, ())
+    assert "race" in plain.checks and "nan" not in plain.checks
