@@ -71,3 +71,32 @@ class DivisionByZero(Check):
         guesses = np.invert(undefined.arbitrary(dtype))
         group.write(result, choose(origin.lanes.mask, guesses, group.read(result, dtype)))
         group.batch.observers.undefined_made(group, instruction, origin)
+
+
+@check
+class RemainderFromQuotient(Check):
+    """Given `a / b`, a compiler makes `a % b` as `a - a / b * b`. Times 0, the guesses agree."""
+
+    doubtful: Value = np.False_  # in the step that is under way
+
+    @classmethod
+    def watches(cls, program: Program, instruction: Instruction) -> bool:
+        if instruction.name != "mul" or not instruction.has("lo"):
+            return False
+        _, quotient, divisor = instruction.operands
+        return any(
+            writer.name == "div"
+            and writer.operands[2] == divisor
+            and DivisionByZero.watches(program, writer)
+            for writer in program.writers.get(quotient, [])
+        )
+
+    def before_step(self, group: Group, instruction: Instruction) -> None:
+        dtype = DTYPES[instruction.types[0]]
+        self.doubtful = undefined.doubtful(group.read(instruction.operands[1], dtype))
+
+    def after_step(self, group: Group, instruction: Instruction) -> None:
+        if self.doubtful.any():
+            result, dtype = instruction.operands[0], DTYPES[instruction.types[0]]
+            guesses = undefined.arbitrary(dtype)
+            group.write(result, choose(self.doubtful, guesses, group.read(result, dtype)))

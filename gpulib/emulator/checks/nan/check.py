@@ -11,7 +11,7 @@ import numpy as np
 from gpulib.emulator.access import ON_CHIP, MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import rules, words
-from gpulib.emulator.checks.nan.marks import NO_MARK, Marked, Marks, MemoryMarks
+from gpulib.emulator.checks.nan.marks import NO_MARK, Marked, Marks
 from gpulib.emulator.checks.nan.origins import Origin
 from gpulib.emulator.checks.nan.step import BatchMarks, DeviceMarks, LaunchMarks, Step
 from gpulib.emulator.group import Group
@@ -79,14 +79,10 @@ class FirstNan(Check):
                 in_use += [*batch.memory.values(), *batch.registers.in_use()]
             self.device.origins.keep_only(in_use)
 
-    def memory_of(self, access: MemoryAccess) -> MemoryMarks:
-        is_on_chip = access.region.space in ON_CHIP
-        return self.marks.batches[access.batch].memory if is_on_chip else self.device.memory
-
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         if access.site.instruction.name in ATOMICS:
             (old,) = access.peek()
-            self.before_atomic = Marked(old, self.memory_of(access).load(access, 0))
+            self.before_atomic = Marked(old, self.marks.memory_of(access).load(access, 0))
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         instruction = access.site.instruction
@@ -102,7 +98,7 @@ class FirstNan(Check):
                 self.store(group, access, element, rules.of_stored(step, element, value))
         else:
             for element, value in enumerate(access.values):
-                if marks := self.memory_of(access).load(access, element):
+                if marks := self.marks.memory_of(access).load(access, element):
                     found.append((element, Marked(value, marks)))
         has_results = instruction.name in rules.FROM_MEMORY
         if found and has_results and self.watches(group.program, instruction):
@@ -115,7 +111,7 @@ class FirstNan(Check):
                 self.report(group, access, int(min(nans)))
             # An allowed NaN has had its warning. To a later launch it is an input like any other.
             marks = {piece: np.minimum(mark, NO_MARK) for piece, mark in marks.items()}
-        self.memory_of(access).store(access, element, marks)
+        self.marks.memory_of(access).store(access, element, marks)
 
     def report(self, group: Group, access: MemoryAccess, mark: int) -> None:
         origin, position = self.device.origins.find(mark)

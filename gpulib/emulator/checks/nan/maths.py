@@ -6,6 +6,7 @@ NaN can be put down to `logf(-1)` and not to an instruction inside it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,11 +21,17 @@ from gpulib.emulator.ptx.parse import Instruction
 LIBRARY_NANS = ("0f7FFFFFFF", "0dFFF8000000000000")
 # The shortest of those is about twice this long. A user's own line is seldom as long.
 LEAST_INSTRUCTIONS = 12
+# The mangled name of a function of halves: `hexp(__half)`, or `operator/(const __half&, ...)`.
+OF_HALVES = re.compile(
+    r"_Z(\d+(?P<name>\w+?)|(?P<operator>pl|mi|ml|dv)RK)(?P<type>6__half|13__nv_bfloat16)(S1?_)*"
+)
+HALF_OPERATORS = {"pl": "add", "mi": "sub", "ml": "mul", "dv": "div"}
 
 
 class Argument(NamedTuple):
     register: str  # the caller's
     kind: str
+    by_reference: bool = False
 
 
 class Call(NamedTuple):
@@ -50,9 +57,10 @@ def _is_floating(instruction: Instruction) -> bool:
 
 @lru_cache(256)
 def _is_maths_function(program: Program) -> bool:
-    """They have C names, and no lines. So have the atomics, which are none."""
+    """They have no lines, and C names unless they take halves. The atomics look the same."""
     function = program.function
-    if function.is_kernel or function.name.startswith("_Z"):
+    is_mangled = function.name.startswith("_Z")
+    if function.is_kernel or (is_mangled and not OF_HALVES.fullmatch(function.name)):
         return False
     return not any(each.line or each.name in ("atom", "red") for each in program.effects)
 
@@ -63,6 +71,11 @@ def call_under_way(group: Group) -> Call | None:
     for depth, (frame, callee) in enumerate(zip(group.callers, callees, strict=False)):
         if _is_maths_function(callee):
             passed = frame.block.code[-1].operands[2]
+            if found := OF_HALVES.fullmatch(callee.function.name):
+                kind = "f16" if found["type"] == "6__half" else "bf16"
+                name = found["name"] or HALF_OPERATORS[found["operator"]]
+                by_reference = bool(found["operator"])
+                return Call(name, depth, [Argument(each, kind, by_reference) for each in passed])
             arguments = list(map(Argument, passed, _parameter_types(callee)))
             return Call(callee.function.name.removeprefix("__nv_"), depth, arguments)
     return None

@@ -9,9 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from gpulib.emulator.access import ON_CHIP, AccessSite, MemoryAccess, locate
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import maths
-from gpulib.emulator.checks.nan.marks import Marked, MemoryMarks, Number, RegisterMarks, numbers_in
+from gpulib.emulator.checks.nan.marks import (
+    NO_MARK,
+    Marked,
+    MemoryMarks,
+    Number,
+    RegisterMarks,
+    numbers_in,
+)
 from gpulib.emulator.checks.nan.origins import Operation, Origin, Origins, judge
 from gpulib.emulator.group import Group
 from gpulib.emulator.naming import name_line
@@ -20,7 +28,7 @@ from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.names import demangle
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import DTYPES, F32, F64, Lanes, Value, cast
+from gpulib.emulator.values import DTYPES, F32, F64, I16, Lanes, Value, cast
 
 COPIES = ("mov", "selp", "setparam")  # whose constants become values that are followed
 
@@ -46,6 +54,10 @@ class LaunchMarks:
     identity: object = field(default_factory=object)
     # A debugger sets this, to have what it gives kept with each origin.
     witness: Callable[[Group, Instruction], Any] | None = None
+
+    def memory_of(self, access: MemoryAccess) -> MemoryMarks:
+        is_on_chip = access.region.space in ON_CHIP
+        return self.batches[access.batch].memory if is_on_chip else self.device.memory
 
 
 @dataclass
@@ -115,11 +127,24 @@ class Step:
     def arguments_of(self, call: maths.Call) -> list[Number]:
         caller = self.group.callers[call.depth]
         numbers: list[Number] = []
-        for name, kind in call.arguments:
+        for name, kind, by_reference in call.arguments:
             value = caller.registers[caller.program.slots[name]]
             marks = self.marks.get(register_key(caller.program, call.depth, name), {})
-            numbers += numbers_in(Marked(value, marks), kind).values()
+            operand = self.half_at(value) if by_reference else Marked(value, marks)
+            numbers += numbers_in(operand, kind).values()
         return numbers
+
+    def half_at(self, pointer: Value) -> Marked:
+        """What memory holds. No observer hears of this look."""
+        site = AccessSite(self.instruction, "", I16)
+        value: Value = np.int16(0)
+        mark: Value = NO_MARK
+        for region, offsets, lanes in locate(self.group, site, pointer, 0, False):
+            access = MemoryAccess(self.group.batch, site, region, offsets, lanes, True, False, [])
+            marks = self.launch.memory_of(access).load(access, 0)
+            value = np.where(lanes.mask, access.peek()[0], value)
+            mark = np.where(lanes.mask, marks.get(0, NO_MARK), mark)
+        return Marked(value, {0: mark})
 
 
 def register_key(program: Program, depth: int, register: str) -> tuple[int, str | int]:
