@@ -166,3 +166,13 @@ def test_a_failure_after_a_fault_in_isolation_is_its_echo(tmp_path):
     finding = investigate(script(tmp_path, text))
     assert_blames_poke(finding)
     assert "AttributeError" in said(finding)
+
+
+def test_a_child_that_outlives_its_parent_is_seen_to_its_end(tmp_path):
+    text = f"""
+    import os, time, kernels
+    if os.fork() == 0:
+        time.sleep(1)
+        kernels.work({FAR})
+    """
+    assert_blames_poke(investigate(script(tmp_path, text)))

@@ -107,7 +107,7 @@ def merge(found: list[Process]) -> Run:
     return replace(
         lead,
         problem=next((run.problem for run in runs if run.problem), None),
-        ended=main.ended and all(process.run for process in launchers),
+        ended=main.ended and all(process.run and not process.alive for process in launchers),
         launches=sum(process.launches for process in found),
         processes=len(launchers),
         checks=next((run.checks for run in runs if run.checks), ()),

@@ -6,9 +6,10 @@ import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from gpulib.isolation.postmortem import with_assertion
+from gpulib.isolation.postmortem import timeout_message, with_assertion
 from gpulib.isolation.supervisor import Child
 from gpulib.triage.watch import records
 from gpulib.triage.watch.child import serve
@@ -49,16 +50,20 @@ class Runner:
                 )
             except KeyboardInterrupt:
                 if not options.scratch:
-                    _interrupt(folder)
+                    _signal(folder, signal.SIGINT)
+                    _let_finish(folder)
                 _signal(folder, signal.SIGKILL)
                 raise
+            if not options.scratch:
+                _let_finish(folder)
             run = records.merge(records.processes(folder))
             run.exit, run.seconds = ending.report, ending.seconds
             crashed_in_guard = options.guard and run.exit  # see `_guard_pytorch`
             if ending.status != 0 and not crashed_in_guard:
                 run.fault = run.fault or ending.fault
-            if options.scratch or run.fault:  # torchrun's workers leave the process group
-                _signal(folder, signal.SIGKILL)
+            _signal(folder, signal.SIGKILL)  # torchrun's workers, for one, leave the process group
+        if options.timeout and run.fault and run.fault.kind == "timeout" and not run.fault.code:
+            run.fault = replace(run.fault, message=timeout_message(options.timeout))
         if run.fault and run.fault.kind == "device_assert" and not run.fault.cuda_line:
             run.fault = with_assertion(run.fault, server.stderr)
         return run
@@ -85,13 +90,12 @@ class Runner:
         return self._servers[backend]
 
 
-def _interrupt(folder: Path) -> None:
-    """Pass Ctrl-C on to the program, and give it time to close its files."""
-    _signal(folder, signal.SIGINT)
+def _let_finish(folder: Path) -> None:
+    """Give the processes that still live some time to close their files."""
     deadline = time.monotonic() + UNWIND_LIMIT
     while time.monotonic() < deadline:
         found = records.processes(folder, with_reports=False)
-        if not any(process.alive and process.is_main for process in found):
+        if not any(process.alive for process in found):
             return
         time.sleep(0.05)
 
