@@ -13,16 +13,19 @@ from pathlib import Path
 from gpulib.faults import ALLOWABLE, CheckOptions, Fault
 from gpulib.runtime.lines import locate
 from gpulib.triage import notes
+from gpulib.triage.dump_run import add_line_from_dump
 from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
 from gpulib.triage.reruns import Reruns
-from gpulib.triage.watch.replay import replay_samples
+from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
 from gpulib.triage.watch.sampling import Sample, Sampler, save
 from gpulib.triage.watch.snapshot import evidence_probes
 from gpulib.triage.watch.tally import Tally
 
 _LEAST_SECONDS = 10  # for looking, so that `--budget 0` still gets a verdict
+# PyTorch's and CuPy's own kernels. No line of theirs would tell the user anything.
+_WITHOUT_LINES = ("at::", "cupy_")
 
 
 class Investigation:
@@ -129,11 +132,12 @@ class Investigation:
             finding.notes.append(notes.on_another_outcome(second, self._reruns.input))
             finding.run = replace(first, probes=again.probes)
             if first.kept_launch:
-                self._add_line(finding, [save(self._samples, first.kept_launch, first.suspects[0])])
+                kept = save(self._samples, first.kept_launch, first.suspects[0])
+                self._add_line(finding, [kept], is_repeatable=False)
             return
         finding.options = options
         finding.run = replace(again, modules=again.modules | first.modules)
-        self._add_line(finding, _samples(again))
+        self._add_line(finding, _samples(again), is_repeatable=True)
 
     def _capture(self, options: RunOptions, earlier: Run) -> Run:
         probes = evidence_probes(earlier.suspects)
@@ -141,21 +145,24 @@ class Investigation:
             probes += (Sampler(self._samples, self._seconds, only=earlier.suspects[0]),)
         return self._reruns.again(options, probes=probes)
 
-    def _add_line(self, finding: Finding, samples: list[Sample]) -> None:
-        """A GPU knows no line of a kernel, except an assertion's. The emulator's replay does."""
+    def _add_line(self, finding: Finding, samples: list[Sample], is_repeatable: bool) -> None:
+        """A GPU knows no line of a kernel, except an assertion's. A replay or a core dump does."""
         fault = finding.fault
-        if not (fault and fault.code and samples):
+        if finding.options.backend != "cuda" or not (fault and fault.code and fault.kernel):
             return
-        self._say(f"replaying `{samples[0].name}` on the emulator, for the line at fault")
-        began, only_hard_faults = time.monotonic(), CheckOptions(allow=frozenset(ALLOWABLE))
-        replays = replay_samples(samples, only_hard_faults, self._seconds, finished_on_gpu=False)
-        self.budget_left = max(0, self.budget_left - (time.monotonic() - began))
-        finding.run.warnings += tuple(replays.warnings)  # such as a race that made the address
+        began, replays = time.monotonic(), Replays()
+        if samples:
+            self._say(f"replaying `{samples[0].name}` on the emulator, for the line at fault")
+            hard_faults = CheckOptions(allow=frozenset(ALLOWABLE))
+            replays = replay_samples(samples, hard_faults, self._seconds, finished_on_gpu=False)
+            finding.run.warnings += tuple(replays.warnings)  # such as a race that made the address
         if replays.fault and replays.fault.kind == fault.kind:
             finding.fault = replace(replays.fault, code=fault.code, surfaced_at=fault.surfaced_at)
         elif not fault.cuda_line:
-            finding.fault = replace(fault, kernel=samples[0].name)
-            finding.notes.append(notes.on_missing_line(replays, samples[0]))
+            may_dump = is_repeatable and not fault.kernel.startswith(_WITHOUT_LINES)
+            if not (may_dump and add_line_from_dump(finding, self._say)) and samples:
+                finding.notes.append(notes.on_missing_line(replays, samples[0]))
+        self.budget_left = max(0, self.budget_left - (time.monotonic() - began))
 
 
 def _samples(run: Run) -> list[Sample]:

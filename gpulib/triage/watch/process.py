@@ -93,6 +93,9 @@ class WatchedProcess:
     def after_launch(self, record: LaunchRecord) -> None:
         if self._is_probing:
             self._tell_probes(lambda probe: probe.after_launch(record))
+        # A pool ends its workers with a signal. All their launches up to then have been seen.
+        if not self.is_main and record.number.bit_count() == 1:
+            self._report()
 
     def _tell_probes(self, tell: Callable[[Probe], None]) -> None:
         """A probe that fails, as on a library that it does not know, must not harm the program."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from gpulib.emulator.ptx.names import demangle
 from gpulib.faults import CheckOptions, Fault, GpulibError
+from gpulib.isolation.coredump.dump import kernel_name
 from gpulib.runtime.lines import Site
 from gpulib.triage.program import Program
 from gpulib.triage.watch.probe import Probe
@@ -21,7 +21,7 @@ class LaunchRecord(NamedTuple):
 
     @property
     def kernel(self) -> str:
-        return demangle(self.symbol.decode()) if self.symbol else "a CUDA graph"
+        return kernel_name(self.symbol.decode()) if self.symbol else "a CUDA graph"
 
     @property
     def origin(self) -> tuple[bytes | None, Site | None]:
