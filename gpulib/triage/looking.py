@@ -146,7 +146,15 @@ class Look:
         """The first NaN that was not masked afterwards is the cause, as far as can be told."""
         probes = run.probes_of(FirstNan)
         found = [probe for probe in probes if probe.fault and not probe.is_masked]
-        if not found or "nan" in self._plain.checks.allow:
+        is_allowed = "nan" in self._plain.checks.allow
+        is_unexplained = any(probe.came_in_at and not probe.is_masked for probe in probes)
+        if is_unexplained and not (found or is_allowed):
+            # If an output starts as NaN, only a look inside the kernel shows it making more.
+            replays = self._replay(_samples(run), replace(self._plain.checks, nan=True))
+            if replays.fault and replays.sample:
+                self._blame_launch(replays.fault, replays.sample.record)
+                return True
+        if is_allowed or not found:
             self._finding.notes += notes.on_nan(probes)
             return False
         probe = min(found, key=lambda probe: probe.found_at)

@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -43,7 +44,7 @@ class _Thread(threading.local):
     in_operation = False  # one of PyTorch's, whose launches need no look of their own
     arrays: list[ArrayArgument] | None = None  # of the launch under way
     had_nan: list[bool] = []
-    is_users: str | None = None
+    users_kernel: str | None = None  # its name, if the kernel is the user's
 
 
 _thread = _Thread()
@@ -74,7 +75,7 @@ class FirstNan(Probe):
             return
         began = time.monotonic()
         users, params = sources.identify(launch, call), regions.packed_parameters(call)
-        _thread.is_users = users.name if users else None
+        _thread.users_kernel = users.name if users else None
         _thread.arrays = users.arrays() if users else []
         known = {array.address for array in _thread.arrays}
         _thread.arrays += nan_scan.arrays_at(params or b"", known)
@@ -92,12 +93,11 @@ class FirstNan(Probe):
         began = time.monotonic()
         after = [nan_scan.has_nan(array) for array in arrays]
         # A launch does not tell its inputs from its outputs, but the output usually comes last.
-        gave_nan = after[-1] or any(
-            now and not then for then, now in zip(before, after, strict=True)
-        )
-        name = _thread.is_users or record.kernel
+        has_spread = any(now and not then for then, now in zip(before, after, strict=True))
+        gave_nan = has_spread or after[-1]
+        name = _thread.users_kernel or record.kernel
         if self._step(name, any(before), gave_nan, nan_scan.is_float(arrays[-1].dtype)):
-            self.record = record if _thread.is_users else None
+            self.record = record if _thread.users_kernel else None
         self._spend(began)
 
     def operation(self, name: str, inputs: list[Any]) -> Callable[[list[Any]], None]:
@@ -205,7 +205,9 @@ def _can_look_into(value: Any) -> bool:
 def _any_nan(values: Iterable[Any]) -> bool:
     with cupti.unseen():
         for value in values:
-            if _is_float(value) and _can_look_into(value):
+            if not (_is_float(value) and _can_look_into(value)):
+                continue
+            with suppress(RuntimeError):  # PyTorch cannot compare every type of float
                 is_nan = value != value
                 if is_nan if isinstance(is_nan, bool) else is_nan.any():
                     return True
@@ -213,18 +215,19 @@ def _any_nan(values: Iterable[Any]) -> bool:
 
 
 def _operands(name: str, inputs: list[Any], outputs: list[Any]) -> str:
-    """Where the first NaN lies, and for an operation on elements, what it was made from."""
+    """Where the first NaN lies, and what the inputs hold at that index."""
     with cupti.unseen():
         output = next(each for each in outputs if _any_nan([each]))
         is_nan = output != output
         flat = int(is_nan.reshape(-1).nonzero()[0][0])
         shape = tuple(np.shape(output))
         index = tuple(int(at) for at in np.unravel_index(flat, shape))
-        values = [_element(each, shape, index) for each in inputs if _is_float(each)]
-    text = f"it made {int(is_nan.sum()):,} NaN, of {int(np.prod(shape)):,} values"
+        floats = [each for each in inputs if _is_float(each) and _can_look_into(each)]
+        values = [_element(each, shape, index) for each in floats]
+        text = f"it made {int(is_nan.sum()):,} NaN, of {int(np.prod(shape)):,} values"
     text += f", the first at {list(index)}" if index else ""
     if values and all(value is not None and value == value for value in values):
-        return f"{text}, where its inputs were {' and '.join(f'{value:g}' for value in values)}"
+        return f"{text}, where its inputs held {' and '.join(f'{value:g}' for value in values)}"
     return f"{text}, and none of its inputs was NaN"
 
 

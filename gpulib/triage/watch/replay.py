@@ -1,6 +1,6 @@
 """Replaying launches that were captured on a GPU, on the emulator, with all its checks.
 
-The emulator is some million times slower than a GPU. So each sample first runs on a few of its
+The emulator is far slower than a GPU. So each sample first runs on a few of its
 blocks, those at the edges of the grid among them. Time that is left goes to more blocks.
 """
 
@@ -20,7 +20,7 @@ from gpulib.runtime.launch import ArrayArgument, Launch, start
 from gpulib.runtime.lines import locate
 from gpulib.runtime.loading import KernelDescription, LoadedModule
 from gpulib.runtime.naming import array_arguments
-from gpulib.triage.watch.sampling import CapturedLaunch, Sample
+from gpulib.triage.watch.sampling import OVERTIME, CapturedLaunch, Sample
 
 _FIRST_THREADS = 8192  # about as many as a first replay runs
 _MOST_BYTES = 2 << 30
@@ -42,32 +42,28 @@ class Replays:
 def replay_samples(
     samples: list[Sample], checks: CheckOptions, seconds: float, finished_on_gpu: bool = True
 ) -> Replays:
-    """Stop at the first fault. The first sample from each line is replayed even if time is up."""
+    """Stop at the first fault. The first sample from each line may run past the time."""
     replays, deadline = Replays(), time.monotonic() + seconds
-    waiting = sorted(samples, key=lambda sample: (sample.rank, sample.taken_at))
-    took: dict[Sample, float] = {}
+    # Each sample that has blocks left to run, and the seconds that its next round should take.
+    waiting = dict.fromkeys(sorted(samples, key=lambda each: (each.rank, each.taken_at)), 0.0)
     threads = _FIRST_THREADS
     while waiting:
-        for sample in waiting:
-            left = deadline - time.monotonic()
-            if sample.rank == 0 and sample not in took:
-                left = max(left, _LEAST_SECONDS)
-            if left <= _GROWTH * took.get(sample, 0) / 2 or sample.name in replays.skipped:
-                continue
+        this_round, waiting = waiting, {}
+        for sample, expected in this_round.items():
             began = time.monotonic()
+            left = deadline - began
+            if sample.rank == 0 and threads == _FIRST_THREADS:
+                left = max(left, min(_LEAST_SECONDS, left + OVERTIME))
+            if left <= expected or sample.name in replays.skipped:
+                continue
             blocks = chosen_blocks(sample.grid, max(2, threads // sample.threads))
             _replay(sample, blocks, checks, left, finished_on_gpu, replays)
-            took[sample] = time.monotonic() - began
             if replays.fault:
                 return replays
-        done = max(1, threads)
+            if blocks and replays.blocks.get(sample) == len(blocks):
+                # Part of a round is a fixed cost, so the time grows less than the blocks do.
+                waiting[sample] = (time.monotonic() - began) * _GROWTH / 2
         threads *= _GROWTH
-        waiting = [
-            sample
-            for sample in waiting
-            if min(prod(sample.grid), done // sample.threads) <= replays.blocks.get(sample, -1)
-            and replays.blocks[sample] < prod(sample.grid)
-        ]
     return replays
 
 

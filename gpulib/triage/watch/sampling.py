@@ -26,6 +26,7 @@ from gpulib.triage.watch.regions import Region
 from gpulib.triage.watch.run import LaunchRecord
 from gpulib.triage.watch.sources import KernelCode, UsersLaunch
 
+OVERTIME = 20  # seconds past the budget, for the first launch from each line
 _MOST_BYTES = 2 << 30  # on disk, for each process
 _MAPPED = range(0x70 << 40, 1 << 48)  # where Linux maps memory, a GPU's included
 
@@ -57,7 +58,7 @@ class Sample(NamedTuple):
 
 
 class Sampler(Probe):
-    """Takes samples into `folder`, for up to `seconds`, and the first of each line's regardless.
+    """Takes samples into `folder`, for up to `seconds`, or OVERTIME more for a line's first.
 
     With `only`, it takes that launch, and the latest from its line, since runs may differ.
     """
@@ -91,8 +92,9 @@ class Sampler(Probe):
             return record == self._only or (has_room and record.origin == self._only.origin)
         key = record.origin, call.function, tuple(call.sizes.grid), tuple(call.sizes.block)
         self._counts[key] += 1
-        is_first = not self._ranks[record.origin] and self._bytes < _MOST_BYTES
-        return is_first or (has_room and self._counts[key].bit_count() == 1)
+        if not self._ranks[record.origin]:
+            return self._seconds > -OVERTIME and self._bytes < _MOST_BYTES
+        return has_room and self._counts[key].bit_count() == 1
 
     def _take(self, record: LaunchRecord, users: UsersLaunch, call: Any) -> None:
         if call.function not in self._codes:
