@@ -140,6 +140,9 @@ NANS = {
         6,
         "`300 * 300` overflowed float16",
     ),
+    "hexp": Case(
+        "half e = hexp((half)v);  // INFINITE\ny[t] = e / e;  // GUILTY", {6: 12}, 6, "`inf / inf`"
+    ),
     "half2": Case(
         "half2 h = __floats2half2_rn(1, v);  // INFINITE\n"
         "((half2*)y)[t] = __hsub2(h, h);  // GUILTY",
@@ -246,6 +249,9 @@ DIVISIONS = {
     "stored": Case("int q = 7 / (int)v;  // GUILTY\ny[t] = q;  // USE", ZERO, 3, "`7 / 0`"),
     "an address": Case("int i = t % (int)v;  // GUILTY\ny[t] = x[i];  // USE", ZERO, 3, "`3 % 0`"),
     "a branch": Case("if (t / (unsigned)v > 2) y[t] = 1;  // GUILTY", ZERO, 3, "a branch"),
+    "a remainder beside a quotient": Case(
+        "int n = v, q = t / n, r = t % n;  // GUILTY\ny[t] = r + (n ? q : 0);  // USE", ZERO, 3
+    ),
     "64 bits": Case("y[t] = (1LL << 40) / (long long)v;  // GUILTY", ZERO, 3, "1099511627776"),
     "shared": Case(
         "__shared__ int s[32];\ns[t] = 7 / (int)v;  // GUILTY\n__syncthreads();\n"
