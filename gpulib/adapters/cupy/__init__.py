@@ -5,4 +5,4 @@ and `reduction.py`. CuPy's own operations are NumPy's, over memory that the emul
 `arrays.py`. Start at `modules.py`, which says where each of CuPy's names comes from.
 """
 
-from gpulib.adapters.cupy import forwarding  # noqa: F401  (gives the arrays their methods)
+from gpulib.adapters.cupy import members  # noqa: F401  (gives the arrays their methods)

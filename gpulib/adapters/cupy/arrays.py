@@ -1,7 +1,7 @@
 """`cupy.ndarray`: a NumPy array in memory that the emulator shares.
 
 It wraps the NumPy array and is no subclass of it, since programs tell the two apart to decide
-where their data lives. Its operators and most of its methods come from `forwarding.py`.
+where their data lives. Its operators and most of its methods come from `members.py`.
 """
 
 from operator import index

@@ -7,7 +7,9 @@ from typing import Literal
 from gpulib.runtime.compilers.headers import installed_folders
 from gpulib.runtime.source import Source, source_file
 
-HEADERS = Path(__file__).parent / "include"
+# Our own versions of CuPy's headers. An installed CuPy's come first, but for generated kernels.
+ARRAY_HEADERS = Path(__file__).parent / "include" / "arrays"
+COMPLEX_HEADERS = Path(__file__).parent / "include" / "complex"
 
 # The emulator models one architecture, and CuPy always flushes subnormal floats to zero.
 _OVERRULED = ("ftz", "arch=", "gpu-architecture=")
@@ -30,6 +32,6 @@ def cupy_source(
 ) -> Source:
     """`code` with the flags and the headers that CuPy would give it. `name` names its file."""
     kept = [flag for flag in options if not flag.lstrip("-").startswith(_OVERRULED)]
-    folders = [*installed_folders(), HEADERS]  # an installed CuPy's headers come before ours
+    folders = [*installed_folders(), ARRAY_HEADERS, COMPLEX_HEADERS]
     flags = (*kept, "-ftz=true", *(f"-I{folder}" for folder in folders))
     return Source(code, source_file(name), compiler, flags, tuple(name_expressions))

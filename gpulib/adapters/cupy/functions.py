@@ -96,6 +96,8 @@ def _as_seed(seed: Any) -> int | None:
 
 def _draw(method: Any, name: str, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
     """Each of CuPy's distributions takes a dtype, which few of NumPy's do."""
+    if args and isinstance(args[-1], type | np.dtype | str):
+        args, dtype = args[:-1], args[-1]
     if dtype is not None and (name in ("randint", "integers") or "out" in kwargs):
         kwargs["dtype"] = dtype
     drawn = call(method, name, args, kwargs)

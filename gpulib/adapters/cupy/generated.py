@@ -2,7 +2,7 @@
 
 The user's snippets are set into a CUDA kernel, which is compiled for the dtypes and the numbers of
 dimensions in the call. Arrays reach it as structs of a pointer, a shape and strides: see
-`include/generated.cuh`.
+`include/arrays/cupy/carray.cuh`.
 """
 
 import re
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.adapters.cupy.arrays import from_interface, ndarray, view
-from gpulib.adapters.cupy.compiling import cupy_source
+from gpulib.adapters.cupy.compiling import ARRAY_HEADERS, cupy_source
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.adapters.refusals import refuse
@@ -201,7 +201,10 @@ class GeneratedKernel:
         parameters = [each.declaration() for each in bound]
         parameters += [f"CIndexer<{len(shape)}> {name}" for name, shape in indexers.items()]
         letters = {key: C_TYPES.get(dtype.name) for key, dtype in dtypes.items() if len(key) == 1}
-        head = ['#include "generated.cuh"', *(f"typedef {c} {key};" for key, c in letters.items())]
+        head = [
+            "#include <cupy/carray.cuh>",
+            *(f"typedef {c} {key};" for key, c in letters.items()),
+        ]
         signature = f'extern "C" __global__ void {self.name}({", ".join(parameters)})'
         kernel = self._kernel("\n".join([*head, template.replace("@signature", signature)]))
         parts = [each.pack() for each in bound] + list(map(pack_indexer, indexers.values()))
@@ -223,7 +226,8 @@ class GeneratedKernel:
                     lines += self._snippets[key].split("\n")
                 else:
                     lines.append(line)
-            module = load(cupy_source("\n".join(lines), self.name, self.options), emulator())
+            options = (f"-I{ARRAY_HEADERS}", *self.options)
+            module = load(cupy_source("\n".join(lines), self.name, options), emulator())
             self._kernels[template] = KernelDescription(module, self.name, origins=origins)
         return self._kernels[template]
 

@@ -19,7 +19,7 @@ from gpulib.adapters import gpu
 from gpulib.adapters.cupy import cuda, functions
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
-from gpulib.adapters.cupy.forwarding import Function, forwarded, ufunc
+from gpulib.adapters.cupy.forwarding import Function, Indexed, forwarded, ufunc
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
 from gpulib.adapters.refusals import unserved, unserved_decorator
@@ -63,6 +63,8 @@ _CUPY = {
     "show_config": lambda: print(f"CuPy is served by the {gpu.NAME}."),
     "get_default_memory_pool": lambda: cuda.DEFAULT_POOL,
     "get_default_pinned_memory_pool": lambda: cuda.DEFAULT_PINNED_POOL,
+    "broadcast": Function(np.broadcast, "broadcast"),
+    **{name: Indexed(getattr(np, name), name) for name in ("r_", "c_", "mgrid", "ogrid")},
     "float_": np.float64,
     "complex_": np.complex128,
 }
@@ -115,6 +117,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cupy.cublas": {},
     "cupyx": _CUPYX,
     "cupyx.jit": {"rawkernel": unserved_decorator("cupyx.jit.rawkernel")},
+    "cupyx.scipy.sparse": dict.fromkeys(("issparse", "isspmatrix"), lambda value: False),
     "cupyx.profiler": {
         "benchmark": functions.benchmark,
         "profile": functions.time_range,

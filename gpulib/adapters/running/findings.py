@@ -3,14 +3,13 @@
 import json
 import os
 import pickle
-import sys
 import tempfile
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from gpulib.adapters import startup
 from gpulib.faults import KINDS, CheckOptions, Fault
 
-SETTINGS = "_GPULIB_ADAPTERS"  # the environment variable that `startup/sitecustomize.py` reads
+SETTINGS = "_GPULIB_ADAPTERS"  # the environment variable that tells a process of its run
 
 
 @dataclass
@@ -70,18 +69,12 @@ class Collector:
     def environment(self) -> dict[str, str]:
         """The variables that make a new Python process take part."""
         settings = {
-            "python": sys.prefix,
-            "package": str(Path(__file__).parents[3]),
             "file": self._file.name,
             "nan": self._options.nan,
             "allow": sorted(self._options.allow),
         }
-        path = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
-        return {
-            SETTINGS: json.dumps(settings),
-            "PYTHONPATH": os.pathsep.join(filter(None, path)),
-            "GPULIB_BACKEND": "cpu",
-        }
+        joining = startup.environment("gpulib.adapters.running.reporter:join_from_startup")
+        return joining | {SETTINGS: json.dumps(settings), "GPULIB_BACKEND": "cpu"}
 
     def take(self) -> Findings:
         """All that has been found since the last call."""

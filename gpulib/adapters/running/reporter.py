@@ -112,6 +112,8 @@ def reporter() -> Reporter:
 
 def join_from_startup() -> None:
     """Called as Python starts, in each process of the run."""
+    if os.environ.get("GPULIB_BACKEND") != "cpu":  # the program has sent this one to the GPU
+        return
     reporter().join()
     show = sys.excepthook
 

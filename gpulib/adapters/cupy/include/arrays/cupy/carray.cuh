@@ -37,6 +37,36 @@ __device__ inline long long atomicAdd(long long* sum, long long value) {
     return atomicAdd((unsigned long long*)sum, (unsigned long long)value);
 }
 
+typedef unsigned long long Bits64;
+
+// Stores `pick(old, value)` by compare-and-swap. `Bits` is the integer type of T's size.
+template <typename Bits, typename T, typename Pick>
+__device__ T atomic_pick(T* place, T value, Pick pick) {
+    Bits seen = atomicAdd((Bits*)place, (Bits)0), expected;
+    T old;
+    do {
+        expected = seen;
+        memcpy(&old, &expected, sizeof old);
+        T picked = pick(old, value);
+        Bits wanted;
+        memcpy(&wanted, &picked, sizeof wanted);
+        seen = atomicCAS((Bits*)place, expected, wanted);
+    } while (seen != expected);
+    return old;
+}
+__device__ inline float atomicMax(float* place, float value) {
+    return atomic_pick<unsigned>(place, value, [](float x, float y) { return fmaxf(x, y); });
+}
+__device__ inline float atomicMin(float* place, float value) {
+    return atomic_pick<unsigned>(place, value, [](float x, float y) { return fminf(x, y); });
+}
+__device__ inline double atomicMax(double* place, double value) {
+    return atomic_pick<Bits64>(place, value, [](double x, double y) { return fmax(x, y); });
+}
+__device__ inline double atomicMin(double* place, double value) {
+    return atomic_pick<Bits64>(place, value, [](double x, double y) { return fmin(x, y); });
+}
+
 template <typename T, int NDIM, bool IN_ORDER>
 struct CArray {
     static const int ndim = NDIM;

@@ -1,8 +1,9 @@
-"""Python runs this as it starts, in each process of a run. The run puts it on PYTHONPATH."""
+"""Python runs this as it starts, since `startup.environment` has put it on PYTHONPATH."""
 
 import json
 import os
 import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 
@@ -16,19 +17,18 @@ def _run_the_one_that_this_hides() -> None:
         spec.loader.exec_module(module)
 
 
-def _join() -> None:
-    settings = json.loads(os.environ.get("_GPULIB_ADAPTERS", "{}"))
-    # Another environment's Python may lack gpulib, and a process may have been sent to the GPU.
-    if settings.get("python") != sys.prefix or os.environ.get("GPULIB_BACKEND") != "cpu":
+def _call_functions() -> None:
+    settings = json.loads(os.environ.get("_GPULIB_STARTUP", "{}"))
+    if settings.get("python") != sys.prefix:  # another environment's Python may lack gpulib
         return
     if find_spec("gpulib") is None:  # it is run from a checkout
         sys.path.append(settings["package"])
-    from gpulib.adapters.running.reporter import join_from_startup
-
-    join_from_startup()
+    for function in settings["functions"]:
+        module, _, name = function.partition(":")
+        getattr(import_module(module), name)()
 
 
 try:
     _run_the_one_that_this_hides()
 finally:
-    _join()
+    _call_functions()

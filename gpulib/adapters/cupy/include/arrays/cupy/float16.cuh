@@ -1,0 +1,2 @@
+// The one header has this part too.
+#include <cupy/carray.cuh>

@@ -1,0 +1,109 @@
+"""What the adapters add to Triton, PyTorch and Numba, in one process since they load slowly."""
+
+from importlib.util import find_spec
+
+import pytest
+from adapter_tools import run_pytest
+
+pytestmark = pytest.mark.skipif(
+    not all(map(find_spec, ["torch", "triton", "numba_cuda"])), reason="needs all the libraries"
+)
+
+TESTS = '''
+import cupy as cp, gpulib, numpy as np, pytest, torch, triton, triton.language as tl
+from numba import cuda
+from torch.utils.checkpoint import checkpoint
+
+@triton.jit
+def twice(x, y, N: tl.constexpr):
+    tl.store(y + tl.arange(0, N), (2 * tl.load(x + tl.arange(0, N)).to(tl.float32)))
+
+@torch.library.custom_op("own::twice", mutates_args=(), device_types="cuda")
+def twice_op(x: torch.Tensor) -> torch.Tensor:
+    y = torch.empty(x.shape, device="cuda")
+    twice[(1,)](x, y, 4)
+    return y
+
+twice_op.register_autograd(lambda ctx, grad: twice_op(grad.contiguous()))
+
+def test_memory_is_shared():
+    tensor = torch.ones(4, device="cuda")
+    array = cp.asarray(tensor)
+    array += 1
+    twice[(1,)](torch.from_dlpack(array * 2), tensor, 4)
+
+    @cuda.jit
+    def add(x, y):
+        x[1] += y[0]
+
+    add[1, 1](tensor, array)
+    gpulib.Kernel("__global__ void f(float* x) { x[2] = 0; }", "f")(1, 1, (tensor,))
+    assert gpulib.asarray(array).get().tolist() == cp.asarray(gpulib.asarray(tensor)).tolist()
+    assert tensor.tolist() == [8, 16, 0, 8]
+
+def test_own_operator_in_a_checkpoint():
+    x = torch.zeros(4, device="cuda", requires_grad=True)
+    checkpoint(lambda t: twice_op(t.sin()), x, use_reentrant=False).sum().backward()
+    assert x.grad.tolist() == [2] * 4
+    with pytest.raises(NotImplementedError):
+        twice_op(torch.zeros(4))
+
+def test_resized_storage():
+    x = torch.empty(2, device="cuda")
+    x.data_ptr()
+    torch.ones(4, out=x.resize_(0), device="cuda")
+    assert twice_op(x).tolist() == [2] * 4
+
+def test_linked_cuda():
+    source = cuda.CUSource("""extern "C" __device__ int mul(float* out, float a, float b) {
+        *out = a * b; return 0; }""")
+    mul = cuda.declare_device("mul", "float32(float32, float32)", link=source)
+
+    @cuda.jit
+    def product(x):
+        x[0] = mul(x[0], x[1])
+
+    x = np.array([2, 3], "float32")
+    product[1, 1](x)
+    assert x[0] == 6
+
+def test_autotuner_without_reset():
+    @triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], key=[])
+    @triton.jit
+    def count(total):
+        tl.atomic_add(total, 1)
+
+    with pytest.warns(RuntimeWarning, match=r"`count` many times.*reset_to_zero=\\['total'\\]"):
+        count[(1,)](torch.zeros(1, device="cuda"))
+
+def test_unwritten_output():
+    y = torch.empty(6, device="cuda")
+    twice[(1,)](torch.ones(4, device="cuda"), y, 4)
+    assert y.cpu()[4:].isnan().all()
+
+def test_hopper_only():
+    twice[(1,)](torch.ones(4).to("cuda", torch.float8_e4m3fn), torch.ones(4).cuda(), 4)
+
+def test_graph():
+    torch.cuda.CUDAGraph()
+'''
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("together")
+    (folder / "test_it.py").write_text(TESTS)
+    return run_pytest(folder, folder / "report.xml", "--gpulib")
+
+
+def test_what_is_served(session):
+    assert "6 passed, 2 skipped" in session.output, session.output
+    assert "`y` (float32[6], allocated at test_it.py:" in session.output
+
+
+@pytest.mark.parametrize(
+    "test, reason", [("hopper_only", "needs a newer GPU"), ("graph", "torch.cuda.CUDAGraph")]
+)
+def test_what_is_refused(session, test, reason):
+    result = session.results[f"test_it::test_{test}"]
+    assert result.outcome == "skipped" and reason in result.text

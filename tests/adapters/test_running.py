@@ -1,0 +1,221 @@
+"""`gpulib run` and `pytest --gpulib`: verdicts, statuses and summaries."""
+
+import re
+
+import pytest
+from adapter_tools import python, run_pytest
+from typer.testing import CliRunner
+
+from gpulib.cli.app import app
+
+KERNELS = '''
+import cupy as cp
+
+fill = cp.RawKernel(r"""
+extern "C" __global__ void fill(float* x, float v) {
+    x[threadIdx.x] = v / v;
+}""", "fill")
+
+def launch(threads, value=1):
+    x = cp.empty(32, "float32")
+    fill((1,), (threads,), (x, cp.float32(value)))
+    return x
+'''
+
+TESTS = """
+import multiprocessing, unittest
+import cupy as cp, cupyx.jit, pytest
+from kernels import launch
+
+@cupyx.jit.rawkernel()
+def unused(x):
+    x[0] = 1
+
+@pytest.fixture(scope="module")
+def kept():
+    return launch(32)
+
+@pytest.fixture(scope="module")
+def handle():
+    return cp.cuda.Device().cublas_handle
+
+def test_never_waits(kept):
+    launch(33)
+
+def test_runs_clean_afterwards(kept):
+    assert launch(32).sum() == kept.sum() == 32
+
+def test_swallows_the_fault():
+    try:
+        launch(33).get()
+    except Exception:
+        pass
+
+def test_faults_in_a_child():
+    child = multiprocessing.get_context("fork").Process(target=launch, args=(33,))
+    child.start()
+    child.join()
+
+@pytest.mark.xfail(strict=True)
+def test_known_bug():
+    launch(33)
+
+def test_jit():
+    unused[1, 1](cp.ones(1))
+
+def test_swallows_the_refusal():
+    try:
+        cp.cuda.Stream().begin_capture()
+    except Exception:
+        pass
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_refused_fixture(handle, turn):
+    pass
+
+def test_unwritten_tail():
+    launch(30).get()
+
+def test_nan_explains_a_failure():
+    assert launch(32, 0).sum() == 32
+
+class Case(unittest.TestCase):
+    def test_texture(self):
+        cp.cuda.texture.TextureObject()
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "kernels.py").write_text(KERNELS)
+    (folder / "conftest.py").write_text("import cupy\nassert cupy.cuda.is_available()\n")
+    (folder / "test_all.py").write_text(TESTS)
+    (folder / "test_graphs.py").write_text("import cupy\ncupy.cuda.Graph()\n")
+    return folder
+
+
+@pytest.fixture(scope="module", params=[[], ["-p", "xdist.plugin", "-n1"]], ids=["plain", "xdist"])
+def session(request, project):
+    return run_pytest(project, project / "report.xml", "--gpulib", *request.param)
+
+
+@pytest.mark.parametrize("test", ["never_waits", "swallows_the_fault", "faults_in_a_child"])
+def test_the_guilty_test_fails(session, test):
+    result = session.results[f"test_all::test_{test}"]
+    assert result.outcome == "failure"
+    assert result.text.startswith("illegal_address") and "\n  kernels.py:6 " in result.text
+
+
+def test_the_others_are_not_harmed(session):
+    assert session.results["test_all::test_runs_clean_afterwards"].outcome == "passed"
+    assert "4 failed, 2 passed, 6 skipped, 1 xfailed" in session.output
+    assert session.status == 1
+
+
+@pytest.mark.parametrize(
+    "test, name",
+    [
+        ("test_all::test_jit", "cupyx.jit.rawkernel"),
+        ("test_all::test_swallows_the_refusal", "a CUDA graph"),
+        ("test_all::test_refused_fixture[2]", "cublas_handle"),
+        ("test_all.Case::test_texture", "cupy.cuda.texture.TextureObject"),
+        ("test_graphs", "cupy.cuda.Graph"),
+    ],
+)
+def test_a_refusal_skips_by_name(session, test, name):
+    assert session.results[test].outcome == "skipped"
+    assert name in session.results[test].text
+
+
+def test_the_summary_says_what_was_checked(session):
+    summary = session.output.partition("= gpulib =")[2]
+    assert "8 launches were checked on the emulator, for illegal_address" in summary
+    assert "own operations ran on the CPU, and were not checked" in summary
+    assert "nothing wrote 2 of its 32 elements. The first is [30]" in summary
+    assert "allocated at kernels.py:10" in summary
+
+
+def test_a_nan_explains_a_failure(session):
+    assert re.search(r"made a NaN, which may be why:\nnan in kernel `fill`", session.output)
+
+
+def test_the_plug_in_does_nothing_unless_asked(tmp_path):
+    check = "import sys\ndef test_it():\n    assert not {'gpulib', 'numpy'} & set(sys.modules)\n"
+    (tmp_path / "test_it.py").write_text(check)
+    session = run_pytest(tmp_path, tmp_path / "report.xml")
+    assert session.status == 0 and "= gpulib =" not in session.output
+
+
+def test_importing_gpulib_patches_nothing(tmp_path):
+    check = "import sys; old = [*sys.meta_path]; import gpulib.adapters; print(old==sys.meta_path)"
+    assert python(tmp_path, "-c", check).stdout == "True\n"
+
+
+@pytest.fixture
+def run(project, tmp_path):
+    def run(body, *options, args=()):
+        (tmp_path / "kernels.py").write_text(KERNELS)
+        (tmp_path / "main.py").write_text(f"import sys\nfrom kernels import cp, launch\n{body}\n")
+        program = ["-m", "main"] if "-m" in options else ["main.py"]
+        others = [option for option in options if option != "-m"]
+        return python(tmp_path, "-m", "gpulib", "run", *others, *program, "--", *args)
+
+    return run
+
+
+def test_the_program_keeps_its_arguments_output_and_status(run):
+    result = run("print(launch(32).sum(), sys.argv[1:]); sys.exit(7)", "-m", args=["--nan", "a b"])
+    assert (result.returncode, result.stdout) == (7, "32.0 ['--nan', 'a b']\n")
+    assert "1 launch was checked" in result.stderr
+
+
+def test_a_fault_in_a_spawned_process_gives_status_1(run):
+    result = run("""
+import multiprocessing
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=launch, args=(33,)).start()""")
+    assert result.returncode == 1
+    assert "in kernel `fill`, block 0, thread 32\n  kernels.py:6 " in result.stderr
+
+
+def test_a_swallowed_refusal_gives_status_2(run):
+    result = run("try: cp.cublas.gemm()\nexcept Exception: pass")
+    assert result.returncode == 2
+    assert "refused: main.py:3: cupy.cublas.gemm is not served" in result.stderr
+    assert "No kernel was launched, so nothing was checked" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options, status, start", [([], 0, "gpulib: no"), (["--nan"], 1, "nan in")]
+)
+def test_a_nan_is_a_fault_on_request(run, options, status, start):
+    result = run("launch(32, 0).get()", *options)
+    assert result.returncode == status and result.stderr.startswith(start)
+
+
+def test_allow_lets_the_program_finish_and_a_long_launch_shows_progress(run):
+    result = run(
+        """
+import gpulib.adapters.running.reporter as reporter
+reporter.QUIET_SECONDS = 0
+count = cp.RawKernel('extern "C" __global__ void count(int* n) { *n = blockIdx.x; }', "count")
+count((100,), (1024,), (cp.zeros(1, "i"),))
+cp.cuda.Device().synchronize()""",
+        "--allow=race",
+    )
+    assert result.returncode == 0 and "warning: race in kernel `count`" in result.stderr
+    assert re.search(r"`count` has run \d+ of its 100 blocks", result.stderr)
+
+
+@pytest.mark.parametrize(
+    "args, reason",
+    [
+        (["absent.py"], "no file absent.py"),
+        (["-m", "absent.main"], "no module absent.main"),
+        (["--allow", "illegal_address", __file__], "It takes race"),
+    ],
+)
+def test_a_wrong_call_is_explained(args, reason):
+    result = CliRunner().invoke(app, ["run", *args])
+    assert result.exit_code == 2 and reason in result.output
