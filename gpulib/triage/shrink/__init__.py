@@ -11,8 +11,9 @@ With zeros for `labels` the kernel still reads past the end. But once that is me
 label 0, so the reproducer would stay red. And without the launch, the `assert` fails for ever. Only
 `noise` can go. So each step must fail in the same way, *and* be known to leave the bug alone.
 
-One launch (launch.py): replay.py writes a captured launch as Python, steering.py tells which arrays
-can safely become zeros, and provenance.py whether an earlier kernel may be to blame.
+One launch (launch.py): decoding.py and replay.py write a captured launch as Python. steering.py
+tells which arrays can safely become zeros, and provenance.py whether an earlier kernel may be to
+blame.
 
 A whole program (program.py): gathering.py collects its files, and copies.py gets them to fail in a
 folder of their own. outline.py lists the statements, dependence.py protects those that the failure

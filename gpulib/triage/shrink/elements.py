@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpulib.faults import short_name
 from gpulib.runtime.lines import locate
 from gpulib.triage.shrink.inputs import Extreme, Substitution
 from gpulib.triage.shrink.outline import Texts
@@ -74,7 +75,9 @@ def about_index(extreme: Extreme, step: int, texts: Texts) -> str:
         file, number = writer.site
         name = next((name for name in texts if file.endswith(os.sep + name)), None)
         line = texts[name].split("\n")[number - 1].strip() if name else ""
-        origin = f" Kernel `{writer.kernel}` wrote it, in launch {writer.number}: `{line}`."
+        origin = (
+            f" Kernel `{short_name(writer.kernel)}` wrote it, in launch {writer.number}: `{line}`."
+        )
     return _about(element, extreme.value, extreme.times, extreme.size, step) + origin
 
 
@@ -89,7 +92,7 @@ def about_element(
     if writer is None:
         return f"{text} No launch was seen to write it, so it most likely came from the host."
     launch = f"in launch {writer.number}, at {locate(writer.site)}"
-    return f"{text} Kernel `{writer.kernel}` wrote it, {launch}."
+    return f"{text} Kernel `{short_name(writer.kernel)}` wrote it, {launch}."
 
 
 def _about(element: str, value: object, times: int, size: int, step: int) -> str:

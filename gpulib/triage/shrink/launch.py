@@ -12,7 +12,8 @@ from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords
 from gpulib.triage.shrink import elements, provenance
 from gpulib.triage.shrink.arrays import CapturedArray
-from gpulib.triage.shrink.replay import Replay, replay_of, signature_of
+from gpulib.triage.shrink.decoding import replay_of, signature_of
+from gpulib.triage.shrink.replay import Replay
 from gpulib.triage.shrink.trials import Trials
 from gpulib.triage.watch.snapshot import Capturer
 
@@ -48,6 +49,11 @@ class LaunchShrinker:
             self.best = replace(self.best, steering=frozenset(a.name for a in self.best.arrays))
         self._whole, self._whole_faults = self.best, self._faults
 
+    @property
+    def uses_variables(self) -> bool:
+        """Whether the kernel uses variables of its module, which a replay does not set."""
+        return self._signature.flow.has_variables
+
     def verify(self) -> bool:
         """Whether the launch faults in the same way without the rest of the program."""
         self._trials.say("replaying the launch alone")
@@ -63,8 +69,6 @@ class LaunchShrinker:
 
     def why_not_alone(self) -> str | None:
         """Why the bug may lie outside this launch, so that the reproducer must hold more."""
-        if self._signature.flow.has_variables:
-            return "the kernel uses variables of its module, which the program may set"
         if any(r.data is None for r in self._snapshot.regions) and self.best.steering:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
         if not self._capturer.earlier:

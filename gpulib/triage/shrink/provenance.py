@@ -7,7 +7,8 @@ import numpy as np
 
 from gpulib.faults import GpulibError
 from gpulib.runtime.kernel import Kernel
-from gpulib.triage.shrink.replay import Replay, signature_of
+from gpulib.triage.shrink.decoding import signature_of
+from gpulib.triage.shrink.replay import Replay
 from gpulib.triage.watch.snapshot import Capturer, Snapshot
 
 _SMALLEST_SIZE = 2  # 0 and 1 are written and passed too often to mean anything

@@ -17,6 +17,10 @@ _OLD_DRIVER = (
     "The reproducer holds the program, and not just the launch. To capture a launch of CuPy's, "
     "triage must ask the driver for the sizes of its parameters, which needs version 550 or later."
 )
+_VARIABLES = (
+    "The reproducer holds the program, and not just the launch, since the kernel uses "
+    "`__constant__` or `__device__` variables that the program may set."
+)
 
 
 class Reduction:
@@ -74,6 +78,9 @@ class Reduction:
         library = "gpulib" if self._program.uses_gpulib else "cupy"
         with suppress(GpulibError):  # the kernel needs more than its source in order to compile
             launch = LaunchShrinker(finding, self._fault, capturer, self._trials, library)
+            if launch.uses_variables:
+                finding.notes.append(_VARIABLES)
+                return None
             if launch.verify():
                 return launch
         finding.notes.append("The launch does not fault alone: it needs its program.")

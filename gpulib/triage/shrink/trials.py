@@ -99,7 +99,7 @@ class Trials:
 
     def show(self, size: str) -> None:
         self._size, self._said = size, time.monotonic()
-        spent = f"{self.budget - self.left:.0f} s of {self.budget:g}"
+        spent = f"{self.budget - self.left:.0f} s of {self.budget:.0f}"
         self.say(f"shrinking: {size}; {self._count} trials, {spent}")
 
     def close(self) -> None:

@@ -125,6 +125,8 @@ def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = Fals
     sys.addaudithook(audit)
     if confined:
         confinement.confine(own)
+        if warning := confinement.gap():
+            print(warning, file=sys.stderr)
 
 
 def _changed_paths(event: str, args: tuple[Any, ...]) -> list[Any]:
