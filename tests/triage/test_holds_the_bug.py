@@ -6,7 +6,7 @@ from textwrap import dedent
 from typing import NamedTuple
 
 import pytest
-from notebook_tools import run
+from notebook_tools import GPULIB, run
 from triage_tools import reproducer, triage
 
 import gpulib
@@ -292,6 +292,13 @@ BUGS = {
     ),
 }
 
+# One for each form that repro.py takes.
+RUN_AS_SCRIPTS = (
+    "an overflow",
+    "wrong numbers, from a kernel in a file",
+    "a CuPy kernel that needs CuPy's flags",
+)
+
 
 def is_green(code, folder, monkeypatch):
     """Run a reproducer's cells here, which spares a Jupyter kernel. Its check must agree."""
@@ -306,29 +313,30 @@ def is_green(code, folder, monkeypatch):
     return green
 
 
-@pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
-def test_green_with_the_patch_and_red_without(bug, tmp_path, monkeypatch):
-    for name, text in bug.files.items():
-        (tmp_path / name).write_text(text)
+@pytest.mark.parametrize("name", BUGS)
+def test_green_with_the_patch_and_red_without(name, tmp_path, monkeypatch):
+    bug = BUGS[name]
+    for file, text in bug.files.items():
+        (tmp_path / file).write_text(text)
     program, *options = bug.command
+    monkeypatch.setenv("GPULIB_BACKEND", "cpu")
 
     fault = triage(program, tmp_path, *options)
 
-    for name in bug.files:
-        (tmp_path / name).unlink()
+    for file in bug.files:
+        (tmp_path / file).unlink()
     code = reproducer(tmp_path)
     assert fault["kind"] == bug.kind, fault
     assert ("run_script" in code) == (bug.holds == "program") and "spare" not in code
     assert not [words for words in bug.told if words not in json.dumps(fault["notes"])], fault
-    monkeypatch.setenv("GPULIB_BACKEND", "cpu")
     assert not is_green(code, tmp_path / "out", monkeypatch)
     assert is_green(code.replace(*bug.patch), tmp_path / "out", monkeypatch)
 
     script = tmp_path / "out/repro.py"
     is_cupy = "import cupy" in bug.files["main.py"]
     assert ("import gpulib" in script.read_text()) != is_cupy
-    command = [sys.executable, *(["-m", "gpulib", "run"] if is_cupy else []), script]
-    if bug.command == ("main.py",) and "multiprocessing" not in code:  # whose status it ignores
+    if name in RUN_AS_SCRIPTS:
+        command = [*GPULIB, "run", script] if is_cupy else [sys.executable, script]
         assert run(command, tmp_path).returncode == 1
-    script.write_text(script.read_text().replace(*bug.patch))
-    assert run(command, tmp_path).returncode == 0
+        script.write_text(script.read_text().replace(*bug.patch))
+        assert run(command, tmp_path).returncode == 0
