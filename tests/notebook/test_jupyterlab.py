@@ -19,8 +19,7 @@ import os, time
 print("worker", os.getpid())
 time.sleep(600)
 """
-LAST = """
-print("alive, n is", n)
+SLEEP_AT_64 = """
 if n == 64:
     import os, time
     os.symlink(str(os.getpid()), "sleeper")
@@ -44,7 +43,8 @@ def story(lab):  # noqa: F811
     assert (lab.folder / "00_start_here.ipynb").exists()
     path = new(str(lab.folder / "one_past_the_end"))
     cells = [cell for cell in form.load(path).cells if cell.cell_type == "code"]
-    form.save(form.build([*cells, form.code(LAST)]), path)
+    cells += [form.code("print('alive, n is', n)"), form.code(SLEEP_AT_64)]
+    form.save(form.build(cells), path)
     lab.open(path)
     lab.run_all()
     expect(lab.outputs.nth(5)).to_contain_text("alive, n is 1024")
@@ -66,8 +66,8 @@ def type_and_run(panel, text):
 def test_a_fault_is_a_card_in_both_themes(story):
     card = story.outputs.nth(3)
     expect(card).to_contain_text("illegal_address")
-    box = card.bounding_box()
-    top = {"x": 0, "y": 0, "width": 1100, "height": box["y"] + box["height"] + 16}
+    box = story.outputs.nth(5).bounding_box()
+    top = {"x": 0, "y": 0, "width": 1100, "height": box["y"] + box["height"] + 8}
     story.screenshot("jupyterlab", clip=top)
     story.use_theme("dark")
     story.screenshot("jupyterlab-dark", clip=top)
