@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gpulib.emulator.group import Group, Position, Stack
-from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
+from gpulib.emulator.memory import ON_CHIP_LIMIT, ON_CHIP_WINDOWS, Region, on_chip_base
 from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Variable
 from gpulib.emulator.special import RESERVED
@@ -113,6 +113,10 @@ class Batch:
                 limit = len(ON_CHIP_WINDOWS)
                 raise EmulatorRefusal(
                     f"the emulator holds {limit} shared and local arrays at most."
+                )
+            if size > ON_CHIP_LIMIT:
+                raise EmulatorRefusal(
+                    f"the emulator cannot hold the {size:,} bytes of `{variable.name}`."
                 )
             copies = {"shared": self.shape[0], "local": prod(self.shape), "param": 1}[space]
             region = Region(on_chip_base(window), size, space, variable.name, copies)

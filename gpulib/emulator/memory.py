@@ -18,6 +18,7 @@ ON_CHIP_WINDOW = HOST_WINDOWS << WINDOW_BITS  # a generic pointer to shared or l
 CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
 HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
 ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
+ON_CHIP_LIMIT = 512 << 10  # bytes of one variable; also the most local memory that a GPU grants
 
 
 class Region:

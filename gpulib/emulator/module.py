@@ -23,7 +23,9 @@ from gpulib.emulator.ptx.parse import (
 )
 from gpulib.emulator.steps import WatchedSteps
 from gpulib.emulator.values import DTYPES
+from gpulib.faults import CompileError, EmulatorRefusal
 
+MAX_VARIABLE = 1 << 34  # bytes
 INITIAL_VALUE = re.compile(r"[^\s{},]+")
 POINTER = re.compile(r"(?:(0x[0-9A-Fa-f]+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 
@@ -137,16 +139,24 @@ class PtxModule:
         """Where a function, or a variable in global or constant memory, lies."""
         variable = self.variable(name)
         if variable is None:
+            if name not in self.source.functions:
+                raise CompileError(f"the PTX is malformed: `{name}` is not declared.")
             return {function: address for address, function in self.code.items()}[name]
         if name not in self.regions and self._optimised and self._optimised._can_share(variable):
             self._optimised.address_of(name)
             self.regions[name] = self._optimised.regions[name]
         if name not in self.regions:
+            if variable.size > MAX_VARIABLE:
+                raise EmulatorRefusal(
+                    f"the emulator cannot hold the {variable.size:,} bytes of `{name}`."
+                )
             region = self.regions[name] = self.heap.allocate(variable.size, variable.space, name)
             weakref.finalize(self, self.heap.free, region.base)
             dtype = DTYPES[variable.type]
             texts = INITIAL_VALUE.findall(variable.initial)
             initial = np.array([self.initial_value(text, dtype) for text in texts], dtype)
+            if initial.nbytes > variable.size:
+                raise CompileError(f"the PTX is malformed: `{name}` has too many initial values.")
             region.data[0, : initial.nbytes] = initial.view(np.uint8)
             region.written = None
         return self.regions[name].base
@@ -163,5 +173,5 @@ class PtxModule:
         if pointer is None:
             return literal(text, dtype)
         address = self.address_of(pointer[2]) + int(pointer[3] or 0)
-        mask = integer(pointer[1] or "-1")  # picks one byte of a pointer in a packed struct
+        mask = integer(pointer[1] or "-1") or -1  # picks one byte of a pointer in a packed struct
         return literal(str((address & mask) // (mask & -mask)), dtype)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gpulib.emulator.idioms import remembered
-from gpulib.emulator.ptx.flow import names_in
-from gpulib.emulator.ptx.parse import Address, Instruction
+from gpulib.emulator.ptx.parse import Address, Instruction, names_in
 
 if TYPE_CHECKING:
     from gpulib.emulator.memory import Region

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gpulib.emulator.idioms import decides_branch
 from gpulib.emulator.ptx import flow
+from gpulib.emulator.ptx.forms import check_operands, fits, has_form
 from gpulib.emulator.ptx.lower import listed, lower, words
-from gpulib.emulator.ptx.parse import Function, Instruction, Variable, integer
+from gpulib.emulator.ptx.parse import (
+    DECIMAL,
+    FLOAT_BITS,
+    Function,
+    Instruction,
+    Variable,
+    integer,
+    is_number,
+    malformed,
+)
 from gpulib.emulator.special import SPECIAL_REGISTERS
 from gpulib.emulator.undefined import padding
 from gpulib.emulator.values import BOOL, DTYPES, F32, F64, SIGNED, UNSIGNED, Value, cast, resize
-from gpulib.faults import CompileError, EmulatorRefusal
+from gpulib.faults import CompileError, EmulatorRefusal, Line
 
 if TYPE_CHECKING:
     from gpulib.emulator.batch import Batch
@@ -29,18 +39,63 @@ Step = Callable[[Registers, "Group"], None]
 Reader = Callable[[Registers], Value]
 Rule = Callable[["Program", Instruction], Any]
 
-RULES: dict[str, tuple[Rule, re.Pattern[str]]] = {}
-REFUSALS = {
-    r"wgmma|cluster|bulk|tensormap|setmaxnreg|elect|stmatrix|mapa|getctarank|griddepcontrol"
-    r"|multimem|fence\.proxy|expect_tx|complete_tx|try_wait|(st|red)\.async|(atom|red)\..*bf16"
-    r"|[su]16x2": "is Hopper-only, and the emulator models compute capability 8.0",
-    r"e\dm\d|tcgen05|xorsign": "needs a later GPU than the emulator's compute capability 8.0",
-    "": "is not one that the emulator has",
-}
+
+class KnownRule(NamedTuple):
+    decode: Rule
+    modifiers: re.Pattern[str]
+
+
+RULES: dict[str, KnownRule] = {}
+
+# Names, modifiers and types, and special registers, that came after compute capability 8.0.
+HOPPER = frozenset(
+    [
+        "wgmma",
+        "cluster",
+        "shared::cluster",
+        "bulk",
+        "tensormap",
+        "setmaxnreg",
+        "elect",
+        "stmatrix",
+        "mapa",
+        "getctarank",
+        "griddepcontrol",
+        "multimem",
+        "proxy",
+        "expect_tx",
+        "complete_tx",
+        "try_wait",
+        "s16x2",
+        "u16x2",
+        "%clusterid",
+        "%nclusterid",
+        "%cluster_ctaid",
+        "%cluster_nctaid",
+        "%cluster_ctarank",
+        "%cluster_nctarank",
+        "%is_explicit_cluster",
+    ]
+)
+LATER = frozenset(
+    ["e4m3", "e5m2", "e4m3x2", "e5m2x2", "e2m1", "e2m1x2", "e2m3x2", "e3m2x2", "tcgen05", "xorsign"]
+)
 
 
 class Unsupported(Exception):
     """A rule does not cover this form of its instruction."""
+
+
+def refusal(what: str, line: Line | None, parts: Collection[str] = ()) -> EmulatorRefusal:
+    """`parts` are the words of the instruction or the register, which may tell why."""
+    if not HOPPER.isdisjoint(parts):
+        reason = "is Hopper-only, and the emulator models compute capability 8.0"
+    elif not LATER.isdisjoint(parts):
+        reason = "needs a later GPU than the emulator's compute capability 8.0"
+    else:
+        reason = "is not one that the emulator has"
+    place = f" ({line})" if line else ""
+    return EmulatorRefusal(f"{what}{place} {reason}. Run this kernel on a GPU.")
 
 
 def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:
@@ -51,7 +106,7 @@ def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:
 
     def register(decode: Rule) -> Rule:
         known = re.compile("|".join(modifiers.split()))
-        RULES.update(dict.fromkeys(names.split(), (decode, known)))
+        RULES.update(dict.fromkeys(names.split(), KnownRule(decode, known)))
         return decode
 
     return register
@@ -73,15 +128,22 @@ class Collective:
 
 
 def literal(text: str, dtype: np.dtype) -> Value:
-    if text[:2] in ("0f", "0F", "0d", "0D"):
+    if dtype is not BOOL and FLOAT_BITS.fullmatch(text):
         kind = F32 if text[1] in "fF" else F64
         number = UNSIGNED[kind.itemsize].type(int(text[2:], 16)).view(kind)
-        return number.view(dtype) if kind.itemsize == dtype.itemsize else number.astype(dtype)
-    if re.fullmatch(r"-?\d*\.\d*(e.*)?|-?\d+e.*", text):
-        return dtype.type(text)
+        if kind.itemsize == dtype.itemsize:
+            return number.view(dtype)
+        with np.errstate(all="ignore"):
+            return number.astype(dtype)
+    if dtype.itemsize > 1 and DECIMAL.fullmatch(text):
+        return np.dtype(f"f{dtype.itemsize}").type(text).view(dtype)
     if dtype is BOOL:
         return np.bool_(integer(text))
-    return UNSIGNED[dtype.itemsize].type(integer(text) % 256**dtype.itemsize).view(dtype)
+    return _wrap(integer(text), dtype.itemsize).view(dtype)
+
+
+def _wrap(number: int, size: int) -> Value:
+    return UNSIGNED[size].type(number % 256**size).view(SIGNED[size])
 
 
 def _looks_afresh(instruction: Instruction) -> bool:
@@ -94,6 +156,9 @@ class Program:
     def __init__(self, module: PtxModule, function: Function) -> None:
         self.module, self.function = module, function
         self.body = module.source.parse(function, module.file, module.own_files)
+        for instruction in self.body.code:
+            if isinstance(instruction, Instruction):
+                self.check(instruction)
         self.blocks = flow.build_blocks(lower(function, self.body))
         first_rank = len(module.programs) << 32  # so that no two functions' blocks share one
         for block in self.blocks:
@@ -171,24 +236,36 @@ class Program:
             return True
         return _looks_afresh(instruction) and decides_branch(self, instruction)
 
+    def check(self, instruction: Instruction) -> None:
+        """Refuse what the emulator lacks, and operands that no GPU would take either."""
+        known = RULES[instruction.name].modifiers if instruction.name in RULES else None
+        if not (
+            known and all(map(known.fullmatch, instruction.modifiers)) and has_form(instruction)
+        ):
+            raise self.refusal(instruction)
+        check_operands(instruction, self.body.registers)
+
     def decode(self, instruction: Instruction) -> Any:
         try:
-            if instruction.name not in RULES:
-                raise Unsupported
-            decode, known = RULES[instruction.name]
-            if not all(map(known.fullmatch, instruction.modifiers)):
-                raise Unsupported
-            return decode(self, instruction)
-        except (Unsupported, KeyError):
-            raise self.refusal(f"the instruction `{instruction.opcode}`", instruction) from None
-        except (ValueError, IndexError, TypeError, AttributeError) as error:
-            place = f"`{instruction.opcode}` at {instruction.line}"
-            raise CompileError(f"the PTX is malformed: {place} has wrong operands.") from error
+            return RULES[instruction.name].decode(self, instruction)
+        except Unsupported:
+            raise self.refusal(instruction) from None
 
-    def refusal(self, what: str, instruction: Instruction | None = None) -> EmulatorRefusal:
-        place = f" ({instruction.line})" if instruction and instruction.line else ""
-        reason = next(text for pattern, text in REFUSALS.items() if re.search(pattern, what))
-        return EmulatorRefusal(f"{what}{place} {reason}. Run this kernel on a GPU.")
+    def refusal(self, instruction: Instruction) -> EmulatorRefusal:
+        parts = set(instruction.opcode.split("."))
+        if (
+            instruction.name in ("atom", "red")
+            and parts & {"bf16", "bf16x2"}
+            or (instruction.name in ("st", "red") and "async" in parts)
+        ):
+            parts = set(HOPPER)
+        return refusal(f"the instruction `{instruction.opcode}`", instruction.line, parts)
+
+    def expect(self, instruction: Instruction, names: list[str], kind: str, results: bool) -> None:
+        """For the operands that `forms.py` leaves to a rule."""
+        for name in names:
+            if not fits(name, kind, self.body.registers, results):
+                raise malformed(instruction, f"cannot take `{name}` as a .{kind}")
 
     def size(self, name: str) -> int:
         """A register's size in bytes; 0 for any other operand."""
@@ -216,23 +293,23 @@ class Program:
 
     def operand(self, text: str, dtype: np.dtype) -> Any:
         """An operand's value or, if that depends on the batch, a function that supplies it."""
-        if text[0] in "-.0123456789":
+        if is_number(text):
             return literal(text, dtype)
         if text in SPECIAL_REGISTERS:
             special = SPECIAL_REGISTERS[text]
             return lambda batch, depth: resize(special(batch), dtype.itemsize)
         name, _, rest = text.partition("+")
-        offset, number = integer(rest or "0"), SIGNED[dtype.itemsize].type
+        offset, size = integer(rest or "0"), dtype.itemsize
         own = {variable.name: variable for variable in self.function.parameters}
         variable = self.body.variables.get(name) or own.get(name) or self.module.variable(name)
         if variable and variable.space in ("shared", "local", "param"):
             self.on_chip.add(variable)
-            return lambda batch, depth: number(batch.address_of(variable, depth) + offset)
+            return lambda batch, depth: _wrap(batch.address_of(variable, depth) + offset, size)
         if variable or name in self.module.source.functions:
-            return np.int64(self.module.address_of(name) + offset).astype(number)
+            return _wrap(self.module.address_of(name) + offset, size)
         if re.fullmatch(r"%[a-z]{1,2}\d+|[^%].*", text):
             raise CompileError(f"the PTX is malformed: `{text}` is not declared.")
-        raise self.refusal(f"the special register `{text}`")
+        raise refusal(f"the special register `{text}`", None, text.split("."))
 
     def reader(self, name: str, dtype: np.dtype) -> Reader:
         """Reads an operand that may be negated, or held in a wider register."""

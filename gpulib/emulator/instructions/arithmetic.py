@@ -178,8 +178,10 @@ def dot_product(program: Program, instruction: Instruction) -> Step:
 def packed_difference(program: Program, instruction: Instruction) -> Step:
     """The only video instructions that the compiler emits for the SIMD intrinsics."""
     count = int(instruction.name[-1])
-    if any("." in operand for operand in instruction.operands):  # picks parts of a register
-        raise Unsupported
+    if any("." in one or isinstance(one, list) for one in instruction.operands):
+        raise Unsupported  # it picks parts of a register
+    program.expect(instruction, instruction.operands[:1], "b32", results=True)
+    program.expect(instruction, instruction.operands[1:], "b32", results=False)
 
     def difference(a: Value, b: Value, c: Value) -> Value:
         pairs = zip(

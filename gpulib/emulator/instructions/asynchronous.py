@@ -11,7 +11,7 @@ from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
 from gpulib.emulator.memory import Region
 from gpulib.emulator.program import Program, Registers, Step, rule
-from gpulib.emulator.ptx.parse import Address, Instruction, integer
+from gpulib.emulator.ptx.parse import Address, Instruction, integer, malformed
 from gpulib.emulator.undefined import arbitrary, require
 from gpulib.emulator.values import BOOL, I32, I64, U8, U32, Lanes, Value, choose, resize
 
@@ -85,11 +85,14 @@ def copy_async(program: Program, instruction: Instruction) -> Step:
     target, source, width, *rest = instruction.operands[
         : -1 if instruction.has("L2::cache_hint") else None
     ]
+    if integer(width) not in (4, 8, 16) or any(isinstance(one, list) for one in rest):
+        raise malformed(instruction, "copies 4, 8 or 16 bytes")
     into, out_of = (
         AccessSite(instruction, space, I32, integer(width) // 4) for space in ("shared", "global")
     )
     to, origin = program.source(target.base, I64), program.source(source.base, I64)
     skips = bool(rest) and program.body.registers.get(rest[0].lstrip("!")) == "pred"
+    program.expect(instruction, rest, "pred" if skips else "u32", results=False)
     read_length = program.reader(rest[0] if rest else width, BOOL if skips else U32)
 
     def step(registers: Registers, group: Group) -> None:

@@ -134,9 +134,11 @@ def _threads_in_warps(mask: np.ndarray) -> Value:
 def barrier(program: Program, instruction: Instruction) -> Collective:
     if instruction.has("warp"):
         return among_members(program, instruction, _sync_warp, results=False)
-    if _has_count(instruction):
-        if instruction.has("red"):
+    if instruction.has("red"):
+        if _has_count(instruction) or isinstance(instruction.operands[-1], list):
             raise Unsupported
+        program.expect(instruction, instruction.operands[-1:], "pred", results=False)
+    if _has_count(instruction):
         count = instruction.operands[1]
         if count[0].isdigit() and integer(count) % 32:  # a GPU's assembler refuses it too
             raise CompileError(

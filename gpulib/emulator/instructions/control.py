@@ -7,11 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulib.emulator.group import Frame, Group
-from gpulib.emulator.instructions.library import LIBRARY
+from gpulib.emulator.instructions.library import ARGUMENT_COUNTS, LIBRARY
 from gpulib.emulator.memory import ON_CHIP_WINDOWS
-from gpulib.emulator.program import Program, rule
+from gpulib.emulator.program import Program, refusal, rule
 from gpulib.emulator.ptx.flow import BasicBlock
-from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.ptx.lower import words
+from gpulib.emulator.ptx.parse import Instruction, Variable, malformed
 from gpulib.emulator.undefined import require
 from gpulib.emulator.values import BOOL, I64, U32, Lanes, Value
 
@@ -104,11 +105,32 @@ def call(program: Program, instruction: Instruction) -> End:
     if target in program.slots:
         return through_pointer
     if target in module.source.functions:
+        callee = module.source.functions[target]
+        if (
+            callee.is_kernel
+            or not _same_layout(program, arguments, callee.parameters)
+            or (results and not _same_layout(program, results, callee.results))
+        ):
+            raise malformed(instruction, f"does not fit the function `{target}`")
         program.callees.add(target)
         return lambda group: enter(group, target)
     if target not in LIBRARY:
-        raise program.refusal(f"the external function `{target}`", instruction)
+        raise refusal(f"the external function `{target}`", instruction.line)
+    if len(arguments) != ARGUMENT_COUNTS[target] or any(
+        program.size(name) not in (0, 8) for name in [*arguments, *results]
+    ):
+        raise malformed(instruction, f"does not fit the function `{target}`")
     return built_in
+
+
+def _same_layout(program: Program, names: list[str], variables: list[Variable]) -> bool:
+    """Whether these registers are as many, and as wide, as those that carry the variables."""
+    sizes = [
+        one.size if one.space == "reg" else 8 for one in variables for _ in words(one.name, one)
+    ]
+    return len(names) == len(sizes) and all(
+        program.size(name) in (0, size) for name, size in zip(names, sizes, strict=True)
+    )
 
 
 @rule("ret", "uni")

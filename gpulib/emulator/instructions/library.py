@@ -134,3 +134,4 @@ LIBRARY: dict[str, Callable[..., Value]] = {
     "malloc": malloc,
     "free": free,
 }
+ARGUMENT_COUNTS = {"vprintf": 2, "__assertfail": 5, "malloc": 1, "free": 1}

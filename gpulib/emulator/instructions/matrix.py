@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gpulib.emulator.instructions.warp import WHOLE_WARP, ballot, by_thread, by_
 from gpulib.emulator.naming import name_region
 from gpulib.emulator.program import Collective, Program, Reader, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
-from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.ptx.parse import Instruction, malformed
 from gpulib.emulator.special import thread_numbers
 from gpulib.emulator.undefined import require
 from gpulib.emulator.values import (
@@ -110,13 +110,34 @@ class Fragment:
 
 
 def _fragment(instruction: Instruction, role: str, kind: str) -> Fragment:
-    shape = next(
-        filter(None, (re.fullmatch(SHAPE, modifier) for modifier in instruction.modifiers))
-    )
+    shapes = (re.fullmatch(SHAPE, modifier) for modifier in instruction.modifiers)
+    shape = next(filter(None, shapes), None)
+    if shape is None:
+        raise malformed(instruction, "has no shape")
     m, n, k = map(int, shape.groups())
     if (m, n, k) == (8, 8, 4) and kind != "f64":  # four small products in one warp, for Volta
         raise Unsupported
-    return Fragment(role, *{"a": (m, k), "b": (k, n), "c": (m, n)}[role], kind)
+    fragment = Fragment(role, *{"a": (m, k), "b": (k, n), "c": (m, n)}[role], kind)
+    depth = 4 * fragment.per_register  # of what a warp's registers hold, one in each lane
+    if (
+        m not in (8, 16, 32)
+        or n not in (8, 16, 32)
+        or role != "c"
+        and k not in range(depth, 257, depth)
+    ):
+        raise Unsupported
+    return fragment
+
+
+def _registers(
+    program: Program, instruction: Instruction, operand: Any, fragment: Fragment, results: bool
+) -> list[str]:
+    """A fragment's registers. WMMA holds some fragments twice over, or more."""
+    names = listed(operand)
+    if len(names) % fragment.registers:
+        raise malformed(instruction, f"needs {fragment.registers} registers for a fragment")
+    program.expect(instruction, names, f"b{8 * fragment.word.itemsize}", results)
+    return names
 
 
 def _whole_warp(
@@ -163,11 +184,11 @@ def fragments_of(mma: Instruction) -> Product:
 
 def _multiply(program: Program, instruction: Instruction) -> Collective:
     result, left, right, addend = fragments_of(instruction)
-    results, *sources = map(listed, instruction.operands)
+    results = _registers(program, instruction, instruction.operands[0], result, results=True)
     inputs = [
         program.reader(name, fragment.word)
-        for fragment, names in zip((left, right, addend), sources, strict=True)
-        for name in names[: fragment.registers]
+        for fragment, operand in zip((left, right, addend), instruction.operands[1:], strict=True)
+        for name in _registers(program, instruction, operand, fragment, False)[: fragment.registers]
     ]
 
     def perform(group: Group, *words: Value) -> list[Value]:
@@ -214,13 +235,15 @@ def _transfer(program: Program, instruction: Instruction) -> Collective:
     loads, by_rows = instruction.has("load"), instruction.has("row")
     fragment = _fragment(instruction, instruction.which("a", "b") or "c", instruction.types[0])
     data, (base, offset) = instruction.operands[:2] if loads else instruction.operands[1::-1]
-    names = listed(data)
+    names = _registers(program, instruction, data, fragment, results=loads)
     major, minor = fragment.places if by_rows else fragment.places[::-1]
     default = str(fragment.columns if by_rows else fragment.rows)
     # A register's elements move as one word where they are neighbours in memory.
     pieces = 1 if by_rows != (fragment.role == "b") else fragment.per_register
     stride = fragment.per_register // pieces
     major, minor = major[:, ::stride].T, minor[:, ::stride].T * fragment.bits // 8
+    if fragment.bits < 8 and pieces > 1:  # these come in one layout only
+        raise Unsupported
     dtype = SIGNED[fragment.word.itemsize // pieces]
     site = access.AccessSite(
         instruction, space_of(instruction), F32 if fragment.kind == "f32" else dtype
@@ -266,6 +289,9 @@ def matrix(program: Program, instruction: Instruction) -> Collective:
 @rule("ldmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
 def load_matrices(program: Program, instruction: Instruction) -> Collective:
     names, (base, offset) = listed(instruction.operands[0]), instruction.operands[1]
+    if len(names) != int(instruction.which("x1", "x2", "x4")[1]):
+        raise malformed(instruction, "needs a register for each matrix")
+    program.expect(instruction, names, "b32", results=True)
     site = access.AccessSite(instruction, space_of(instruction), I32, 4)
 
     def perform(group: Group, pointer: Value) -> list[Value]:

@@ -12,7 +12,7 @@ from gpulib.emulator.access import ON_CHIP, AccessSite
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
-from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.ptx.parse import Instruction, malformed
 from gpulib.emulator.values import (
     DTYPES,
     I64,
@@ -41,14 +41,23 @@ def space_of(instruction: Instruction) -> str:
 @rule("mov")
 def move(program: Program, instruction: Instruction) -> Step:
     target, source = instruction.operands
-    dtype = DTYPES[instruction.types[0]]
-    if isinstance(target, list) and len(target) > 1:
+    kind, dtype = instruction.types[0], DTYPES[instruction.types[0]]
+    for operand, is_result in ((target, True), (source, False)):
+        names = listed(operand)
+        if len(names) > 1 and (len(names) not in (2, 4) or dtype.itemsize < len(names)):
+            raise malformed(instruction, f"cannot be cut into {len(names)} parts")
+        part = kind if len(names) == 1 else f"b{8 * dtype.itemsize // len(names)}"
+        program.expect(instruction, names, part, is_result)
+    if isinstance(target, list) and isinstance(source, list):
+        raise Unsupported
+    if isinstance(target, list):
         return program.compute(instruction, lambda whole: split(whole, len(target)), dtype)
-    if isinstance(source, list) and len(source) > 1:
+    if isinstance(source, list):
         return program.compute(
             instruction, join, *[SIGNED[dtype.itemsize // len(source)]] * len(source)
         )
-    (target,), (source,) = listed(target), listed(source)
+    if source.startswith("!"):
+        return program.compute(instruction, lambda value: value, dtype)
     out = program.target(target)
     if source in CLOCKS:
 
@@ -145,6 +154,9 @@ def load(program: Program, instruction: Instruction) -> Step:
         site = site._replace(dtype=DTYPES["u" + instruction.types[0][1:]])
     if site.space == "param" and base in program.function.offsets:
         start = program.function.offsets[base] + offset
+        size = next(one.size for one in program.function.parameters if one.name == base)
+        if not 0 <= offset <= size - site.width:
+            raise malformed(instruction, "reaches outside its parameter")
 
         def load_argument(registers: Registers, group: Group) -> None:
             values = np.frombuffer(group.batch.run.parameters, site.dtype, site.elements, start)

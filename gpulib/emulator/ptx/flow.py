@@ -1,11 +1,11 @@
 """A function's control flow: its blocks, the order to run them in, and which registers are live."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpulib.emulator.ptx.lower import Code
-from gpulib.emulator.ptx.parse import Address, Instruction
+from gpulib.emulator.ptx.parse import Address, Instruction, names_in
 from gpulib.faults import CompileError
 
 JUMPS = ("bra", "brx", "ret", "exit", "trap", "call")
@@ -34,16 +34,6 @@ class BasicBlock:
     polls_global: bool = False  # or for another block
 
 
-def names_in(operands: list[Any]) -> Iterator[str]:
-    for operand in operands:
-        if isinstance(operand, str):
-            yield operand.lstrip("!")
-        elif isinstance(operand, Address):
-            yield operand.base
-        else:
-            yield from operand
-
-
 class Effect(NamedTuple):
     """The registers that an instruction writes, and those that it reads."""
 
@@ -51,10 +41,16 @@ class Effect(NamedTuple):
     sources: list[str]
 
 
+def has_result(instruction: Instruction) -> bool:
+    """Whether it writes its first operand."""
+    if not instruction.operands or isinstance(instruction.operands[0], Address):
+        return False
+    return instruction.name not in _NO_RESULT or instruction.has("red")
+
+
 def effects(instruction: Instruction, registers: Container[str]) -> Effect:
     operands = instruction.operands
-    has_result = instruction.name not in _NO_RESULT or instruction.has("red")
-    results = int(bool(operands) and has_result and not isinstance(operands[0], Address))
+    results = int(has_result(instruction))
     return Effect(
         [name for name in names_in(operands[:results]) if name in registers],
         [name for name in names_in([*operands[results:], instruction.guard]) if name in registers],

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpulib.emulator.ptx.parse import Address, Body, Function, Instruction, Variable, integer
+from gpulib.emulator.ptx.parse import (
+    Address,
+    Body,
+    Function,
+    Instruction,
+    Variable,
+    integer,
+    malformed,
+    names_in,
+)
 from gpulib.emulator.values import DTYPES
 
 Code = list[Instruction | str]
@@ -83,12 +92,14 @@ class _Lowering:
     def rewrite(self, instruction: Instruction) -> Iterator[Instruction]:
         operands = instruction.operands
         if instruction.name in ("ld", "st") and instruction.has("param"):
-            address, data = operands[::-1] if instruction.name == "ld" else operands
+            address, data = operands[1::-1] if instruction.name == "ld" else operands[:2]
             if address.base in self.parameters:
                 yield from self.parameter_access(instruction, address, listed(data))
                 return
         elif instruction.name == "call":
             results = operands.pop(0) if isinstance(operands[0], list) else []
+            if not operands or not isinstance(operands[0], str):
+                raise malformed(instruction, "names no function")
             arguments = next((part for part in operands if isinstance(part, list)), [])
             instruction.operands = [self.words(results), operands[0], self.words(arguments)]
         elif instruction.name == "ret":
@@ -106,6 +117,8 @@ class _Lowering:
         for index, name in enumerate(names):
             number, byte = divmod(address.offset + index * DTYPES[kind].itemsize, 8)
             word, shift = f"{address.base}#{number}", str(8 * byte)
+            if word not in self.body.registers:
+                raise malformed(instruction, "reaches outside its parameter")
             if instruction.name == "ld":
                 yield Instruction(f"getparam.{kind}", [name, word, shift]).in_place_of(instruction)
             else:
@@ -128,12 +141,17 @@ def _separate_local_arrays(body: Body) -> None:
         index: instruction
         for index, instruction in enumerate(body.code)
         if isinstance(instruction, Instruction)
-        and "%SP" in str(instruction.operands)
+        and not {"%SP", "%SPL"}.isdisjoint(names_in(instruction.operands))
         and instruction.operands[0] not in ("%SP", "%SPL")
     }
-    if not all(use.opcode == "add.u64" and use.operands[2].isdigit() for use in uses.values()):
+    if not all(
+        use.opcode == "add.u64" and use.operands[1] in ("%SP", "%SPL") and use.operands[2].isdigit()
+        for use in uses.values()
+    ):
         return
     whole = body.variables[depot]
+    if any(integer(use.operands[2]) >= whole.size for use in uses.values()):
+        return
     starts = sorted({integer(use.operands[2]) for use in uses.values()})
     for start, end in zip(starts, [*starts[1:], whole.size], strict=False):
         body.variables[f"{depot}#{start}"] = replace(whole, size=end - start)

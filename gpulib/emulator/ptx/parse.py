@@ -1,7 +1,7 @@
 """PTX text to variables, functions and instructions. A body is parsed only when it is needed."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from math import prod
@@ -29,6 +29,14 @@ STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s([^\n]*)|([\w$]+)\s*:(?!:)|([^;]+);
 INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
 OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,]+")
 DECLARATOR = re.compile(r"([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)$")
+INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?")
+FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
+DECIMAL = re.compile(r"-?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+LOCATION = re.compile(
+    r"\s*(\d+)\s+(\d+)\s+(\d+)\s*(?:,.*?(?:inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?)?\s*"
+)
+SPACES = ("global", "const", "shared", "local", "param", "reg")
+MAX_REGISTERS = 1 << 20
 TYPE_NAME = re.compile(r"pred|[bsuf]\d+(x2)?|bf16(x2)?|tf32|e\dm\d(x2)?")
 
 # Given a path in `.file`: the name to show for it, or None if it is a library's and not the user's.
@@ -152,9 +160,30 @@ class Function:
         return offsets
 
 
+def names_in(operands: list[Any]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, str):
+            yield operand.lstrip("!")
+        elif isinstance(operand, Address):
+            yield operand.base
+        else:
+            yield from operand
+
+
+def is_number(text: str) -> bool:
+    return bool(INTEGER.fullmatch(text) or FLOAT_BITS.fullmatch(text) or DECIMAL.fullmatch(text))
+
+
 def integer(text: str) -> int:
+    if not INTEGER.fullmatch(text):
+        raise CompileError(f"the PTX is malformed: `{text[:40]}` stands where an integer must.")
     text = text.rstrip("U")
     return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
+
+
+def malformed(instruction: Instruction, problem: str) -> CompileError:
+    place = f" at {instruction.line}" if instruction.line else ""
+    return CompileError(f"the PTX is malformed: `{instruction.opcode}`{place} {problem}.")
 
 
 def parse_variable(text: str) -> Variable:
@@ -162,14 +191,16 @@ def parse_variable(text: str) -> Variable:
     words = re.findall(r"\.(\w+)", declaration)
     declarator = DECLARATOR.search(declaration.strip())
     kind = next((word for word in words if word in DTYPES), None)
-    if kind is None or declarator is None:
+    if declarator is None or not words or words[0] not in SPACES:
+        raise CompileError(f"the PTX is malformed: `{declaration.strip()}` declares no variable.")
+    if kind is None:
         raise EmulatorRefusal(f"the emulator cannot hold the variable `{declaration.strip()}`.")
     element = DTYPES[kind].itemsize * (4 if "v4" in words else 2 if "v2" in words else 1)
     counts = [int(count or 0) for count in re.findall(r"\[\s*(\d*)", declarator[2])]
     size = element * prod(counts) or bool(initial) * element * (initial.count(",") + 1)
     # After `.ptr`, an alignment is that of the memory pointed to.
     align = re.search(r"\.align\s+(\d+)", declaration.partition(".ptr")[0])
-    alignment = int(align[1]) if align else element
+    alignment = max(int(align[1]), 1) if align else element
     return Variable(declarator[1], words[0], kind, size, alignment, initial.strip(), bool(counts))
 
 
@@ -273,12 +304,14 @@ class _BodyParser:
         while self.position < len(text):
             found = STATEMENT.match(text, self.position)
             if found is None:
-                raise _malformed(text, self.position, self.function.first_line)
+                raise self.malformed()
             brace, location, new_label, statement = found.groups()
             if brace:
                 self.scopes = [*self.scopes, {}] if brace == "{" else self.scopes[:-1]
             elif location:
-                self.locate(location)
+                if not (numbers := LOCATION.fullmatch(location)):
+                    raise self.malformed()
+                self.locate(tuple(int(number) for number in numbers.groups() if number))
             elif new_label:
                 label = self.declare(new_label)
                 self.body.code.append(label)
@@ -287,10 +320,7 @@ class _BodyParser:
                 if not self.own_files:
                     text_line += text.count("\n", counted, found.start(4))
                     self.line, counted = Line(self.file, text_line), found.start(4)
-                try:
-                    self.statement(statement, label)
-                except (ValueError, KeyError):
-                    raise _malformed(text, self.position, self.function.first_line) from None
+                self.statement(statement, label)
             self.position = found.end()
         for jump, scopes in self.jumps:
             self.scopes = scopes
@@ -298,13 +328,13 @@ class _BodyParser:
             jump.operands[-1] = self.jump_tables.get(target, [target])
         return self.body
 
-    def locate(self, text: str) -> None:
+    def malformed(self) -> CompileError:
+        return _malformed(self.function.text, self.position, self.function.first_line)
+
+    def locate(self, numbers: tuple[int, ...]) -> None:
         """Follow a `.loc` out through what it was inlined into, to a file of the user's."""
-        here, _, caller = text.partition("inlined_at")
-        place = tuple(map(int, here.partition(",")[0].split()))
-        outer = None
-        if caller:
-            outer_place = tuple(map(int, caller.split()))
+        place, outer_place, outer = numbers[:3], numbers[3:], None
+        if outer_place:
             outer = self.locations.get(outer_place) or self.location_at(outer_place, None)
         self.location = self.locations[place] = self.location_at(place, outer)
         if not self.location.number:
@@ -351,23 +381,29 @@ class _BodyParser:
             raise EmulatorRefusal(f"the emulator cannot hold the register `{text}`.")
         for declared in found[2].split(","):
             stem, _, count = declared.strip().rstrip(">").partition("<")
-            for name in [f"{stem}{n}" for n in range(int(count))] if count else [stem]:
+            if count and integer(count.strip()) > MAX_REGISTERS:
+                raise EmulatorRefusal(f"the emulator holds {MAX_REGISTERS:,} registers at most.")
+            for name in [f"{stem}{n}" for n in range(integer(count.strip()))] if count else [stem]:
                 self.body.registers[self.declare(name)] = found[1]
 
     def instruction(self, text: str) -> None:
         found = INSTRUCTION.match(text)
         if found is None:
-            raise ValueError(text)
+            raise self.malformed()
         guard, opcode, rest = found.groups("")
         operands = [self.operand(part) for part in OPERAND.findall("".join(rest.split()))]
+        if opcode.partition(".")[0] != "call":  # Triton puts braces round a single register too
+            operands = [
+                one[0] if isinstance(one, list) and len(one) == 1 else one for one in operands
+            ]
         instruction = Instruction(opcode, operands, self.resolve(guard.replace(" ", "")))
         instruction.line, instruction.location = self.line, self.location
         instruction.index = self.count
         self.count += 1
         self.body.code.append(instruction)
         if instruction.name in ("bra", "brx"):
-            if not operands:
-                raise ValueError(text)
+            if not operands or not isinstance(operands[-1], str):
+                raise self.malformed()
             self.jumps.append((instruction, self.scopes))
 
     def operand(self, text: str) -> Any:
@@ -375,7 +411,10 @@ class _BodyParser:
             if "," in text:  # a texture's or a tensor's coordinates, which no rule takes
                 return text
             base, _, offset = text[1:-1].partition("+")
-            return Address(self.resolve(base), integer(offset) if offset else 0)
+            distance = integer(offset) if offset else 0
+            if not base or abs(distance) >> 62:
+                raise self.malformed()
+            return Address(self.resolve(base), distance)
         if text[0] in "{(" or "|" in text:
             return [self.resolve(name) for name in re.findall(r"[^{}(),|]+", text)]
         return self.resolve(text) if self.scopes else text
