@@ -8,6 +8,7 @@ Start at `device.py`, which is all that the runtime sees. From there:
     batch.py        runs some blocks together; group.py holds the threads that are at one place
     access.py       loads and stores, on the allocations of memory.py
     observer.py     what a check or a trace can watch; the checks themselves are in checks/
+    rerun.py        runs a launch again from its debug build, for debugger/ and the barrier check
 """
 
 from gpulib.emulator.device import Device, KernelFault

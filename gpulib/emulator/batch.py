@@ -44,10 +44,21 @@ State = TypeVar("State")
 
 @dataclass(slots=True)
 class Spin:
-    """How a loop is getting on."""
+    """How a loop is getting on. While threads keep leaving it, it is not waiting for anyone."""
 
-    fewest: int  # lanes that have gone round it together
-    turns: int = 0  # since that last fell
+    lanes: int  # that went round it last time
+    fewest: int  # that ever have
+    toward_rest: int = 0
+    toward_pause: int = 0
+
+    def count_turn(self, loop: BasicBlock, lanes: int) -> None:
+        if lanes < self.lanes:
+            self.toward_rest = 0
+        if lanes < self.fewest:
+            self.toward_pause, self.fewest = 0, lanes
+        self.lanes = lanes
+        self.toward_rest += POLL if loop.polls else 1
+        self.toward_pause += POLL if loop.polls_global else 1
 
 
 class Batch:
@@ -176,30 +187,23 @@ class Batch:
         """Go round a loop, unless its threads may be waiting for others to run."""
         loop, head = group.block, group.block.successors[0]
         self.observers.loop_turn(group)
-        if self._may_pause:
-            self._pausing = self.has_spun(loop, group.lanes.count)
-        if self.ready or self.waiting or self.resting:
-            group.turns += POLL if loop.polls else 1
-            if group.turns >= PATIENCE:
-                group.block, group.turns, self.in_step = head, 0, False
-                self.enqueue(group, self.resting)
-                return None
-        if self._pausing:
+        spin = self._spins.get(loop)
+        if spin is None:
+            spin = self._spins[loop] = Spin(group.lanes.count, group.lanes.count)
+        spin.count_turn(loop, group.lanes.count)
+        if spin.toward_pause >= PAUSE and self._may_pause:
+            spin.toward_pause, self._pausing = 0, True
+        if not (self.ready or self.waiting or self.resting):
+            spin.toward_rest = 0
+        if spin.toward_rest >= PATIENCE:
+            group.block, spin.toward_rest, self.in_step = head, 0, False
+            self.enqueue(group, self.resting)
+        elif self._pausing:
             group.block = head
             self.enqueue(group)
-            return None
-        return head
-
-    def has_spun(self, loop: BasicBlock, lanes: int) -> bool:
-        """Count a turn, and tell whether it is time to let other blocks run."""
-        spin = self._spins.get(loop)
-        if spin is None or lanes < spin.fewest:
-            spin = self._spins[loop] = Spin(lanes)
-        spin.turns += POLL if loop.polls_global else 1
-        if spin.turns < PAUSE:
-            return False
-        spin.turns = 0
-        return True
+        else:
+            return head
+        return None
 
     def others(self) -> Iterator[Group]:
         for queue in (self.ready, self.waiting, self.resting):

@@ -5,16 +5,14 @@ from math import prod
 
 import numpy as np
 
-from gpulib.emulator.checks import all_checks
 from gpulib.emulator.memory import Heap, Region
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.naming import Describe
-from gpulib.emulator.observer import Check, Observer, Observers
+from gpulib.emulator.observer import Observer
 from gpulib.emulator.ptx.parse import NameFile
 from gpulib.emulator.run import KernelRun
-from gpulib.emulator.scheduler import Progress, run_blocks
+from gpulib.emulator.scheduler import Progress, execute
 from gpulib.faults import (
-    KINDS,
     Checked,
     CheckOptions,
     DeviceError,
@@ -25,7 +23,6 @@ from gpulib.faults import (
 )
 
 MAX_THREADS = 1 << 30
-GRID_WORKSPACE_BYTES = 64
 DEFAULT_OPTIONS = CheckOptions()
 
 
@@ -124,12 +121,11 @@ class Device:
         params: bytes,
         shared_mem: int,
         describe: Describe,
-        source: str = "",
         *,
         options: CheckOptions = DEFAULT_OPTIONS,
         observers: Sequence[Observer] = (),
         blocks: Iterable[int] | None = None,
-        progress: Progress | None = None,
+        progress: Callable[[int, int], None] | None = None,
         cooperative: bool = False,
         quiet: bool = False,
         relocate: Callable[[Line], Line] = lambda line: line,
@@ -146,40 +142,29 @@ class Device:
                 f"a launch of {len(numbers) * prod(block):,} threads is past the emulator's limit "
                 f"of {MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
             )
-        kernel = module.kernel(symbol)
-        workspace = self.heap.allocate(GRID_WORKSPACE_BYTES) if cooperative else None
-        run = KernelRun(
-            module,
-            kernel,
-            grid,
-            block,
-            bytes(params),
-            shared_mem,
-            describe,
-            numbers,
-            options,
-            quiet,
-            relocate,
+        run = self.run = KernelRun(
+            module=module,
+            kernel=module.kernel(symbol),
+            grid=grid,
+            block=block,
+            parameters=bytes(params),
+            dynamic_shared=shared_mem,
+            describe=describe,
+            blocks=numbers,
+            options=options,
+            cooperative=cooperative,
+            quiet=quiet,
+            relocate=relocate,
         )
-        if workspace:
-            workspace.written, run.grid_workspace = None, workspace.base
-        checks = [cls(run) for cls in all_checks() if cls.wanted(run)]
-        run.observers, self.run = Observers([*observers, *checks]), run
         try:
-            with np.errstate(all="ignore"):
-                try:
-                    run_blocks(run, progress)
-                    return _checked(run, checks)
-                except DeviceError as error:
-                    fault = (
-                        run.observers.faulted(run.batch, error.fault) if run.batch else error.fault
-                    )
+            fault, checked = execute(
+                run, [*observers, Progress(progress)] if progress else observers
+            )
         finally:
-            self.run, run.batch, run.observers = None, None, Observers(())  # end the cycles
-            if workspace:
-                self.heap.free(workspace.base)
-        # Raised out here, since the frames of the first error hold every register.
-        raise KernelFault(fault, _checked(run, checks))
+            self.run = None
+        if fault:
+            raise KernelFault(fault, checked)
+        return checked
 
     def position(self) -> Fault | None:
         """Where the running launch is, as a timeout. Meant to be called from another thread."""
@@ -193,8 +178,3 @@ def _chosen(blocks: Iterable[int], count: int) -> Sequence[int]:
     if numbers and not 0 <= numbers[0] <= numbers[-1] < count:
         raise ValueError(f"the grid has {count:,} blocks, and a chosen one is not among them.")
     return numbers
-
-
-def _checked(run: KernelRun, checks: list[Check]) -> Checked:
-    kinds = {"device_assert", *(kind for one in checks for kind in one.kinds)} - run.unchecked
-    return Checked(1, tuple(kind for kind in KINDS if kind in kinds), tuple(run.warnings.values()))

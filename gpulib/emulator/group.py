@@ -36,7 +36,6 @@ class Group:
     block: BasicBlock
     registers: Registers  # each has a value for every lane of the batch; only `lanes` count
     callers: tuple[Frame, ...] = ()
-    turns: int = 0  # of a loop, since a thread last left it
 
     @property
     def position(self) -> Position:

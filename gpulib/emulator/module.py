@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
+from gpulib.emulator.instructions.device_runtime import GRID_SYNC, GRID_SYNC_NAMES
 from gpulib.emulator.memory import CODE_WINDOW, Heap, Region
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.program import Program, literal
@@ -54,6 +55,8 @@ class PtxModule:
         self.heap, self.ptx, self.file = heap, ptx, file
         self._name_file, self._debug_ptx = name_file, debug_ptx
         self.source = read_source(ptx)
+        if GRID_SYNC_NAMES & self.source.prototypes - self.source.functions.keys():
+            self.source = read_source(ptx + GRID_SYNC)
         self.own_files = self.source.own_files(file, name_file)
         self._steps: dict[tuple[type[Observer], ...], WatchedSteps] = {}
         self.variables: dict[str, Variable] = {}
@@ -68,6 +71,8 @@ class PtxModule:
     @cached_property
     def debug_build(self) -> "PtxModule | None":
         """The same source compiled with -G. It shares this module's variables."""
+        if self._optimised:
+            return self
         ptx = self._debug_ptx() if self._debug_ptx else None
         if ptx is None:
             return None

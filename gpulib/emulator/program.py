@@ -302,6 +302,8 @@ class Program:
         offset, size = integer(rest or "0"), dtype.itemsize
         own = {variable.name: variable for variable in self.function.parameters}
         variable = self.body.variables.get(name) or own.get(name) or self.module.variable(name)
+        if variable and variable.space == "param" and name not in self.function.offsets:
+            raise CompileError(f"the PTX is malformed: the parameter `{name}` has no address.")
         if variable and variable.space in ("shared", "local", "param"):
             self.on_chip.add(variable)
             return lambda batch, depth: _wrap(batch.address_of(variable, depth) + offset, size)

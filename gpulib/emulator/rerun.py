@@ -1,78 +1,75 @@
-"""Runs some blocks of a launch again, from the debug build, to learn what only that can tell."""
+"""Runs a launch again, in another build, without changing memory or printing anything."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from math import prod
 
-import numpy as np
-
-from gpulib.emulator.access import MemoryAccess
-from gpulib.emulator.checks.bounds import Bounds
+from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
-from gpulib.emulator.module import DecodedKernel
-from gpulib.emulator.observer import Observer, Observers
-from gpulib.emulator.program import Program
-from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.run import KernelRun
-from gpulib.emulator.scheduler import run_blocks
-from gpulib.faults import CompileError, DeviceError, EmulatorRefusal
-
-MAX_TURNS = 100_000  # of loops: without the other blocks, these may never end
+from gpulib.emulator.memory import Heap
+from gpulib.emulator.module import PtxModule
+from gpulib.emulator.observer import Check, Observer
+from gpulib.emulator.rewind import Rewind
+from gpulib.emulator.scheduler import execute
+from gpulib.faults import Fault
 
 
-class Stop(Exception):
-    """An observer has seen enough of a rerun."""
+class OutOfTime(Exception):
+    """A debug build is many times slower, and a faulty one may loop where the other did not."""
 
 
-def debug_kernel(run: KernelRun) -> DecodedKernel | None:
-    """The launch's kernel in the debug build, if there is one that the emulator can run."""
-    try:
-        module = run.module.debug_build
-        return module.kernel(run.kernel.program.function.name) if module else None
-    except (CompileError, EmulatorRefusal):
-        return None
+class _Deadline(Observer):
+    def __init__(self, seconds: float) -> None:
+        self.end = time.thread_time() + seconds
 
-
-def rerun(run: KernelRun, blocks: Sequence[int], observers: Sequence[Observer]) -> None:
-    """It starts from global memory as it is now, and leaves that as it was. A fault ends it."""
-    kernel = debug_kernel(run)
-    if kernel is None:
-        return
-    again = replace(
-        run, module=kernel.program.module, kernel=kernel, blocks=blocks, quiet=True, warnings={}
-    )
-    no_trace = _NoTrace()
-    again.observers = Observers([Bounds(again), no_trace, *observers])
-    try:
-        run_blocks(again)
-    except (Stop, DeviceError):
-        pass
-    finally:
-        no_trace.undo()
-
-
-class _NoTrace(Observer):
-    """Keeps what each store overwrites, and stops before whatever could not be undone."""
-
-    def __init__(self) -> None:
-        self.overwritten: list[tuple[MemoryAccess, list[np.ndarray]]] = []
-        self.turns = 0
-
-    def before_access(self, group: Group, access: MemoryAccess) -> None:
-        if access.writes and access.region.space in ("global", "host"):
-            self.overwritten.append((access, access.peek()))
-
-    def undo(self) -> None:
-        for access, values in reversed(self.overwritten):
-            access.scatter(access.region.data.view(access.site.dtype), values)
-
-    @classmethod
-    def watches(cls, program: Program, instruction: Instruction) -> bool:
-        return instruction.name == "call" and instruction.operands[1] in ("malloc", "free")
-
-    def before_step(self, group: Group, instruction: Instruction) -> None:
-        raise Stop
+    def check(self) -> None:
+        if time.thread_time() > self.end:
+            raise OutOfTime
 
     def loop_turn(self, group: Group) -> None:
-        self.turns += 1
-        if self.turns > MAX_TURNS:
-            raise Stop
+        self.check()
+
+    def start_batch(self, batch: Batch) -> None:
+        self.check()
+
+
+def run_again(
+    rewind: Rewind,
+    build: PtxModule,
+    observers: Sequence[Observer],
+    blocks: Collection[int] | None,
+    seconds: float,
+    checks: Sequence[type[Check]] | None = None,
+) -> Fault | None:
+    """Run `blocks`, or all, of the launch that `rewind` saw. It may raise OutOfTime.
+
+    It has the checks that any launch has, unless `checks` names others.
+    """
+    run, tidy = rewind.run, Rewind(is_limited=False)
+    assert run is not None and rewind.is_complete
+    again = replace(
+        run,
+        module=build,
+        kernel=build.kernel(run.kernel.program.function.name),
+        blocks=range(prod(run.grid)) if blocks is None else sorted(set(blocks)),
+        quiet=True,
+    )
+    with rewind.rewound(), _without_new_allocations(build.heap):
+        try:
+            return execute(again, [tidy, _Deadline(seconds), *observers], checks).fault
+        finally:
+            tidy.swap()
+
+
+@contextmanager
+def _without_new_allocations(heap: Heap) -> Iterator[None]:
+    """Take back what a kernel gets from `malloc`."""
+    before = set(heap.from_malloc)
+    try:
+        yield
+    finally:
+        for address in heap.from_malloc.keys() - before:
+            heap.malloc_total -= heap.from_malloc.pop(address)
+            heap.free(address)

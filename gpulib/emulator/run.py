@@ -37,15 +37,17 @@ class KernelRun:
     options: CheckOptions
     quiet: bool  # `printf` prints nothing
     relocate: Callable[[Line], Line]  # to where the user sees it, for the words of a message
-    grid_workspace: int = 0  # the address of what `grid.sync()` counts in, if it is cooperative
-    room: int = 0  # how many blocks can be on the GPU at once
-    batch: Batch | None = None  # the one that is running
-    observers: Observers = Observers(())
-    warnings: dict[Place, Fault] = field(default_factory=dict)
-    unchecked: set[str] = field(default_factory=set)  # the kinds that a limit turned off
+    cooperative: bool
+
+    grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at
+    room: int = field(init=False)  # how many blocks can be on the GPU at once
+    batch: Batch | None = field(init=False, default=None)  # the one that is running
+    observers: Observers = field(init=False, default=Observers(()))
+    warnings: dict[Place, Fault] = field(init=False, default_factory=dict)
+    unchecked: set[str] = field(init=False, default_factory=set)  # kinds that a limit turned off
 
     def __post_init__(self) -> None:
-        threads = -(-prod(self.block) // 32) * 32
+        threads = -(-self.threads // 32) * 32
         shared = self.kernel.static_shared + self.dynamic_shared + SHARED_RESERVED
         fit = min(BLOCKS_EACH, THREADS_EACH // threads, SHARED_EACH // shared)
         self.room = MULTIPROCESSORS * max(fit, 1)
@@ -54,10 +56,6 @@ class KernelRun:
     def threads(self) -> int:
         """In each block."""
         return prod(self.block)
-
-    @property
-    def cooperative(self) -> bool:
-        return self.grid_workspace != 0
 
     def report(self, fault: Fault) -> None:
         """Stop the launch with a fault or, if its kind is allowed, warn once for each place."""

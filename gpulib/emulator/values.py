@@ -142,6 +142,8 @@ class Lanes:
 
     def pick(self, value: Value) -> np.ndarray:
         """These lanes' values, in a row."""
+        if not value.ndim:
+            return np.full(self.count, value)
         whole = spread(value, self.shape).ravel()
         return whole if self.full else whole.take(self.flat)
 

@@ -13,13 +13,12 @@ from math import prod
 from typing import Any
 
 from gpulib.emulator.debugger.rerun import (
-    OutOfTime,
     blocks_communicate,
     build_with_variables,
     flat_number,
-    run_again,
 )
-from gpulib.emulator.debugger.rewind import Rewind
+from gpulib.emulator.rerun import OutOfTime, run_again
+from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
 from gpulib.faults import EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.cpu import CpuBackend
@@ -41,7 +40,7 @@ LEAST_SECONDS, SLOWDOWN = 20.0, 30
 
 class Recorder:
     def __init__(self, backend: CpuBackend, launch: Launch, blocks: list[Any] | None) -> None:
-        self.device, self.launch, self.asked = backend.device, launch, None
+        self.launch, self.asked = launch, None
         if blocks is not None:
             self.asked = {number_of("block", index, launch.grid) for index in blocks}
         self.rewind, self.traffic = Rewind(is_limited=False), Traffic()
@@ -112,7 +111,6 @@ class Recorder:
             follower = StepRecorder(blocks, steps.MAX_BYTES / len(chosen))
             try:
                 again = run_again(
-                    self.device,
                     self.rewind,
                     build or run.module,
                     [follower],

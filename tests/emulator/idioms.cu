@@ -81,7 +81,7 @@ KERNEL(handed_down_a_chain) {
   mine.store(1, cuda::memory_order_release);
 }
 
-// launch(600, 64, gives=600)
+// launch(70, 1024, gives=70)
 KERNEL(decoupled_look_back) {
   volatile int *status = cells, *aggregate = cells + 1000, *inclusive = cells + 2000;
   if (ME) return;
@@ -264,4 +264,19 @@ KERNEL(returns_before_barriers_in_a_loop) {
     out[GID] = cells[GID & ~1];
     __syncthreads();
   }
+}
+
+// launch(12, 64, gives=12)
+KERNEL(lock_whose_loop_has_barriers) {
+  __shared__ int held;
+  do {
+    __syncthreads();
+    if (ME == 0) held = atomicCAS(cells, 0, 1);
+    __syncthreads();
+  } while (held);
+  __threadfence();
+  out[ME] += 1;
+  __threadfence();
+  __syncthreads();
+  if (ME == 0) atomicExch(cells, 0);
 }

@@ -7,7 +7,6 @@ import pytest
 import gpulib
 from gpulib.emulator.memory import Region
 from gpulib.runtime.compiler import compile_kernel
-from gpulib.runtime.kernel import library_source
 
 
 def test_a_launch_too_large_is_refused_with_the_limit(emulator):
@@ -37,11 +36,11 @@ def test_cuda_for_hopper_is_explained(emulator):
 
 
 def test_ptx_for_hopper_is_refused(emulator):
-    name = "gemm_hopper<Direct<Half, 1, 1>, float, Half, none, 0, 1, 128, 6, 1>"
-    compiled = compile_kernel(library_source("gemm_hopper.cu"), name, "compute_90a")
+    source = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    compiled = compile_kernel(source, "k", "compute_90a")
     kernel = gpulib.Kernel.from_ptx(compiled.ptx, compiled.symbol)
     with pytest.raises(gpulib.EmulatorRefusal, match="Hopper-only"):
-        kernel(1, 384, (*[bytes(128)] * 3, 0, 0, bytes(72)))
+        kernel(1, 128, ())
 
 
 def test_a_blocks_shared_memory_is_freed_without_the_garbage_collector(emulator):

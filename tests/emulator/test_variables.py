@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gpulib
-from gpulib.emulator.debugger import rerun, rewind
+from gpulib.emulator import rewind
+from gpulib.emulator.debugger import rerun
 from gpulib.faults import check_options
 from gpulib.runtime.backend import get_backend
 

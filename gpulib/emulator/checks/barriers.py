@@ -72,7 +72,7 @@ class Barriers(Check):
 
     def judge_ended(self, group: Group, barrier: Instruction, ended: Lanes) -> None:
         rows = spread(ended.mask, ended.shape)
-        for row in rows.any(axis=1).nonzero()[0].tolist():
+        for row in np.flatnonzero(rows.any(axis=1)).tolist():
             question = barrier, rows[row].tobytes()
             if question in self.asked or len(self.asked) >= MAX_RERUNS:
                 continue

@@ -9,31 +9,52 @@ optimiser gives both the same PTX, but in the debug build each `return` is a jum
 block runs again from that build, as far as the barrier, to see which threads take such a jump.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
+from gpulib.emulator.checks.bounds import Bounds
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import remembered
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.rerun import Stop, debug_kernel, rerun
+from gpulib.emulator.rerun import OutOfTime, run_again
+from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import spread
-from gpulib.faults import Line
+from gpulib.faults import CompileError, EmulatorRefusal, Line
+
+SECONDS = 2.0  # of CPU time; by itself, a block that waits for others never reaches the barrier
+
+
+class _SeenEnough(Exception):
+    pass
 
 
 def without_return(
     run: KernelRun, block: int, barrier: Line | None, ended: np.ndarray
 ) -> np.ndarray:
     """Which of the threads marked in `ended` are known to have run to the kernel's last brace."""
-    kernel = debug_kernel(run)
-    if kernel is None:
-        return np.zeros_like(ended)
-    if not any(map(_early_exits, kernel.programs)):
-        return ended
     watcher = _Returns(barrier, ended)
-    rerun(run, [block], [watcher])
+    with suppress(CompileError, EmulatorRefusal, OutOfTime, _SeenEnough):
+        build = run.module.debug_build
+        if build is None:
+            return watcher.without_return
+        if not any(map(_early_exits, build.kernel(run.kernel.program.function.name).programs)):
+            return ended
+        run_again(_rewind_of(run), build, [watcher], [block], SECONDS, checks=[Bounds])
     return watcher.without_return
+
+
+def _rewind_of(run: KernelRun) -> Rewind:
+    """What the launch has overwritten, if that was kept. If not, memory as it is now must do."""
+    for observer in run.observers.members:
+        if isinstance(observer, Rewind) and observer.is_complete:
+            return observer
+    rewind = Rewind()
+    rewind.start_launch(run)
+    return rewind
 
 
 @remembered
@@ -56,6 +77,10 @@ def _early_exits(program: Program) -> set[Instruction]:
     return exits
 
 
+def _frees(instruction: Instruction) -> bool:
+    return instruction.name == "call" and instruction.operands[1] == "free"
+
+
 class _Returns(Observer):
     def __init__(self, barrier: Line | None, ended: np.ndarray) -> None:
         self.barrier, self.ended = barrier, ended
@@ -64,13 +89,15 @@ class _Returns(Observer):
 
     @classmethod
     def watches(cls, program: Program, instruction: Instruction) -> bool:
-        return instruction in _early_exits(program)
+        return instruction in _early_exits(program) or _frees(instruction)
 
     def before_step(self, group: Group, instruction: Instruction) -> None:
+        if _frees(instruction):  # which could not be undone
+            raise _SeenEnough
         self.returned |= spread(group.lanes.mask, group.lanes.shape)[0]
 
     def sync_block(self, group: Group, instruction: Instruction) -> None:
         ended = ~spread(group.lanes.mask, group.lanes.shape)[0]
         if group.line(instruction) == self.barrier and (ended == self.ended).all():
             self.without_return = ended & ~self.returned
-            raise Stop
+            raise _SeenEnough

@@ -14,6 +14,7 @@ from gpulib.emulator.memory import Region
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.pointers import may_write
+from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.parse import Address, Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import Origin
@@ -121,7 +122,9 @@ def _blame(
     """The fault, at the origin and with the use as its other line; and the origin's region."""
     batch, flow = group.batch, group.batch.state(Flow)
     feeding, names = _feeding(group, instruction)
-    unwritten = sorted(names & group.program.blocks[0].live)
+    parameters = group.program.function.parameters  # a callee's come from its caller
+    given = {word for variable in parameters for word in words(variable.name, variable)}
+    unwritten = sorted(names & group.program.blocks[0].live - given)
     in_block = batch.rows == lane[0]
     candidates = [
         (source, origin)

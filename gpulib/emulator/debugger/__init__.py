@@ -3,8 +3,7 @@
 The optimised build is the one that is checked, and whose results count. Its registers say little
 about the source, so a fault's variables and a trace's steps come from a second, silent run.
 
-    rerun.py       runs a launch again and leaves no mark; start here
-    rewind.py      puts memory back as it was before the launch
+    rerun.py       chooses what `../rerun.py` runs again; start here
     hooks.py       where in a function's code each variable changes and each line ends
     variables.py   the observer that follows them
     decoding.py    their bits as Python values
@@ -12,6 +11,6 @@ about the source, so a fault's variables and a trace's steps come from a second,
 """
 
 from gpulib.emulator.debugger.rerun import with_variables
-from gpulib.emulator.debugger.rewind import Rewind
+from gpulib.emulator.rewind import Rewind
 
 __all__ = ["Rewind", "with_variables"]

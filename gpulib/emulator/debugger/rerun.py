@@ -1,44 +1,18 @@
-"""Runs a launch again, in another build, without changing memory or printing anything."""
+"""Chooses the build and the blocks to run again, and gives a fault its thread's variables."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 
-from gpulib.emulator.batch import Batch
 from gpulib.emulator.debugger.hooks import hooks_of
-from gpulib.emulator.debugger.rewind import Rewind
 from gpulib.emulator.debugger.witness import Witness
-from gpulib.emulator.device import Device
-from gpulib.emulator.group import Group
-from gpulib.emulator.memory import Heap
 from gpulib.emulator.module import PtxModule
-from gpulib.emulator.observer import Observer
+from gpulib.emulator.rerun import OutOfTime, run_again
+from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
-from gpulib.faults import CompileError, DeviceError, Dim3, EmulatorRefusal, Fault
+from gpulib.faults import CompileError, Dim3, EmulatorRefusal, Fault
 
 SECONDS_FOR_A_FAULT = 5.0  # of CPU time; a fault's variables are not worth a longer wait
-
-
-class OutOfTime(Exception):
-    """A debug build is many times slower, and a faulty one may loop where the other did not."""
-
-
-class _Deadline(Observer):
-    def __init__(self, seconds: float) -> None:
-        self.end = time.thread_time() + seconds
-
-    def check(self) -> None:
-        if time.thread_time() > self.end:
-            raise OutOfTime
-
-    def loop_turn(self, group: Group) -> None:
-        self.check()
-
-    def start_batch(self, batch: Batch) -> None:
-        self.check()
 
 
 def build_with_variables(run: KernelRun) -> PtxModule | None:
@@ -61,53 +35,6 @@ def blocks_communicate(run: KernelRun) -> bool:
     )
 
 
-def run_again(
-    device: Device,
-    rewind: Rewind,
-    build: PtxModule,
-    observers: Sequence[Observer],
-    blocks: Collection[int] | None,
-    seconds: float,
-) -> Fault | None:
-    """Run `blocks`, or all, of the launch that `rewind` saw. It may raise OutOfTime."""
-    run, tidy = rewind.run, Rewind(is_limited=False)
-    assert run is not None and rewind.is_complete
-    with rewind.rewound(), _without_new_allocations(device.heap):
-        try:
-            device.launch(
-                build,
-                run.kernel.program.function.name,
-                run.grid,
-                run.block,
-                run.parameters,
-                run.dynamic_shared,
-                run.describe,
-                options=run.options,
-                observers=[tidy, _Deadline(seconds), *observers],
-                blocks=blocks,
-                cooperative=run.cooperative,
-                quiet=True,
-                relocate=run.relocate,
-            )
-        except DeviceError as error:
-            return error.fault
-        finally:
-            tidy.swap()
-    return None
-
-
-@contextmanager
-def _without_new_allocations(heap: Heap) -> Iterator[None]:
-    """Take back what a kernel gets from `malloc`."""
-    before = set(heap.from_malloc)
-    try:
-        yield
-    finally:
-        for address in heap.from_malloc.keys() - before:
-            heap.malloc_total -= heap.from_malloc.pop(address)
-            heap.free(address)
-
-
 def flat_number(index: Dim3, extent: Dim3) -> int:
     """A block's or a thread's number, with x running fastest."""
     return index[0] + extent[0] * (index[1] + extent[1] * index[2])
@@ -124,7 +51,7 @@ def is_same_fault(fault: Fault, again: Fault | None) -> bool:
     return again is not None and essence(fault) == essence(again)
 
 
-def with_variables(device: Device, rewind: Rewind, fault: Fault) -> Fault:
+def with_variables(rewind: Rewind, fault: Fault) -> Fault:
     """`fault` with its thread's variables, if the debug build gives the same fault."""
     run = rewind.run
     if not (run and rewind.is_complete and fault.cuda_line and fault.block and fault.thread):
@@ -138,7 +65,7 @@ def with_variables(device: Device, rewind: Rewind, fault: Fault) -> Fault:
     witness = Witness(blocks[0], flat_number(fault.thread, run.block), fault.cuda_line)
     chosen = None if blocks_communicate(run) else blocks
     try:
-        again = run_again(device, rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT)
+        again = run_again(rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT)
     except (OutOfTime, EmulatorRefusal):
         return fault
     if again is None or not is_same_fault(fault, again):

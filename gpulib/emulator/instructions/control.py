@@ -46,7 +46,6 @@ def branch(program: Program, instruction: Instruction) -> End:
             return passed
         ways = [(yes, taken), (group.lanes.where(~condition), passed)]
         (group.lanes, nearer), further = ways if taken.rank < passed.rank else ways[::-1]
-        group.turns = 0
         group.batch.send(group, *further)
         return nearer
 

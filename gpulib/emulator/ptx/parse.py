@@ -210,6 +210,7 @@ class Source:
     def __init__(self, ptx: str) -> None:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
+        self.prototypes: set[str] = set()  # the functions that are declared, with or without a body
         self.paths: dict[int, str] = {}  # by the number in `.file`
         text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), ptx).rstrip()
         position = 0
@@ -222,6 +223,8 @@ class Source:
                 self.declarations[found["symbol"]] = found["variable"]
             elif found["number"]:
                 self.paths[int(found["number"])] = found["path"]
+            elif found["opening"] == ";":
+                self.prototypes.add(found["name"])
             elif found["opening"] == "{":
                 end = _closing_brace(text, position)
                 parameters, results = found["parameters"] or "", found["results"] or ""

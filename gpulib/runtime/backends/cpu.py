@@ -151,7 +151,7 @@ class CpuBackend(Verdict):
                     relocate=launch.kernel.quote,
                 )
         except KernelFault as error:
-            fault = with_variables(self.device, rewind, error.fault)
+            fault = with_variables(rewind, error.fault)
             self._fault, self.fault_is_known = launched.blame(fault), False
             checked = error.checked
         else:

@@ -139,3 +139,11 @@ KERNEL(sum_that_never_started) {
   for (int i = 0; i < n; i++) sum += x[i];
   out[ME] = sum;  // fault
 }
+
+// expect(uninitialized_read, thread=0, argument="fresh")
+__device__ __noinline__ float pick(float* x, int i) {
+  return x[i];  // other
+}
+KERNEL(index_from_fresh_memory_in_a_call) {
+  out[ME] = pick(x, fresh[ME]);  // fault
+}

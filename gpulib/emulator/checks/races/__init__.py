@@ -9,7 +9,8 @@ anything that the program did since then puts that access before the present one
     time 2   thread 0: __threadfence()
              thread 0: flag = 1          and so may another block, once it has seen the flag
 
-`block_order.py` knows what barriers order, and `handover.py` what fences and flags do.
+`block_order.py` knows what barriers order, and `handover.py` what fences and flags do, with
+`fences.py` and `knowledge.py`.
 `shared_memory.py` and `global_memory.py` remember the accesses. `kinds.py` says which can race.
 """
 

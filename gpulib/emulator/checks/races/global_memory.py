@@ -278,7 +278,7 @@ class _Access:
             return pairs
         stamp = earlier[first]
         rival = Rival(
-            batch.run.blocks[stamps.block(stamp)],
+            batch.run.blocks[int(stamps.block(stamp))],
             int(stamps.thread(stamp)),
             kind,
             list(self.races.places)[stamps.place(stamp) - 1],

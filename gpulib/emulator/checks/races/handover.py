@@ -16,10 +16,9 @@ import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.checks.races.fences import Fences
 from gpulib.emulator.checks.races.knowledge import (
-    NEVER,
     Cover,
-    Fenced,
     Flag,
     Knowledge,
     Question,
@@ -28,9 +27,8 @@ from gpulib.emulator.checks.races.knowledge import (
     Sighting,
 )
 from gpulib.emulator.checks.races.shadow import Budget
-from gpulib.emulator.instructions.warp import by_thread, by_warp
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import I32, I64, Lanes, Value, blocks_of, lazy, spread
+from gpulib.emulator.values import I32, I64, Lanes, Value, lazy, spread
 
 OBJECT_BYTES = 400  # about what a release or a node takes
 
@@ -52,10 +50,20 @@ class Threads:
 
     def __init__(self, batch: Batch) -> None:
         self.shape, self.first = batch.shape, batch.first
-        self.met_warp: Value = NEVER  # when each lane last did
-        self.met_block: Value = NEVER
-        self.near, self.far = Fenced(), Fenced()  # by any fence, and by one for the whole device
-        self.has_seen = False
+        self.met_warp: Value = np.int32(0)  # when each lane last did
+        self.met_block: Value = np.int32(0)
+        self.has_fenced = self.has_seen = False
+        self.has_news = np.zeros(self.shape[0], bool)  # blocks that have learnt since their barrier
+
+    @lazy
+    def near(self) -> Fences:
+        """Of any scope."""
+        return Fences(self.shape)
+
+    @lazy
+    def far(self) -> Fences:
+        """For the whole device."""
+        return Fences(self.shape)
 
     @lazy
     def nodes(self) -> np.ndarray:
@@ -72,45 +80,18 @@ class Threads:
     @lazy
     def released_to(self) -> np.ndarray:
         """The flag that each lane has written since it last had anything new to vouch for."""
-        return np.zeros(self.shape[0] * self.shape[1], I64)
+        return np.zeros(self.shape, I32)
 
     def fence(self, lanes: Lanes, time: int, device_wide: bool) -> None:
-        self.near = self._after_fence(self.near, lanes.mask, time)
-        if device_wide:
-            self.far = self._after_fence(self.far, lanes.mask, time)
-        self.released_to[lanes.flat] = 0
-
-    def _after_fence(self, fenced: Fenced, mask: Value, time: int) -> Fenced:
-        threads = self.shape[1]
-        warp, block = self.met_warp * mask, self.met_block * mask
-        by_anyone = np.where(mask, time, fenced.by_anyone)
-        if warp.any():
-            in_warp = by_warp(warp, threads).max(axis=-1, keepdims=True)
-            by_anyone = np.maximum(by_anyone, by_thread(in_warp, threads))
-        by_anyone = np.maximum(by_anyone, block.max(axis=1, keepdims=True) if block.ndim else block)
-        return fenced._replace(
-            own=np.where(mask, time, fenced.own),
-            warp=np.maximum(fenced.warp, warp),
-            block=np.maximum(fenced.block, block),
-            by_anyone=by_anyone,
-        )
+        met = lanes.pick(self.met_warp), lanes.pick(self.met_block)
+        for fences in [self.near, self.far] if device_wide else [self.near]:
+            fences.add(lanes, time, *met)
+        self.released_to[lanes.indices], self.has_fenced = 0, True
 
     def share_fences(self, lanes: Lanes, whole_block: bool) -> None:
-        """Lanes that meet can vouch for what the others have fenced."""
-        self.near = _shared(self.near, lanes.mask, whole_block)
-        self.far = _shared(self.far, lanes.mask, whole_block)
-        if self.near.own is not NEVER:
-            self.released_to[lanes.flat] = 0
-
-
-def _shared(fenced: Fenced, mask: Value, whole_block: bool) -> Fenced:
-    if fenced.own is NEVER:
-        return fenced
-    if not whole_block:
-        return fenced._replace(warp_knows=np.where(mask, fenced.by_anyone, fenced.warp_knows))
-    known = np.where(blocks_of(mask), fenced.by_anyone, fenced.block_knows)
-    of_all = known.min(axis=1, keepdims=True) if known.ndim else known
-    return fenced._replace(block_knows=known, block=np.maximum(fenced.block, of_all * mask))
+        if self.has_fenced:
+            self.far.share(lanes, whole_block)
+            self.released_to[self.near.share(lanes, whole_block)] = 0
 
 
 class Handovers:
@@ -130,6 +111,7 @@ class Handovers:
             nodes = threads.nodes.reshape(3, -1)
             level = AFTER_DEVICE_FENCE if device_wide else AFTER_BLOCK_FENCE
             nodes[:level, lanes.flat] = nodes[level, lanes.flat]
+            threads.has_news[lanes.indices[0]] = True
 
     def strong_access(self, threads: Threads, access: MemoryAccess) -> None:
         """Its lanes take their turns in order, so each sees the releases of those before it."""
@@ -154,35 +136,33 @@ class Handovers:
         if access.site.instruction.name == "st":
             for address in self.at_address.keys() & addresses.tolist():
                 del self.at_address[address]
-        if threads.near.own is NEVER:
+        if not threads.has_fenced:
             return
-        releasing = lanes.pick(_has_fenced(threads.near, lanes.shape))
+        releasing = threads.near.can_vouch.take(lanes.flat)
         numbers = self.flags_at(addresses)
-        releasing &= (numbers == 0) | (numbers != threads.released_to[lanes.flat])
+        releasing &= (numbers == 0) | (numbers != threads.released_to.take(lanes.flat))
         if access.site.instruction.name == "st":  # of several lanes, the last one's store stays
             last = len(addresses) - 1 - np.unique(addresses[::-1], return_index=True)[1]
             releasing &= np.isin(np.arange(len(addresses)), last)
         flat = lanes.flat[releasing]
         self.budget.spend(OBJECT_BYTES * len(flat))
         self.settle(threads, flat)
-        reaches_far = _has_fenced(threads.far, lanes.shape) & (access.site.scope != "cta")
-        for lane, address, serial, far, node in zip(
+        for lane, address, serial, node, near, far in zip(
             flat.tolist(),
             addresses[releasing].tolist(),
             serials[releasing].tolist(),
-            lanes.pick(reaches_far)[releasing].tolist(),
             threads.nodes[NOW].take(flat).tolist(),
+            threads.near.vouched(flat),
+            [None] * len(flat) if access.site.scope == "cta" else threads.far.vouched(flat),
             strict=True,
         ):
             if address not in self.at_address:
                 self.at_address[address] = Flag(len(self.flags))
                 self.flags.append(self.at_address[address])
-            row, thread = divmod(lane, lanes.shape[1])
+            flag, (row, thread) = self.at_address[address], divmod(lane, lanes.shape[1])
             knew = self.nodes[node] if node else None
-            views = threads.near, threads.far if far else None
-            flag = self.at_address[address]
-            flag.add(Release(serial, threads.first + row, (row, thread), *views, knew))
-            threads.released_to[lane] = flag.number
+            flag.add(Release(serial, threads.first + row, thread, near, far, knew))
+            threads.released_to[row, thread] = flag.number
 
     def read(
         self, threads: Threads, access: MemoryAccess, addresses: np.ndarray, serials: np.ndarray
@@ -197,7 +177,7 @@ class Handovers:
         new[2], new[3] = access.site.scope != "cta", _needs_fence(access.site.instruction)
         flat = access.lanes.flat[flagged]
         old = threads.sighted[:, flat]
-        threads.has_seen = True
+        threads.has_seen = threads.has_news[flat // threads.shape[1]] = True
         self.settle(threads, flat[(old != new)[[0, 2, 3]].any(axis=0)])
         threads.sighted[:, flat] = new
 
@@ -206,6 +186,8 @@ class Handovers:
         if not threads.has_seen:
             return
         flat = flat[threads.sighted[0, flat] != 0]
+        if not flat.size:
+            return
         nodes, blocks = threads.nodes.reshape(3, -1), threads.first + flat // threads.shape[1]
         made: dict[tuple[int, Sighting], int] = {}
 
@@ -224,8 +206,7 @@ class Handovers:
             else:
                 now, in_block = extended(now, sighting), extended(in_block, sighting)
             results.append((now, in_block, on_device))
-        if results:
-            nodes[:, flat], threads.sighted[0, flat] = np.transpose(results), 0
+        nodes[:, flat], threads.sighted[0, flat] = np.transpose(results), 0
 
     def add_node(self, parents: list[int], sighting: Sighting | None = None) -> int:
         self.budget.spend(OBJECT_BYTES + 8 * len(parents))
@@ -235,24 +216,25 @@ class Handovers:
     def meet(self, threads: Threads, lanes: Lanes, whole_block: bool) -> None:
         """These lanes learn all that their warp, or their block, has learnt."""
         threads.share_fences(lanes, whole_block)
-        if not threads.has_seen:
+        if not threads.has_news.any():
             return
-        self.settle(threads, threads.sighted[0].nonzero()[0])
         count, mask = lanes.shape[1], spread(lanes.mask, lanes.shape)
+        rows = (threads.has_news & mask.any(axis=1)).nonzero()[0]
+        self.settle(threads, (rows[:, None] * count + np.arange(count)).ravel())
         size = count if whole_block else 32
-        starts = np.arange(0, count, size)
-        lowest = np.minimum.reduceat(threads.nodes, starts, axis=2)
-        differ = (lowest != np.maximum.reduceat(threads.nodes, starts, axis=2)) & (
-            np.logical_or.reduceat(mask, starts, axis=1)
-        )
+        starts, known = np.arange(0, count, size), threads.nodes[:, rows]
+        differ = np.minimum.reduceat(known, starts, 2) != np.maximum.reduceat(known, starts, 2)
+        differ &= np.logical_or.reduceat(mask[rows], starts, 1)
         made: dict[tuple[int, ...], int] = {}
-        for level, row, party in np.argwhere(differ).tolist():
-            members = slice(party * size, (party + 1) * size)
+        for level, position, party in np.argwhere(differ).tolist():
+            row, members = rows[position], slice(party * size, (party + 1) * size)
             nodes = threads.nodes[level, row, members]
             parents = sorted(set(nodes.tolist()) - {0}, reverse=True)  # the newest first
             if tuple(parents) not in made:
                 made[tuple(parents)] = self.add_node(parents) if len(parents) > 1 else parents[0]
             nodes[mask[row, members]] = made[tuple(parents)]
+        if whole_block:
+            threads.has_news[rows[mask[rows].all(axis=1)]] = False
 
     def first_unordered(
         self, threads: Threads, flat: np.ndarray, blocks: Value, earlier: Value, times: Value
@@ -266,26 +248,21 @@ class Handovers:
         order = np.lexsort((earlier, times, blocks, nodes))
         keys = np.stack([nodes, blocks, times])[:, order]
         starts = np.flatnonzero(np.r_[True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)]).tolist()
-        for start, end in zip(starts, [*starts[1:], len(order)], strict=True):
-            node, block, time = keys[:, start].tolist()
+        runs = zip(starts, [*starts[1:], len(order)], keys[:, starts].T.tolist(), strict=True)
+        in_order = earlier[order].tolist()
+        for start, end, (node, block, time) in runs:
             previous = None
-            for pair in order[start:end]:
-                thread = int(earlier[pair])
+            for position in range(start, end):
+                thread = in_order[position]
                 if thread == previous:
                     continue
                 cover = self.search.cover(self.nodes[node], Question(block, thread, time))
                 if cover is Cover.NOBODY:
-                    return int(pair)
+                    return int(order[position])
                 if cover is Cover.BLOCK:
                     break
                 previous = thread
         return None
-
-
-def _has_fenced(fenced: Fenced, shape: tuple[int, int]) -> Value:
-    """The lanes that can vouch for anything."""
-    in_warp = by_warp(fenced.warp_knows, shape[1]).any(axis=-1, keepdims=True)
-    return (fenced.own > 0) | by_thread(in_warp, shape[1]) | blocks_of(fenced.block_knows > 0)
 
 
 def _words(access: MemoryAccess) -> Iterator[np.ndarray]:

@@ -18,11 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpulib.emulator.checks.races.shadow import PastLimit
-from gpulib.emulator.values import Lane, Value, at
 
 SEARCH_STEPS, STEPS_A_QUESTION = 20_000_000, 100  # what all of a launch's searches may take
-
-NEVER = np.int32(0)
 
 
 class Cover(IntEnum):
@@ -33,36 +30,32 @@ class Cover(IntEnum):
     BLOCK = 2
 
 
-class Fenced(NamedTuple):
-    """Up to when accesses lie behind a fence of one scope. Each has a time for every lane."""
+class Vouched(NamedTuple):
+    """Up to when a flag's writer can vouch for accesses (see `fences.py`)."""
 
-    # What this lane could vouch for: its own accesses, and its warp's and block's that it had met.
-    own: Value = NEVER
-    warp: Value = NEVER
-    block: Value = NEVER
-    # This lane's accesses, whoever fenced them: now, and when its warp and its block last met.
-    by_anyone: Value = NEVER
-    warp_knows: Value = NEVER
-    block_knows: Value = NEVER
+    own: int
+    warp: int
+    block: int
+    warp_knows: np.ndarray | None  # for each thread of the block
+    block_knows: np.ndarray | None
 
-    def cover(self, writer: Lane, thread: int, time: int) -> Cover:
-        if time < at(self.block, writer):
+    def cover(self, writer: int, thread: int, time: int) -> Cover:
+        if time < self.block:
             return Cover.BLOCK
-        lane = writer[0], thread
-        until = at(self.block_knows, lane)
-        if thread >> 5 == writer[1] >> 5:
-            until = max(until, at(self.warp, writer), at(self.warp_knows, lane))
-        if thread == writer[1]:
-            until = max(until, at(self.own, writer))
+        until = self.own if thread == writer else 0
+        if thread >> 5 == writer >> 5:
+            until = max(until, self.warp, 0 if self.warp_knows is None else self.warp_knows[thread])
+        if self.block_knows is not None:
+            until = max(until, self.block_knows[thread])
         return Cover.THREAD if time < until else Cover.NOBODY
 
 
 class Release(NamedTuple):
     serial: int  # releases are numbered in the order in which they happen
     block: int
-    lane: Lane
-    near: Fenced  # what it vouches for to its own block
-    far: Fenced | None  # and to others, if its fence and its write both reach that far
+    thread: int
+    near: Vouched | None  # to its own block
+    far: Vouched | None  # to others, if its fence and its write both reach that far
     knew: Knowledge | None
 
 
@@ -78,7 +71,7 @@ class Flag:
     def add(self, release: Release) -> None:
         self.releases.append(release)
         self.by_block.setdefault(release.block, []).append(release)
-        self.by_thread[release.block, release.lane[1]] = release
+        self.by_thread[release.block, release.thread] = release
 
 
 class Sighting(NamedTuple):
@@ -89,7 +82,7 @@ class Sighting(NamedTuple):
     block: int
     far: bool  # whether its scope takes in other blocks
 
-    def view(self, release: Release) -> Fenced | None:
+    def view(self, release: Release) -> Vouched | None:
         if release.serial >= self.serial:
             return None
         if release.block == self.block:
@@ -119,10 +112,12 @@ class Search:
     def cover(self, start: Knowledge, question: Question) -> Cover:
         self.steps_left += STEPS_A_QUESTION
         found = Cover.NOBODY
+        if start.sighting and (found := self.directly(start.sighting, question)):
+            return found
         for node in self.reachable(start):
             if node.answers and question in node.answers:
                 found = node.answers[question]
-            elif node.sighting:
+            elif node.sighting and node is not start:
                 found = self.directly(node.sighting, question)
             if found:
                 if node is not start:
@@ -140,8 +135,8 @@ class Search:
         for candidates in (likeliest, reversed(releases)):
             for release in candidates:
                 self.step()
-                fenced = sighting.view(release)
-                if fenced and (found := fenced.cover(release.lane, thread, time)):
+                vouched = sighting.view(release)
+                if vouched and (found := vouched.cover(release.thread, thread, time)):
                     return found
         return Cover.NOBODY
 
