@@ -4,7 +4,7 @@ The methods that compute are the package's functions, which need this class. So 
 declares them, and `methods.py` attaches them.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -154,11 +154,11 @@ def allocate(shape: Shape, dtype: DType, memory: str) -> Array:
     return Array(Buffer(nbytes, memory), shape, dtype)
 
 
-def common_memory(kinds: Iterable[str]) -> str:
+def common_memory(*kinds: str) -> str:
     """Operands in one kind of memory keep it, whatever their ranks. A mixture gives unified."""
     return "unified" if "unified" in kinds else "device"
 
 
 def result_memory(*operands: Any) -> str:
     """The `common_memory` of those operands that are arrays."""
-    return common_memory([x.buffer.memory for x in operands if isinstance(x, Array)])
+    return common_memory(*[x.buffer.memory for x in operands if isinstance(x, Array)])

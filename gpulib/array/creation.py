@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array.core import Array, allocate, result_memory
-from gpulib.array.dtypes import DType, as_dtype
+from gpulib.array.dtypes import as_dtype, promote
 from gpulib.array.elementwise import Elementwise
 from gpulib.array.exchange import from_dlpack, is_on_gpu
 from gpulib.array.layout import as_axes
@@ -206,7 +206,7 @@ def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
 def join(*arrays: Array, axis: int) -> Array:
     shape = list(arrays[0].shape)
     shape[axis] = sum(x.shape[axis] for x in arrays)
-    dtype: DType = np.result_type(*{x.dtype for x in arrays})
+    dtype = promote(*{x.dtype for x in arrays})
     out = allocate(tuple(shape), dtype, result_memory(*arrays))
     for piece, x in zip(pieces(out, arrays, axis), arrays, strict=True):
         _copy(x, out=piece)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulib.array import layout
 from gpulib.array.core import Array, allocate, common_memory
-from gpulib.array.dtypes import C_NAMES, DType, as_dtype, wide
+from gpulib.array.dtypes import C_NAMES, DType, apply_rule, as_dtype, can_cast, promote, wide
 from gpulib.array.layout import Run, Shape
 from gpulib.array.operands import refusal, require_array
 from gpulib.array.tape import check_write
@@ -47,11 +47,6 @@ class ElementwisePlan(NamedTuple):
     layout: bytes
     numbers: tuple[tuple[int, Any], ...]  # each number's place among the arguments, and its type
     out: Signature
-
-
-def promote(*dtypes: Any) -> DType:
-    """NumPy's common type, in which `int` and `float` stand for Python numbers."""
-    return np.result_type(*(each() if isinstance(each, type) else each for each in dtypes))
 
 
 def common_type(*dtypes: Any) -> Sequence[DType]:
@@ -129,9 +124,9 @@ def _plan(operation: Elementwise, has_out: bool, *signatures: tuple[Any, ...]) -
     inputs = [Signature(*fields) for fields in signatures]
     out = inputs.pop() if has_out else None
     arrays = [x for x in inputs if x.is_array]
-    *types, result = map(as_dtype, operation.resolve(*(x.dtype for x in inputs)))
+    *types, result = map(as_dtype, apply_rule(operation.resolve, *(x.dtype for x in inputs)))
     out = out or _fresh_output(operation.name, arrays, result)
-    if not np.can_cast(result, out.dtype, operation.casting):
+    if not can_cast(result, out.dtype, operation.casting):
         raise TypeError(
             f"{operation.name}() gives {result}, which cannot be written in place into "
             f"{out.dtype}. Make a new array, or convert with astype()."
@@ -171,7 +166,7 @@ def _fresh_output(name: str, arrays: list[Signature], dtype: DType) -> Signature
             f"{name}(): the shapes {' and '.join(map(str, shapes))} do not broadcast. "
             "Counted from the last axis, lengths must be equal or 1."
         ) from None
-    memory = common_memory(x.memory for x in arrays)
+    memory = common_memory(*(x.memory for x in arrays))
     return Signature(dtype, shape, c_strides(shape, dtype.itemsize), memory)
 
 

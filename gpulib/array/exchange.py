@@ -6,14 +6,15 @@ from importlib.util import find_spec
 from typing import Any
 
 from gpulib.array.core import Array
-from gpulib.array.dtypes import as_dtype
+from gpulib.array.dtypes import BFLOAT16, as_dtype
 from gpulib.array.layout import span
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.foreign import wait_for_producer
 from gpulib.runtime.memory import Buffer
 
 DLPACK_CUDA, DLPACK_MANAGED = 2, 13
-DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}  # in dlpack.h's two structs
+DLPACK_UINT, DLPACK_BFLOAT = 1, 4
+TENSOR_OFFSET = {b"dltensor": 0, b"dltensor_versioned": 32}  # in dlpack.h's two structs
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -29,6 +30,40 @@ class Borrowed:
 
     ptr: int
     owner: Any
+
+
+class _Tensor(ctypes.Structure):
+    """The start of dlpack.h's DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+def _tensor_in(capsule: Any) -> _Tensor:
+    name = _capsule_name(capsule)
+    return _Tensor.from_address(_capsule_pointer(capsule, name) + TENSOR_OFFSET[name])
+
+
+class _Producer:
+    """Another library's array on its way through CuPy, which is shown bfloat16 as uint16."""
+
+    def __init__(self, data: Any) -> None:
+        self.data, self.is_bfloat16 = data, False
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.data.__dlpack__(**options)
+        tensor = _tensor_in(capsule)
+        if tensor.type_code == DLPACK_BFLOAT:
+            tensor.type_code, self.is_bfloat16 = DLPACK_UINT, True
+        return capsule
 
 
 def is_on_gpu(data: Any) -> bool:
@@ -66,8 +101,10 @@ def from_dlpack(data: Any) -> Array:
     cupy = _cupy()
     wait_for_producer(data)
     speaks_dlpack = hasattr(data, "__dlpack__") and not isinstance(data, cupy.ndarray)
-    view = cupy.from_dlpack(data) if speaks_dlpack else cupy.asarray(data)
-    dtype, ptr, memory = as_dtype(view.dtype), view.data.ptr, "device"
+    producer = _Producer(data)
+    view = cupy.from_dlpack(producer) if speaks_dlpack else cupy.asarray(data)
+    dtype = BFLOAT16 if producer.is_bfloat16 else as_dtype(view.dtype)
+    ptr, memory = view.data.ptr, "device"
     if any(number % dtype.itemsize for number in (ptr, *view.strides)):
         raise ValueError(f"this array's elements are not aligned for {dtype}. Pass a copy of it.")
     if view.size:
@@ -98,22 +135,25 @@ def dlpack_device() -> tuple[int, int]:
 
 
 def to_dlpack(x: Array, *, dl_device: tuple[int, int] | None = None, **options: Any) -> Any:
+    bits = x.view("uint16") if x.dtype == BFLOAT16 else x
     if dl_device is not None and tuple(dl_device) != dlpack_device():
-        return to_cupy(x).__dlpack__(dl_device=dl_device, **options)
-    if options.pop("copy", None):
-        x = x.copy()
-    _check_forwards(x)
-    capsule = to_cupy(x).__dlpack__(**options)
-    name = _capsule_name(capsule)
-    device = (ctypes.c_int32 * 2).from_address(
-        _capsule_pointer(capsule, name) + DEVICE_OFFSET[name]
-    )
-    device[0], device[1] = dlpack_device()
+        capsule = to_cupy(bits).__dlpack__(dl_device=dl_device, **options)
+    else:
+        if options.pop("copy", None):
+            bits = bits.copy()
+        _check_forwards(bits)
+        capsule = to_cupy(bits).__dlpack__(**options)
+        tensor = _tensor_in(capsule)
+        tensor.device_type, tensor.device_id = dlpack_device()
+    if x.dtype == BFLOAT16:
+        _tensor_in(capsule).type_code = DLPACK_BFLOAT
     return capsule
 
 
 def to_interface(x: Array) -> dict[str, Any]:
     """The value of `__cuda_array_interface__`, which the emulator's arrays lack."""
+    if x.dtype == BFLOAT16:
+        raise AttributeError("__cuda_array_interface__ has no bfloat16. Use DLPack.")
     try:
         view = to_cupy(x)
     except BufferError as error:

@@ -7,7 +7,7 @@ import numpy as np
 from gpulib.array import tape
 from gpulib.array.core import Array, allocate
 from gpulib.array.creation import arange, asarray, assign, empty, zeros
-from gpulib.array.dtypes import C_NAMES, wide
+from gpulib.array.dtypes import C_NAMES, is_float, wide
 from gpulib.array.elementwise import Elementwise
 from gpulib.array.layout import check_writable
 from gpulib.array.templates import for_each
@@ -74,9 +74,9 @@ def _picks(item: Any) -> bool:
 
 def _as_positions(item: Any) -> Array:
     array = asarray(item)
-    if array.dtype.kind == "f" and (array.size or hasattr(item, "dtype")):
+    if is_float(array.dtype) and (array.size or hasattr(item, "dtype")):
         raise IndexError(f"an array in an index holds integers or booleans, not {array.dtype}.")
-    return array.astype(INT64) if array.dtype.kind == "f" else array  # an empty list
+    return array.astype(INT64) if is_float(array.dtype) else array  # an empty list
 
 
 def _locate(x: Array, items: tuple[Any, ...]) -> Places:

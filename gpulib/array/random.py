@@ -5,12 +5,13 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array.core import Array
 from gpulib.array.creation import empty
-from gpulib.array.dtypes import DType, as_dtype, float_dtype, wide
+from gpulib.array.dtypes import DType, as_dtype, float_dtype, is_float, wide
 from gpulib.array.elementwise import Elementwise
 
 __all__ = ["Generator", "default_rng"]
@@ -65,7 +66,7 @@ class Generator:
         low, high = float(low), float(high)
         if not 0 <= high - low < np.inf:
             raise ValueError(f"uniform() needs finite bounds in order, not {low} and {high}.")
-        digits, number = np.int32(np.finfo(dtype).nmant + 1), wide(dtype).type
+        digits, number = np.int32(ml_dtypes.finfo(dtype).nmant + 1), wide(dtype).type
         return self._draw(_uniform, size, dtype, memory, digits, number(low), number(high - low))
 
     def standard_normal(
@@ -101,7 +102,7 @@ class Generator:
     ) -> Array:
         """Uniform integers in [low, high), or in [0, low) if there is no `high`."""
         dtype = as_dtype(dtype)
-        if dtype.kind == "f":
+        if is_float(dtype):
             raise TypeError(f"integers() cannot give {dtype}. Use astype() on its result.")
         low, high = map(operator.index, (0, low) if high is None else (low, high))
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

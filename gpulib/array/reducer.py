@@ -80,7 +80,7 @@ def _plan(
     promote: bool,
 ) -> ReductionPlan:
     axes = as_axes(axis, len(shape))
-    out = np.dtype(RESULTS.get(name, {}).get(dtype.kind, dtype)) if promote else dtype
+    out = np.dtype(RESULTS.get(name, {}).get(wide(dtype).kind, dtype)) if promote else dtype
     others = [axis for axis in range(len(shape)) if axis not in axes]
     out_shape = tuple(1 if n in axes else m for n, m in enumerate(shape) if keepdims or n in others)
     results, count = prod(out_shape), prod(shape[axis] for axis in axes)
@@ -116,7 +116,8 @@ def _plan(
 def _operation(name: str, dtype: DType, out: DType) -> tuple[str, bytes]:
     """The operation's type in reduce.cu, and the State that it starts from."""
     finds_index = name.startswith("arg")
-    state = np.dtype({"f": "f8", "u": "u8"}.get(dtype.kind, "i8")) if finds_index else wide(out)
+    widest = np.dtype({"f": "f8", "u": "u8"}.get(wide(dtype).kind, "i8"))
+    state = widest if finds_index else wide(out)
     lowest, highest = (-np.inf, np.inf) if state.kind == "f" else (0, 1)
     if state.kind in "iu":
         lowest, highest = np.iinfo(state).min, np.iinfo(state).max

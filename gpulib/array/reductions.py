@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array.core import Array
-from gpulib.array.dtypes import wide
+from gpulib.array.dtypes import is_float, wide
 from gpulib.array.layout import Axes, as_axes
 from gpulib.array.operands import require_array
 from gpulib.array.reducer import reduce
@@ -39,7 +39,7 @@ def mean(
     x: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Array:
     """The arithmetic mean. That of integers is a float64."""
-    if dtype is not None and np.dtype(dtype).kind != "f":
+    if dtype is not None and not is_float(np.dtype(dtype)):
         return mean(x, axis, keepdims=keepdims).astype(dtype)
     return reduce(x, "mean", axis, keepdims, dtype)
 
@@ -82,7 +82,7 @@ def all(x: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def var(x: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     """The variance: the sum of squared deviations, over the count less `ddof`."""
-    dtype = x.dtype if require_array("var", x).dtype.kind == "f" else np.dtype("float64")
+    dtype = x.dtype if is_float(require_array("var", x).dtype) else np.dtype("float64")
     x = x.astype(wide(dtype), copy=False)
     count = math.prod(x.shape[n] for n in as_axes(axis, x.ndim))
     squares = sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)

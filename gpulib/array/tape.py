@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
+from gpulib.array.dtypes import is_float
 from gpulib.runtime.memory import Buffer, Strided
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,7 +34,7 @@ class Tape:
                 f"{step.name}() has a gradient rule, so it must return one gpulib array, "
                 f"not {type(result).__name__}."
             )
-        if result.dtype.kind != "f":
+        if not is_float(result.dtype):
             return result
         # Arrays are told apart by identity, and a function may hand back one that it was given.
         if step.rule or id(result) in self.tracked:
@@ -84,7 +85,7 @@ def recorded(function: Function) -> Function:
     return cast(Function, call)
 
 
-def follows(x: Strided) -> bool:
+def follows(x: Strided | None) -> bool:
     """Whether `x` depends on what is being differentiated."""
     tape = current.get()
     return tape is not None and id(x) in tape.tracked

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpulib.array import tape
 from gpulib.array.core import Array
-from gpulib.array.dtypes import DType
-from gpulib.array.elementwise import Elementwise, promote
+from gpulib.array.dtypes import DType, promote
+from gpulib.array.elementwise import Elementwise
 
 
 def _ufunc(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array.core import Array
-from gpulib.array.dtypes import as_dtype, describe
+from gpulib.array.dtypes import as_dtype, describe, is_float
 from gpulib.array.layout import Axes, Shape, as_axes, as_shape, broadcast_strides, merge_axes
 from gpulib.array.operands import require_array
 from gpulib.array.tape import follows, recorded
@@ -123,7 +123,7 @@ def view(x: Array, dtype: DTypeLike | None = None) -> Array:
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     if dtype == x.dtype:
         return subscript(x, ...)
-    if dtype.kind == "f" and follows(x):
+    if is_float(dtype) and follows(x):
         raise TypeError("value_and_grad cannot follow view() to another type. Use astype().")
     if dtype.itemsize == x.itemsize:
         return Array(x.buffer, x.shape, dtype, x.strides, x.offset)

@@ -1,16 +1,18 @@
 """Activation functions, and softmax."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gpulib.array import Array, empty_like, swapaxes
-from gpulib.array.dtypes import DType
-from gpulib.array.elementwise import Elementwise, promote
-from gpulib.array.layout import THREADS, ceil_div, power_of_two
+from gpulib.array.dtypes import DType, is_float, promote
+from gpulib.array.elementwise import Elementwise
+from gpulib.array.layout import THREADS, VECTOR_BYTES, VECTOR_FROM, ceil_div, power_of_two
 from gpulib.array.operands import require_array
 from gpulib.array.tape import recorded
+from gpulib.faults import Dim3
 from gpulib.nn.fused import dense, kernel
 from gpulib.nn.gradient import custom_gradient
 
@@ -47,27 +49,54 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
 
 
 def _along(x: Array, axis: int, log: bool) -> Array:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         x = x.astype(in_floats(x.dtype)[0])
     if x.shape and axis in (-1, x.ndim - 1):
         return _rows(x, log)
     return swapaxes(_rows(swapaxes(x, axis, -1), log), axis, -1)
 
 
-def _launch(name: str, log: bool, *arrays: Array) -> Array:
-    out = empty_like(arrays[-1])
+@lru_cache(maxsize=1024)
+def _geometry(rows: int, columns: int, each: int, itemsize: int) -> tuple[Dim3, Dim3]:
+    """A grid and a block that give a thread `each` elements of a row, or of a chunk of it."""
+    lanes = ceil_div(columns, each)
+    if lanes > 32:
+        # 16-bit floats take longer to compute than to read, so two blocks should overlap.
+        chunks = ceil_div(lanes, 512 if itemsize == 2 else 1024)
+        return (rows, 1, 1), (ceil_div(lanes, 32 * chunks) * 32, 1, 1)
+    lanes = power_of_two(lanes)
+    return (ceil_div(rows, THREADS // lanes), 1, 1), (lanes, THREADS // lanes, 1)
+
+
+def _gradient(grad: Array, y: Array, x: Array, log: bool) -> Array:
+    out = empty_like(y)
     if out.size:
-        columns = out.shape[-1]
-        rows, lanes = out.size // columns, min(32, power_of_two(columns // 4))
-        inputs = [dense(x) for x in arrays]
-        kernel(name, out.dtype, int(log))(
-            (ceil_div(rows, THREADS // lanes), 1, 1),
-            (lanes, THREADS // lanes, 1),
-            (rows, columns, out.ptr, *[x.ptr for x in inputs]),
-        )
+        columns = y.shape[-1]
+        grid, block = _geometry(y.size // columns, columns, 4, y.itemsize)
+        args = y.size // columns, columns, out.ptr, grad.ptr, y.ptr
+        kernel("softmax_gradient", y.dtype, int(log))(grid, block, args)
     return out
 
 
-@custom_gradient(lambda grad, y, x, log: _launch("softmax_gradient", log, grad, y))
+@custom_gradient(_gradient)
 def _rows(x: Array, log: bool) -> Array:
-    return _launch("softmax", log, x)
+    x, out, size = dense(x), empty_like(x), x.size
+    if not size:
+        return out
+    columns, vector = x.shape[-1], 1
+    if size < VECTOR_FROM:
+        held = 4
+    else:
+        # Short rows spread over more threads. A long one needs all that 64 registers can hold.
+        if columns <= 256 and x.itemsize > 2:
+            held = 8
+        elif columns <= 4096 or x.itemsize == 8:
+            held = 16
+        else:
+            held = 32
+        if x.ptr % VECTOR_BYTES == 0 and columns * x.itemsize % VECTOR_BYTES == 0:
+            vector = VECTOR_BYTES // x.itemsize
+    grid, block = _geometry(size // columns, columns, held, x.itemsize)
+    launch = kernel("softmax", x.dtype, int(log), vector, held // vector)
+    launch(grid, block, (size // columns, columns, out.ptr, x.ptr))
+    return out

@@ -4,7 +4,7 @@ import struct
 from typing import Any
 
 from gpulib.array import Array, zeros
-from gpulib.array.dtypes import DType, describe, wide
+from gpulib.array.dtypes import DType, describe, is_float, wide
 from gpulib.array.layout import THREADS, ceil_div
 from gpulib.array.operands import stranded
 from gpulib.array.tape import check_write
@@ -59,7 +59,7 @@ class Adam:
             raise stranded(model, path, array)
         if not isinstance(grad, Array):
             raise stranded(grads, path, grad)
-        if array.shape != grad.shape or array.dtype.kind != "f":
+        if array.shape != grad.shape or not is_float(array.dtype):
             raise ValueError(
                 f"Adam.step(): `{path}` is {describe(array)} and its gradient {describe(grad)}. "
                 "They must be floats of one shape."

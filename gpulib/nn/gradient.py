@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulib.array import Array, ones_like, zeros_like
 from gpulib.array import tape as taping
-from gpulib.array.dtypes import describe
+from gpulib.array.dtypes import describe, is_float
 from gpulib.array.operands import require_array, stranded
 from gpulib.array.tape import Step, Tape
 from gpulib.array.tree import Tree
@@ -74,11 +74,11 @@ def _differentiate(function: Any, model: Any, args: Any, kwargs: Any) -> tuple[A
     for path, array in tree.arrays.items():
         # The function gets views of its own, so that the same array met elsewhere is a constant.
         if isinstance(array, Array):
-            if array.dtype.kind == "f":
+            if is_float(array.dtype):
                 sources[id(array)] = stop_gradient(array)
         elif not path:
             require_array("value_and_grad", array)
-        elif not isinstance(array, np.ndarray) or array.dtype.kind == "f":
+        elif not isinstance(array, np.ndarray) or is_float(array.dtype):
             raise stranded(model, path, array)
     if not sources:
         raise TypeError(
@@ -93,7 +93,7 @@ def _differentiate(function: Any, model: Any, args: Any, kwargs: Any) -> tuple[A
             )
     tape = Tape(list(sources.values()))
     value = taping.using(tape, function, tree.replace(sources), *args, **kwargs)
-    if not isinstance(value, Array) or value.size != 1 or value.dtype.kind != "f":
+    if not isinstance(value, Array) or value.size != 1 or not is_float(value.dtype):
         got = describe(value) if isinstance(value, Array) else type(value).__name__
         raise TypeError(
             f"value_and_grad needs a function that returns one float in a gpulib array, not {got}. "
@@ -131,7 +131,7 @@ def _ask(rule: Rule, step: Step, grad: Array) -> Sequence[Array | None]:
     """What a rule from `custom_gradient` answers, once it is checked."""
     answer = rule(grad, step.result, *step.args, **step.kwargs)
     parts = answer if isinstance(answer, tuple | list) else (answer,)
-    floats = [n for n, x in enumerate(step.args, 1) if isinstance(x, Array) and x.dtype.kind == "f"]
+    floats = [n for n, x in enumerate(step.args, 1) if isinstance(x, Array) and is_float(x.dtype)]
     source = f"the gradient rule of {step.name}()"
     if answer is None or not max(floats) <= len(parts) <= len(step.args):
         raise TypeError(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array import Array, random, tanh, zeros
-from gpulib.array.dtypes import float_dtype
+from gpulib.array.dtypes import float_dtype, promote
 from gpulib.array.gemm import check_precision
 from gpulib.array.operands import require_array
 from gpulib.array.products import rows_times
@@ -79,7 +79,7 @@ class Dense:
             raise ValueError(f"{self!r} has a bias of shape {bias.shape}, not {weight.shape[:1]}.")
         check_features(self, x, weight.shape[1])
         if x.dtype != weight.dtype or (bias is not None and bias.dtype != x.dtype):
-            dtype = np.result_type(*(each.dtype for each in (x, weight, bias) if each is not None))
+            dtype = promote(*(each.dtype for each in (x, weight, bias) if each is not None))
             x, weight = x.astype(dtype, copy=False), weight.astype(dtype, copy=False)
             bias = None if bias is None else bias.astype(dtype, copy=False)
         return x, weight, bias

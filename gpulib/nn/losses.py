@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array import Array, empty, mean, tape
-from gpulib.array.dtypes import describe
+from gpulib.array.dtypes import describe, is_float
 from gpulib.array.elementwise import Elementwise
 from gpulib.array.operands import require_array
 from gpulib.nn.activations import in_floats, log_softmax
@@ -30,7 +30,7 @@ _one_hot = Elementwise(
 
 def one_hot(labels: Array, classes: int, dtype: DTypeLike = "float32") -> Array:
     """A new last axis that is 1 at each label. A label out of range fails a device assert."""
-    if require_array("one_hot", labels).dtype.kind == "f":
+    if is_float(require_array("one_hot", labels).dtype):
         raise TypeError(f"one_hot() takes integer labels, not {labels.dtype}. Use astype(int).")
     check_count("classes", classes)
     out = empty((*labels.shape, classes), dtype, memory=labels.memory)
@@ -70,8 +70,8 @@ def _terms(operation: Elementwise, *operands: Any) -> Array:
 def _weights(name: str, scores: Array, targets: Array) -> Array:
     require_array(name, scores)
     if scores.shape and require_array(name, targets).shape == scores.shape:
-        return targets if targets.dtype.kind == "f" else targets.astype(scores.dtype)
-    if scores.shape and targets.shape == scores.shape[:-1] and targets.dtype.kind != "f":
+        return targets if is_float(targets.dtype) else targets.astype(scores.dtype)
+    if scores.shape and targets.shape == scores.shape[:-1] and not is_float(targets.dtype):
         return one_hot(targets, scores.shape[-1], scores.dtype)
     raise ValueError(
         f"{name}() of {describe(scores)} takes integer labels of the shape {scores.shape[:-1]} or "

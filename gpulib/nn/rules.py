@@ -15,9 +15,9 @@ import numpy as np
 from gpulib.array import Array, broadcast_to, where, zeros_like
 from gpulib.array.creation import pieces
 from gpulib.array.elementwise import Elementwise
+from gpulib.array.gemm import affine
 from gpulib.array.indexing import scattered_sum
 from gpulib.array.layout import as_axes
-from gpulib.array.products import affine
 
 Rule = Callable[..., Any]
 
@@ -88,7 +88,7 @@ def _spread(reduced: Array, x: Array, axes: tuple[int, ...]) -> Array:
 def _sum(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...], *_: Any) -> Any:
     if name == "mean":
         count = math.prod(x.shape[axis] for axis in axes)
-        grad = grad / (np.float32(count) if grad.dtype == np.float16 else count)
+        grad = grad / (np.float32(count) if grad.itemsize == 2 else count)
     return (_spread(grad, x, axes),)
 
 
@@ -110,18 +110,36 @@ def _prod(grad: Array, result: Array, x: Array, name: str, axes: tuple[int, ...]
 
 
 def _affine(
-    grad: Array, result: Array, a: Array, b: Array, bias: Any, activation: Any, precision: str
+    grad: Array,
+    result: Array,
+    a: Array,
+    b: Array,
+    bias: Any,
+    activation: Any,
+    precision: str,
+    *_: Any,
 ) -> Any:
     if activation:
         grad = KERNELS[activation][0](grad, result)
 
     def times(left: Array, right: Array, like: Array) -> Array:
         """`left @ right`, in the order in memory that `like` has."""
-        if like.contiguous:
+        if like.contiguous or like.ndim > 2:
             return affine(left, right, None, None, precision)
-        return affine(right.T, left.T, None, None, precision).T
+        return _turned(affine(_turned(right), _turned(left), None, None, precision))
 
-    return lambda: times(grad, b.T, a), lambda: times(a.T, grad, b), grad
+    def by_b() -> Array:
+        if b.ndim > 2:
+            return times(_turned(a), grad, b)
+        # One b met every row of a, so one product sums over all of them.
+        count = math.prod(a.shape[:-1])
+        return times(a.reshape(count, a.shape[-1]).T, grad.reshape(count, b.shape[-1]), b)
+
+    return lambda: times(grad, _turned(b), a), by_b, grad
+
+
+def _turned(matrices: Array) -> Array:
+    return matrices.T if matrices.ndim == 2 else matrices.swapaxes(-1, -2)
 
 
 RULES: dict[str, Rule] = {
@@ -148,8 +166,4 @@ RULES: dict[str, Rule] = {
     "min": _extreme,
     "prod": _prod,
     "affine": _affine,
-    "batched": lambda grad, _, a, b: (
-        lambda: grad @ b.swapaxes(-1, -2),
-        lambda: a.swapaxes(-1, -2) @ grad,
-    ),
 }

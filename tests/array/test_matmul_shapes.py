@@ -20,7 +20,7 @@ def test_vectors_and_leading_axes(data, shapes):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
-@pytest.mark.parametrize("inner", [0, 5, 1030])  # all in one launch, and a launch for each
+@pytest.mark.parametrize("inner", [0, 5, 1030])  # a thread for each sum, and a block
 def test_stacks_of_matrices(dtype, inner):
     a, b = sample((2, 1, 3, inner), "int8") // 16, sample((2, inner, 2), "int8", 1) // 16
     x, y = gpulib.asarray(a, dtype), gpulib.asarray(b, dtype)

@@ -73,6 +73,8 @@ FUNCTIONS = {
     "std": lambda x: x.std(-1),
     "matmul": lambda x: x @ x[0].T,
     "batches": lambda x: x.swapaxes(1, 2) @ x,
+    "broadcast batches": lambda x: x[0].T @ x + x[:, None].swapaxes(2, 3) @ x,
+    "vector and batch": lambda x: x[0, :, 0] @ x,
     "vectors": lambda x: x[0, :, 0] @ x[0] @ x[1, 0],
     "activations": lambda x: nn.relu(x - 0.5) * nn.sigmoid(x),
     "softmax": lambda x: nn.softmax(x, 1) + nn.log_softmax(x),

@@ -8,13 +8,15 @@ from gpulib.array.gemm.product import (
     Launcher,
     Operand,
     Product,
-    ceil_div,
+    capability,
+    combined,
     instance,
 )
+from gpulib.array.layout import ceil_div
 from gpulib.runtime.backend import get_backend
-from gpulib.runtime.memory import Buffer
 
 SHORT_K = 32  # a thread sums this many terms by itself
+CROWD = 2**14  # results that keep a large GPU busy with a thread for each
 BUSY = 256  # blocks that keep a large GPU busy
 
 
@@ -46,16 +48,12 @@ class Tiling(NamedTuple):
 TILINGS = Tiling(2, 4, 4, 4, 128, 3), Tiling(2, 2, 4, 4, 64, 3), Tiling(2, 2, 2, 2, 64, 3)
 
 
-def capability() -> int:
-    """The compute capability that kernels are compiled for, such as 90."""
-    return int(get_backend().arch.partition("_")[2])
-
-
 def dot(p: Product) -> Launcher:
-    if p.k <= SHORT_K:
-        return _plan(p, "gemm_dot.cu", "gemm_by_thread", (), ceil_div(p.m * p.n, 128), 128)
+    if p.k <= SHORT_K or (p.results >= CROWD and p.k <= SHORT_K**2 and p.matrices > 1):
+        blocks = ceil_div(p.results, 128)
+        return _plan(p, "gemm_dot.cu", "gemm_by_thread", (), blocks, 128, least_k=2**30)
     threads = min(ceil_div(p.k, 128) * 32, 256)
-    return _plan(p, "gemm_dot.cu", "gemm_by_block", (), p.m * p.n, threads, least_k=4096)
+    return _plan(p, "gemm_dot.cu", "gemm_by_block", (), p.results, threads, least_k=4096)
 
 
 def tiled(p: Product) -> Launcher:
@@ -97,23 +95,14 @@ def _plan(
     """Launch a kernel. With too few blocks, split k into parts of `least_k` or more."""
     operand, total, result = TYPES[p.dtype.name]
     activation, block = ACTIVATIONS[p.activation], (threads, 1, 1)
-    part_bytes = p.m * p.n * (8 if total.endswith(("long", "double")) else 4)
-    parts = max(
-        min(BUSY // blocks, p.k // least_k, p.operand_bytes // part_bytes), ceil_div(p.k, 2**30)
-    )
-    if parts <= 1:
-        kernel = instance(file, name, operand, total, result, activation, *shape)
-        grid, sizes = (blocks, 1, 1), p.as_struct(p.k)
-        return lambda a, b, bias, c: kernel(grid, block, (a, b, bias, c, sizes), shared)
-
-    k_part = ceil_div(p.k, parts * 64) * 64  # every part starts as well aligned as the first
-    parts, sizes = ceil_div(p.k, k_part), p.as_struct(k_part)
-    kernel = instance(file, name, operand, total, total, "none", *shape)
-    combine = instance("gemm_dot.cu", "gemm_combine", total, result, activation)
+    wanted = min(BUSY // blocks, p.k // least_k, p.operand_bytes // p.part_bytes)
+    # A block counts k in 32 bits. Every part starts as well aligned as the first.
+    k_part, parts = p.split(max(wanted, ceil_div(p.k, 2**30), 1), 64)
+    grid, sizes = (blocks, parts, 1), p.as_struct(k_part, parts)
+    ending = (result, activation) if parts == 1 else (total, "none")
+    kernel = instance(file, name, operand, total, *ending, *shape)
 
     def launch(a: int, b: int, bias: int, c: int) -> None:
-        partial = Buffer(parts * part_bytes)
-        kernel((blocks, parts, 1), block, (a, b, 0, partial.ptr, sizes), shared)
-        combine((ceil_div(p.m * p.n, 128), 1, 1), (128, 1, 1), (partial.ptr, bias, c, sizes))
+        kernel(grid, block, (a, b, bias, c, sizes), shared)
 
-    return launch
+    return launch if parts == 1 else combined(launch, p, parts, sizes)

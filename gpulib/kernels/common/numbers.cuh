@@ -1,5 +1,6 @@
 // The element types of arrays, and conversions between them.
 #pragma once
+#include "bfloat16.cuh"
 
 using i8 = signed char;
 using i16 = short;
@@ -16,6 +17,9 @@ using f64 = double;
 struct f16 {
   u16 bits;
 };
+struct bf16 {
+  u16 bits;
+};
 
 // The value of an element, in the type that its arithmetic is done in.
 template <typename T> __device__ T widen(T x) { return x; }
@@ -24,6 +28,7 @@ __device__ inline f32 widen(f16 x) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
 }
+__device__ inline f32 widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 template <typename T> using Wide = decltype(widen(T()));
 
 template <typename T> struct Convert {
@@ -40,6 +45,9 @@ template <> struct Convert<f16> {
     asm("cvt.rn.f16.f64 %0, %1;" : "=h"(half.bits) : "d"(x));
     return half;
   }
+};
+template <> struct Convert<bf16> {  // by way of float, as ml_dtypes and PyTorch do
+  template <typename From> static __device__ bf16 from(From x) { return {round_to_bfloat16(f32(x))}; }
 };
 template <typename T, typename From> __device__ T convert(From x) {
   return Convert<T>::from(widen(x));

@@ -1,10 +1,11 @@
 // Cut float32 b, of any strides, into the planes that `Thirds` reads. Their rows are `pitch` long.
-#include "gemm_thirds.cuh"
+#include "gemm.cuh"
+#include "thirds.cuh"
 
 // A block covers one slice of 64 columns, and a thread eight neighbours in a row.
 __global__ void gemm_cut(const float* __restrict__ b, unsigned short* __restrict__ planes,
                          long long pitch, Product p) {
-  constexpr int DEPTH = Thirds::DEPTH;
+  constexpr int DEPTH = THIRDS_DEPTH;
   unsigned across = (p.n + 63) / 64, slice = blockIdx.x / across, row = threadIdx.x / 8;
   long long k = slice * DEPTH + row, column = blockIdx.x % across * 64 + threadIdx.x % 8 * 8;
   if (column >= p.n) return;

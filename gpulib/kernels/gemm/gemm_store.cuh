@@ -19,17 +19,34 @@ struct Pair<Half> {
   __device__ Pair(float x, float y) { asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y)); }
 };
 
-// Finish a warp's 16 rows of sums and store them, through its two pieces of shared memory in turn.
+template <>
+struct Pair<BFloat> {
+  unsigned bits;
+  Pair() = default;
+  __device__ Pair(float x, float y) { asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y)); }
+};
+
+// A warp's pieces of shared memory. With two, it fills one while the copy engine reads the other.
+template <int COUNT>
+struct Pieces {
+  unsigned char* start;
+  unsigned turn = 0;
+  __device__ unsigned char* next() { return COUNT == 1 ? start : start + (turn ^= PIECE); }
+};
+
+// Finish a warp's 16 rows of sums and store them, from `corner` of c on: column, row, plane.
 // The copy engine does that if c's rows are PACKED: if they start at multiples of 16 bytes.
 // `shifts` is the tile's bias, spread over the lanes.
-template <Activation F, bool COARSE, bool BIASED, bool PACKED, class Sum, int N, class Out>
-__device__ void store_rows(Sum (&sums)[N], unsigned char* pieces, const TensorMap& map, Out* c,
-                           const Sum (&shifts)[N / 16], int top, int left, const Product& p) {
+template <Activation F, bool COARSE, bool BIASED, bool PACKED, class Sum, int N, class Out, int PIECES>
+__device__ void store_rows(Sum (&sums)[N], Pieces<PIECES>& pieces, const TensorMap& map, Out* c,
+                           const Sum (&shifts)[(N + 15) / 16], int3 corner, const Product& p) {
   constexpr int WIDTH = 128 / sizeof(Out);
-  int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % 32, left = corner.x, top = corner.y;
 #pragma unroll
-  for (int start = 0; start < 2 * N; start += WIDTH) {
-    unsigned char* piece = pieces + start / WIDTH % 2 * PIECE;
+  for (int done = 0; done < 2 * N; done += WIDTH) {
+    // Where the tile is no whole number of pieces wide, the last piece overlaps the one before.
+    const int start = min(done, 2 * N - WIDTH);
+    unsigned char* piece = pieces.next();
     auto at = [&](int row, int column) {
       return reinterpret_cast<Out*>(piece + row * 128 + (column * sizeof(Out) ^ row % 8 * 16));
     };
@@ -47,7 +64,7 @@ __device__ void store_rows(Sum (&sums)[N], unsigned char* pieces, const TensorMa
       };
       pairs[i] = {finished(0), finished(1)};
     }
-    if (PACKED && lane == 0) await_stores<1>();
+    if (PACKED && lane == 0) await_stores<PIECES - 1>();
     __syncwarp();
     if constexpr (sizeof(Out) == 2) {
 #pragma unroll
@@ -61,15 +78,15 @@ __device__ void store_rows(Sum (&sums)[N], unsigned char* pieces, const TensorMa
     if constexpr (PACKED) {
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       __syncwarp();
-      if (lane == 0) store_box(map, left + start, top, __cvta_generic_to_shared(piece));
+      if (lane == 0) store_box(map, {left + start, top, corner.z}, __cvta_generic_to_shared(piece));
     } else {
       __syncwarp();
-      Out* to = c + top * p.n + left + start;
+      Out* to = c + (corner.z * p.m + top) * p.n + left + start;
 #pragma unroll 4
       for (int row = 0; row < min(16, int(p.m) - top); ++row, to += p.n)
 #pragma unroll
         for (int x = 0; x < WIDTH; x += 32)
-          if (left + start + x + lane < int(p.n)) to[x + lane] = *at(row, x + lane);
+          if (x + lane < WIDTH && left + start + x + lane < int(p.n)) to[x + lane] = *at(row, x + lane);
     }
   }
 }

@@ -1,30 +1,21 @@
-// float32 at its own accuracy for gemm_hopper.cu. A float32 is the exact sum of three bfloat16s,
-// and six of the nine products of such thirds carry all that a float32 can hold.
+// float32 at its own accuracy for gemm_hopper.cu. Six of the nine products of two floats' thirds
+// carry all that a float32 can hold.
 #pragma once
-#include "hopper.cuh"
-
-// Two floats' thirds, in pairs. All have their float's sign, and only the last can be infinite. It
-// meets only the other operand's first third, so infinity times 1 does not become infinity times 0.
-__device__ inline void cut(float x, float y, unsigned& high, unsigned& middle, unsigned& low) {
-  auto take = [&](unsigned& pair) {
-    asm("cvt.rz.satfinite.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(y));
-    x -= __uint_as_float(pair << 16), y -= __uint_as_float(pair & 0xffff0000);
-  };
-  take(high), take(middle);
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(low) : "f"(x), "f"(y));
-}
+#include "gemm_boxes.cuh"
+#include "thirds.cuh"
+#include "wgmma.cuh"
 
 // a is cut in registers. b was cut beforehand: each slice is three planes of 32 rows of bfloat16.
 struct Thirds {
-  static constexpr int DEPTH = 32, B_BOX = 3 * DEPTH * 128;
+  static constexpr int DEPTH = THIRDS_DEPTH, READERS = 1;
   static constexpr bool COARSE = false;
+  template <int ROWS> using A = Boxes<ROWS, DEPTH, DEPTH, true>;
+  using B = Boxes<COLUMNS, 64, 3 * DEPTH, false>;
 
-  static __device__ int2 a_box(int line, int slice) { return {slice * DEPTH, line}; }
-  static __device__ int2 b_box(int line, int slice) { return {line, slice * 3 * DEPTH}; }
-
-  template <class Ring>
-  static __device__ void accumulate(float (&sums)[64], Ring& ring, int group, int slices) {
-    const unsigned lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane / 4;
+  template <int ROWS, class Ring>
+  static __device__ void accumulate(float (&strips)[1][COLUMNS / 2], Ring& ring, int strip, int slices) {
+    auto& sums = strips[0];
+    const unsigned lane = threadIdx.x % 32, row = strip * 16 + lane / 4;
 #pragma unroll
     for (float& sum : sums) sum = 0;
 #pragma unroll 1
@@ -39,8 +30,8 @@ struct Thirds {
       }
       // Tensor cores round their sums towards zero. So they get the smallest products first, and
       // start afresh with each slice.
-      float part[64];
-      auto b = describe(ring.buffer() + 2 * BOX, B_BOX);
+      float part[COLUMNS / 2];
+      auto b = describe(ring.buffer() + A<ROWS>::BYTES, 3 * DEPTH * 128);
       begin_products();
 #pragma unroll
       for (int order = 2; order >= 0; --order)
@@ -51,9 +42,9 @@ struct Thirds {
             multiply_held(part, a[step][i], b + (2 * (order - i) + step) * 128, order < 2 || i || step);
       commit_products();
       await_products<0>();
-      ring.release(ring.stage);
+      ring.release_for_group(ring.stage);
 #pragma unroll
-      for (int i = 0; i < 64; ++i) pin(part[i]), sums[i] += part[i];
+      for (int i = 0; i < COLUMNS / 2; ++i) pin(part[i]), sums[i] += part[i];
     }
   }
 };

@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(256, 2)
   using Four = Pack<Sum, 4>;
   __shared__ alignas(16) Sum as[2][DEPTH][TILE + 4], bs[2][DEPTH][TILE + 4];
 
-  uint2 tile = tile_at<8>(blockIdx.x, (p.m + TILE - 1) / TILE, (p.n + TILE - 1) / TILE);
+  uint2 tile = own_tile<TILE, TILE, 8>(a, b, c, p);
   long long top = (long long)tile.x * TILE, left = (long long)tile.y * TILE;
   long long first = blockIdx.y * p.k_part;
   Feed<In, Sum, TILE, A_ALONG_K> feed_a(a + top * p.a_line + first * p.a_step, p.a_line, p.a_step,

@@ -1,4 +1,4 @@
-// The product on tensor cores through WMMA: float16, tf32, and int8 into int32.
+// The product on tensor cores through WMMA: float16, bfloat16, tf32, and int8 into int32.
 // A block of DOWN x ACROSS warps computes a tile of c, and each warp M x N fragments of it. Slices
 // of the operands, BYTES deep in k, arrive in a ring of STAGES buffers while earlier ones are used.
 // What limits it is the bandwidth of shared memory, so M and N are as large as registers allow.
@@ -12,6 +12,7 @@ using namespace nvcuda::wmma;
 template <class In> struct Cores { using Stored = In; using Held = In; static constexpr int K = 16; };
 template <> struct Cores<Half> { using Stored = half; using Held = half; static constexpr int K = 16; };
 #if __CUDA_ARCH__ >= 800
+template <> struct Cores<BFloat> { using Stored = __nv_bfloat16; using Held = Stored; static constexpr int K = 16; };
 template <> struct Cores<float> { using Stored = float; using Held = precision::tf32; static constexpr int K = 8; };
 #endif
 template <bool ROW_MAJOR> struct Order { using Is = row_major; };
@@ -104,7 +105,7 @@ __global__ void __launch_bounds__(32 * DOWN * ACROSS)
   extern __shared__ __align__(128) unsigned char shared[];
   In* ring = reinterpret_cast<In*>(shared);
 
-  uint2 tile = tile_at<2048 / ROWS>(blockIdx.x, (p.m + ROWS - 1) / ROWS, (p.n + COLUMNS - 1) / COLUMNS);
+  uint2 tile = own_tile<ROWS, COLUMNS, 2048 / ROWS>(a, b, c, p);
   long long top = (long long)tile.x * ROWS, left = (long long)tile.y * COLUMNS;
   long long first = blockIdx.y * p.k_part;
   A slice_a(a + top * p.a_line + first * p.a_step, p.a_line, p.a_step, p.m - top);

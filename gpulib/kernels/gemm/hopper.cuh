@@ -33,22 +33,25 @@ __device__ inline void barrier_wait(unsigned barrier, unsigned parity) {
       "trap; DONE: }" ::"r"(barrier), "r"(parity) : "memory");
 }
 
-// Copy a box into the shared memory of BLOCKS blocks, and tell each one's barrier.
+// Copy a box into the shared memory of BLOCKS blocks, and tell each one's barrier. A map has four
+// axes: along a run, across runs, and the batch's inner and outer one.
 template <int BLOCKS>
-__device__ void load_box(unsigned to, const TensorMap& map, int2 at, unsigned barrier) {
-#define LOAD "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+__device__ void load_box(unsigned to, const TensorMap& map, int4 at, unsigned barrier) {
+#define LOAD "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define OPERANDS "r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier)
   if constexpr (BLOCKS == 1)
-    asm volatile(LOAD " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y),
-                 "r"(barrier) : "memory");
+    asm volatile(LOAD " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::OPERANDS : "memory");
   else
-    asm volatile(LOAD ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
-                 "r"(at.x), "r"(at.y), "r"(barrier), "h"(short((1 << BLOCKS) - 1)) : "memory");
+    asm volatile(LOAD ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::OPERANDS,
+                 "h"(short((1 << BLOCKS) - 1)) : "memory");
+#undef OPERANDS
 #undef LOAD
 }
 
-__device__ inline void store_box(const TensorMap& map, int x, int y, unsigned from) {
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(x), "r"(y), "r"(from) : "memory");
+__device__ inline void store_box(const TensorMap& map, int3 at, unsigned from) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, 0}], [%4];"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(from)
+               : "memory");
 }
 
 // Store four 8 x 8 matrices of 16-bit elements. Each lane names one row, and holds a pair of each.
@@ -65,65 +68,7 @@ __device__ void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-__device__ inline void commit_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+// Wait until this thread's stores have reached memory, where its ordinary accesses see them.
+__device__ inline void complete_stores() {
+  asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory");
 }
-
-template <int PENDING>
-__device__ void await_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-constexpr int BOX = 64 * 128;  // bytes: operands lie in boxes of 64 swizzled runs of 128 bytes
-
-// wgmma's description of an operand: eight runs span 1024 bytes, and the swizzle is of 128.
-__device__ inline unsigned long long describe(unsigned address, unsigned box = BOX) {
-  return (address & 0x3ffff) >> 4 | (box >> 4) << 16 | (1024ull >> 4) << 32 | 1ull << 62;
-}
-
-#define TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
-#define NAMES_60 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
-#define NAMES_64 NAMES_60 ",%60,%61,%62,%63"
-#define NAMES_128 \
-  NAMES_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
-#define SUMS_4(r, i) r(sums[i]), r(sums[i + 1]), r(sums[i + 2]), r(sums[i + 3])
-#define SUMS_16(r, i) SUMS_4(r, i), SUMS_4(r, i + 4), SUMS_4(r, i + 8), SUMS_4(r, i + 12)
-#define SUMS_64(r, i) SUMS_16(r, i), SUMS_16(r, i + 16), SUMS_16(r, i + 32), SUMS_16(r, i + 48)
-#define INPUTS "l"(a), "l"(b), "r"(int(add)), "n"(int(!A_ALONG_K)), "n"(int(!B_ALONG_K))
-#define WGMMA(r, types, tail_64, tail_128)                                                      \
-  if constexpr (N == 64)                                                                        \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %66, 0; wgmma.mma_async.sync.aligned."     \
-                 "m64n128" types " {" NAMES_64 "}, %64, %65, add" tail_64 "; }"                 \
-                 : SUMS_64(r, 0) : INPUTS);                                                     \
-  else                                                                                          \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %130, 0; wgmma.mma_async.sync.aligned."    \
-                 "m64n256" types " {" NAMES_128 "}, %128, %129, add" tail_128 "; }"             \
-                 : SUMS_64(r, 0), SUMS_64(r, 64) : INPUTS)
-
-// Start sums = a @ b, or += if `add`: 64 rows, 2 N columns and 32 bytes of k, over four warps.
-template <class In, bool A_ALONG_K, bool B_ALONG_K, class Sum, int N>
-__device__ void multiply(Sum (&sums)[N], unsigned long long a, unsigned long long b, bool add) {
-  static_assert(sizeof(In) == 2 || (A_ALONG_K && B_ALONG_K), "only float16 can be transposed");
-  if constexpr (sizeof(In) == 2) {
-    WGMMA("+f", "k16.f32.f16.f16", ", 1, 1, %67, %68", ", 1, 1, %131, %132");
-  } else if constexpr (sizeof(In) == 4) {
-    WGMMA("+f", "k8.f32.tf32.tf32", ", 1, 1", ", 1, 1");
-  } else {
-    WGMMA("+r", "k32.s32.s8.s8", "", "");
-  }
-}
-
-// The same for bfloat16, with a held in registers, and b's runs along n.
-__device__ inline void multiply_held(float (&sums)[64], const unsigned (&a)[4], unsigned long long b,
-                                     bool add) {
-  asm volatile("{ .reg .pred add; setp.ne.b32 add, %69, 0; wgmma.mma_async.sync.aligned."
-               "m64n128k16.f32.bf16.bf16 {" NAMES_64 "}, {%64, %65, %66, %67}, %68, add, 1, 1, 1; }"
-               : SUMS_64("+f", 0)
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)));
-}
-
-// Keep the compiler from moving a use of an asynchronous result ahead of the wait for it.
-__device__ inline void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
-__device__ inline void pin(int& x) { asm volatile("" : "+r"(x)::"memory"); }

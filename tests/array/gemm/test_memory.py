@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gpulib
-from gpulib.array.gemm import gemm, hopper, portable
+from gpulib.array.gemm import gemm, hopper, portable, product
 from gpulib.runtime.memory import Buffer
 
 
@@ -21,12 +21,13 @@ from gpulib.runtime.memory import Buffer
         ("float16", 65, 63, 33),
         ("float16", 65, 63, 1027),
         ("int8", 256, 256, 256),
+        ("bfloat16", 64, 64, 4096),
         ("float32", 130, 130, 2049),
     ],
 )
 def test_scratch_is_within_one_copy_of_the_operands(kind, m, n, k, monkeypatch):
     taken = []
-    for module in (hopper, portable):
+    for module in (hopper, product):
         monkeypatch.setattr(module, "Buffer", lambda n: taken.append(n) or Buffer(n))
     gemm_cases.check(kind, m, n, k)
     assert sum(taken) <= 1.01 * (m + n) * k * np.dtype(kind).itemsize  # lines are padded

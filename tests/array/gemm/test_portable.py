@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
-from gemm_cases import LAYOUTS, check, upload
+from gemm_cases import BATCHES, LAYOUTS, check, check_batch, upload
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpulib.array.gemm import gemm, portable
+from gpulib.array.gemm import choose, gemm, portable
 from gpulib.array.gemm.product import TYPES
 
 ORDERS = [
     (a, b) for a in ("padded rows", "padded columns") for b in ("padded rows", "padded columns")
 ]
-TENSOR_KINDS = ["float16", "tf32", "int8"]
+TENSOR_KINDS = ["float16", "bfloat16", "tf32", "int8"]
 
 sizes = st.one_of(st.integers(0, 9), st.integers(10, 140))
 layouts = st.tuples(*[st.sampled_from(list(LAYOUTS))] * 2)
@@ -58,6 +58,25 @@ def test_fused_activations(activation):
 )
 def test_long_k_is_split_and_finished_once(kind, m, n, k):
     check(kind, m, n, k, ORDERS[2], activation="tanh", biased=True)
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+@pytest.mark.parametrize("path", [portable.dot, portable.tiled, portable.wmma])
+def test_batches(path, batch):
+    check_batch("float16", 24, 72, 16, batch, path=path)
+
+
+@pytest.mark.parametrize(("path", "k"), [(portable.dot, 9000), (portable.wmma, 1104)])
+def test_a_batch_of_long_sums_is_split(path, k):
+    check_batch("float16", 5, 8, k, "crossed", path=path)
+
+
+@pytest.mark.parametrize("kind", TENSOR_KINDS)
+def test_a_batch_reaches_the_tensor_cores_in_one_plan(kind):
+    chosen = []
+    check_batch(kind, 32, 48, 64, "heads", path=lambda p: chosen.append(p) or choose(p)(p))
+    (p,) = chosen
+    assert p.matrices == 6 and choose(p) not in (portable.dot, portable.tiled)
 
 
 def test_no_terms_gives_the_bias():
