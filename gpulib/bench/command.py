@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 from rich import box
@@ -10,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from gpulib.bench import arrays, products
+from gpulib.bench import arrays, products, sweep
 from gpulib.bench.work import Work, installed, time_calls
 from gpulib.faults import BackendError, GpulibError
 from gpulib.runtime.backend import get_backend, gpu_problem
@@ -24,14 +25,27 @@ UNITS = {"TFLOP/s": 1e12, "TOP/s": 1e12, "GB/s": 1e9}
 Row = dict[str, Any]
 
 
-def bench(json_path: Path | None, works: Sequence[Work] = WORKS) -> int:
-    """Print the table, and return the exit status: 1 if any result was wrong."""
-    if json_path and (json_path.is_dir() or not json_path.parent.is_dir()):
-        raise GpulibError(f"cannot write {json_path}. Name a file in a folder that exists.")
+def bench(
+    json_path: Path | None,
+    works: Sequence[Work] = WORKS,
+    seed: int | None = None,
+    plot_path: Path | None = None,
+) -> int:
+    """Print the table, and return the exit status: 1 if any result was wrong.
+
+    With a `seed`, the rows are those of the sweep.
+    """
+    for path in (json_path, plot_path):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise GpulibError(f"cannot write {path}. Name a file in a folder that exists.")
     backend = get_backend()
     if backend.name != "cuda":
         reason = gpu_problem() or "the emulator is in use: see `gpulib doctor`"
         raise BackendError(f"`gpulib bench` times a GPU, but {reason}.")
+    if seed is not None:
+        if not installed("torch"):
+            raise BackendError("the sweep compares with PyTorch. Install a build that has CUDA.")
+        works = sweep.works(seed)
     # A launch looks up the stack for the user's line. Let it find one as soon as in a script.
     count_as_users(str(Path(__file__).parent))
     progress = Console(stderr=True)
@@ -42,10 +56,17 @@ def bench(json_path: Path | None, works: Sequence[Work] = WORKS) -> int:
         for name, module in (("CuPy", installed("cupy")), ("PyTorch", installed("torch")))
         if module
     }
-    report = {"device": backend.device_name, "versions": versions, "rows": rows}
+    report: dict[str, Any] = {"device": backend.device_name, "versions": versions, "rows": rows}
     Console().print(table(report))
+    if seed is not None:
+        report |= {"seed": seed, "groups": summarise(rows)}
+        Console().print(summary_table(report))
     if json_path:
         write_whole(json_path, json.dumps(report, indent=2).encode())
+    if plot_path:
+        from gpulib.bench.plot import plot
+
+        write_whole(plot_path, plot(report))
     return int(any(row["status"] == "wrong" for row in rows))
 
 
@@ -65,7 +86,37 @@ def measure(work: Work) -> Row:
         peers[name] = {"seconds": theirs, "ratio": ratio, "target": work.targets.get(name)}
     rate = contest.amount / ours / UNITS[contest.unit] if contest.unit else None
     measured = {"seconds": ours, "rate": rate, "unit": contest.unit, "peers": peers}
-    return {"work": work.name, "status": "timed", **measured}
+    return {"work": work.name, "group": work.group, "status": "timed", **measured}
+
+
+def summarise(rows: list[Row]) -> list[dict[str, Any]]:
+    """For each group of the sweep: its speed over PyTorch, as a geometric mean and at worst."""
+    groups: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if row["status"] == "timed":
+            groups.setdefault(row["group"], {})[row["work"]] = row["peers"]["PyTorch"]["ratio"]
+    singles = {work: r for name in sweep.SINGLES for work, r in groups.get(name, {}).items()}
+    return [
+        {
+            "group": name,
+            "shapes": len(ratios),
+            "mean": geometric_mean(ratios.values()),
+            "least": min(ratios.values()),
+            "worst": min(ratios, key=ratios.__getitem__),
+        }
+        for name, ratios in ({"single 16-bit products": singles} | groups).items()
+        if ratios
+    ]
+
+
+def summary_table(report: dict[str, Any]) -> Table:
+    headings = "Group", "Shapes", "Geometric mean", "Least", "At"
+    title = f"Speed over PyTorch, with seed {report['seed']}"
+    result = Table(*headings, title=title, box=box.SIMPLE_HEAD)
+    for group in report["groups"]:
+        speeds = f"{group['mean']:.2f}", f"{group['least']:.2f}"
+        result.add_row(group["group"], str(group["shapes"]), *speeds, group["worst"])
+    return result
 
 
 def table(report: dict[str, Any]) -> Table:

@@ -14,6 +14,7 @@ from gpulib.bench.work import Call, Contest, Work, installed
 
 # The largest ‖found − exact‖ / ‖exact‖ that each precision may show.
 TOLERANCE = {"int8": 0.0, "float16": 2e-3, "tf32": 2e-3, "float32": 1e-6}
+TOLERANCE |= {"bfloat16": 4e-3, "float64": 1e-14}
 ROWS, FEATURES = 65536, 128
 
 
@@ -21,7 +22,7 @@ def random(shape: tuple[int, ...], dtype: str, seed: int) -> Array:
     rng = gpulib.random.default_rng(seed)
     if dtype == "int8":
         return rng.integers(-128, 128, shape).astype(dtype)
-    return rng.standard_normal(shape, "float32").astype(dtype)
+    return rng.standard_normal(shape, dtype)
 
 
 def sample(x: Array) -> np.ndarray:
@@ -31,7 +32,10 @@ def sample(x: Array) -> np.ndarray:
 
 def require_close(found: Array, exact: np.ndarray, kind: str) -> None:
     """Hold the sampled rows of `found` to their exact values."""
-    error = np.linalg.norm(sample(found) - exact) / np.linalg.norm(exact)
+    require_within(float(np.linalg.norm(sample(found) - exact) / np.linalg.norm(exact)), kind)
+
+
+def require_within(error: float, kind: str) -> None:
     if not error <= TOLERANCE[kind]:
         raise AssertionError(f"relative error {error:.1e}, where {TOLERANCE[kind]} is allowed")
 

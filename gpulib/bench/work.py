@@ -35,6 +35,7 @@ class Work:
     name: str
     prepare: Callable[[], Contest]
     targets: Mapping[str, float]
+    group: str = ""  # rows of one group are summed up together
 
 
 def installed(name: str) -> Any:
