@@ -150,6 +150,14 @@ COMPARISONS = {
         """,
         ("int(100", "math.ceil(100"),
     ),
+    "code in a string": (
+        """
+        x, step = [0], 0
+        exec("x[0] += step")
+        assert x == [1]
+        """,
+        ("[0], 0", "[0], 1"),
+    ),
     "a call inside a print": (
         """
         state = {"steps": 0}

@@ -38,6 +38,7 @@ def test_a_variable_is_masked_however_it_is_shown(name, value, message, secret):
     [
         ["--api-key", "lettersonly"],
         ["--api_key=lettersonly"],
+        ["--db-pass", "lettersonly"],
         ["-password", "lettersonly"],
         ["db.password=lettersonly"],
         ["--wandbApiKey", "lettersonly"],
@@ -91,6 +92,8 @@ def test_ordinary_code_is_left_alone():
         'postgres = connect(password=password, user=os.environ["DB_PASSWORD"], db=postgres)\n'
         'pad_token, sort_key = "<pad>", "length"\n'
         'rows.sort(key="attention_scores_by_layer"); eos_token = "<|endoftext|>"\n'
+        'pat, first_pass = "[a-z]+", "forward"; pat = "[0-9]+"; this_pass = "backward"\n'
+        'verdicts = ["pass", "fail", "secret", "public"]\n'
         'url = f"postgres://me:{password}@host"\n'
     )
     masker = Masker()

@@ -21,13 +21,15 @@ _LARGEST_SETTINGS = 1 << 16  # bytes of a file that is searched for secrets
 
 # The words of a name, in lower case and joined by "_".
 _SECRET_NAME = re.compile(
-    r"(password|passwd|passphrase|secret|credentials?|(?:^|_)(?:pwd|pw|pass|pat|auth|cookie|salt)"
+    r"(password|passwd|passphrase|secret|credentials?|(?:^|_)(?:pwd|pw)"
+    r"|(?:^|(?:db|sql|pg|redis|smtp|mail|user|admin|proxy)_?)pass"
     r"|(?:api|access|auth|private|secret|license|signing|session|bearer|refresh|hf)_?(?:key|token)"
     r"|authorization)(?:_(?:id|hash|\d+))?$"
 )
-_MAYBE_SECRET_NAME = re.compile(r"(key|token)$")  # as often a sort key, or a word of a sentence
+# In code these are as often a sort key, a word of a sentence, a forward pass or a pattern.
+_MAYBE_SECRET_NAME = re.compile(r"(key|token|(?:^|_)(?:pass|pat|auth|cookie|salt))$")
 _ASSIGNMENT = re.compile(
-    r"""(?P<name>[A-Za-z_][\w.-]{0,60})["'\]]{0,2}[ \t]*(?::[ ]*str[ ]*=|[:=]|(?<=["']),)[ \t]*
+    r"""(?P<name>[A-Za-z_][\w.-]{0,60})["'\]]{0,2}[ \t]*(?::[ ]*str[ ]*=|[:=]|(?<=[A-Z]["']),)[ \t]*
     (?:[rb]?(?P<mark>["'])(?P<quoted>[^\n]{1,4096}?)(?P=mark)|(?P<bare>[^\s"',;&)}]+))""",
     re.VERBOSE,
 )
@@ -83,7 +85,7 @@ class Masker:
         self._learn_forms(text)
         position = 0
         while found := _ASSIGNMENT.search(text, position):
-            if found["quoted"] or not is_code:
+            if found["quoted"] or not (is_code or found["bare"].isdigit()):  # as in a vocabulary
                 self._learn_pair(found["name"], found["quoted"] or found["bare"], 2 * _UNMISTAKABLE)
             position = found.end("name")  # the value may hold assignments of its own
 

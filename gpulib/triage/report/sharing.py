@@ -1,6 +1,7 @@
 """A finding as it may be shown to others."""
 
 import os
+from collections import Counter
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from gpulib.triage.finding import Finding
 from gpulib.triage.report.masking import Masker, is_dotenv
 from gpulib.triage.watch.files import files_read
 
-_NOT_SETTINGS = (".pyc", ".so")
+_MOST_FILES = 1000
 
 
 def masker_for(finding: Finding) -> Masker:
@@ -28,9 +29,10 @@ def masker_for(finding: Finding) -> Masker:
     files |= {
         Path(file) for file in (*finding.run.modules, *files_read(finding.run)) if is_users(file)
     }
-    for path in files:
-        if path.suffix not in _NOT_SETTINGS:
-            masker.learn_file(path)
+    # A data set may have thousands of files, and settings have a rare suffix beside those.
+    suffixes = Counter(path.suffix for path in files)
+    for path in sorted(files, key=lambda path: suffixes[path.suffix])[:_MOST_FILES]:
+        masker.learn_file(path)
     if finding.fault:
         masker.learn_text(finding.fault.message)
         masker.learn_text(finding.fault.stderr or "", is_code=True)

@@ -15,6 +15,7 @@ from gpulib.triage.shrink.names import ATTRIBUTE, FUNCTIONS, IMPORTS, OF_SELF, N
 from gpulib.triage.shrink.outline import Outline, Statement
 
 _OUTPUT = ("print", "pprint", "display", "log", "logger", "logging", "plt", "warnings")
+_RUNS_TEXT = ("exec", "globals", "run_cell_magic")
 _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Raise, ast.Break, ast.Continue)
 _DEFINITIONS = (*FUNCTIONS, *IMPORTS, ast.ClassDef, ast.Assign, ast.AnnAssign)
 
@@ -44,6 +45,8 @@ def everything_connected(outline: Outline, path: Iterable[Statement]) -> Protect
     idle |= {inner for statement in idle for inner in statement.descendants()}
     active = [each for each in outline.statements if each not in idle]
     actors = [each for each in active if _can_act(outline, each)]
+    if any(name.text in _RUNS_TEXT for each in active for name in each.reads):
+        needed.update(active)  # there is code in a string, whose names cannot be seen
     needed |= _staples(outline)
     needed |= {each for each in actors if _acts_from_afar(outline, each)}
     while True:
