@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpulib.adapters.cupy.compiling import HEADERS as CUPY_HEADERS
-from gpulib.runtime.compilers.headers import installed_folders
+from gpulib.adapters.cupy.compiling import cupy_source
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import is_users
 
@@ -56,4 +55,4 @@ def self_contained(code: str, name: str, options: Sequence[str], file: str = "")
 
 def _is_found_anyway(folder: Path) -> bool:
     is_cuda = (folder / "cuda.h").exists()
-    return is_cuda or str(folder) in installed_folders() or folder == CUPY_HEADERS
+    return is_cuda or f"-I{folder}" in cupy_source("", "").options
