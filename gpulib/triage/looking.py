@@ -169,13 +169,15 @@ class Look:
         return True
 
     def _blame_launch(self, cause: Fault, record: LaunchRecord) -> None:
-        """The program runs past this fault, so one more run must be told where to capture it."""
+        """The program ran past this fault, so one more run must be told where to capture it."""
         self._say(f"{cause.kind}; running it again, to capture that launch")
         checks = self._plain.checks
-        options = replace(self._plain, blocking=True, checks=replace(checks, nan=False))
-        run = self._reruns.again(options, probes=evidence_probes((record,)), probe_until=record)
         checks = replace(checks, nan=checks.nan or cause.kind == "nan")
-        self._blame(cause, replace(options, checks=checks), replace(run, suspects=(record,)))
+        options = replace(self._plain, blocking=True, checks=checks)
+        run = self._reruns.again(options, probes=evidence_probes((record,)), probe_until=record)
+        if run.fault and run.fault.kind == cause.kind and run.suspects == (record,):
+            cause = run.fault  # the emulator says more of a fault than of a warning
+        self._blame(cause, options, replace(run, suspects=(record,)))
 
     def _take_nan_to_its_line(self, record: LaunchRecord, run: Run) -> Fault | None:
         samples = [sample for sample in _samples(run) if sample.record == record]

@@ -99,20 +99,21 @@ def on_isolated(met: IsolatedFault, failure: Fault | None) -> list[str]:
 
 
 def on_emulator_run(run: Run, failure: Fault | None, followed_nan: bool) -> list[str]:
-    if not run.launches:
+    uses_library = bool({"cupy", "torch"} & set(run.libraries))
+    if not (run.launches or uses_library):
         return []
     kinds = ", ".join(run.checks)
     found = [
         f"{_launches(run)} ran on the emulator" + (f", checked for {kinds}." if kinds else ".")
     ]
-    if failure:
+    if failure and run.launches:
         found.insert(
             0, "No rule of the GPU was broken, so the cause is likely in the program's logic."
         )
     missed = ["the order of streams, since the emulator runs one launch at a time"]
     if not followed_nan:
         missed.append("NaN (see --nan)")
-    if {"cupy", "torch"} & set(run.libraries):
+    if uses_library:
         missed.append("the inside of CuPy's and PyTorch's own operations, which ran on the CPU")
     return [*found, f"Not looked at: {'; '.join(missed)}."]
 

@@ -52,4 +52,4 @@ class Reruns:
 
 def _ending(run: Run) -> tuple[object, ...]:
     """A program that catches a GPU's error exits as usual, with part of its work undone."""
-    return run.exit, run.fault and run.fault.code
+    return run.exit, is_kernels(run.fault)

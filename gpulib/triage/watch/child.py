@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any
 
 from gpulib import adapters
+from gpulib.adapters import startup
 from gpulib.isolation import supervised
 from gpulib.triage.watch import files, records
 from gpulib.triage.watch.process import WatchedProcess
@@ -32,7 +33,10 @@ def serve() -> None:
 
 
 def watch_descendant() -> None:
-    """Watch a new Python process that the program has started. `sitecustomize` calls this."""
+    """Watch a new Python process that the program has started. It calls this as it starts."""
+    is_worker = "_GPULIB_DEPTH" in os.environ  # `isolate` reports on its workers itself
+    if is_worker or not os.path.isdir(os.environ.get(records.VARIABLE, "")):
+        return
     folder = records.folder()
     options = records.published(folder)
     _install_adapters(options.backend)
@@ -89,10 +93,8 @@ def _install_adapters(backend: str) -> None:
 def _invite_descendants(options: RunOptions, folder: Path) -> None:
     """Have each Python that this process starts call `watch_descendant`."""
     records.publish(folder, options)
-    paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    os.environ.update(startup.environment(f"{__name__}:watch_descendant"))
     os.environ[records.VARIABLE] = str(folder)
-    os.environ["_GPULIB_PYTHON"] = sys.prefix
 
 
 def _follow_multiprocessing(process: WatchedProcess) -> None:
@@ -107,6 +109,10 @@ def _follow_multiprocessing(process: WatchedProcess) -> None:
                 run()
             except Exception as error:
                 process.on_exception(error)
+                raise
+            except SystemExit as leaving:  # PyTorch's `spawn` catches an exception, and exits
+                if leaving.code and leaving.__context__:
+                    process.on_exception(leaving.__context__)
                 raise
 
         self.run = watched_run
