@@ -34,7 +34,8 @@ def matmul(a: Array, b: Array, *, precision: str = "full", out: Array | None = N
         dtype = promote(a.dtype, b.dtype)
         a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
     if a.dtype.kind == "b":
-        result = matmul(a.astype("int8"), b.astype("int8"), precision=precision) != 0
+        counts = matmul(a.astype("int8"), b.astype("int8"), precision=precision)
+        result = counts.astype("bool")
     elif len(b_shape) == 1:
         result = rows_times(a, b[:, None], None, None, precision)[..., 0]
     elif len(a_shape) == 1:

@@ -34,7 +34,7 @@ def _linked_ptx(linked: Any) -> str:
     if isinstance(linked, str):
         name, suffix = os.path.abspath(linked), Path(linked).suffix
     else:
-        name, suffix = linked.name, _SUFFIXES.get(type(linked))
+        name, suffix = linked.name, _SUFFIXES.get(type(linked), "")
     if suffix not in (".cu", ".ptx"):
         refuse(f"linking machine code ({name}) into a Numba kernel")
     data = Path(linked).read_bytes() if isinstance(linked, str) else linked.data
