@@ -117,19 +117,18 @@ def test_other_threads_writes_to_globals_are_kept(monkeypatch):
     assert MAIN["counter"] == read() == 2
 
 
-def test_an_array_lost_to_an_earlier_fault_says_to_restart():
+def test_an_array_lost_to_an_earlier_fault_says_to_restart(tmp_path):
     def program():
         x = gpulib.ones(1)
         gpulib.Kernel("__global__ void k(int* x) { *x = 1; }", "k")(1, 1, (None,))
         try:
             gpulib.isolate(len, x)
         except gpulib.DeviceError as error:
-            assert "`argument 1` is lost" in str(error) and "Restart" in str(error)
-        else:
-            os._exit(1)
-        os._exit(26)
+            (tmp_path / "message").write_text(str(error))  # a job that has faulted returns nothing
 
-    assert "status 26" in gpulib.isolate(program).fault.message
+    assert gpulib.isolate(program).fault.kind == "illegal_address"
+    message = (tmp_path / "message").read_text()
+    assert "`argument 1` is lost" in message and "Restart" in message
 
 
 def test_a_refusal_keeps_its_class_and_words_alone_do_not():
