@@ -58,5 +58,7 @@ def _could_hold(array: TracedArray, contents: np.ndarray) -> bool:
     if array.touches is None:
         return True
     touched = (array.touches.writer != NOBODY) | (array.touches.reader != NOBODY)
+    if not touched.any():  # or else any array at all would pass for this one
+        touched = ~touched
     known = array.numbers(array.touches.contents)[touched]
     return known.tobytes() == contents[touched].astype(known.dtype).tobytes()

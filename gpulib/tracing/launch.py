@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from gpulib import adapters
 from gpulib.emulator.observer import Observer
 from gpulib.faults import BackendError, CheckOptions, check_options
 from gpulib.runtime.backend import get_backend
@@ -42,6 +43,8 @@ def trace(
             f"trace(): the arguments go in a tuple, but got {type(args).__name__}. "
             "For one argument, write (x,)."
         )
+    if isinstance(blocks, str):
+        raise TypeError("trace(): blocks is a list of blocks, such as [0, (1, 2)] or range(8).")
     if blocks is not None and not isinstance(blocks, Iterable):
         raise TypeError(f"trace(): blocks is a list of blocks. Write blocks=[{blocks!r}].")
     options, chosen = check_options(nan, allow), None if blocks is None else list(blocks)
@@ -70,18 +73,22 @@ def _launch(
     kernel: Any, grid: Any, block: Any, args: Sequence[Any], shared: int, constants: dict[str, Any]
 ) -> None:
     """Each library has its own way to write a launch."""
-    libraries = {cls.__module__.partition(".")[0] for cls in type(kernel).__mro__}
+    classes = type(kernel).__mro__
+    libraries = {cls.__module__.partition(".")[0] for cls in classes}
+    if libraries & {"triton", "numba", "numba_cuda", "cupy"} and not adapters.installed():
+        raise BackendError(f"that kernel needs the adapters, which are off here. {ADVICE}")
     if "triton" in libraries:
         kernel[grid](*args, **constants)
     elif constants:
         raise TypeError(f"trace() has no option `{next(iter(constants))}`.")
     elif libraries & {"numba", "numba_cuda"}:
         kernel[grid, block, 0, shared](*args)
-    elif callable(kernel):
+    elif isinstance(kernel, Kernel) or any(cls.__name__ == "RawKernel" for cls in classes):
         kernel(grid, block, args, shared_mem=shared)
     else:
         raise TypeError(
-            f"trace() takes a kernel, such as a gpulib.Kernel, and not a {type(kernel).__name__}."
+            "trace() takes a kernel: a gpulib.Kernel, a cupy.RawKernel, or one of Numba's or "
+            f"Triton's. It got {type(kernel).__name__}."
         )
 
 

@@ -95,7 +95,7 @@ class Recorder:
         if len(chosen) < count:
             self.notes.append(
                 f"Steps are recorded for {len(chosen):,} of the {count:,} blocks; "
-                "trace(..., blocks=[...]) picks others. Maps and counts cover them all."
+                "trace(..., blocks=[...]) picks others. Maps and counts take in the rest too."
             )
         build = build_with_variables(run)
         if build is None:

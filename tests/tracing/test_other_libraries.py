@@ -90,3 +90,10 @@ def test_triton():
     assert write.line.text == trace.thread(2, 5)[-1].line.text == "tl.store(out + at, shares)"
     assert (fault.kind, fault.block) == ("nan", (1, 0, 0))
     assert fault.cuda_line.text == "shares = row / tl.sum(row, 0)"
+
+
+def test_without_the_adapters_it_says_where_to_call_it(emulator, monkeypatch):
+    monkeypatch.setattr(gpulib.adapters, "installed", lambda: False)
+    kernel = type("CUDADispatcher", (), {"__module__": "numba.cuda.dispatcher"})()
+    with pytest.raises(gpulib.BackendError, match="needs the adapters.*%%isolate"):
+        gpulib.trace(kernel, 1, 1, ())

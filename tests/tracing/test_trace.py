@@ -263,8 +263,20 @@ def test_wrong_arguments_are_named():
         (lambda: trace.view("map"), ValueError, "no part 'map'"),
         (lambda: trace_scale(blocks=[2]), ValueError, "outside the grid"),
         (lambda: trace_scale(blocks=1), TypeError, r"blocks=\[1\]"),
+        (lambda: trace_scale(blocks="all"), TypeError, "a list of blocks"),
+        (lambda: gpulib.trace(print, 1, 1, (x,)), TypeError, "takes a kernel"),
         (lambda: trace_scale(stream=1), TypeError, "no option `stream`"),
         (lambda: gpulib.trace(SCALE, 1, 1, (x,)), TypeError, "takes a kernel"),
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_an_array_that_has_changed_is_not_taken_for_an_untouched_one():
+    kernel = gpulib.Kernel("__global__ void k(float* spare, float* y) { y[0] = 1; }", "k")
+    spare, y = zeros(4), zeros(4)
+    copy = pickle.loads(pickle.dumps(gpulib.trace(kernel, 1, 1, (spare, y))))
+    assert copy.writer(y, 0).value == 1 and copy.writer(spare, 0) is None
+    y[0] = 5
+    with pytest.raises(ValueError, match="Give one by name"):
+        copy.writer(y, 0)

@@ -41,6 +41,13 @@ def test_source_stays_text():
     assert comment in unescape(html)
 
 
+@pytest.mark.parametrize("at, picture", [(0, "written, by thread"), (9, "read, by thread")])
+def test_an_untouched_array_stands_out_unless_a_fault_came_first(at, picture):
+    source = f"__global__ void k(int* x, int* y) {{ x[{at}] = 1; }}"
+    view = trace(source, 1, 1, np.zeros(2, "i4"), np.zeros(2, "i4")).view("maps", array="y")
+    assert re.findall('<img alt="(.*?)"', view._repr_html_()) == [picture]
+
+
 def test_it_opens_at_the_turn_of_the_loop_that_made_the_nan():
     source = """__global__ void k(float* x) {
       float sum = 0;

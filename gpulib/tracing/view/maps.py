@@ -81,9 +81,11 @@ def make_map(recording: Recording, array: TracedArray, touches: Touches, side: i
     found = Map(array, touches, elements, elements_in_a_cell, wide * columns, [])
     owners = ["block", "thread"] if prod(recording.grid) > 1 else ["thread"]
     is_written, is_read = touches.writes.any(), (touches.reader != NOBODY).any()
+    # An untouched array stands out as never written, unless a fault came before its turn.
+    is_output = is_written or not (is_read or recording.fault)
     for action, table, wanted in (
-        ("written", touches.writer, is_written or not is_read),
-        ("read", touches.reader, is_read),
+        ("written", touches.writer, is_output),
+        ("read", touches.reader, is_read or not is_output),
     ):
         for owner in owners if wanted else []:
             threads = found.shown(table)
@@ -110,7 +112,7 @@ def _laid_out(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _sampled(elements: np.ndarray, touches: Touches, side: int) -> tuple[np.ndarray, int]:
-    """In a large array a cell shows one element of a tile: an odd one, if the tile has any."""
+    """In a large array a cell shows one element of a tile: one written twice or never, if any."""
     high, wide = (-(-length // side) for length in elements.shape)
     if high == wide == 1:
         return elements, 1

@@ -40,17 +40,21 @@ def describe_map(array: TracedArray) -> str:
 
 def table_row(row: MemoryRow) -> TableRow:
     if row.space == "global":
-        count, unit, problem = row.sectors or 0, "sectors", "uncoalesced"
+        count, unit, problem = row.sectors or 0, "sector", "uncoalesced"
     else:
-        count, unit, problem = row.wavefronts or 0, "wavefronts", "bank conflicts"
+        count, unit, problem = row.wavefronts or 0, "wavefront", "bank conflicts"
     ratio = count / row.ideal
-    return TableRow(row, f"{count:,} {unit}", ratio, problem if ratio >= WASTEFUL else "")
+    return TableRow(row, _counted(count, unit), ratio, problem if ratio >= WASTEFUL else "")
 
 
 def memory_lines(recording: Recording) -> list[str]:
     lines = ["Memory traffic, estimated for the optimised build:"]
     for row, count, ratio, verdict in map(table_row, recording.rows):
-        line = f"  {row.line.as_line()}  {row.space}: {row.requests:,} requests, {count}"
-        line += f", ideal {row.ideal:,}"
+        line = f"  {row.line.as_line()}  {row.space}: {_counted(row.requests, 'request')}"
+        line += f", {count}, ideal {row.ideal:,}"
         lines.append(f"{line} ({ratio:.3g}×, {verdict})" if verdict else line)
     return lines
+
+
+def _counted(count: int, unit: str) -> str:
+    return f"1 {unit}" if count == 1 else f"{count:,} {unit}s"
