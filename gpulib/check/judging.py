@@ -1,5 +1,6 @@
 """Whether a notebook that has run passed, failed or was skipped."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,19 +29,24 @@ def judge(
         skips.add(GpuUnavailable.__name__)
     failures, reasons_to_skip, warnings = [], [], []
 
-    for cell, outcome in _isolated_outcomes(notebook):
-        where, fault = f"cell {cell.execution_count}", outcome["fault"]
+    for position, outcome in _isolated_outcomes(notebook):
+        where = f"cell {notebook.cells[position].execution_count}"
+        name, fault = outcome["name"], outcome["fault"]
         refused = fault and fault["error"] in skips
-        if outcome["named"]:  # so it is the notebook's to check, and may be what it expects
+        if name and _is_read(name, notebook.cells[position + 1 :]):
+            # It is the notebook's to check, and may be what it expects.
             if refused and raised:
                 reasons_to_skip.append(fault["summary"])
             continue
         if refused:
             reasons_to_skip.append(fault["summary"])
+        elif fault and name:
+            warnings.append(f"{where}: {fault['summary']}. No later cell reads `{name}`.")
         elif fault and fault["kind"] == "exception":
             failures.append(f"{where}, under %%isolate: {fault['summary']}")
         elif fault:
-            warnings.append(f"{where}: {fault['summary']}. Nothing checks it: name the outcome.")
+            advice = "name the outcome, and pass it to gpulib.expect"
+            warnings.append(f"{where}: {fault['summary']}. Nothing checks it: {advice}.")
         warnings += [f"{where}: {warning['summary']}" for warning in outcome["warnings"]]
     if findings.fault:
         failures.append(f"a kernel faulted, and no cell waited for it: {findings.fault}")
@@ -62,13 +68,25 @@ def judge(
     return Judgement("passed", None, all_warnings)
 
 
-def _isolated_outcomes(notebook: NotebookNode) -> Iterator[tuple[NotebookNode, dict[str, Any]]]:
-    """What `%%isolate` noted, in its output's metadata, of each fault and warning."""
-    for cell in notebook.cells:
+def _isolated_outcomes(notebook: NotebookNode) -> Iterator[tuple[int, dict[str, Any]]]:
+    """What `%%isolate` noted in its output's metadata, with the position of its cell."""
+    for position, cell in enumerate(notebook.cells):
         for output in cell.get("outputs", []):
             noted = output.get("metadata", {}).get("gpulib", {})
-            if "named" in noted:
-                yield cell, noted
+            if "name" in noted:
+                yield position, noted
+
+
+def _is_read(name: str, later: list[NotebookNode]) -> bool:
+    """Whether one of these cells mentions an outcome, before `%%isolate` gives its name away."""
+    mention = re.compile(rf"\b{name}\b")
+    for cell in later:
+        if cell.cell_type != "code":
+            continue
+        lines = [line for line in cell.source.splitlines() if mention.search(line)]
+        if lines:
+            return not all(line.startswith("%%isolate") for line in lines)
+    return False
 
 
 def _early_exit(notebook: NotebookNode) -> NotebookNode | None:

@@ -93,9 +93,8 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
         values = {key: value for key, value in values.items() if value is not display}
         finished = run_job(job, values, namespace, settings)
     except BaseException as error:
-        if isinstance(
-            namespace.get(name), Outcome
-        ):  # an earlier run's must not pass for this one's
+        # An earlier run's outcome must not pass for this one's.
+        if isinstance(namespace.get(name), Outcome):
             del namespace[name]
         if isinstance(error, KeyboardInterrupt):
             _without_traceback(error, "the worker was stopped.")
@@ -158,7 +157,7 @@ def _bring_back(finished: Finished, namespace: dict[str, Any], name: str | None)
         if error.name in namespace and error.name not in results.handles:
             stale.append(str(error))
         else:
-            notes.append(f"{error} It was left there.")
+            notes.append(f"{error} Later cells cannot use it.")
     for changed in results.changed_otherwise:
         notes.append(
             f"`{changed}` changed only in the worker. "
@@ -184,7 +183,7 @@ def _for_check(outcome: Outcome, name: str | None) -> dict[str, Any]:
         return {"kind": fault.kind, "summary": summary, "error": fault.error}
 
     return {
-        "named": name is not None,
+        "name": name,
         "fault": describe(outcome.fault) if outcome.fault else None,
         "warnings": [describe(warning) for warning in outcome.warnings],
     }

@@ -59,7 +59,7 @@ def test_an_exception_under_an_unnamed_isolate_fails(run):
 
 
 def test_a_gpu_fault_under_an_unnamed_isolate_is_a_warning_in_every_report(tmp_path, run, capsys):
-    result = run("%%isolate\noverrun()", "%%isolate named\noverrun()")
+    result = run("%%isolate\noverrun()", "%%isolate named\noverrun()", "named.fault")
     (warning,) = result.warnings
     assert result.status == "passed" and warning.startswith("cell 2: illegal_address")
     verdicts = [report.Verdict.of(read_cases(tmp_path / "a.ipynb")[0], result, None)]
@@ -72,6 +72,25 @@ def test_a_gpu_fault_under_an_unnamed_isolate_is_a_warning_in_every_report(tmp_p
         report.as_html(verdicts, [""]),
     ):
         assert b"cell 2: illegal_address" in page
+
+
+def test_a_named_outcome_that_no_cell_reads_is_a_warning(run):
+    result = run(
+        "%%isolate outcome\nassert 1 == 2, 'wrong sum'",
+        "%%isolate outcome\n1 / 0",
+        "gpulib.expect(outcome, 'exception')",
+        "%%isolate last\n[][0]",
+    )
+    assert result.status == "passed"
+    assert result.warnings == (
+        "cell 2: AssertionError: wrong sum. No later cell reads `outcome`.",
+        "cell 5: IndexError: list index out of range. No later cell reads `last`.",
+    )
+
+
+def test_a_refusal_that_no_cell_reads_is_no_pass(run):
+    result = run("%%isolate outcome\nraise gpulib.EmulatorRefusal('no textures')")
+    assert result.status == "skipped" and "no textures" in result.reason
 
 
 def test_a_skip_goes_by_the_class_of_an_error_and_not_by_its_words(run):

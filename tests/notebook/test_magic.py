@@ -337,7 +337,7 @@ def test_a_printing_loop_sends_few_messages(notebook):
 def test_a_fault_is_marked_for_a_check(notebook):
     (output,) = notebook.run("%%isolate\nassert 1 > 2, 'no'")
     fault = {"kind": "exception", "summary": "AssertionError: no", "error": None}
-    assert output["metadata"]["gpulib"] == {"named": False, "fault": fault, "warnings": []}
+    assert output["metadata"]["gpulib"] == {"name": None, "fault": fault, "warnings": []}
 
 
 def test_what_hangs_on_shared_syntax_nodes_is_not_copied(monkeypatch):
