@@ -163,9 +163,23 @@ def _quoted(
     """Each line as the user knows it, and the text of each file."""
     numbers: dict[Line | None, LineNumber] = {}
     sources: dict[str, str] = {}
+    edited = _edited_lines(kernel)
     for line in lines:
         quoted = kernel.quote(line)
-        numbers[line] = LineNumber(quoted.number, quoted.file, quoted.text)
-        if quoted.file not in sources:
-            sources[quoted.file] = kernel.text_of(quoted.file)
+        file, text = quoted.file, edited.get((quoted.file, quoted.number), quoted.text)
+        numbers[line] = LineNumber(quoted.number, file, text.strip())
+        if file not in sources:
+            typed = enumerate(kernel.text_of(file).split("\n"), 1)
+            sources[file] = "\n".join(edited.get((file, n), text) for n, text in typed)
     return numbers, sources
+
+
+def _edited_lines(kernel: KernelDescription) -> dict[tuple[str, int], str]:
+    """What was compiled, where that is not what was typed, as after `source.replace(...)`."""
+    compiled, edited = kernel.source.code.split("\n"), {}
+    files = {origin.file for origin in kernel.origins.values()}
+    typed = {file: dict(enumerate(kernel.text_of(file).split("\n"), 1)) for file in files}
+    for number, origin in kernel.origins.items():
+        if compiled[number - 1].strip() not in typed[origin.file].get(origin.number, ""):
+            edited[origin.file, origin.number] = compiled[number - 1]
+    return edited

@@ -113,7 +113,8 @@ class Recording:
             return None
 
         def is_on_line(segment: Segment) -> bool:
-            return self.lines[segment.stack[-1]].as_line() == fault.cuda_line
+            line, wanted = self.lines[segment.stack[-1]], fault.cuda_line
+            return wanted is not None and (line.file, line.number) == (wanted.file, wanted.number)
 
         position = self.position(fault.block, fault.thread)
         track, lane = self.find(position)

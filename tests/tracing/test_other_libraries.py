@@ -33,6 +33,26 @@ def test_cupy():
     assert (write.thread, write.value) == ((2, 0, 0), 3)
 
 
+def edited_in_cupy():
+    import cupy
+
+    source = """extern "C" __global__ void fill(float* y) {
+      // written for 31 threads
+      y[threadIdx.x + 1] = 7;
+    }"""
+    source = source.replace("+ 1", "+ 2").replace("31", "30")
+    return gpulib.trace(cupy.RawKernel(source, "fill"), (1,), (32,), (cupy.zeros(32, "f4"),))
+
+
+def test_an_edited_source_is_shown_as_it_was_compiled():
+    trace = traced(edited_in_cupy)
+    line = trace.thread(0, 30)[-1].line
+    assert (line.file, line.text) == (__file__, "y[threadIdx.x + 2] = 7;")
+    html = trace.view("steps")._repr_html_()
+    assert "at the fault</div>" in html and "for 30 threads" in html
+    assert "y[threadIdx.x + 2] = 7;" in html and "y[threadIdx.x + 1]" not in html
+
+
 def in_numba():
     from numba import cuda
 
