@@ -41,6 +41,33 @@ def test_memory_is_shared():
     assert gpulib.asarray(array).get().tolist() == cp.asarray(gpulib.asarray(tensor)).tolist()
     assert tensor.tolist() == [8, 16, 0, 8]
 
+def test_any_dlpack_producer():
+    class Wrapper:
+        def __init__(self, data):
+            self.__dlpack__, self.data = data.__dlpack__, data
+
+        def __dlpack_device__(self):
+            return self.data.__dlpack_device__()
+
+    for library in cp, gpulib, torch:
+        for consumer in cp, gpulib, torch:
+            x = library.arange(8.0)
+            x = x.cuda() if library is torch else x
+            view = consumer.from_dlpack(Wrapper(x[1::2]))
+            view[1] = -1
+            assert x[3] == -1
+            del x  # the view keeps the memory alive
+            assert cp.asarray(view).tolist() == [1, -1, 5, 7]
+            assert cp.asarray(view).data.ptr == cp.from_dlpack(view).data.ptr
+    tensor = torch.ones(4, device="cuda")
+    cp.fromDlpack(torch.utils.dlpack.to_dlpack(tensor))[0] = 3
+    cp.from_dlpack(tensor, copy=True)[1] = 3
+    twice[(1,)](tensor, torch.from_dlpack(cp.asarray(tensor).toDlpack()), 4)
+    assert np.from_dlpack(cp.asarray(tensor), device="cpu").tolist() == [6, 2, 2, 2]
+    assert torch.from_dlpack(gpulib.asarray(tensor.bfloat16())).tolist() == [6, 2, 2, 2]
+    assert torch.from_dlpack(cp.empty((0, 3))).is_cuda
+    assert not torch.from_dlpack(torch.ones(2)).is_cuda
+
 def test_own_operator_in_a_checkpoint():
     x = torch.zeros(4, device="cuda", requires_grad=True)
     checkpoint(lambda t: twice_op(t.sin()), x, use_reentrant=False).sum().backward()
@@ -97,7 +124,7 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "6 passed, 2 skipped" in session.output, session.output
+    assert "7 passed, 2 skipped" in session.output, session.output
     assert "`y` (float32[6], allocated at test_it.py:" in session.output
 
 

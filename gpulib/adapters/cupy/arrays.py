@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulib.adapters import dlpack
 from gpulib.adapters.cupy.pointers import BaseMemory, Device, MemoryPointer
 from gpulib.adapters.memory import (
     SharedBuffer,
@@ -17,10 +18,7 @@ from gpulib.adapters.memory import (
     view_of_interface,
     warn_if_unwritten,
 )
-from gpulib.adapters.refusals import unserved_method
 from gpulib.runtime.memory import c_strides
-
-DLPACK_CUDA = 2
 
 
 class ndarray:
@@ -94,11 +92,15 @@ class ndarray:
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CUDA, 0
+        return dlpack.DEVICE
 
-    # The libraries' `from_dlpack` are adapted to take the array itself.
-    __dlpack__ = unserved_method("a DLPack capsule of a CuPy array")
-    toDlpack = unserved_method("cupy.ndarray.toDlpack")
+    def __dlpack__(self, **options: Any) -> Any:
+        array = self.copy() if options.get("copy") else self  # type: ignore[attr-defined]
+        twin = array._host.view(_Twin)
+        twin.array = array
+        return dlpack.export(twin, array._buffer, **options)
+
+    toDlpack = __dlpack__
 
     def get(
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
@@ -130,6 +132,12 @@ class ndarray:
 
     def __reduce__(self) -> Any:
         return _rebuild, (self._buffer, self._offset, self.shape, self.dtype, self.strides)
+
+
+class _Twin(np.ndarray):
+    """A capsule keeps this alive, and this the device array, whose address then stays valid."""
+
+    array: ndarray
 
 
 def _rebuild(buffer: SharedBuffer, offset: int, *layout: Any) -> ndarray:
@@ -166,6 +174,19 @@ def _owned(host: np.ndarray) -> tuple[np.ndarray, SharedBuffer]:
     if not host.flags.owndata or not host.flags.writeable:
         host = np.array(host, order="K")
     return host, SharedBuffer(host.ravel("K").view(np.uint8))
+
+
+def from_dlpack(producer: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
+    taken = dlpack.Taken(producer)
+    if taken.buffer is None:
+        raise BufferError("this DLPack tensor is not on the GPU. Copy it with cupy.asarray().")
+    host = np.from_dlpack(taken)  # read-only, so only its layout is used
+    if copy:
+        return new_array(host.copy())
+    offset = address_of(host) - taken.buffer.host_address
+    array = view(view_of(taken.buffer, offset, host.shape, host.dtype, host.strides), taken.buffer)
+    array._owner = host
+    return array
 
 
 def from_interface(owner: Any) -> ndarray:

@@ -13,7 +13,6 @@ import numpy as np
 from gpulib.adapters import gpu
 from gpulib.adapters.cupy.arrays import from_interface, ndarray, new_array
 from gpulib.adapters.cupy.forwarding import call
-from gpulib.adapters.refusals import refuse
 
 
 def empty(shape: Any, dtype: Any = float, order: str = "C") -> ndarray:
@@ -49,12 +48,6 @@ def asnumpy(
         return np.asarray(a, order=order)
     out[...] = a
     return out
-
-
-def from_dlpack(x: Any, **options: Any) -> ndarray:
-    if not hasattr(x, "__cuda_array_interface__"):
-        refuse(f"cupy.from_dlpack of a {type(x).__name__}")
-    return from_interface(x)
 
 
 def get_array_module(*args: Any) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpulib.adapters import gpu
 from gpulib.adapters.cupy import cuda, functions
-from gpulib.adapters.cupy.arrays import ndarray
+from gpulib.adapters.cupy.arrays import from_dlpack, ndarray
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
 from gpulib.adapters.cupy.forwarding import Function, Indexed, forwarded, ufunc
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
@@ -52,8 +52,8 @@ _CUPY = {
     "asnumpy": functions.asnumpy,
     "empty": functions.empty,
     "empty_like": functions.empty_like,
-    "from_dlpack": functions.from_dlpack,
-    "fromDlpack": unserved("cupy.fromDlpack"),
+    "from_dlpack": from_dlpack,
+    "fromDlpack": from_dlpack,
     "vectorize": unserved_decorator("cupy.vectorize"),
     "get_array_module": functions.get_array_module,
     "memoize": functions.memoize,

@@ -18,10 +18,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device as default_device
 
-from gpulib.adapters import gpu
+from gpulib.adapters import dlpack, gpu
 from gpulib.adapters.hooks import after_import
 from gpulib.adapters.memory import view_of_interface, warn_if_unwritten
-from gpulib.adapters.refusals import unserved_method
 from gpulib.adapters.torch import storage
 from gpulib.adapters.torch.storage import buffer_of, is_on_device
 
@@ -185,6 +184,14 @@ def _interface(func: Any, tensor: Tensor) -> dict[str, Any]:
     }
 
 
+def _dlpack(func: Any, tensor: Tensor, /, **options: Any) -> Any:
+    if not is_on_device(tensor):
+        return func(tensor, **options)
+    if options.get("copy"):
+        tensor = _general(Tensor.clone, tensor)
+    return dlpack.export(tensor, buffer_of(tensor), **options)
+
+
 def _if_on_device(answer: Callable[..., Any]) -> Callable[..., Any]:
     """A handler that answers for a tensor on the device, and leaves the others to PyTorch."""
 
@@ -256,8 +263,8 @@ SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.data_ptr: _if_on_device(storage.device_address),
     Tensor.record_stream: gpu.ignore,
     Tensor.__repr__: _if_on_device(_repr),
-    Tensor.__dlpack__: _if_on_device(unserved_method("a DLPack capsule of a CUDA tensor")),
-    Tensor.__dlpack_device__: _if_on_device(lambda tensor: (2, 0)),
+    Tensor.__dlpack__: _dlpack,
+    Tensor.__dlpack_device__: _if_on_device(lambda tensor: dlpack.DEVICE),
     Tensor.numpy: _numpy,
     Tensor.__array__: _numpy,
     Tensor.pin_memory: _pin,
@@ -307,14 +314,21 @@ def _adapt_dlpack() -> None:
     from_dlpack = torch.from_dlpack
 
     @wraps(from_dlpack)
-    def share(array: Any, **options: Any) -> Tensor:
-        if isinstance(array, Tensor) and is_on_device(array):
-            return array.detach()
-        if hasattr(array, "__cuda_array_interface__"):
-            return from_interface(array)
-        return from_dlpack(array, **options)
+    def share(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
+        if isinstance(ext_tensor, np.ndarray):  # a read-only one needs the newer kind of capsule
+            tensor = from_dlpack(ext_tensor)
+        else:
+            taken = dlpack.Taken(ext_tensor)
+            tensor = from_dlpack(taken.capsule)
+            if taken.buffer is not None:
+                storage.lend(tensor, taken.buffer)
+        return tensor.to(device or tensor.device, copy=bool(copy))
+
+    def to_dlpack(tensor: Tensor) -> Any:
+        return tensor.detach().__dlpack__()
 
     torch.from_dlpack = torch.utils.dlpack.from_dlpack = share
+    torch.to_dlpack = torch.utils.dlpack.to_dlpack = to_dlpack  # type: ignore[assignment]
 
 
 def _adapt_checkpoint(checkpoint: Any) -> None:
