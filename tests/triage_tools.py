@@ -1,19 +1,27 @@
 """Running `gpulib triage` as a user does, and reading what it wrote."""
 
 import json
+import struct
 from pathlib import Path
 from textwrap import dedent
 
 from notebook_tools import GPULIB, run
 
 import gpulib
+from gpulib.adapters.cupy.compiling import cupy_source
 from gpulib.faults import check_options
 from gpulib.notebook import form
+from gpulib.runtime.launch import ArrayArgument
 from gpulib.triage.investigation import Investigation
 from gpulib.triage.reading import read_program
-from gpulib.triage.watch.run import RunOptions
+from gpulib.triage.watch.poison import written_bytes
+from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.run import LaunchRecord, RunOptions
+from gpulib.triage.watch.sampling import CapturedLaunch, save
+from gpulib.triage.watch.sources import KernelCode
 
 PROGRAMS = Path(__file__).with_name("triage") / "programs"
+X = 0x7F00_0000_0000  # as a GPU's addresses look
 
 
 def triage(program, folder, *options, status=1, **environment):
@@ -50,3 +58,14 @@ def check(notebook, folder, **environment):
     run([*GPULIB, "check", notebook, "--json", "cases.json"], folder, **environment)
     (case,) = json.loads((folder / "cases.json").read_text())["cases"]
     return case
+
+
+def sample(folder, body, values, blocks=1, variables=None, pointers=None):
+    """A launch of `k(float* x)` as a GPU's capture holds it."""
+    source = f'__constant__ int shift;\nextern "C" __global__ void k(float* x) {{\n{body}\n}}'
+    data = values.view("u1")
+    regions = [Region(X, data.size, data, written_bytes(data), pointers or {})]
+    arrays = [ArrayArgument("argument 1", X, "float32", (data.size // 4,), 4)]
+    code, sizes = KernelCode("k", cupy_source(source, "k")), ((blocks, 1, 1), (256, 1, 1), 0)
+    launch = CapturedLaunch(code, *sizes, struct.pack("Q", X), regions, variables or {}, arrays)
+    return save(folder, launch, LaunchRecord(1, b"k", ("main.py", 5)))

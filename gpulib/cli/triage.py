@@ -21,7 +21,7 @@ def triage(
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
     module: Annotated[bool, Option("-m", help="PROGRAM is a module, such as pytest.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new ./triage.")] = None,
-    budget: Annotated[float, Option(min=0, help="Seconds for replaying and shrinking.")] = 90,
+    budget: Annotated[float, Option(min=0, help="Seconds beyond the program's runs.")] = 90,
     timeout: Annotated[float, Option(callback=positive, help="Seconds for each run.")] = 600,
     guard: Annotated[End, Option(help="The end of each array that a second try guards.")] = End.end,
     nan: Annotated[bool, Option("--nan", help="A NaN is a fault even if nothing fails.")] = False,

@@ -78,7 +78,7 @@ class _Work:
     def do(self) -> None:
         finding = self._investigation.run(on_progress=self.save)
         if finding.fault:
-            with Reduction(finding, self._investigation.budget_left, _say) as self._reduction:
+            with Reduction(finding, self._investigation.budget.left, _say) as self._reduction:
                 self._reduction.run(on_progress=self.save)
 
     def save(self) -> None:

@@ -5,7 +5,6 @@ one suspect. If the program only raises an exception, or ends well, `looking.py`
 """
 
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 from gpulib.faults import ALLOWABLE, CheckOptions, Fault
 from gpulib.runtime.lines import locate
 from gpulib.triage import notes
+from gpulib.triage.budget import Budget
 from gpulib.triage.dump_run import add_line_from_dump
 from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
@@ -20,10 +20,9 @@ from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
 from gpulib.triage.watch.sampling import Sample, Sampler, save
-from gpulib.triage.watch.snapshot import evidence_probes
+from gpulib.triage.watch.snapshot import Capturer, evidence_probes
 from gpulib.triage.watch.tally import Tally
 
-_LEAST_SECONDS = 10  # for looking, so that `--budget 0` still gets a verdict
 # PyTorch's and CuPy's own kernels. No line of theirs would tell the user anything.
 _WITHOUT_LINES = ("at::", "cupy_")
 
@@ -33,16 +32,15 @@ class Investigation:
 
     def __init__(self, options: RunOptions, guard: str, budget: float, say: Say) -> None:
         self.finding: Finding | None = None
-        self.budget_left = budget  # for shrinking, after the replays on the emulator
+        self.budget = Budget(budget)
         self._options, self._guard, self._say = options, guard, say
-        self._seconds = max(_LEAST_SECONDS, budget / 3)
         self._reruns: Reruns
         self._samples: Path
 
     def run(self, on_progress: Callable[[], None]) -> Finding:
         self._say(f"running it on the {self._options.backend} back end")
         with (
-            Reruns(self._options, self._say) as self._reruns,
+            Reruns(self._options, self.budget, self._say) as self._reruns,
             tempfile.TemporaryDirectory(prefix="gpulib-") as samples,
         ):
             self._samples = Path(samples)
@@ -69,13 +67,16 @@ class Investigation:
             finding.run = self._reruns.again(replace(finding.options, blocking=True))
             finding.fault = _fault_of(finding.run)
         fault = finding.fault
+        look = Look(finding, self._reruns, self._samples)
         if fault is None or (fault.kind == "exception" and not fault.kernel):
-            look = Look(finding, self._reruns, self._samples, self._seconds)
             look.run(self._guard)
-            self.budget_left = max(0, self.budget_left - look.seconds_replaying)
-            if not look.found_gpu_fault:
-                return
-        self._settle(finding)
+        elif not (_may_be_a_bad_call(finding) and look.at_arguments()):
+            self._settle(finding)
+            if _may_follow_another_fault(finding):
+                look = Look(finding, self._reruns, self._samples)
+                look.behind_assertion(self._guard)
+        if look.found_gpu_fault:
+            self._settle(finding)
 
     def _follow_isolated(self, finding: Finding) -> bool:
         """Look into a fault that the program met in isolation. Says if that is the verdict."""
@@ -135,6 +136,8 @@ class Investigation:
                 kept = save(self._samples, first.kept_launch, first.suspects[0])
                 self._add_line(finding, [kept], is_repeatable=False)
             return
+        else:
+            finding.fault = replace(fault, python_stack=second.python_stack)
         finding.options = options
         finding.run = replace(again, modules=again.modules | first.modules)
         self._add_line(finding, _samples(again), is_repeatable=True)
@@ -142,7 +145,7 @@ class Investigation:
     def _capture(self, options: RunOptions, earlier: Run) -> Run:
         probes = evidence_probes(earlier.suspects)
         if options.backend == "cuda" and len(earlier.suspects) == 1:
-            probes += (Sampler(self._samples, self._seconds, only=earlier.suspects[0]),)
+            probes += (Sampler(self._samples, self.budget.share(), only=earlier.suspects[0]),)
         return self._reruns.again(options, probes=probes)
 
     def _add_line(self, finding: Finding, samples: list[Sample], is_repeatable: bool) -> None:
@@ -150,11 +153,12 @@ class Investigation:
         fault = finding.fault
         if finding.options.backend != "cuda" or not (fault and fault.code and fault.kernel):
             return
-        began, replays = time.monotonic(), Replays()
+        replays = Replays()
         if samples:
             self._say(f"replaying `{samples[0].name}` on the emulator, for the line at fault")
             hard_faults = CheckOptions(allow=frozenset(ALLOWABLE))
-            replays = replay_samples(samples, hard_faults, self._seconds, finished_on_gpu=False)
+            seconds = self.budget.share()
+            replays = replay_samples(samples, hard_faults, seconds, finished_on_gpu=False)
             finding.run.warnings += tuple(replays.warnings)  # such as a race that made the address
         if replays.fault and replays.fault.kind == fault.kind:
             finding.fault = replace(replays.fault, code=fault.code, surfaced_at=fault.surfaced_at)
@@ -162,7 +166,20 @@ class Investigation:
             may_dump = is_repeatable and not fault.kernel.startswith(_WITHOUT_LINES)
             if not (may_dump and add_line_from_dump(finding, self._say)) and samples:
                 finding.notes.append(notes.on_missing_line(replays, samples[0]))
-        self.budget_left = max(0, self.budget_left - (time.monotonic() - began))
+
+
+def _may_be_a_bad_call(finding: Finding) -> bool:
+    """With an argument too few, the driver refuses a launch, or the process crashes in it."""
+    fault = finding.fault
+    is_hosts = fault is not None and fault.kind in ("crash", "exception") and not fault.code
+    return is_hosts and finding.options.backend == "cuda"
+
+
+def _may_follow_another_fault(finding: Finding) -> bool:
+    """A GPU runs past most overruns and races. An assertion then fails on what they made."""
+    is_assertion = finding.fault is not None and finding.fault.kind == "device_assert"
+    has_own_kernels = any(each.saw_users_kernel for each in finding.run.probes_of(Capturer))
+    return is_assertion and has_own_kernels and finding.options.backend == "cuda"
 
 
 def _samples(run: Run) -> list[Sample]:

@@ -5,7 +5,6 @@ guards and poisons memory, waits for each launch, checks arguments, captures lau
 emulator, and follows NaN. If that run ends otherwise than the first, further ones tell why.
 """
 
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,11 +28,10 @@ from gpulib.triage.watch.tally import Tally
 class Look:
     """Fills in `finding`: with a cause if it finds one, and with notes on what it looked at."""
 
-    def __init__(self, finding: Finding, reruns: Reruns, folder: Path, seconds: float) -> None:
-        self.seconds_replaying = 0.0
+    def __init__(self, finding: Finding, reruns: Reruns, folder: Path) -> None:
         self.found_gpu_fault = False  # the finding's fault is now the driver's, and needs settling
         self._finding, self._reruns, self._say = finding, reruns, reruns.say
-        self._folder, self._seconds = folder, seconds
+        self._folder, self._budget = folder, reruns.budget
         self._first, self._failure, self._plain = finding.run, finding.fault, finding.options
         checks = self._plain.checks
         is_numeric = self._failure is not None and self._first.may_be_numeric
@@ -46,6 +44,35 @@ class Look:
             self._on_gpu(guard)
         elif self._failure:
             self._before_any_launch()
+
+    def at_arguments(self) -> bool:
+        """Whether a wrong argument explains a crash, or a launch that the driver refused."""
+        self._say(f"{self._outcome}; running it again, to check the kernels' arguments")
+        waiting = replace(self._plain, blocking=True)
+        probes = (*evidence_probes(()), ArgumentCheck(may_crash=True))
+        return self._blame_arguments(waiting, self._reruns.again(waiting, probes=probes))
+
+    def behind_assertion(self, guard: str) -> None:
+        """Look for a fault that the GPU ran past on its way to a kernel's failed assertion."""
+        self._say("running it again with guarded memory, in case another fault came first")
+        options = replace(self._plain, blocking=True, guard=guard)
+        probes = (ArgumentCheck(), Sampler(self._folder, self._budget.share()))
+        run = self._reruns.again(options, probes=(*evidence_probes(()), *probes))
+        if self._blame_arguments(options, run):
+            return
+        # A replay stops at its first fault, so the launch with the assertion goes last.
+        suspects = (*run.suspects, *self._first.suspects)
+        earlier = [each for each in _samples(run) if each.record not in suspects]
+        last = [each for each in _samples(run) + _samples(self._first) if each.record in suspects]
+        checks = replace(self._plain.checks, nan=False)
+        replays = self._replay(earlier, checks)
+        if last and not replays.fault:
+            replays = self._replay([last[0]._replace(rank=0)], checks)
+        if replays.fault and replays.fault.kind == "device_assert":
+            replays = Replays()
+        if run.fault and run.fault.kind == "device_assert":
+            run = replace(run, fault=None)
+        self._blame_what_showed(replays, options, run)
 
     def _before_any_launch(self) -> None:
         """It failed with nothing launched. CuPy may have refused a kernel's arguments."""
@@ -73,7 +100,7 @@ class Look:
     def _on_gpu(self, guard: str) -> None:
         finding, waiting = self._finding, replace(self._plain, blocking=True)
         self._say(f"{self._outcome}; running it again with guarded memory, a launch at a time")
-        options = guarded_options = replace(waiting, guard=guard)
+        options = replace(waiting, guard=guard)
         run = guarded = self._inspect(options, UnwrittenCopies())
         is_hosts = run.fault and run.fault.kind in ("exception", "crash") and not run.fault.code
         if is_hosts and not self._is_as_at_first(run):
@@ -83,14 +110,7 @@ class Look:
         if self._blame_arguments(options, run):
             return
         replays = self._replay(_samples(run), replace(self._plain.checks, nan=False))
-        if replays.fault and replays.sample and not _is_gpus_own(replays, run):
-            self._blame_launch(replays.fault, replays.sample.record)
-            finding.notes.append(notes.on_replayed_fault(replays.sample))
-            return
-        if run.fault and run.fault.code:
-            self._blame(run.fault, options, run)
-            finding.notes.append(notes.on_guarded_fault(self._failure, options is guarded_options))
-            self.found_gpu_fault = True
+        if self._blame_what_showed(replays, options, run):
             return
         unwritten = [
             each for probe in guarded.probes_of(UnwrittenCopies) for each in probe.warnings.values()
@@ -114,7 +134,7 @@ class Look:
         finding.notes += notes.on_kernels(run)
 
     def _inspect(self, options: RunOptions, *more: Probe) -> Run:
-        sampler = Sampler(self._folder, self._seconds)
+        sampler = Sampler(self._folder, self._budget.share())
         probes = (ArgumentCheck(), Tally(), sampler, Escapes(), *self._nan_probes(), *more)
         evidence = evidence_probes(()) if self._failure else (Reads(),)
         return self._reruns.again(options, probes=(*evidence, *probes))
@@ -135,6 +155,20 @@ class Look:
             finding.notes += [notes.DEPENDS_ON_STREAMS, *suspects]
         else:
             finding.notes += [notes.on_another_outcome(None, self._reruns.input), *suspects]
+
+    def _blame_what_showed(self, replays: Replays, options: RunOptions, run: Run) -> bool:
+        """A fault that a replay found, or else one that the GPU raised in `run`."""
+        if replays.fault and replays.sample and not _is_gpus_own(replays, run):
+            self._blame_launch(replays.fault, replays.sample.record)
+            self._finding.notes.append(notes.on_replayed_fault(replays.sample))
+            return True
+        if run.fault and run.fault.code:
+            self._blame(run.fault, options, run)
+            self._finding.notes.append(
+                notes.SHOWS_GUARDED if options.guard else notes.SHOWS_WAITING
+            )
+            self.found_gpu_fault = True
+        return self.found_gpu_fault
 
     def _blame_arguments(self, options: RunOptions, run: Run) -> bool:
         mismatch = next((each.fault for each in run.probes_of(ArgumentCheck) if each.fault), None)
@@ -183,7 +217,7 @@ class Look:
         samples = [sample for sample in _samples(run) if sample.record == record]
         if not samples:
             self._say("running it again, to capture the launch that made the NaN")
-            sampler = Sampler(self._folder, self._seconds, only=record)
+            sampler = Sampler(self._folder, self._budget.share(), only=record)
             run = self._reruns.again(replace(self._plain, blocking=True), probes=(sampler,))
             samples = [sample for sample in _samples(run) if sample.record == record]
         replays = self._replay(samples, replace(self._plain.checks, nan=True))
@@ -196,9 +230,7 @@ class Look:
         whole = [each for each in samples if each.is_whole]
         if whole:
             self._say(f"replaying {notes.count(len(whole), 'launch', 'launches')} on the emulator")
-        began = time.monotonic()
-        replays = replay_samples(whole, checks, self._seconds)
-        self.seconds_replaying += time.monotonic() - began
+        replays = replay_samples(whole, checks, self._budget.share())
         for sample in samples:
             if not sample.is_whole:
                 replays.skipped.setdefault(sample.name, notes.TOO_LARGE)
@@ -207,7 +239,7 @@ class Look:
     def _blame(self, cause: Fault, options: RunOptions, run: Run) -> None:
         finding, failure = self._finding, self._failure
         if failure:
-            cause = replace(cause, surfaced_at=failure.python_line)
+            cause = replace(cause, surfaced_at=failure.surfaced_at or failure.python_line)
             finding.notes.append(notes.on_symptom(failure))
         finding.fault, finding.symptom, finding.options = cause, failure, options
         finding.run = replace(run, modules=run.modules | self._first.modules)
@@ -228,11 +260,12 @@ class Look:
         return (run.fault.kind, run.fault.python_line) == ("exception", self._failure.python_line)
 
     def _nan_probes(self) -> tuple[Probe, ...]:
-        return (FirstNan(self._plain.backend, 2 * self._seconds),) if self._follows_nan else ()
+        seconds = 2 * self._budget.share()
+        return (FirstNan(self._plain.backend, seconds),) if self._follows_nan else ()
 
     @property
     def _outcome(self) -> str:
-        return "exception" if self._failure else "no fault"
+        return self._failure.kind if self._failure else "no fault"
 
 
 def _is_gpus_own(replays: Replays, run: Run) -> bool:

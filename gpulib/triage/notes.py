@@ -31,6 +31,11 @@ DEPENDS_ON_MEMORY = (
     "every launch waits. So it depends on what an earlier array left in memory, or on where arrays "
     "lie: look for a read of an `empty` array, or for a pointer that outlives its array."
 )
+SHOWS_GUARDED = (
+    "A plain run does not raise this fault. It showed with guarded memory, where each array lies "
+    "against unmapped memory and holds junk until it is written."
+)
+SHOWS_WAITING = "A plain run does not raise this fault. It showed when every launch waited."
 TOO_LARGE = f"its arrays hold more than a capture's {LIMIT >> 20} MiB"
 
 
@@ -38,25 +43,28 @@ def count(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"
 
 
+def ordinal(number: int) -> str:
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{'th' if number % 100 in (11, 12, 13) else ending}"
+
+
 def on_symptom(failure: Fault) -> str:
+    if failure.kind == "device_assert":
+        kernel = f" in `{short_name(failure.kernel)}`" if failure.kernel else ""
+        where = f", at {failure.cuda_line}" if failure.cuda_line else ""
+        return (
+            "As it is, the program runs past this, and stops at what most likely follows from it: "
+            f"a device_assert{kernel}{where}: {_first_line(failure)}"
+        )
     where = f" at {failure.python_line}" if failure.python_line else ""
     return f"The program itself fails{where}: {_first_line(failure)}"
 
 
-def on_guarded_fault(failure: Fault | None, guarded: bool) -> str:
-    before = "No kernel faults" if failure else "It ends cleanly"
-    if not guarded:
-        return f"{before} as it is, and this one faults once every launch waits."
-    return (
-        f"{before} as it is, and faults once each array lies against unmapped memory, and holds "
-        "junk until it is written."
-    )
-
-
 def on_replayed_fault(sample: Sample) -> str:
     return (
-        "The GPU raises no error for this. It was found by replaying the program's launch "
-        f"{sample.record.number:,} on the emulator, with the data that it had on the GPU."
+        f"The GPU raises no error for this. The emulator found it in the {ordinal(sample.step)} "
+        f"launch of `{short_name(sample.name)}` from {_at(sample.record.site)}, replayed with the "
+        "data that it had on the GPU."
     )
 
 

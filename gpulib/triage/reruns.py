@@ -1,8 +1,10 @@
 """Running a program several times in the user's folder, and leaving that as plain runs would."""
 
+import time
 from dataclasses import replace
 from typing import Any
 
+from gpulib.triage.budget import Budget
 from gpulib.triage.finding import Say
 from gpulib.triage.watch.run import Run, RunOptions, is_kernels
 from gpulib.triage.watch.runner import Runner
@@ -12,15 +14,19 @@ from gpulib.triage.watch.stdin import InputRecorder
 class Reruns:
     """The first run is a plain one, and the later ones get the input that it read."""
 
-    def __init__(self, options: RunOptions, say: Say) -> None:
-        self.plain, self.say = options, say
+    def __init__(self, options: RunOptions, budget: Budget, say: Say) -> None:
+        self.plain, self.budget, self.say = options, budget, say
+        self._plain_seconds = 0.0
         self.input = InputRecorder()
         self._runner = Runner(stdin=self.input.descriptor)
         self._first: Run | None = None
         self._is_disturbed = False
 
     def first(self, **changes: Any) -> Run:
+        began = time.monotonic()
         run = self._first = self._runner.run(replace(self.plain, echo=True, **changes))
+        self._plain_seconds = time.monotonic() - began
+        self.budget.excuse(self._plain_seconds)
         if run.problem and not is_kernels(run.fault):
             raise run.problem
         program = replace(self.plain.program, stdin=self.input.recorded())
@@ -29,7 +35,9 @@ class Reruns:
 
     def again(self, options: RunOptions, **changes: Any) -> Run:
         assert self._first
+        began = time.monotonic()
         run = self._runner.run(replace(options, **changes))
+        self.budget.excuse(min(time.monotonic() - began, self._plain_seconds))
         is_cut_short = options.program.cells != self.plain.program.cells
         is_same = _ending(run) == _ending(self._first) and not is_cut_short
         self._is_disturbed = not is_same and options != self.plain

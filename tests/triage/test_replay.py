@@ -7,28 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from triage_tools import X, sample
 
-from gpulib.adapters.cupy.compiling import cupy_source
 from gpulib.faults import CheckOptions, check_options
-from gpulib.runtime.launch import ArrayArgument
-from gpulib.triage.watch.poison import POISON, written_bytes
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.poison import POISON
 from gpulib.triage.watch.replay import chosen_blocks, replay_samples
-from gpulib.triage.watch.run import LaunchRecord
-from gpulib.triage.watch.sampling import CapturedLaunch, save
-from gpulib.triage.watch.sources import KernelCode
 
-X, ELSEWHERE = 0x7F00_0000_0000, 0x7F00_4000_0000  # as a GPU's addresses look
-
-
-def sample(folder, body, values, blocks=1, variables=None, pointers=None):
-    source = f'__constant__ int shift;\nextern "C" __global__ void k(float* x) {{\n{body}\n}}'
-    data = values.view("u1")
-    regions = [Region(X, data.size, data, written_bytes(data), pointers or {})]
-    arrays = [ArrayArgument("argument 1", X, "float32", (data.size // 4,), 4)]
-    code, sizes = KernelCode("k", cupy_source(source, "k")), ((blocks, 1, 1), (256, 1, 1), 0)
-    launch = CapturedLaunch(code, *sizes, struct.pack("Q", X), regions, variables or {}, arrays)
-    return save(folder, launch, LaunchRecord(1, b"k", (__file__, 1)))
+ELSEWHERE = X + (1 << 30)
 
 
 def replayed(one, checks=None, seconds=60):
@@ -43,7 +28,7 @@ def test_a_sample_of_blocks_has_the_last_and_a_constant_has_its_value(tmp_path):
     one = sample(tmp_path, f"x[{INDEX} + shift] = 1;", np.ones(256_000, "f4"), 1000, variables)
     fault = replayed(one, seconds=0).fault
     assert (fault.kind, fault.block, fault.argument) == ("illegal_address", (999, 0, 0), "x")
-    assert "float32[256000]" in fault.message and fault.python_line.file == __file__
+    assert "float32[256000]" in fault.message and fault.python_line.file == "main.py"
 
 
 def test_time_that_is_left_goes_to_more_blocks(tmp_path):

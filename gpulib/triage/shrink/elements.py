@@ -12,10 +12,11 @@ import numpy as np
 
 from gpulib.faults import short_name
 from gpulib.runtime.lines import locate
+from gpulib.triage.notes import ordinal
 from gpulib.triage.shrink.inputs import Extreme, Substitution
 from gpulib.triage.shrink.outline import Texts
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.run import LaunchRecord
+from gpulib.triage.watch.writers import Writer
 
 _MOST_ARRAYS = 3  # of a statement's arrays of indices; each costs runs of the whole program
 
@@ -75,14 +76,12 @@ def about_index(extreme: Extreme, step: int, texts: Texts) -> str:
         file, number = writer.site
         name = next((name for name in texts if file.endswith(os.sep + name)), None)
         line = texts[name].split("\n")[number - 1].strip() if name else ""
-        origin = (
-            f" Kernel `{short_name(writer.kernel)}` wrote it, in launch {writer.number}: `{line}`."
-        )
+        origin = _wrote_it(writer, f"the line `{line}`" if line else "its line")
     return _about(element, extreme.value, extreme.times, extreme.size, step) + origin
 
 
 def about_element(
-    name: str, values: np.ndarray, index: int, step: int, writer: LaunchRecord | None
+    name: str, values: np.ndarray, index: int, step: int, writer: Writer | None
 ) -> str:
     value = values[index]
     times = int(
@@ -91,8 +90,12 @@ def about_element(
     text = _about(f"{name}[{index}]", value, times, values.size, step)
     if writer is None:
         return f"{text} No launch was seen to write it, so it most likely came from the host."
-    launch = f"in launch {writer.number}, at {locate(writer.site)}"
-    return f"{text} Kernel `{short_name(writer.kernel)}` wrote it, {launch}."
+    return text + _wrote_it(writer, str(locate(writer.site) or "a library"))
+
+
+def _wrote_it(writer: Writer, line: str) -> str:
+    launch = f"its {ordinal(writer.step)} launch from {line}"
+    return f" Kernel `{short_name(writer.kernel)}` wrote it, in {launch}."
 
 
 def _about(element: str, value: object, times: int, size: int, step: int) -> str:

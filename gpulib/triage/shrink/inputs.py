@@ -22,7 +22,7 @@ import numpy as np
 
 from gpulib.runtime.lines import Site
 from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.writers import Writers
+from gpulib.triage.watch.writers import Writer, Writers
 
 Facts = dict[str, object]
 VALUES = ": values"  # ends the name of a fact that pins every element, or a float's value
@@ -43,7 +43,7 @@ class Extreme(NamedTuple):
     value: int
     times: int  # how many elements have that value
     size: int
-    writer: Any  # the LaunchRecord of the launch that wrote it, if one is known
+    writer: Writer | None
 
 
 class Substitution(NamedTuple):

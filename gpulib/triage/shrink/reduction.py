@@ -56,7 +56,6 @@ class Reduction:
         elif reason:
             finding.notes.append(f"The reproducer holds more than the launch, since {reason}.")
         on_progress()
-        trials.start()
         try:
             if launch and self._shrinker is not launch:
                 launch.find_bad_elements()

@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from gpulib.triage.finding import Say
+from gpulib.triage.notes import count
 from gpulib.triage.script import Files, run_files
 from gpulib.triage.watch import confinement
 from gpulib.triage.watch.run import Run
@@ -49,10 +50,6 @@ class Trials:
             return run_files(runner, files, args, confined=True, **options)
         finally:
             self._idle.put(runner)
-
-    def start(self) -> None:
-        """The budget counts from now."""
-        self._began = time.monotonic()
 
     def widen(self, holds: Callable[[], bool]) -> None:
         """Use a lane for every two cores, if the fault still shows with them all running."""
@@ -99,8 +96,8 @@ class Trials:
 
     def show(self, size: str) -> None:
         self._size, self._said = size, time.monotonic()
-        spent = f"{self.budget - self.left:.0f} s of {self.budget:.0f}"
-        self.say(f"shrinking: {size}; {self._count} trials, {spent}")
+        effort = f"{count(self._count, 'trial', 'trials')}, {max(0, self.left):.0f} s left"
+        self.say(f"shrinking: {size}; {effort}" if size else f"shrinking: {effort}")
 
     def close(self) -> None:
         for runner in self._runners:

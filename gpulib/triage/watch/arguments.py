@@ -10,7 +10,7 @@ from gpulib.runtime.entry import Slot
 from gpulib.runtime.lines import locate, user_site
 from gpulib.runtime.loading import KernelDescription, LoadedModule
 from gpulib.runtime.signature import Parameter
-from gpulib.triage.watch import cupy_calls, sources
+from gpulib.triage.watch import cupy_calls, process, sources
 from gpulib.triage.watch.cupy_calls import CupyCall
 from gpulib.triage.watch.probe import Probe
 
@@ -18,9 +18,13 @@ Signature = tuple[tuple[Parameter, ...], tuple[Slot, ...]]
 
 
 class ArgumentCheck(Probe):
-    """The launch goes ahead either way, as it would in a plain run."""
+    """The launch goes ahead either way, as it would in a plain run.
 
-    def __init__(self) -> None:
+    If that `may_crash` the process, a mismatch is reported before the launch.
+    """
+
+    def __init__(self, may_crash: bool = False) -> None:
+        self._may_crash = may_crash
         self.fault: Fault | None = None  # the first mismatch
         self.checked = 0
         self._signatures: dict[tuple[Any, ...], Signature | None] = {}
@@ -43,6 +47,8 @@ class ArgumentCheck(Probe):
                     "exception", f"ArgumentMismatch: {error}", python_line=locate(user_site())
                 )
                 self.fault = replace(fault, kernel=error.kernel, argument=error.argument)
+                if self._may_crash and process.current:
+                    process.current.on_fault()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_signatures": {}}

@@ -56,6 +56,8 @@ def packed_parameters(call: Any) -> bytes | None:
         if status:
             # An index past the last one is an invalid value. Anything else is a failure.
             return params if status == driver.CUresult.CUDA_ERROR_INVALID_VALUE else None
+        if not call.params[index]:  # the caller gave too few
+            return None
         params = params.ljust(offset, b"\0") + ctypes.string_at(call.params[index], size)
     return params
 

@@ -91,11 +91,13 @@ def _replay(
     finished_on_gpu: bool,
     replays: Replays,
 ) -> None:
+    deadline = time.monotonic() + seconds
     outcome = _isolated(sample, blocks, checks, seconds)
     if blocks and outcome.fault and _may_need_other_blocks(outcome.fault):
-        blocks, outcome = None, _isolated(sample, None, checks, max(seconds, _LEAST_SECONDS))
+        left = max(deadline - time.monotonic(), _LEAST_SECONDS)
+        blocks, outcome = None, _isolated(sample, None, checks, left)
     fault, line = outcome.fault, locate(sample.record.site)
-    lines = {"python_line": line, "surfaced_at": None, "python_stack": None}
+    lines = {"python_line": line, "surfaced_at": None, "python_stack": sample.stack}
     for warning in outcome.warnings:
         if warning.kernel and not any(_is_alike(warning, other) for other in replays.warnings):
             replays.warnings.append(replace(warning, **lines))  # type: ignore[arg-type]

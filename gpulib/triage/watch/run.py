@@ -1,11 +1,12 @@
 """What triage asks of one run of a program, and what comes back."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from gpulib.faults import CheckOptions, Fault, GpulibError
+from gpulib.faults import CheckOptions, Fault, GpulibError, Line
 from gpulib.isolation.coredump.dump import kernel_name
-from gpulib.runtime.lines import Site
+from gpulib.runtime.lines import Site, locate, site_of, user_calls
 from gpulib.triage.program import Program
 from gpulib.triage.watch.probe import Probe
 
@@ -90,6 +91,12 @@ class Run:
 
     def probes_of(self, kind: type[SomeProbe]) -> list[SomeProbe]:
         return [probe for probe in self.probes if isinstance(probe, kind)]
+
+
+def users_stack() -> tuple[Line, ...] | None:
+    """This thread's calls under way, as `Fault.python_stack` has them."""
+    calls = reversed(user_calls(sys._getframe()))
+    return tuple(filter(None, (locate(site_of(call)) for call in calls))) or None
 
 
 def is_kernels(fault: Fault | None) -> bool:

@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.faults import Dim3
+from gpulib.faults import Dim3, Line
 from gpulib.runtime.compiler import compile_source
 from gpulib.runtime.launch import ArrayArgument, Launch
 from gpulib.triage.watch import regions, sources
 from gpulib.triage.watch.poison import written_bytes
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.regions import Region
-from gpulib.triage.watch.run import LaunchRecord
+from gpulib.triage.watch.run import LaunchRecord, users_stack
 from gpulib.triage.watch.sources import KernelCode, UsersLaunch
 
 OVERTIME = 20  # seconds past the budget, for the first launch from each line
@@ -55,6 +55,8 @@ class Sample(NamedTuple):
     is_whole: bool  # no array was too large to capture
     has_loose_pointers: bool  # it seems to hold addresses of memory that was not captured
     taken_at: float
+    step: int = 1  # how many launches its line had made of its kernel, itself included
+    stack: tuple[Line, ...] | None = None  # the user's calls at the launch
 
 
 class Sampler(Probe):
@@ -69,6 +71,7 @@ class Sampler(Probe):
         self._folder, self._seconds, self._only = folder, seconds, only
         self._bytes = 0
         self._counts: Counter[object] = Counter()
+        self._steps: Counter[object] = Counter()
         self._ranks: Counter[object] = Counter()
         self._codes: dict[int, KernelCode | None] = {}  # by the function's handle
 
@@ -76,6 +79,7 @@ class Sampler(Probe):
         os.register_at_fork(after_in_child=self.samples.clear)
 
     def before_launch(self, record: LaunchRecord, launch: Launch | None, call: Any) -> None:
+        self._steps[record.origin] += 1
         users = sources.identify(launch, call)
         if users is None or not self._wants(record, call):
             return
@@ -117,12 +121,14 @@ class Sampler(Probe):
         )
         if self._only and self.samples and self.samples[-1].record != self._only:
             self.samples.pop().path.unlink()
-        self.samples.append(save(self._folder, captured, record, self._ranks[record.origin]))
+        sample = save(self._folder, captured, record, self._ranks[record.origin])
+        self.samples.append(sample._replace(step=self._steps[record.origin], stack=users_stack()))
         self._ranks[record.origin] += 1
         self._bytes += 0 if self._only else self.samples[-1].path.stat().st_size
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_counts": Counter(), "_ranks": Counter(), "_codes": {}}
+        counters = {name: Counter[object]() for name in ("_counts", "_steps", "_ranks")}
+        return vars(self) | counters | {"_codes": {}}
 
 
 def save(folder: Path, captured: CapturedLaunch, record: LaunchRecord, rank: int = 0) -> Sample:

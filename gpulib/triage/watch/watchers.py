@@ -11,14 +11,14 @@ from typing import Any, Protocol
 from cuda.bindings import driver
 
 from gpulib.adapters import refusals
-from gpulib.faults import KIND_OF_CODE, CheckOptions, Fault
+from gpulib.faults import KIND_OF_CODE, CheckOptions, Fault, Line
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.backends.marks import Marks
 from gpulib.runtime.launch import Launch, LaunchHook, hooked
 from gpulib.runtime.lines import Site, locate, user_site
 from gpulib.triage.watch import cupti, cupy_calls, refusal, streams
 from gpulib.triage.watch.recorder import FlightRecorder
-from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
+from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions, users_stack
 
 
 class Listener(Protocol):
@@ -78,6 +78,7 @@ class GpuWatcher(LaunchHook):
     def restart(self, launches: c_uint64) -> None:
         self._launches, self._numbers = launches, count(1)
         self._code = 0  # the driver's error, once a kernel has faulted
+        self._stack: tuple[Line, ...] | None = None  # of a launch that faulted as it was waited for
         self._contexts: set[int] = set()
         self._marks: Marks[LaunchRecord] | None = None
         self._waited_for: dict[int, LaunchRecord] = {}  # by thread
@@ -121,7 +122,10 @@ class GpuWatcher(LaunchHook):
         suspects = self.suspects()
         if len({suspect.origin for suspect in suspects}) != 1 or not suspects[0].symbol:
             return fault
-        return replace(fault, kernel=suspects[0].kernel, python_line=locate(suspects[0].site))
+        line = locate(suspects[0].site)
+        # A kernel inside a graph has the line of its capture, and the stack is that of the replay.
+        stack = self._stack if self._stack and self._stack[-1] == line else None
+        return replace(fault, kernel=suspects[0].kernel, python_line=line, python_stack=stack)
 
     def _on_launch(self, function: int, call: cupti.Call) -> None:
         if self._code:
@@ -167,7 +171,7 @@ class GpuWatcher(LaunchHook):
         thread = threading.get_ident()
         self._waited_for[thread] = record
         if self._note(streams.wait_for(stream)):
-            self._waited_for = {thread: record}
+            self._waited_for, self._stack = {thread: record}, users_stack()
             self._listener.on_fault()
             return
         del self._waited_for[thread]

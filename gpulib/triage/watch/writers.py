@@ -1,11 +1,13 @@
 """Which launch last wrote each word of device memory."""
 
 import time
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpulib.runtime.launch import Launch
+from gpulib.runtime.lines import Site
 from gpulib.triage.watch import regions
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.regions import Region
@@ -16,6 +18,14 @@ _WINDOW = 256  # launches before the suspect; a bad value is seldom older, and l
 _ROOM = 16 << 20  # bytes that are compared for one launch
 _REMEMBERED = 128 << 20  # bytes in all
 _SECONDS = 10
+
+
+class Writer(NamedTuple):
+    """A launch, as a reader can find it in the program."""
+
+    kernel: str
+    site: Site | None
+    step: int  # how many launches its line had made of its kernel, itself included
 
 
 class _Memory(NamedTuple):
@@ -33,11 +43,12 @@ class Writers(Probe):
 
     def __init__(self, suspects: tuple[LaunchRecord, ...] = ()) -> None:
         self._first = min((suspect.number for suspect in suspects), default=0) - _WINDOW
-        self.records: dict[int, LaunchRecord] = {}  # of those that wrote, by number
+        self.records: dict[int, Writer] = {}  # the launches that wrote, by number
         # Those among them that were the user's kernels, or could read what one of those wrote.
         self.downstream: set[int] = set()
         # The last word that each of the user's launches changed in an array: a count or a total.
         self.totals: dict[int, LaunchRecord] = {}
+        self._steps: Counter[object] = Counter()
         self._memory: dict[int, _Memory] = {}  # by the allocation's start, oldest first
         self._before: list[Region] = []
         self._on_gpu = False
@@ -45,6 +56,7 @@ class Writers(Probe):
 
     def before_launch(self, record: LaunchRecord, launch: Launch | None, call: Any) -> None:
         self._before, self._on_gpu = [], call is not None
+        self._steps[record.origin] += 1
         if record.number < self._first or self._seconds > _SECONDS:
             return
         began = time.monotonic()
@@ -71,7 +83,8 @@ class Writers(Probe):
                 writers = np.where(changed, np.uint32(record.number), self.of_region(region))
                 self._memory.pop(region.start, None)
                 self._memory[region.start] = _Memory(words, writers)
-                self.records[record.number] = record
+                step = self._steps[record.origin]
+                self.records[record.number] = Writer(record.kernel, record.site, step)
                 if is_users:
                     self.totals[int(words[np.flatnonzero(changed)[-1]])] = record
         while sum(memory.words.nbytes for memory in self._memory.values()) > _REMEMBERED:
@@ -89,7 +102,7 @@ class Writers(Probe):
             return np.zeros(words.size, "u4")
         return np.where(same, known.writers, np.uint32(0))
 
-    def writer_of(self, address: int) -> LaunchRecord | None:
+    def writer_of(self, address: int) -> Writer | None:
         """The launch that wrote the value that is at `address` now."""
         for start, memory in reversed(self._memory.items()):
             index = (address - start) // WORD
