@@ -188,9 +188,10 @@ def _flat(batch: Batch, region: Region, table: np.ndarray, index: Value) -> Valu
 
 
 def gather(batch: Batch, region: Region, table: np.ndarray, index: Value) -> Value:
+    """Every index is known to be in range, and "clip" is the fastest of NumPy's modes."""
     if len(table) > 1 and region.space == "shared" and same_in_all_blocks(index):
-        return table.take(index.ravel(), axis=1, mode="wrap")
-    return table.take(_flat(batch, region, table, index), mode="wrap")
+        return table.take(index.ravel(), axis=1, mode="clip")
+    return table.take(_flat(batch, region, table, index), mode="clip")
 
 
 def load(group: Group, site: AccessSite, pointer: Value, offset: int = 0) -> list[Value]:

@@ -109,7 +109,10 @@ class Instruction:
 
     def which(self, *choices: str) -> str:
         """The first modifier that is among `choices`, or ""."""
-        return next((modifier for modifier in self.modifiers if modifier in choices), "")
+        for modifier in self.modifiers:  # checks ask at every access, and a generator is slower
+            if modifier in choices:
+                return modifier
+        return ""
 
 
 @dataclass(eq=False)

@@ -9,16 +9,16 @@ from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.block_order import BlockOrder
 from gpulib.emulator.checks.races.handover import Handovers, Threads
 from gpulib.emulator.checks.races.kinds import Code, Kind, Rival, is_strong, kind_of, report_race
-from gpulib.emulator.checks.races.shadow import Budget, PastLimit, Shadow, Stamps, Table
+from gpulib.emulator.checks.races.shadow import Budget, Cells, PastLimit, Shadow, Stamps, Table
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import remembered
 from gpulib.emulator.memory import Region
 from gpulib.emulator.observer import Check, check
-from gpulib.emulator.pointers import may_write
+from gpulib.emulator.pointers import is_device_atomic, may_write, only_atomics_reach
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
-from gpulib.emulator.values import U8, Lanes, Value, lazy
+from gpulib.emulator.values import I64, U8, Lanes, Value, lazy
 
 SHADOW_LIMIT = 2 << 30  # bytes
 
@@ -31,17 +31,9 @@ def _has_fences(program: Program) -> bool:
     )
 
 
-class LaneStamps:
-    """The part of a stamp that says which thread it is, for each lane of a batch."""
-
-    def __init__(self, batch: Batch) -> None:
-        stamps = Stamps.for_launch(len(batch.run.blocks), batch.shape[1])
-        self.value = stamps.of_threads(batch.first + batch.rows, np.arange(batch.shape[1]))
-
-
 @check
 class GlobalRaces(Check):
-    """An allocation that the kernel has no way to write costs nothing."""
+    """An allocation costs nothing if the kernel cannot write it, or reaches it only by atomics."""
 
     kinds = ("race",)
 
@@ -51,6 +43,7 @@ class GlobalRaces(Check):
         self.budget = Budget(SHADOW_LIMIT)
         self.shadows: dict[Region, Shadow | None] = {}
         self.places: dict[Code, int] = {}  # numbered from 1, so that no stamp is zero
+        self.lane_stamps = np.empty((0, run.threads), I64)  # of a batch that starts at block 0
         self.handovers = None
         if any(map(_has_fences, run.kernel.programs)):
             self.handovers = Handovers(self.budget)
@@ -66,15 +59,20 @@ class GlobalRaces(Check):
             "Try it with smaller arrays or fewer blocks",
         )
 
+    def start_batch(self, batch: Batch) -> None:
+        if len(self.lane_stamps) < len(batch.blocks):
+            self.lane_stamps = self.stamps.of_threads(batch.rows, np.arange(batch.shape[1]))
+
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         region = access.region
         if region.space not in ("global", "host") or not self.is_on:
             return
         if region not in self.shadows:
-            self.shadows[region] = Shadow() if may_write(self.run, region) else None
+            can_race = may_write(self.run, region) and not only_atomics_reach(self.run, region)
+            self.shadows[region] = Shadow() if can_race else None
         shadow = self.shadows[region]
         if shadow is None:
-            if not access.writes:
+            if not access.writes or is_device_atomic(access.site.instruction):
                 return
             shadow = self.shadows[region] = Shadow()  # through a pointer that could not be followed
         try:
@@ -167,8 +165,9 @@ class _Access:
         code = Code(group.program, site.instruction, group.line(site.instruction))
         place = races.places.setdefault(code, len(races.places) + 1)
         moment = races.stamps.of_moment(self.order.time, place)
+        start = races.stamps.of_threads(group.batch.first, 0) + moment
         self.cells = lanes.pick(access.offsets) >> shadow.grain.bit_length() - 1
-        self.stamps = lanes.pick(group.batch.state(LaneStamps).value) | moment
+        self.stamps = lanes.pick(races.lane_stamps[: lanes.shape[0]]) + start
         if group.program.function.maps_tiles and not access.writes:
             self.drop_copies()
         steps = range(0, site.width, shadow.grain)
@@ -176,6 +175,7 @@ class _Access:
         if parts != [0]:
             self.cells = (self.cells[:, None] + parts).ravel()
             self.stamps = self.stamps.repeat(len(parts))
+        self.where = Cells(self.cells)
 
     def drop_copies(self) -> None:
         """Triton gives a small tile to several threads. All load it, and only the first counts."""
@@ -194,7 +194,7 @@ class _Access:
         if self.kind not in tables:
             cells = self.access.region.data.shape[1] // self.shadow.grain
             tables[self.kind] = Table(cells, races.stamps, races.budget, bool(races.handovers))
-        self.crowded = tables[self.kind].record(self.cells, self.stamps, self.superseded)
+        self.crowded = tables[self.kind].record(self.where, self.stamps, self.superseded)
 
     def finish(self) -> None:
         """Memory has changed. Lanes of one store race if the value that stayed is not theirs."""
@@ -234,8 +234,8 @@ class _Access:
 
     def against(self, kind: Kind, table: Table) -> None:
         handed_over = []
-        for earlier in table.extremes(self.cells):
-            if np.count_nonzero(earlier):
+        for earlier in table.extremes(self.where):
+            if self.races.stamps.may_be_foreign(earlier, self.stamps):
                 pairs = self.races.stamps.foreign(earlier, self.stamps).nonzero()[0]
                 handed_over.append(self.judge(kind, pairs, earlier[pairs]))
         if not any(map(len, handed_over)):

@@ -21,8 +21,10 @@ class Kind(NamedTuple):
 
     def races_in_block(self, other: Kind) -> bool:
         """PTX lets two volatile accesses race, but `*count += 1` loses updates all the same."""
-        strengths = {self.strength, other.strength}
-        return (self.writes or other.writes) and ("plain" in strengths or strengths == {"volatile"})
+        if not (self.writes or other.writes):
+            return False
+        strengths = self.strength, other.strength
+        return "plain" in strengths or strengths == ("volatile", "volatile")
 
     def races_between_blocks(self, other: Kind) -> bool:
         narrow = "block" in (self.strength, other.strength)

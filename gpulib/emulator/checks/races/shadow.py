@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpulib.emulator.checks.races.kinds import Kind
-from gpulib.emulator.values import I64
+from gpulib.emulator.values import I64, Value
 
 PLACE_BITS = 16
 LISTED = 16384  # accesses to crowded cells, for each allocation and kind
@@ -52,7 +52,7 @@ class Stamps(NamedTuple):
         thread_bits = max(5, (threads - 1).bit_length())
         return cls(thread_bits, 63 - thread_bits - (blocks - 1).bit_length())
 
-    def of_threads(self, blocks: np.ndarray, threads: np.ndarray) -> np.ndarray:
+    def of_threads(self, blocks: Value, threads: Value) -> Value:
         return blocks << self.thread_bits + self.shift | threads << self.shift
 
     def of_moment(self, time: int, place: int) -> int:
@@ -76,9 +76,28 @@ class Stamps(NamedTuple):
         """Where there is an earlier access, and it is another thread's."""
         return (earlier != 0) & (earlier ^ mine >= 1 << self.shift)
 
+    def may_be_foreign(self, earlier: np.ndarray, mine: np.ndarray) -> bool:
+        """A quick no for the usual cases: there are none, or all are these threads' own."""
+        return bool(earlier.max() and (earlier ^ mine).max() >> self.shift)
+
     def mirrored(self, stamps: np.ndarray) -> np.ndarray:
         """With the threads numbered backwards, so that the greatest is the lowest thread's."""
         return np.where(stamps != 0, stamps ^ (1 << 63) - (1 << self.shift), 0)
+
+
+class Cells:
+    """The cells of one access. Most are side by side, and a slice is far faster than an index."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self.numbers = numbers
+        self.ascend = bool((numbers[1:] > numbers[:-1]).all())
+        self.index: np.ndarray | slice = numbers
+        if self.ascend and numbers[-1] - numbers[0] == len(numbers) - 1:
+            self.index = slice(numbers[0], numbers[-1] + 1)
+
+    def of(self, table: np.ndarray) -> np.ndarray:
+        """What a table holds there. It may be a view."""
+        return table[self.index] if isinstance(self.index, slice) else table.take(self.index)
 
 
 class Table:
@@ -100,10 +119,10 @@ class Table:
             self.lowest = self.lowest.repeat(factor)
         self.listed = self.listed[:, :0]
 
-    def extremes(self, cells: np.ndarray) -> Iterator[np.ndarray]:
-        yield self.highest.take(cells)
+    def extremes(self, cells: Cells) -> Iterator[np.ndarray]:
+        yield cells.of(self.highest)
         if self.lowest is not None:
-            yield self.stamps.mirrored(self.lowest.take(cells))
+            yield self.stamps.mirrored(cells.of(self.lowest))
 
     def recent(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The listed accesses to these cells: a position in `cells` for each, and its stamp."""
@@ -122,21 +141,22 @@ class Table:
             self.listed = self.listed[:, ~np.isin(self.listed[0], cells)]
 
     def record(
-        self, cells: np.ndarray, stamps: np.ndarray, superseded: Callable[[np.ndarray], np.ndarray]
+        self, where: Cells, stamps: np.ndarray, superseded: Callable[[np.ndarray], np.ndarray]
     ) -> bool:
         """Add accesses, and tell whether any of them shares its cell with another thread's.
 
         `superseded` tells which earlier stamps the new ones are ordered after, and so can replace.
         """
-        old = self.highest.take(cells)
+        cells, old = where.numbers, where.of(self.highest)
         if self.lowest is not None:
-            lowest = self.stamps.mirrored(self.lowest.take(cells))
+            lowest = self.stamps.mirrored(where.of(self.lowest))
             self.lowest[cells[superseded(lowest)]] = 0
-        if np.count_nonzero(old):
-            foreign = self.stamps.foreign(old, stamps)
-            old = old * (foreign & ~superseded(old)) if foreign.any() else old[:0]
-        self.highest[cells] = stamps
-        distinct = (cells[1:] > cells[:-1]).all() or (self.highest.take(cells) == stamps).all()
+        if self.stamps.may_be_foreign(old, stamps):
+            old = old * (self.stamps.foreign(old, stamps) & ~superseded(old))
+        else:
+            old = old[:0]
+        self.highest[where.index] = stamps
+        distinct = where.ascend or (self.highest.take(cells) == stamps).all()
         if distinct and not np.count_nonzero(old):
             return False
         if self.lowest is None:
