@@ -1,13 +1,20 @@
-"""The emulator, with every check on, beside Numba's CUDA simulator; then how it scales.
+"""The emulator with its default checks: beside Numba's simulator, an older gpulib, and itself.
 
-Run `python benchmarks/emulator.py`. It exits with 1 if a result is wrong or a target is missed.
-Times are CPU seconds of the whole process, compilation left out.
+    git worktree add ../older a1a0c67     # the last release that did not look for global races
+    python benchmarks/emulator.py ../older
+
+It exits with 1 if a result is wrong or a target is missed. Times are CPU seconds of the whole
+process, compilation left out.
 """
 
+import argparse
 import os
+import subprocess
 import sys
 import time
 import tracemalloc
+from functools import lru_cache
+from pathlib import Path
 
 os.environ["GPULIB_BACKEND"] = "cpu"
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
@@ -18,7 +25,13 @@ from numba import cuda, float32
 import gpulib
 
 BLOCK, TILE = 256, 16
-SPEED_UP, DRIFT, GROWTH = 100, 1.5, 1.25  # the targets
+SIZES = (1_024_000, 3_072_000, 10_240_000)  # threads
+KERNELS = ("saxpy", "block_sums", "product", "in_place", "histogram")
+
+# The targets.
+SPEED_UP = 100  # over Numba's simulator
+SLOWDOWN = 2.5  # against the older gpulib
+DRIFT, GROWTH = 1.5, 1.25  # of a thread's time and memory, from the smallest size to the largest
 
 SOURCE = """
 __global__ void saxpy(const float* x, const float* y, float* out) {
@@ -50,6 +63,15 @@ __global__ void product(const float* a, const float* b, float* out) {  // [m, 64
     __syncthreads();
   }
   out[row * 64 + column] = sum;
+}
+
+__global__ void in_place(const float* x, float* out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  out[i] += 2 * x[i];
+}
+
+__global__ void histogram(const float* x, float* out) {
+  atomicAdd(&out[(int)(x[blockIdx.x * blockDim.x + threadIdx.x] * 256)], 1);
 }
 """
 
@@ -98,6 +120,10 @@ def problem(name, threads):
         return (threads // BLOCK,), (BLOCK,), (x, x[::-1].copy()), 2 * x + x[::-1]
     if name == "block_sums":
         return (threads // BLOCK,), (BLOCK,), (x,), x.reshape(-1, BLOCK).sum(axis=1)
+    if name == "in_place":
+        return (threads // BLOCK,), (BLOCK,), (x,), 2 * x
+    if name == "histogram":
+        return (threads // BLOCK,), (BLOCK,), (x,), np.bincount((x * 256).astype(int)).astype("f4")
     a, b = x.reshape(-1, 64), x[: 64 * 64].reshape(64, 64)
     return (len(a) // TILE, 64 // TILE), (TILE, TILE), (a, b), a @ b
 
@@ -116,41 +142,122 @@ def simulated(name, threads):
     return taken
 
 
+@lru_cache(1)
 def emulated(name, threads):
-    """The median time of three launches, and the peak memory of a fourth beyond its arrays."""
+    """A function that launches a kernel, which has been compiled and has given the right answer."""
     grid, block, inputs, expected = problem(name, threads)
-    kernel, out = gpulib.Kernel(SOURCE, name), gpulib.asarray(np.full_like(expected, np.nan))
+    kernel, out = gpulib.Kernel(SOURCE, name), gpulib.asarray(np.zeros_like(expected))
     args = (*map(gpulib.asarray, inputs), out)
     kernel(grid, block, args)
     np.testing.assert_allclose(out.get(), expected, rtol=1e-5)
-    taken = np.median([seconds(kernel, grid, block, args) for _ in range(3)])
+    return lambda: kernel(grid, block, args)
+
+
+def peak_bytes(launch):
+    """Beyond its arrays. Nearly all that grows with the launch is shadow memory."""
     tracemalloc.start()
-    kernel(grid, block, args)
+    launch()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return taken, peak
+    return peak
+
+
+def serve(checkout):
+    """Time a launch for each line of input, as the peer of `beside_older`."""
+    if not Path(gpulib.__file__).is_relative_to(checkout):
+        sys.exit(f"gpulib was imported from {gpulib.__file__}, and not from {checkout}.")
+    for line in sys.stdin:
+        name, threads = line.split()
+        print(seconds(emulated(name, int(threads))), flush=True)
+
+
+def beside_numba():
+    met = True
+    print(f"{'16,384 threads':20}{'Numba':>10}{'gpulib':>11}{'speed-up':>10}")
+    for name in ("saxpy", "block_sums", "product"):
+        theirs = simulated(name, 16384)
+        ours = np.median([seconds(emulated(name, 16384)) for _ in range(3)])
+        met &= theirs >= SPEED_UP * ours
+        print(f"{name:20}{theirs:8.2f} s{ours * 1e3:8.1f} ms{theirs / ours:9.0f}x", flush=True)
+    return met
+
+
+def beside_older(checkout):
+    """The two take turns, so that a busy machine slows both alike."""
+    met, threads = True, SIZES[0]
+    print(f"{f'{threads:,} threads':20}{'older':>10}{'this':>11}{'ratio':>10}")
+    with subprocess.Popen(
+        [sys.executable, "-B", __file__, checkout, "--serve"],
+        env=os.environ | {"PYTHONPATH": str(checkout)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as peer:
+        for name in KERNELS:
+            pairs = []
+            for _ in range(15):
+                print(name, threads, file=peer.stdin, flush=True)
+                answer = peer.stdout.readline() or sys.exit("The older gpulib did not run.")
+                pairs.append((float(answer), seconds(emulated(name, threads))))
+            theirs, ours = np.median(pairs, axis=0) * 1e3
+            met &= ours <= SLOWDOWN * theirs
+            print(f"{name:20}{theirs:7.1f} ms{ours:8.1f} ms{ours / theirs:9.2f}x", flush=True)
+    return met
+
+
+def scaling():
+    met = True
+    print(f"{'':20}{'threads':>10}{'ns a thread':>13}{'working memory':>16}")
+    for name in KERNELS:
+        costs, peaks = [], []
+        for threads in SIZES:
+            launch = emulated(name, threads)
+            cost, peak = np.median([seconds(launch) for _ in range(5)]), peak_bytes(launch)
+            costs.append(cost / threads)
+            peaks.append(peak / threads)
+            print(f"{name:20}{threads:10,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB")
+        met &= costs[-1] <= DRIFT * costs[0] and peaks[-1] <= GROWTH * peaks[0]
+    return met
+
+
+def touch_bytes(count):
+    kernel = gpulib.Kernel("__global__ void touch(char* x) { x[0] = threadIdx.x; }", "touch")
+    kernel(1, 64, (gpulib.empty(count, "int8"),))
+    gpulib.synchronize()
+
+
+def shadow_limit():
+    """A race is found at the limit of 2 GiB. With a larger array, the launch says why not."""
+    count = 2**31 // 16  # a cell that several threads write takes 16 bytes
+    within, past = gpulib.isolate(touch_bytes, count), gpulib.isolate(touch_bytes, count + 256)
+    print(f"{count:,} bytes: {within.fault and within.fault.headline}\n256 more: {past}")
+    found = within.fault is not None and within.fault.kind == "race"
+    warned = any("not checked for races" in warning.message for warning in past.warnings)
+    return found and warned and "race" not in past.checks
 
 
 def main():
-    names, met = ("saxpy", "block_sums", "product"), True
-    print(f"{'16,384 threads':16}{'Numba':>10}{'gpulib':>11}{'speed-up':>10}")
-    for name in names:
-        theirs, (ours, _) = simulated(name, 16384), emulated(name, 16384)
-        met &= theirs >= SPEED_UP * ours
-        print(f"{name:16}{theirs:8.2f} s{ours * 1e3:8.1f} ms{theirs / ours:9.0f}x", flush=True)
-    print(f"\n{'':16}{'threads':>12}{'ns a thread':>13}{'working memory':>16}")
-    for name in names:
-        costs, peaks = [], []
-        for threads in (1_024_000, 3_072_000, 10_240_000):
-            taken, peak = emulated(name, threads)
-            costs.append(taken / threads)
-            peaks.append(peak)
-            print(
-                f"{name:16}{threads:12,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB", flush=True
-            )
-        met &= costs[-1] <= DRIFT * costs[0] and peaks[-1] <= GROWTH * peaks[0]
-    print("\nAll targets met." if met else "\nA target was missed.")
-    return not met
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("older", type=Path, help="a checkout of gpulib at a1a0c67")
+    parser.add_argument("--no-numba", action="store_true", help="leave out the slowest part")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    checkout = options.older.resolve()
+    if not (checkout / "gpulib" / "__init__.py").is_file():
+        parser.error(f"{checkout} is not a checkout of gpulib.")
+    if options.serve:
+        return serve(checkout)
+    parts = {"the older gpulib": lambda: beside_older(checkout), "scaling": scaling}
+    parts["the shadow's limit"] = shadow_limit
+    if not options.no_numba:
+        parts["Numba"] = beside_numba
+    missed = []
+    for name, part in parts.items():
+        if not part():
+            missed.append(name)
+        print(flush=True)
+    print(f"Targets missed: {', '.join(missed)}." if missed else "All targets met.")
+    return bool(missed)
 
 
 if __name__ == "__main__":
