@@ -21,7 +21,7 @@ dependencies:
   - jupyterlab>=4.2
   - llvmlite>=0.44
   - matplotlib-base>=3.8
-  - ml_dtypes>=0.5
+  - ml_dtypes>=0.5,!=0.7.0
   - nbconvert-core>=7.16
   - nbformat>=5.10
   - nbval
