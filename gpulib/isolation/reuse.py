@@ -1,11 +1,13 @@
 """Whether a worker that has run jobs would still run the next one as a new worker would.
 
 It would not if a module or a header that it read has been edited, or if the import path now leads
-elsewhere. Nor if a job left a thread running, redirected the output, or patched a function.
+elsewhere. Nor if a job left a thread or a timer running, redirected the output, or patched a
+function.
 """
 
 import operator
 import os
+import signal
 import sys
 import threading
 import time
@@ -17,6 +19,8 @@ from typing import Any, NamedTuple
 
 from gpulib.runtime.compilers.headers import files_read
 from gpulib.runtime.lines import is_users, users_modules
+
+_TIMERS = signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF  # `alarm` sets the first
 
 
 class _Stamp(NamedTuple):
@@ -72,6 +76,8 @@ class Reuse(MetaPathFinder):
         """After a job: whether it left something behind that would reach the next one."""
         if _streams() != self._streams or not self._threads.issuperset(threading.enumerate()):
             return True
+        if any(signal.getitimer(timer)[0] for timer in _TIMERS):
+            return True
         if any(map(_is_patched, self._definitions.values())):
             return True
         self._note_libraries()
@@ -99,6 +105,8 @@ class Reuse(MetaPathFinder):
 
     def note_definitions(self, module: ModuleType, is_users: bool) -> None:
         classes = [value for value in list(vars(module).values()) if issubclass(type(value), type)]
+        if "." in module.__name__ and not is_users:  # too many to look at after every job
+            classes = []
         for owner in (module, *classes):
             if id(owner) not in self._definitions:
                 holder = vars(owner)
@@ -107,13 +115,13 @@ class Reuse(MetaPathFinder):
                 self._definitions[id(owner)] = _Definitions(holder, [*kept], [*kept.values()], own)
 
     def _note_libraries(self) -> None:
-        """Watch the top-level modules that are new, and the files that were loaded by path."""
+        """Watch the public modules that are new, and the files that were loaded by path."""
         if new := sys.modules.keys() - self._seen:
             self._seen |= new
             for name in new:
                 # A subclass of ModuleType may be a lazy module, which a look would load.
                 module = sys.modules.get(name)
-                if "." not in name and not name.startswith("_") and type(module) is ModuleType:
+                if _is_worth_watching(name) and type(module) is ModuleType:
                     self.note_definitions(module, is_users=False)
             self._loaded_by_path = set(users_modules()) - self._stamps.keys()
 
@@ -136,6 +144,12 @@ class _UsersLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
         self._reuse.note_definitions(module, is_users=True)
+
+
+def _is_worth_watching(module: str) -> bool:
+    """Such as `numpy.linalg` or `torch.nn.functional`. A look at all would slow every job."""
+    parts = module.split(".")
+    return len(parts) <= 3 and not any(part.startswith("_") for part in parts)
 
 
 def _is_definition(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import threading
 import time
@@ -83,6 +84,20 @@ def test_one_jobs_leftovers_do_not_reach_the_next(spoil, capsys):
     capsys.readouterr()
     gpulib.isolate(lambda: (time.sleep(0.2), print("next")))
     assert capsys.readouterr().out == "next\n"
+
+
+def test_one_jobs_alarm_does_not_ring_in_the_next():
+    gpulib.expect(gpulib.isolate(signal.alarm, 600), None)
+    assert gpulib.isolate(signal.alarm, 0).value == 0
+
+
+def test_a_function_that_a_job_replaced_in_a_submodule_is_back():
+    def norm():
+        return __import__("numpy").linalg.norm([3, 4])
+
+    assert gpulib.isolate(norm).value == 5
+    gpulib.isolate(lambda: setattr(__import__("numpy").linalg, "norm", lambda x: 0))
+    assert gpulib.isolate(norm).value == 5
 
 
 def test_a_method_that_the_parent_deleted_is_gone():
