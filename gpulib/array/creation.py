@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpulib.array.core import Array, allocate, result_memory
-from gpulib.array.dtypes import as_dtype, promote
+from gpulib.array.dtypes import BFLOAT16, as_dtype, promote
 from gpulib.array.elementwise import Elementwise
 from gpulib.array.exchange import from_dlpack, is_on_gpu
 from gpulib.array.layout import as_axes
@@ -53,6 +53,8 @@ def asarray(
         return asarray(stack([asarray(each) for each in data]), dtype, memory=memory)
     if np.ma.is_masked(data):
         raise TypeError("asarray() would lose this array's mask. Pass data.filled(value).")
+    if str(getattr(data, "dtype", "")) == "torch.bfloat16":  # which PyTorch will not give NumPy
+        data, dtype = data.float(), BFLOAT16 if dtype is None else dtype
     host = np.asarray(data, dtype)
     host = host.astype(as_dtype(host.dtype), copy=False)
     array = allocate(host.shape, host.dtype, "device" if memory is None else memory)

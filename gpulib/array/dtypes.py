@@ -59,7 +59,11 @@ def apply_rule(rule: Callable[..., Sequence[DType]], *dtypes: Any) -> Sequence[D
     if BFLOAT16 not in dtypes:
         return rule(*dtypes)
     stand_in = FLOAT32 if FLOAT16 in dtypes else FLOAT16
-    found = rule(*(stand_in if each == BFLOAT16 else each for each in dtypes))
+    try:
+        found = rule(*(stand_in if each == BFLOAT16 else each for each in dtypes))
+    except TypeError:
+        rule(*dtypes)  # to refuse them under their own names
+        raise
     return [BFLOAT16 if each == FLOAT16 else each for each in found]
 
 

@@ -1,6 +1,7 @@
 """Activation functions, and softmax."""
 
 from collections.abc import Sequence
+import operator
 from functools import lru_cache
 from typing import Any
 
@@ -53,6 +54,7 @@ def _along(x: Array, axis: int, log: bool) -> Array:
         x = x.astype(in_floats(x.dtype)[0])
     if x.shape and axis in (-1, x.ndim - 1):
         return _rows(x, log)
+    axis = operator.index(axis)  # one axis, and not a tuple of them
     return swapaxes(_rows(swapaxes(x, axis, -1), log), axis, -1)
 
 

@@ -92,3 +92,15 @@ def test_it_passes_to_and_from_pytorch_without_a_copy():
     back = torch.from_dlpack(x)
     assert back.dtype == torch.bfloat16 and back.data_ptr() == x.ptr
     assert back.T.tolist() == tensor.tolist() == [[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]
+
+
+def test_a_tensor_on_the_host_is_copied():
+    torch = pytest.importorskip("torch")
+    x = gpulib.asarray(torch.tensor([1.5, -1e30], dtype=torch.bfloat16))
+    assert x.dtype == bfloat16
+    assert x.tolist() == np.array([1.5, -1e30], bfloat16).tolist()
+
+
+def test_a_refusal_calls_it_by_its_name():
+    with pytest.raises(TypeError, match="not defined for bfloat16 and int64"):
+        gpulib.ones(2, "bfloat16") << 1

@@ -47,6 +47,11 @@ def test_softmax(shape):
     assert_close(nn.log_softmax(gpulib.asarray(a).T, 0), np.log(softmax(a)).T)
 
 
+def test_softmax_takes_one_axis():
+    with pytest.raises(TypeError, match="'tuple' object cannot be interpreted as an integer"):
+        nn.softmax(gpulib.ones((2, 2)), axis=(0, 1))
+
+
 def test_losses():
     a, labels = sample((6, 3), "float32") / 10, np.array([0, 2, 1, 1, 0, 2])
     x, y = gpulib.asarray(a), gpulib.asarray(labels)
