@@ -20,7 +20,7 @@ CROWD = 2**14  # results that keep a large GPU busy with a thread for each
 BUSY = 256  # blocks that keep a large GPU busy
 
 
-class Tiling(NamedTuple):
+class WmmaShape(NamedTuple):
     """The shape of `gemm_wmma`: see its template parameters."""
 
     down: int
@@ -45,7 +45,11 @@ class Tiling(NamedTuple):
 
 
 # The first that fits in shared memory and leaves enough blocks is taken, or else the last.
-TILINGS = Tiling(2, 4, 4, 4, 128, 3), Tiling(2, 2, 4, 4, 64, 3), Tiling(2, 2, 2, 2, 64, 3)
+WMMA_SHAPES = (
+    WmmaShape(2, 4, 4, 4, 128, 3),
+    WmmaShape(2, 2, 4, 4, 64, 3),
+    WmmaShape(2, 2, 2, 2, 64, 3),
+)
 
 
 def dot(p: Product) -> Launcher:
@@ -63,13 +67,13 @@ def tiled(p: Product) -> Launcher:
     return _plan(p, "gemm_tiled.cu", "gemm_tiled", shape, p.tiles(tile, tile), 256)
 
 
-def wmma(p: Product, tiling: Tiling | None = None) -> Launcher:
-    def suits(t: Tiling) -> bool:
+def wmma(p: Product, tiling: WmmaShape | None = None) -> Launcher:
+    def suits(t: WmmaShape) -> bool:
         filled = 2 * p.m > t.rows and 2 * p.n > t.columns
         busy = p.tiles(t.rows, t.columns) >= BUSY // 2
         return filled and busy and t.shared_bytes <= get_backend().shared_limit
 
-    t = tiling or next(filter(suits, TILINGS), TILINGS[-1])
+    t = tiling or next(filter(suits, WMMA_SHAPES), WMMA_SHAPES[-1])
     packed = capability() >= 80 and _in_whole_packs(p.a, p) and _in_whole_packs(p.b, p)
     shape = (*t, p.a.along_k, p.b.along_k, packed)
     blocks, threads = p.tiles(t.rows, t.columns), 32 * t.down * t.across
