@@ -195,15 +195,26 @@ def format_value(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
-        return f"{value:.7g}"  # about all that a float32 holds
+        return _format_float(value)
     if isinstance(value, list):
         items = [format_value(item) for item in value[:_ITEMS_SHOWN]]
         if len(value) > _ITEMS_SHOWN:
             items.append("…")
         return f"[{', '.join(items)}]"
     if isinstance(value, dict):
+        if value and all(name.startswith("_") for name in value):
+            return "{…}"  # the insides of a library's type, such as a cooperative group
         return f"{{{format_variables(value)}}}"
     return "?" if value is None else repr(value)  # None is a part that nothing has written
+
+
+def _format_float(value: float) -> str:
+    """Seven digits, about all that a float32 holds; more if 1.0000001 would pass for 1."""
+    for digits in range(7, 18):
+        text = f"{value:.{digits}g}"
+        if value.is_integer() or not float(text).is_integer():
+            break
+    return text
 
 
 def format_variables(variables: dict[str, Any]) -> str:

@@ -1,14 +1,15 @@
 """Runs PTX with NumPy, many threads at a time, and checks what hardware lets pass.
 
-Start at `device.py`, which is all that the runtime sees. From there:
+Start at `device.py`, through which the runtime loads and launches kernels. From there:
 
-    ptx/            text to functions, basic blocks and source lines
+    ptx/            text to functions, basic blocks and source lines; other layers use it too
     program.py      each instruction to a closure, by the rules in instructions/
     scheduler.py    runs the grid, a batch of blocks at a time
     batch.py        runs some blocks together; group.py holds the threads that are at one place
     access.py       loads and stores, on the allocations of memory.py
     observer.py     what a check or a trace can watch; the checks themselves are in checks/
     rerun.py        runs a launch again from its debug build, for debugger/ and the barrier check
+    debugger/       a thread's source variables, for a fault or a trace
 """
 
 from gpulib.emulator.device import Device, KernelFault

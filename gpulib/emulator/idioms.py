@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.special import CLOCKS
 
 if TYPE_CHECKING:
     from gpulib.emulator.program import Program
@@ -44,6 +46,30 @@ def watches_flag(program: Program, load: Instruction) -> bool:
         ):
             return True
     return False
+
+
+@remembered
+def can_end_by_itself(program: Program, latch: BasicBlock) -> bool:
+    """Whether a way out of a loop depends on a counter or a clock, and not on memory alone."""
+    inside = {one for member in latch.loop for one in member.code}
+
+    def computes(one: Instruction) -> bool:
+        return one in inside and one.name not in ("ld", "atom", "call")
+
+    def feeding(one: Instruction) -> set[Instruction]:
+        return _flowing_into(program, program.effects[one].sources, computes) & inside
+
+    def reads_clock(one: Instruction) -> bool:
+        code = program.module.code_under(one.operands[1]) if one.name == "call" else [one]
+        return any(each.name == "mov" and each.operands[1] in CLOCKS for each in code)
+
+    def counts(one: Instruction) -> bool:
+        sources = feeding(one)
+        return one in sources and all(map(computes, sources))
+
+    members = {latch, *latch.loop}
+    exits = [block.code[-1] for block in latch.loop if not members.issuperset(block.successors)]
+    return any(reads_clock(one) or counts(one) for jump in exits for one in feeding(jump))
 
 
 def decides_branch(program: Program, load: Instruction) -> bool:
@@ -111,6 +137,16 @@ def sets_bit_field(program: Program, load: Instruction) -> bool:
     users = {one.name for one, effect in program.effects.items() if result in effect.sources}
     stores = (one.operands[0] for one in program.effects if one.name == "st")
     return users <= {"and", "or", "bfi", "prmt"} and address in stores
+
+
+@remembered
+def stores_alone(program: Program, store: Instruction) -> bool:
+    """Whether it stores one number with none beside it, and so cannot be copying a struct."""
+    if store.name != "st" or isinstance(store.operands[1], list):
+        return False
+    base, offset = store.operands[0]
+    others = (one.operands[0] for one in program.effects if one.name == "st")
+    return not any(other.base == base and other.offset != offset for other in others)
 
 
 @remembered

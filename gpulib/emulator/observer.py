@@ -5,12 +5,14 @@ batches, and several batches can be under way at once, so keep what belongs to s
 `batch.state(YourClass)`, and what belongs to the launch in the observer itself.
 
     @check
-    class NegativeStores(Check):
-        kinds = ("negative",)
+    class ZeroStores(Check):
+        kinds = ("zero",)
 
         def before_access(self, group, access):
-            if access.writes and (lanes := access.lanes.where(access.values[0] < 0)).count:
-                group.report("negative", "stored one", access.site.instruction, lanes.first)
+            if access.writes and (lanes := access.lanes.where(access.values[0] == 0)).count:
+                group.report("zero", "stored a zero", access.site.instruction, lanes.first)
+
+Values have the type that the instruction names, not the source's: an `int` is stored as `.u32`.
 """
 
 from __future__ import annotations

@@ -50,6 +50,8 @@ def _axis(axis: int) -> dict[str, Callable[[Batch], Value]]:
     }
 
 
+CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+
 SPECIAL_REGISTERS: dict[str, Callable[[Batch], Value]] = {
     **_axis(0),
     **_axis(1),

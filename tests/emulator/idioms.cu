@@ -280,3 +280,24 @@ KERNEL(lock_whose_loop_has_barriers) {
   __syncthreads();
   if (ME == 0) atomicExch(cells, 0);
 }
+
+// launch(217, 1024, gives=3000)
+KERNEL(long_search_that_looks_at_a_flag_in_more_blocks_than_fit) {
+  if (ME) return;
+  int tries = 0;
+  while (tries < 3000 * x[0] && !*(volatile int*)cells) tries++;
+  out[blockIdx.x] = tries;
+}
+
+// launch(2, 32, gives=3)
+struct Padded { char tag; int count; short spare; };
+__device__ __noinline__ Padded counted(Padded item) {
+  item.count += item.tag;
+  return item;
+}
+KERNEL(struct_with_padding_through_a_call) {
+  Padded item;
+  item.tag = x[GID], item.count = 2;
+  ((Padded*)cells)[GID] = item = counted(item);
+  out[GID] = item.count;
+}

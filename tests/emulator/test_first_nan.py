@@ -87,6 +87,7 @@ NANS = {
     "powf": Case("y[t] = powf(v, x[32]);  // GUILTY", {2: -8, 32: 0.5}, 2, "`powf(-8, 0.5)`"),
     "fmodf": Case("y[t] = fmodf(x[32], v);  // GUILTY", {2: 0}, 2, "`fmodf(1, 0)`"),
     "acos": Case("double r = acos((double)v);  // GUILTY\ny[t] = r;", {1: 2}, 1, "`acos(2)`"),
+    "just past 1": Case("y[t] = acosf(v);  // GUILTY", {1: 1 + 2**-23}, 1, "`acosf(1.0000001)`"),
     "entropy": Case(
         "float l = logf(v);  // INFINITE\ny[t] = v * l;  // GUILTY", {7: 0}, 7, "`logf(0)`"
     ),
@@ -128,6 +129,7 @@ NANS = {
     "as bits": Case("((int*)y)[t] = __float_as_int(sqrtf(v)) & 0x7fffffff;  // GUILTY", {3: -1}, 3),
     "added atomically": Case("float r = sqrtf(v);  // GUILTY\natomicAdd(y, r);", {11: -1}, 11),
     "made by an atomic": Case("atomicAdd(y, v);  // GUILTY", {2: INF, 9: -INF}, 2, "atomic sum"),
+    "both infinities": Case("atomicAdd(y, v);  // GUILTY", {2: -INF, 9: INF}, 2, "inf and -inf"),
     "shared atomic": Case(
         "__shared__ float s;\nif (!t) s = 0;\n__syncthreads();\nfloat r = sqrtf(v);  // GUILTY\n"
         "atomicAdd(&s, r);\n__syncthreads();\nif (!t) y[0] = s;",

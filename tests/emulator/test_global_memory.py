@@ -99,6 +99,57 @@ def test_a_sync_of_the_grid_asks_for_a_cooperative_launch(emulator):
         run(SYNC, 2, 32)
 
 
+@pytest.mark.parametrize(("blocks", "leaver"), [(4, 2), (100, 0), (100, 99)])
+def test_a_block_that_leaves_before_a_sync_of_the_grid_is_named(emulator, blocks, leaver):
+    source = """#include <cooperative_groups.h>
+    __global__ void k(int leaver) {
+      cooperative_groups::this_grid().sync();
+      if (blockIdx.x == leaver) return;
+      cooperative_groups::this_grid().sync();
+    }"""
+    with pytest.raises(gpulib.DeviceError, match=f"number 2, but block {leaver} has") as raised:
+        run(source, blocks, 512, leaver, enable_cooperative_groups=True)
+    assert (raised.value.fault.kind, raised.value.fault.cuda_line.number) == ("deadlock", 5)
+
+
+def test_a_race_in_a_cooperative_launch_asks_for_a_sync_of_the_grid(emulator):
+    source = """#include <cooperative_groups.h>
+    __global__ void k(int* x) {
+      auto grid = cooperative_groups::this_grid();
+      grid.sync();
+      x[blockIdx.x] = x[1 - blockIdx.x] + 1;
+    }"""
+    with pytest.raises(gpulib.DeviceError, match=r"(?s)A grid.sync\(\) between.*grid = \{…\}"):
+        run(source, 2, 1, zeros(), enable_cooperative_groups=True)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "while (*count < gridDim.x) tries++;",
+        "for (int ns = 8; *count < gridDim.x; ns = min(2 * ns, 256)) __nanosleep(ns);",
+    ],
+)
+def test_a_wait_that_counts_or_backs_off_is_still_a_deadlock(emulator, wait):
+    source = f"""__global__ void k(volatile int* count) {{
+      if (threadIdx.x) return;
+      int tries = 0;
+      atomicAdd((int*)count, 1);
+      {wait}
+      count[1 + blockIdx.x] = tries;
+    }}"""
+    with pytest.raises(gpulib.DeviceError, match="1 of the grid's 217 blocks cannot start"):
+        run(source, 217, 1024, zeros(218))
+
+
+def test_an_array_that_only_atomics_reach_takes_no_shadow_memory(emulator, monkeypatch):
+    monkeypatch.setattr(global_memory, "SHADOW_LIMIT", 100)
+    source = "__global__ void k(const int* x, int* bins) { atomicAdd(bins + x[threadIdx.x], 1); }"
+    assert "race" in run(source, 2, 64, zeros(), zeros()).checks
+    bins = zeros()
+    assert "race" not in run(source, 2, 64, bins, bins).checks  # now a plain read reaches it too
+
+
 def test_a_barrier_for_part_of_a_warp_is_refused_as_on_a_gpu(emulator):
     with pytest.raises(gpulib.CompileError, match="48 threads.*multiple of 32"):
         run('__global__ void k() { asm volatile("bar.sync 1, 48;"); }', 1, 64)

@@ -1,6 +1,6 @@
-"""The emulator's checks. Each is one file with an `Observer` (see `../observer.py`).
+"""The emulator's checks. Each is a file, or a folder, with an `Observer` (see `../observer.py`).
 
-To add one, add a file whose class has the `@check` decorator. `bounds.py` is the shortest example.
+To add one, add a file whose class has the `@check` decorator. `grid_sync.py` is a short example.
 """
 
 import importlib

@@ -2,6 +2,7 @@
 
 Nothing marks a loop as a wait. So once the GPU is full, this looks for progress: a store that
 changes memory, or a load from somewhere new. After many turns with neither, there will be none.
+Only loops that cannot end by themselves count: a search that also looks at a flag is not waiting.
 """
 
 from dataclasses import replace
@@ -10,6 +11,7 @@ from math import prod
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
+from gpulib.emulator.idioms import can_end_by_itself
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.run import MULTIPROCESSORS, KernelRun
 from gpulib.emulator.values import Value, unsigned
@@ -28,6 +30,7 @@ class Residency(Check):
         self.read: set[tuple[object, ...]] = set()
         self.before: list[Value] = []
         self.poll: Fault | None = None  # where a thread was seen to wait
+        self.waited = False  # in the turn that is under way
 
     @classmethod
     def wanted(cls, run: KernelRun) -> bool:
@@ -67,10 +70,15 @@ class Residency(Check):
                 if access.lanes.where(unsigned(before) != unsigned(after)).count:
                     self.idle = None
 
+    def loop_turn(self, group: Group) -> None:
+        if self.idle is not None and group.block.polls_global:
+            self.waited |= not can_end_by_itself(group.program, group.block)
+
     def no_room(self, paused: list[Batch], unstarted: int) -> None:
         if self.idle is None:
             self.idle, self.read, self.poll = 0, set(), None
-        self.idle += 1
+        if self.waited:
+            self.idle, self.waited = self.idle + 1, False
         if self.idle < max(IDLE_TURNS, 4 * len(paused)) or self.poll is None:
             return
         if not unstarted:

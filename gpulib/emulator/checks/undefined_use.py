@@ -14,7 +14,7 @@ from gpulib.emulator.memory import Region
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.pointers import may_write
-from gpulib.emulator.ptx.lower import words
+from gpulib.emulator.ptx.lower import UNSET, words
 from gpulib.emulator.ptx.parse import Address, Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import Origin
@@ -124,7 +124,7 @@ def _blame(
     feeding, names = _feeding(group, instruction)
     parameters = group.program.function.parameters  # a callee's come from its caller
     given = {word for variable in parameters for word in words(variable.name, variable)}
-    unwritten = sorted(names & group.program.blocks[0].live - given)
+    unwritten = sorted(names & group.program.blocks[0].live - given - {UNSET})
     in_block = batch.rows == lane[0]
     candidates = [
         (source, origin)
@@ -155,6 +155,9 @@ def _unwritten_register(
 ) -> Fault:
     bases = [operand.base for operand in instruction.operands if isinstance(operand, Address)]
     culprits = [name.partition("@")[0] for name in [*bases, *unwritten] if name in unwritten]
-    name = f" ({culprits[0]})" if culprits else ""
-    message = f"{use} comes from a register{name} that was never written"
+    name = f" ({culprits[0]})" if culprits and culprits[0][0] == "%" else ""
+    message = (
+        f"{use} comes from a register{name} that was never written. "
+        "Look for a variable, an argument or a member that is used before it is set"
+    )
     return group.fault("uninitialized_read", message, instruction, lane).fault

@@ -17,7 +17,7 @@ from gpulib.emulator import undefined
 from gpulib.emulator.access import AccessSite, MemoryAccess, gather
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
-from gpulib.emulator.idioms import copies_struct, sets_bit_field
+from gpulib.emulator.idioms import copies_struct, sets_bit_field, stores_alone
 from gpulib.emulator.instructions.asynchronous import Copies
 from gpulib.emulator.naming import count_bytes, name_element, name_region
 from gpulib.emulator.observer import Check, check
@@ -145,6 +145,8 @@ def _defined_bits(group: Group, access: MemoryAccess, guesses: Value) -> Value:
     unknown = np.bitwise_or.reduce(guesses ^ guesses[0])
     if access.region.space not in ("shared", "local"):
         not_padding = ((guesses ^ undefined.padding(guesses.dtype)) & unknown).any(axis=0)
+        if stores_alone(group.program, access.site.instruction):
+            not_padding = not_padding | (unknown == ALL_WRITTEN[guesses.itemsize])
         wrong = access.lanes.where(not_padding)
         if wrong.count:
             use = "a result in global memory"

@@ -13,6 +13,7 @@ from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
 from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction, malformed
+from gpulib.emulator.special import CLOCKS
 from gpulib.emulator.values import (
     DTYPES,
     I64,
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 SPACES = "global shared shared::cta local const param"
 SCOPES = "cta gpu sys relaxed acquire release acq_rel"
 HINTS = r"ca cg cs lu cv wb wt nc L1::\w+ L2::\w+"  # for caches, which the emulator has none of
-CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 
 
 def space_of(instruction: Instruction) -> str:

@@ -17,10 +17,12 @@ from gpulib.emulator.values import DTYPES
 
 Code = list[Instruction | str]
 
+UNSET = "#unset"  # a register that nothing writes
+
 
 def lower(function: Function, body: Body) -> Code:
     _separate_local_arrays(body)
-    body.registers["%carry"] = "pred"
+    body.registers |= {"%carry": "pred", UNSET: "b64"}
     return list(_Lowering(function, body).run())
 
 
@@ -46,6 +48,26 @@ class _Lowering:
             body.registers |= dict.fromkeys(words(name, variable), kind)
         self.results = self.words([variable.name for variable in function.results])
         self.begun: set[str] = set()
+        self.incomplete = self.incomplete_words()
+
+    def incomplete_words(self) -> set[str]:
+        """Those with bytes that no `st.param` fills: the compiler leaves out an unset value."""
+        unfilled = {
+            (name, byte)
+            for name, variable in self.parameters.items()
+            if variable.space == "param"
+            for byte in range(variable.size)
+        }
+        for one in self.body.code:
+            if isinstance(one, Instruction) and one.name == "st" and one.has("param"):
+                (base, start), data = one.operands[:2]
+                size = DTYPES[one.types[0]].itemsize * len(listed(data))
+                unfilled -= {(base, byte) for byte in range(start, start + size)}
+        return {f"{name}#{byte // 8}" for name, byte in unfilled}
+
+    def blank(self, word: str) -> str:
+        """What a word holds before its first store. A zero is faster, where none of it stays."""
+        return UNSET if word in self.incomplete else "0"
 
     def words(self, names: list[str]) -> list[str]:
         return [
@@ -75,7 +97,7 @@ class _Lowering:
     def prologue(self) -> Iterator[Instruction]:
         """Clear the results, and copy to local memory each parameter whose address is taken."""
         for word in self.results:
-            yield Instruction(f"mov.{self.body.registers[word]}", [word, "0"])
+            yield Instruction(f"mov.{self.body.registers[word]}", [word, self.blank(word)])
         self.begun.update(self.results)
         moved = {
             str(instruction.operands[-1])
@@ -122,7 +144,7 @@ class _Lowering:
             if instruction.name == "ld":
                 yield Instruction(f"getparam.{kind}", [name, word, shift]).in_place_of(instruction)
             else:
-                before = word if word in self.begun else "0"
+                before = word if word in self.begun else self.blank(word)
                 self.begun.add(word)
                 yield Instruction(f"setparam.{kind}", [word, before, name, shift]).in_place_of(
                     instruction

@@ -147,3 +147,31 @@ __device__ __noinline__ float pick(float* x, int i) {
 KERNEL(index_from_fresh_memory_in_a_call) {
   out[ME] = pick(x, fresh[ME]);  // fault
 }
+
+// expect(uninitialized_read, thread=0, says="before it is set")
+__device__ __noinline__ void put(int* cell, int value) {
+  *cell = value;  // fault
+}
+KERNEL(unset_argument_that_is_only_stored) {
+  int unset;
+  put(y + ME, n);
+  put(y + ME, unset);
+}
+
+// expect(uninitialized_read, thread=0, says="before it is set")
+struct Pair { int first, second; };
+__device__ __noinline__ int sum(Pair pair) { return pair.first + pair.second; }
+KERNEL(unset_member_of_an_argument) {
+  Pair pair;
+  pair.first = y[ME];
+  y[ME] = sum(pair) + sum({n, ME});  // fault
+}
+
+// expect(uninitialized_read, thread=0, argument="fresh")
+struct Padded { char tag; int index; };
+__device__ __noinline__ int look_up(const int* table, Padded key) {
+  return table[key.index] + key.tag;  // fault
+}
+KERNEL(padding_of_an_argument_is_not_blamed) {
+  y[ME] = look_up(fresh, {char(n), ME});  // other
+}

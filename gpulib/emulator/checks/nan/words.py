@@ -38,6 +38,8 @@ class Explanation(NamedTuple):
 def formula(origin: Origin, position: int) -> str:
     name, _, operands = origin.operation
     values = [format_value(operand.value[position].item()) for operand in operands]
+    if name == "atom" and [isinf(operand.value[position]) for operand in operands] == [False, True]:
+        return "an atomic sum that met both inf and -inf"  # one alone makes no NaN
     if name in FORMULAS:
         return FORMULAS[name].format(*values)
     return f"`{name}({', '.join(values)})`"

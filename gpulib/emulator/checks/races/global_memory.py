@@ -299,10 +299,13 @@ class _Access:
     def advice(self, other: Kind) -> str:
         if not other.races_in_block(self.kind):
             return ". An atomic of block scope is not atomic for other blocks"
-        if self.races.handovers or self.group.batch.run.kernel.polls:
+        if self.races.run.cooperative:
+            return ". A grid.sync() between the two would order them"
+        if self.races.handovers or self.races.run.kernel.polls:
             return (
-                ". A flag orders them only with __threadfence() before it is set, and a lock needs "
-                "one after it is taken too; a fence or an atomic of block scope does not count"
+                ". A flag orders them only with __threadfence() before it is set, and a barrier if "
+                "another thread sets it. Taking a lock, or a relaxed load, needs a fence after it "
+                "too. A fence or an atomic of block scope does not count"
             )
         return ""
 
