@@ -16,6 +16,7 @@ from gpulib.triage.budget import Budget
 from gpulib.triage.dump_run import add_line_from_dump
 from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
+from gpulib.triage.program import Program
 from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
@@ -51,6 +52,9 @@ class Investigation:
                 self.finding = finding
                 on_progress()
             self._investigate(finding)
+            finding.fault = finding.fault and _without_launcher(
+                finding.fault, self._options.program
+            )
             self.finding = finding
             finding.notes += notes.on_input(self._reruns.input)
             finding.notes += notes.on_what_was_not_seen(finding)
@@ -180,6 +184,14 @@ def _may_follow_another_fault(finding: Finding) -> bool:
     is_assertion = finding.fault is not None and finding.fault.kind == "device_assert"
     has_own_kernels = any(each.saw_users_kernel for each in finding.run.probes_of(Capturer))
     return is_assertion and has_own_kernels and finding.options.backend == "cuda"
+
+
+def _without_launcher(fault: Fault, program: Program) -> Fault:
+    """The script that starts a module is triage's own, and no call of the user's."""
+    stack = fault.python_stack
+    if program.module and stack and len(stack) > 1 and stack[0].file == str(program.path):
+        return replace(fault, python_stack=stack[1:])
+    return fault
 
 
 def _samples(run: Run) -> list[Sample]:

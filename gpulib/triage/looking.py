@@ -129,7 +129,9 @@ class Look:
         elif not self._is_as_at_first(run):
             finding.notes.append(notes.on_another_outcome(run.fault, self._reruns.input))
         elif self._failure and not escapes:
-            finding.notes.append(notes.NO_RULE_BROKEN)
+            finding.notes.append(
+                notes.SEE_WARNINGS if notes.has_lead(run) else notes.NO_RULE_BROKEN
+            )
         finding.notes += notes.on_gpu_run(run, guarded, guard, self._failure, replays)
         finding.notes += notes.on_kernels(run)
 
@@ -189,7 +191,7 @@ class Look:
                 self._blame_launch(replays.fault, replays.sample.record)
                 return True
         if is_allowed or not found:
-            self._finding.notes += notes.on_nan(probes)
+            self._finding.notes += notes.on_nan(run)
             return False
         probe = min(found, key=lambda probe: probe.found_at)
         assert probe.fault

@@ -22,6 +22,7 @@ NO_RULE_BROKEN = (
     "No rule of the GPU was seen to be broken, and it fails in the same way when every launch and "
     "copy waits. So the cause is likely in the program's logic, or in what was not looked at."
 )
+SEE_WARNINGS = "The cause is most likely what a warning below names."
 DEPENDS_ON_STREAMS = (
     "It passes when every launch and copy waits, and fails again when they do not. So the outcome "
     "depends on the order of streams: some work starts before the work that it needs has ended."
@@ -106,6 +107,11 @@ def on_isolated(met: IsolatedFault, failure: Fault | None) -> list[str]:
     return [text, on_symptom(failure)] if failure else [text]
 
 
+def has_lead(run: Run) -> bool:
+    """Whether a rule was broken that is only a warning, such as unwritten memory on the host."""
+    return any(warning.kind != "unchecked" for warning in run.warnings)
+
+
 def on_emulator_run(run: Run, failure: Fault | None, followed_nan: bool) -> list[str]:
     uses_library = bool({"cupy", "torch"} & set(run.libraries))
     if not (run.launches or uses_library):
@@ -114,7 +120,9 @@ def on_emulator_run(run: Run, failure: Fault | None, followed_nan: bool) -> list
     found = [
         f"{_launches(run)} ran on the emulator" + (f", checked for {kinds}." if kinds else ".")
     ]
-    if failure and run.launches:
+    if failure and has_lead(run):
+        found.insert(0, SEE_WARNINGS)
+    elif failure and run.launches:
         found.insert(
             0, "No rule of the GPU was broken, so the cause is likely in the program's logic."
         )
@@ -162,9 +170,12 @@ def on_kernels(run: Run) -> list[str]:
     return ["\n".join(["Your kernels that ran last, the latest at the end:", *map(_use, uses)])]
 
 
-def on_nan(probes: list[FirstNan]) -> list[str]:
+def on_nan(run: Run) -> list[str]:
     found = []
-    for probe in probes:
+    origin = "It came from the host, or was filled in."
+    if any(warning.kind == "uninitialized_read" for warning in run.warnings):
+        origin = "It may be memory that nothing wrote."
+    for probe in run.probes_of(FirstNan):
         if fault := probe.fault:
             fate = "A later step masked it." if probe.is_masked else "It was allowed."
             found.append(
@@ -173,7 +184,7 @@ def on_nan(probes: list[FirstNan]) -> list[str]:
         elif (step := probe.came_in_at) and not probe.is_masked:
             found.append(
                 f"No step made a NaN, but `{short_name(step.kernel or '')}` was given "
-                f"one, at {step.python_line}. It came from the host, or was filled in."
+                f"one, at {step.python_line}. {origin}"
             )
         if probe.out_of_time:
             found.append(

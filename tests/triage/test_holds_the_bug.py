@@ -104,8 +104,8 @@ BUGS = {
         ''',
         "program",
         "`order[0]` is 8",
-        "Kernel `reverse` wrote it",
-        "main.py:10",
+        "`reverse` may have made the values that it faults on",
+        "Kernel `reverse` wrote it, in its 1st launch from main.py:10",
     ),
     "a kernel that counts one short": bug(
         "illegal_address",

@@ -130,6 +130,7 @@ def test_pytest_gives_the_kernel_and_a_reproducer(tmp_path):
     fault = triage("pytest", tmp_path, "-m", "--budget", "0", "--", "-q", "test_work.py")
     assert (fault["kernel"], fault["python_line"]["file"]) == ("poke", "kernels.py")
     assert fault["surfaced_at"]["file"] == "kernels.py"
+    assert fault["python_stack"][0]["file"] == "test_work.py"
     assert check("out/repro.ipynb", tmp_path)["status"] == "passed"
 
 

@@ -23,6 +23,7 @@ def standalone_script(fault: Fault, reproducer: Reproducer) -> str:
     if fault.kind in _SILENT:
         lines += ["", "A GPU may run past this without an error. `gpulib run repro.py` names it."]
         if tool := _SILENT[fault.kind]:
-            lines.append(f"`compute-sanitizer --tool {tool} python repro.py` may as well.")
+            limit = ", if the race is in shared memory" if fault.kind == "race" else ""
+            lines.append(f"So may `compute-sanitizer --tool {tool} python repro.py`{limit}.")
     comment = "\n".join(f"# {line}".rstrip() for line in lines)
     return f"{comment}\n\n{reproducer.standalone}\n"

@@ -73,11 +73,11 @@ class LaunchShrinker:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
         if not self._capturer.earlier:
             return None
-        if maker := provenance.maker_of_sizes(self.best, self._snapshot, self._capturer):
-            return f"an earlier launch of `{maker}` may have made one of its sizes"
         maker = provenance.maker_of_data(self.best, self._capturer, self._arch)
         if maker and self._depends_on_data():
             return f"an earlier launch of `{maker}` may have made the values that it faults on"
+        if maker := provenance.maker_of_sizes(self.best, self._snapshot, self._capturer):
+            return f"an earlier launch of `{maker}` may have made one of its sizes"
         return None
 
     def find_bad_elements(self) -> None:
