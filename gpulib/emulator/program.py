@@ -17,8 +17,8 @@ from gpulib.emulator.ptx.lower import listed, lower, words
 from gpulib.emulator.ptx.parse import (
     DECIMAL,
     FLOAT_BITS,
-    Function,
     Instruction,
+    PtxFunction,
     Variable,
     integer,
     is_number,
@@ -153,7 +153,7 @@ def _looks_afresh(instruction: Instruction) -> bool:
 
 
 class Program:
-    def __init__(self, module: PtxModule, function: Function) -> None:
+    def __init__(self, module: PtxModule, function: PtxFunction) -> None:
         self.module, self.function = module, function
         self.body = module.source.parse(function, module.file, module.own_files)
         for instruction in self.body.code:

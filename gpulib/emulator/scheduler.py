@@ -39,14 +39,14 @@ class Progress(Observer):
             self.tell(self.ended, len(group.batch.run.blocks))
 
 
-class Ending(NamedTuple):
+class LaunchResult(NamedTuple):
     fault: Fault | None
     checked: Checked
 
 
 def execute(
     run: KernelRun, observers: Sequence[Observer], checks: Sequence[type[Check]] | None = None
-) -> Ending:
+) -> LaunchResult:
     """Run a launch to its end or its fault, with every check unless `checks` names some."""
     wanted = [cls(run) for cls in (all_checks() if checks is None else checks) if cls.wanted(run)]
     run.observers, heap, fault = Observers([*observers, *wanted]), run.module.heap, None
@@ -63,7 +63,7 @@ def execute(
             heap.free(run.grid_workspace)
     kinds = {"device_assert", *(kind for one in wanted for kind in one.kinds)} - run.unchecked
     looked_for = tuple(kind for kind in KINDS if kind in kinds)
-    return Ending(fault, Checked(1, looked_for, tuple(run.warnings.values())))
+    return LaunchResult(fault, Checked(1, looked_for, tuple(run.warnings.values())))
 
 
 def _run_blocks(run: KernelRun) -> None:

@@ -229,8 +229,8 @@ def test_an_overflow_in_an_earlier_launch_is_named(run):
 def test_origins_of_discarded_nans_are_dropped_and_the_one_in_use_is_kept(run, monkeypatch):
     sizes, keep_only = [], origins.Origins.keep_only
 
-    def noting_size(self, marks):
-        keep_only(self, marks)
+    def noting_size(self, tags):
+        keep_only(self, tags)
         sizes.append(len(self.by_number))
 
     monkeypatch.setattr(origins.Origins, "keep_only", noting_size)

@@ -67,7 +67,7 @@ class Witness(VariableFollower):
     def start_launch(self, run: KernelRun) -> None:
         for observer in run.observers.members:
             if isinstance(observer, FirstNan):
-                self.first_nan, observer.marks.witness = observer, self.look
+                self.first_nan, observer.tags.witness = observer, self.look
 
     def undefined_made(self, group: Group, instruction: Instruction, origin: Origin) -> None:
         self.at_origin = self.at_origin or self.look(group.part(origin.lanes), instruction)

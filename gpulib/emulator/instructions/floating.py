@@ -19,7 +19,7 @@ from gpulib.emulator.program import Program, Step, Unsupported, rule
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, split, unsigned
 
-Function = Callable[..., Value]
+Arithmetic = Callable[..., Value]
 
 FLOAT_MODIFIERS = "rn rz rm rp ftz sat relu approx full NaN"
 
@@ -35,7 +35,7 @@ def _maximum(a: Value, b: Value) -> Value:
 
 
 # Right as they stand in float32 and float64, when rounding to nearest.
-NATIVE: dict[str, Function] = {
+NATIVE: dict[str, Arithmetic] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -49,7 +49,7 @@ NATIVE: dict[str, Function] = {
     "copysign": lambda a, b: np.copysign(b, a),
 }
 # In float64, for a result that is then rounded to a narrower type.
-WIDE: dict[str, Function] = NATIVE | {
+WIDE: dict[str, Arithmetic] = NATIVE | {
     "add": odd_sum,
     "sub": lambda a, b: odd_sum(a, -b),
     "fma": lambda a, b, c: odd_sum(a * b, c),
@@ -60,7 +60,7 @@ WIDE: dict[str, Function] = NATIVE | {
     "ex2": np.exp2,
     "tanh": np.tanh,
 }
-RESIDUALS: dict[str, Function] = {
+RESIDUALS: dict[str, Arithmetic] = {
     "mul": lambda result, a, b: a * b - result,
     "fma": lambda result, a, b, c: a * b + c - result,
     "div": lambda result, a, b: a / b - result,
@@ -69,7 +69,7 @@ RESIDUALS: dict[str, Function] = {
 }
 
 
-def _double(name: str, mode: str) -> Function:
+def _double(name: str, mode: str) -> Arithmetic:
     nearest = fma if name == "fma" else (NATIVE | {"rsqrt": WIDE["rsqrt"]})[name]
     if mode == "rn":
         return nearest
@@ -87,7 +87,7 @@ def _double(name: str, mode: str) -> Function:
     return add if name in ("add", "sub") else other
 
 
-def _operation(instruction: Instruction, kind: str) -> Function:
+def _operation(instruction: Instruction, kind: str) -> Arithmetic:
     """One element's operation, on numbers, giving a register of type `kind`."""
     name = "fma" if instruction.name == "mad" else instruction.name
     mode = instruction.which("rz", "rm", "rp") or "rn"
@@ -126,7 +126,7 @@ def finish(instruction: Instruction, kind: str, result: Value) -> Value:
     return choose(number <= 0, zero, result) if instruction.has("relu") else result
 
 
-def per_half(function: Function, kind: str) -> Function:
+def per_half(function: Arithmetic, kind: str) -> Arithmetic:
     """A function on 16-bit elements, as one on registers that hold two."""
 
     def both(*values: Value) -> Value:
@@ -169,7 +169,7 @@ def classify(program: Program, instruction: Instruction) -> Step:
     def subnormal(a: Value) -> Value:
         return (a != 0) & (abs(a) < np.finfo(dtype).tiny)
 
-    tests: dict[str, Function] = {
+    tests: dict[str, Arithmetic] = {
         "finite": np.isfinite,
         "infinite": np.isinf,
         "number": lambda a: a == a,

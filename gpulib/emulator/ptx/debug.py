@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpulib.emulator.ptx.debug_types import CType, type_of
 from gpulib.emulator.ptx.dwarf import Dwarf, attribute, children, tag_of, text_of
-from gpulib.emulator.ptx.parse import Body, Function
+from gpulib.emulator.ptx.parse import Body, PtxFunction
 
 
 class Place(NamedTuple):
@@ -49,7 +49,7 @@ class Scope:
             yield from scope.walk()
 
 
-def read_scopes(dwarf: Dwarf, function: Function, body: Body) -> Scope | None:
+def read_scopes(dwarf: Dwarf, function: PtxFunction, body: Body) -> Scope | None:
     """The outermost scope of a function, or None if the compiler does not describe it."""
     entry = dwarf.functions.get(function.name)
     if entry is None and function.is_kernel:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from gpulib.emulator.ptx.parse import (
     Address,
     Body,
-    Function,
     Instruction,
+    PtxFunction,
     Variable,
     integer,
     malformed,
@@ -20,7 +20,7 @@ Code = list[Instruction | str]
 UNSET = "#unset"  # a register that nothing writes
 
 
-def lower(function: Function, body: Body) -> Code:
+def lower(function: PtxFunction, body: Body) -> Code:
     _separate_local_arrays(body)
     body.registers |= {"%carry": "pred", UNSET: "b64"}
     return list(_Lowering(function, body).run())
@@ -38,7 +38,7 @@ def listed(operand: str | list[str]) -> list[str]:
 
 
 class _Lowering:
-    def __init__(self, function: Function, body: Body) -> None:
+    def __init__(self, function: PtxFunction, body: Body) -> None:
         self.function, self.body = function, body
         own = [] if function.is_kernel else function.parameters + function.results
         self.parameters = {variable.name: variable for variable in own}

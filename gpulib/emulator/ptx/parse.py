@@ -135,7 +135,7 @@ class Body:
 
 
 @dataclass
-class Function:
+class PtxFunction:
     name: str
     is_kernel: bool
     parameter_text: str
@@ -207,11 +207,11 @@ def parse_variable(text: str) -> Variable:
     return Variable(declarator[1], words[0], kind, size, alignment, initial.strip(), bool(counts))
 
 
-class Source:
+class PtxSource:
     """The top level of a PTX module."""
 
     def __init__(self, ptx: str) -> None:
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, PtxFunction] = {}
         self.declarations: dict[str, str] = {}
         self.prototypes: set[str] = set()  # the functions that are declared, with or without a body
         self.paths: dict[int, str] = {}  # by the number in `.file`
@@ -233,13 +233,13 @@ class Source:
                 parameters, results = found["parameters"] or "", found["results"] or ""
                 name, line = found["name"], text.count("\n", 0, position) + 1
                 is_kernel, bound = found["kind"] == "entry", _launch_bound(found["directives"])
-                self.functions[name] = Function(
+                self.functions[name] = PtxFunction(
                     name, is_kernel, parameters, results, text[position:end], line, bound
                 )
                 self.functions[name].maps_tiles = ".reqntid" in found["directives"].split()
                 position = end + 1
 
-    def kernel(self, symbol: str) -> Function:
+    def kernel(self, symbol: str) -> PtxFunction:
         kernels = {name: found for name, found in self.functions.items() if found.is_kernel}
         if symbol not in kernels:
             known = ", ".join(f"`{name}`" for name in kernels) or "none"
@@ -256,14 +256,14 @@ class Source:
                 names[number] = name
         return names
 
-    def parse(self, function: Function, file: str, own_files: dict[int, str]) -> Body:
+    def parse(self, function: PtxFunction, file: str, own_files: dict[int, str]) -> Body:
         """Without a file of the user's, instructions get their lines in the PTX, as `file`."""
         return _BodyParser(function, self.paths, own_files, file).parse()
 
 
 @lru_cache(8)  # a module with many kernels is asked for each
-def read_source(ptx: str) -> Source:
-    return Source(ptx)
+def read_source(ptx: str) -> PtxSource:
+    return PtxSource(ptx)
 
 
 def _launch_bound(directives: str) -> int | None:
@@ -291,7 +291,7 @@ class _BodyParser:
     """Names declared inside braces get a suffix, so that the result needs no scopes."""
 
     def __init__(
-        self, function: Function, paths: dict[int, str], own_files: dict[int, str], file: str
+        self, function: PtxFunction, paths: dict[int, str], own_files: dict[int, str], file: str
     ) -> None:
         self.function, self.paths, self.own_files, self.file = function, paths, own_files, file
         self.body = Body()

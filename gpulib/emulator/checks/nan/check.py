@@ -1,4 +1,4 @@
-"""Carries marks from each instruction's operands to its results, and stops at a marked store."""
+"""Carries tags from each instruction's operands to its results, and stops at a tagged store."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from gpulib.emulator.access import ON_CHIP, MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import rules, words
-from gpulib.emulator.checks.nan.marks import NO_MARK, Marked, Marks
-from gpulib.emulator.checks.nan.origins import Origin
-from gpulib.emulator.checks.nan.step import BatchMarks, DeviceMarks, LaunchMarks, Step
+from gpulib.emulator.checks.nan.origins import TagOrigin
+from gpulib.emulator.checks.nan.step import BatchTags, DeviceTags, LaunchTags, TaggedStep
+from gpulib.emulator.checks.nan.tags import NO_TAG, Tagged, Tags
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Heap
 from gpulib.emulator.naming import name_line, name_region
@@ -24,7 +24,7 @@ from gpulib.emulator.run import KernelRun
 
 ATOMICS = ("atom", "red")
 
-_devices: WeakKeyDictionary[Heap, DeviceMarks] = WeakKeyDictionary()
+_devices: WeakKeyDictionary[Heap, DeviceTags] = WeakKeyDictionary()
 
 
 @check
@@ -38,21 +38,21 @@ class FirstNan(Check):
     def __init__(self, run: KernelRun) -> None:
         super().__init__(run)
         heap = run.module.heap
-        self.device = _devices.setdefault(heap, DeviceMarks())
+        self.device = _devices.setdefault(heap, DeviceTags())
         for address in [address for address in self.device.memory if heap.find(address) is None]:
             del self.device.memory[address]
-        self.marks = LaunchMarks(self.device)
-        self.blamed: Origin | None = None
+        self.tags = LaunchTags(self.device)
+        self.blamed: TagOrigin | None = None
         # Of the step that is under way: the registers before it, and what it found in memory.
         self.before: Registers = []
         self.loaded: rules.Loaded = []
-        self.before_atomic = Marked(NO_MARK, {})
+        self.before_atomic = Tagged(NO_TAG, {})
 
     def start_batch(self, batch: Batch) -> None:
-        self.marks.batches[batch] = BatchMarks()
+        self.tags.batches[batch] = BatchTags()
 
     def end_batch(self, batch: Batch) -> None:
-        del self.marks.batches[batch]
+        del self.tags.batches[batch]
 
     @classmethod
     def watches(cls, program: Program, instruction: Instruction) -> bool:
@@ -62,59 +62,59 @@ class FirstNan(Check):
     def before_step(self, group: Group, instruction: Instruction) -> None:
         self.before = group.registers.copy()
         if instruction.name == "call":
-            rules.pass_arguments(Step(self.marks, group, instruction, self.before))
+            rules.pass_arguments(TaggedStep(self.tags, group, instruction, self.before))
         elif instruction.name == "ret" and group.callers:
-            rules.pass_results(Step(self.marks, group, instruction, self.before))
+            rules.pass_results(TaggedStep(self.tags, group, instruction, self.before))
 
     def after_step(self, group: Group, instruction: Instruction) -> None:
-        step, program = Step(self.marks, group, instruction, self.before), group.program
+        step, program = TaggedStep(self.tags, group, instruction, self.before), group.program
         targets = program.effects[instruction].results
         results = [group.registers[program.slots[target]] for target in targets]
-        marks, self.loaded = rules.of_results(step, results, self.loaded), []
-        for target, its_marks in zip(targets, chain(marks, repeat({})), strict=False):
-            step.marks.assign(step.key(target), its_marks, group.lanes)
+        tags, self.loaded = rules.of_results(step, results, self.loaded), []
+        for target, its_tags in zip(targets, chain(tags, repeat({})), strict=False):
+            step.tags.assign(step.key(target), its_tags, group.lanes)
         if self.device.origins.is_crowded:
             in_use = [*self.device.memory.values()]
-            for batch in self.marks.batches.values():
+            for batch in self.tags.batches.values():
                 in_use += [*batch.memory.values(), *batch.registers.in_use()]
             self.device.origins.keep_only(in_use)
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         if access.site.instruction.name in ATOMICS:
             (old,) = access.peek()
-            self.before_atomic = Marked(old, self.marks.memory_of(access).load(access, 0))
+            self.before_atomic = Tagged(old, self.tags.memory_of(access).load(access, 0))
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         instruction = access.site.instruction
-        step = Step(self.marks, group, instruction, group.registers)
+        step = TaggedStep(self.tags, group, instruction, group.registers)
         found: rules.Loaded = []
         if instruction.name in ATOMICS:
             (new,) = access.peek()
-            marks = rules.of_atomic(step, access, self.before_atomic, new)
-            self.store(group, access, 0, marks)
-            found = [(0, self.before_atomic), (0, Marked(new, marks))]
+            tags = rules.of_atomic(step, access, self.before_atomic, new)
+            self.store(group, access, 0, tags)
+            found = [(0, self.before_atomic), (0, Tagged(new, tags))]
         elif access.writes:
             for element, value in enumerate(access.values):
                 self.store(group, access, element, rules.of_stored(step, element, value))
         else:
             for element, value in enumerate(access.values):
-                if marks := self.marks.memory_of(access).load(access, element):
-                    found.append((element, Marked(value, marks)))
+                if tags := self.tags.memory_of(access).load(access, element):
+                    found.append((element, Tagged(value, tags)))
         has_results = instruction.name in rules.FROM_MEMORY
         if found and has_results and self.watches(group.program, instruction):
             self.loaded += found
 
-    def store(self, group: Group, access: MemoryAccess, element: int, marks: Marks) -> None:
+    def store(self, group: Group, access: MemoryAccess, element: int, tags: Tags) -> None:
         if access.region.space not in ON_CHIP:
-            stored = [access.lanes.pick(mark) for mark in marks.values()]
-            if nans := [mark[mark > 0].min() for mark in stored if mark.max() > 0]:
+            stored = [access.lanes.pick(tag) for tag in tags.values()]
+            if nans := [tag[tag > 0].min() for tag in stored if tag.max() > 0]:
                 self.report(group, access, int(min(nans)))
             # An allowed NaN has had its warning. To a later launch it is an input like any other.
-            marks = {piece: np.minimum(mark, NO_MARK) for piece, mark in marks.items()}
-        self.marks.memory_of(access).store(access, element, marks)
+            tags = {piece: np.minimum(tag, NO_TAG) for piece, tag in tags.items()}
+        self.tags.memory_of(access).store(access, element, tags)
 
-    def report(self, group: Group, access: MemoryAccess, mark: int) -> None:
-        origin, position = self.device.origins.find(mark)
+    def report(self, group: Group, access: MemoryAccess, tag: int) -> None:
+        origin, position = self.device.origins.find(tag)
         if origin.stack and self.run.has_warned("nan", origin.stack[-1]):
             return
         self.blamed, batch = origin, group.batch

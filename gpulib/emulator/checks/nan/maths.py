@@ -28,16 +28,16 @@ OF_HALVES = re.compile(
 HALF_OPERATORS = {"pl": "add", "mi": "sub", "ml": "mul", "dv": "div"}
 
 
-class Argument(NamedTuple):
+class MathsArgument(NamedTuple):
     register: str  # the caller's
     kind: str
     by_reference: bool = False
 
 
-class Call(NamedTuple):
+class MathsCall(NamedTuple):
     name: str
     depth: int  # of the caller
-    arguments: list[Argument]
+    arguments: list[MathsArgument]
 
 
 @lru_cache(1024)
@@ -65,7 +65,7 @@ def _is_maths_function(program: Program) -> bool:
     return not any(each.line or each.name in ("atom", "red") for each in program.effects)
 
 
-def call_under_way(group: Group) -> Call | None:
+def call_under_way(group: Group) -> MathsCall | None:
     """The outermost call of a maths function that a group is in."""
     callees = [*(frame.program for frame in group.callers[1:]), group.program]
     for depth, (frame, callee) in enumerate(zip(group.callers, callees, strict=False)):
@@ -75,9 +75,11 @@ def call_under_way(group: Group) -> Call | None:
                 kind = "f16" if found["type"] == "6__half" else "bf16"
                 name = found["name"] or HALF_OPERATORS[found["operator"]]
                 by_reference = bool(found["operator"])
-                return Call(name, depth, [Argument(each, kind, by_reference) for each in passed])
-            arguments = list(map(Argument, passed, _parameter_types(callee)))
-            return Call(callee.function.name.removeprefix("__nv_"), depth, arguments)
+                return MathsCall(
+                    name, depth, [MathsArgument(each, kind, by_reference) for each in passed]
+                )
+            arguments = list(map(MathsArgument, passed, _parameter_types(callee)))
+            return MathsCall(callee.function.name.removeprefix("__nv_"), depth, arguments)
     return None
 
 

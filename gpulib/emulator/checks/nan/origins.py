@@ -1,4 +1,4 @@
-"""What each mark stands for, and the rule that gives the result of arithmetic its mark."""
+"""What each tag stands for, and the rule that gives the result of arithmetic its tag."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.checks.nan.marks import NO_MARK, Number, earlier
+from gpulib.emulator.checks.nan.tags import NO_TAG, Number, earlier
 from gpulib.emulator.group import Stack
 from gpulib.emulator.values import Lanes, Value
 
-LANE_BITS = 24  # a mark is an origin's number, and below it the position among that origin's lanes
-# Origins that no mark refers to are dropped, once they hold this many lanes' operands.
+LANE_BITS = 24  # a tag is an origin's number, and below it the position among that origin's lanes
+# Origins that no tag refers to are dropped, once they hold this many lanes' operands.
 SLACK, LEAST_WEIGHT = 1 << 20, 256
 
 
@@ -28,7 +28,7 @@ class Operation(NamedTuple):
 
 
 @dataclass(eq=False)
-class Origin:
+class TagOrigin:
     """One step that made NaNs, or infinities, in some lanes."""
 
     kernel: str
@@ -46,64 +46,64 @@ class Origin:
 
 class Origins:
     def __init__(self) -> None:
-        self.by_number: dict[int, Origin] = {}
+        self.by_number: dict[int, TagOrigin] = {}
         self.count = 0
         self.weight, self.limit = 0, SLACK
 
-    def add(self, origin: Origin, lanes: Lanes) -> Value:
-        """The new marks, positive, and zero in other lanes."""
+    def add(self, origin: TagOrigin, lanes: Lanes) -> Value:
+        """The new tags, positive, and zero in other lanes."""
         self.count += 1
         self.by_number[self.count] = origin
         self.weight += origin.weight
         return lanes.place((self.count << LANE_BITS) + np.arange(lanes.count))
 
-    def find(self, mark: int) -> tuple[Origin, int]:
-        """A mark's origin, and the position of its lane there."""
-        number, position = divmod(abs(mark), 1 << LANE_BITS)
+    def find(self, tag: int) -> tuple[TagOrigin, int]:
+        """A tag's origin, and the position of its lane there."""
+        number, position = divmod(abs(tag), 1 << LANE_BITS)
         return self.by_number[number], position
 
     @property
     def is_crowded(self) -> bool:
         return self.weight > self.limit
 
-    def keep_only(self, marks: Iterable[Value]) -> None:
-        """Keep the origins of `marks`, and those of their operands."""
-        kept = _numbers(marks)
+    def keep_only(self, tags: Iterable[Value]) -> None:
+        """Keep the origins of `tags`, and those of their operands."""
+        kept = _numbers(tags)
         operations = (self.by_number[number].operation for number in kept)
-        kept |= _numbers([operand.mark for each in operations for operand in each.operands])
+        kept |= _numbers([operand.tag for each in operations for operand in each.operands])
         self.by_number = {number: self.by_number[number] for number in kept}
         self.weight = sum(origin.weight for origin in self.by_number.values())
         self.limit = 2 * self.weight + SLACK
 
 
-def _numbers(marks: Iterable[Value]) -> set[int]:
+def _numbers(tags: Iterable[Value]) -> set[int]:
     found: set[int] = set()
-    for mark in map(np.atleast_1d, marks):
-        found.update(np.unique(abs(mark[mark != 0]) >> LANE_BITS).tolist())
+    for tag in map(np.atleast_1d, tags):
+        found.update(np.unique(abs(tag[tag != 0]) >> LANE_BITS).tolist())
     return found
 
 
-class Outcome(NamedTuple):
-    passed_on: Value  # the marks that the result has from its operands
+class Judgement(NamedTuple):
+    passed_on: Value  # the tags that the result has from its operands
     made_nan: Value  # the lanes in which it is a NaN and no operand is
     made_infinity: Value
 
 
-def judge(result: Value, operands: list[Number]) -> Outcome:
+def judge(result: Value, operands: list[Number]) -> Judgement:
     is_nan, is_infinite = np.isnan(result), np.isinf(result)
     nans = [np.isnan(operand.value) for operand in operands]
     infinities = [np.isinf(operand.value) for operand in operands]
-    marks = NO_MARK
-    for (_, mark), was_nan, was_infinite in zip(operands, nans, infinities, strict=True):
-        if mark is not NO_MARK:
-            passes = np.where(mark > 0, is_nan & was_nan, is_infinite & was_infinite)
-            marks = earlier(marks, np.where(passes, mark, NO_MARK))
+    tags = NO_TAG
+    for (_, tag), was_nan, was_infinite in zip(operands, nans, infinities, strict=True):
+        if tag is not NO_TAG:
+            passes = np.where(tag > 0, is_nan & was_nan, is_infinite & was_infinite)
+            tags = earlier(tags, np.where(passes, tag, NO_TAG))
     had_nan, had_infinity = reduce(or_, nans, np.False_), reduce(or_, infinities, np.False_)
-    return Outcome(marks, is_nan & ~had_nan, is_infinite & ~had_infinity)
+    return Judgement(tags, is_nan & ~had_nan, is_infinite & ~had_infinity)
 
 
 def suspicion(number: Number) -> Value:
     """Ranks the terms of a sum by how much they explain: NaNs, infinities, then large numbers."""
-    value, is_marked = number.value, number.mark != 0
+    value, is_tagged = number.value, number.tag != 0
     size = np.arctan(abs(value.astype(np.float64)))  # below 2
-    return np.select([np.isnan(value), np.isinf(value)], [4 + is_marked, 2 + is_marked], size)
+    return np.select([np.isnan(value), np.isinf(value)], [4 + is_tagged, 2 + is_tagged], size)

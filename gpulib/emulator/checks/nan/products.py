@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.checks.nan.marks import Marked, Number, numbers_in
 from gpulib.emulator.checks.nan.origins import suspicion
+from gpulib.emulator.checks.nan.tags import Number, Tagged, numbers_in
 from gpulib.emulator.instructions.matrix import Fragment, Product
 from gpulib.emulator.instructions.warp import by_thread, by_warp
 from gpulib.emulator.values import spread
@@ -24,7 +24,7 @@ class Element(NamedTuple):
     number: Number
 
 
-def elements_of(fragment: Fragment, registers: list[Marked]) -> list[Element]:
+def elements_of(fragment: Fragment, registers: list[Tagged]) -> list[Element]:
     """What each lane holds of a matrix, in the fragment's order."""
     kind = fragment.kind + "x2" if fragment.per_register == 2 else fragment.kind
     return [
@@ -35,7 +35,7 @@ def elements_of(fragment: Fragment, registers: list[Marked]) -> list[Element]:
 
 
 def operands_of(
-    product: Product, sources: list[list[Marked]], shape: tuple[int, int]
+    product: Product, sources: list[list[Tagged]], shape: tuple[int, int]
 ) -> Iterator[list[Number]]:
     """The three operands of each of the result's elements."""
     left, right, addend = sources
@@ -50,8 +50,8 @@ def operands_of(
         ]
 
 
-def _matrix(fragment: Fragment, registers: list[Marked], shape: tuple[int, int]) -> Number:
-    """Values and marks, each as [block, warp, row, column]."""
+def _matrix(fragment: Fragment, registers: list[Tagged], shape: tuple[int, int]) -> Number:
+    """Values and tags, each as [block, warp, row, column]."""
     parts = []
     for each in zip(*(element.number for element in elements_of(fragment, registers)), strict=True):
         by_lane = np.stack([by_warp(spread(part, shape), shape[1]) for part in each], axis=-1)

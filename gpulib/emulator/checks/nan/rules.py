@@ -1,4 +1,4 @@
-"""The marks of each kind of instruction's results. A short list means that the rest have none."""
+"""The tags of each kind of instruction's results. A short list means that the rest have none."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.checks.nan import products
-from gpulib.emulator.checks.nan.marks import (
-    NO_MARK,
-    Marked,
-    Marks,
+from gpulib.emulator.checks.nan.origins import Operation, suspicion
+from gpulib.emulator.checks.nan.step import COPIES, TaggedStep, register_key
+from gpulib.emulator.checks.nan.tags import (
+    NO_TAG,
+    Tagged,
+    Tags,
     inherited,
     inherited_in_warp,
     numbers_in,
     pieces_of,
 )
-from gpulib.emulator.checks.nan.origins import Operation, suspicion
-from gpulib.emulator.checks.nan.step import COPIES, Step, register_key
 from gpulib.emulator.instructions.matrix import fragments_of
 from gpulib.emulator.instructions.rounding import FORMATS
 from gpulib.emulator.instructions.warp import source_lanes
@@ -31,10 +31,10 @@ ARITHMETIC = (
 )
 FROM_MEMORY = ("ld", "ldu", "atom", "wmma", "ldmatrix")
 
-Loaded = list[tuple[int, Marked]]  # what an instruction found in memory, by a vector's element
+Loaded = list[tuple[int, Tagged]]  # what an instruction found in memory, by a vector's element
 
 
-def of_results(step: Step, results: list[Value], loaded: Loaded) -> list[Marks]:
+def of_results(step: TaggedStep, results: list[Value], loaded: Loaded) -> list[Tags]:
     instruction = step.instruction
     if instruction.name in ARITHMETIC and is_floating(instruction):
         return [_arithmetic(step, results[0])]
@@ -49,11 +49,11 @@ def is_floating(instruction: Instruction) -> bool:
     return instruction.types[0].removesuffix("x2") in FORMATS
 
 
-def _arithmetic(step: Step, result: Value) -> Marks:
+def _arithmetic(step: TaggedStep, result: Value) -> Tags:
     instruction = step.instruction
     result_type, source_type = instruction.types[0], instruction.types[-1]
-    marks: Marks = {}
-    for piece, (value, _) in numbers_in(Marked(result, {}), result_type).items():
+    tags: Tags = {}
+    for piece, (value, _) in numbers_in(Tagged(result, {}), result_type).items():
         if np.isfinite(value).all():
             continue
         sources = map(step.operand, instruction.operands[1:])
@@ -65,30 +65,30 @@ def _arithmetic(step: Step, result: Value) -> Marks:
         else:
             operands = [number for (number,) in numbers]
         operation = Operation(instruction.name, result_type.removesuffix("x2"), operands)
-        marks[piece] = step.follow(step.group.lanes, value, operation)
-    return marks
+        tags[piece] = step.follow(step.group.lanes, value, operation)
+    return tags
 
 
-def _product(step: Step, results: list[Value]) -> list[Marks]:
+def _product(step: TaggedStep, results: list[Value]) -> list[Tags]:
     product, lanes = fragments_of(step.instruction), step.group.lanes
     if product.result.kind not in FORMATS:
         return []
-    elements = products.elements_of(product.result, [Marked(value, {}) for value in results])
+    elements = products.elements_of(product.result, [Tagged(value, {}) for value in results])
     if all(np.isfinite(element.number.value).all() for element in elements):
         return []
     sources = [
         [step.operand(name, fragment.word) for name in listed(operand)]
         for fragment, operand in zip(product[1:], step.instruction.operands[1:], strict=True)
     ]
-    marks: list[Marks] = [{} for _ in results]
+    tags: list[Tags] = [{} for _ in results]
     each_operands = products.operands_of(product, sources, lanes.shape)
     for (register, piece, number), operands in zip(elements, each_operands, strict=True):
         operation = Operation("mma", product.result.kind, operands)
-        marks[register][piece] = step.follow(lanes, number.value, operation)
-    return marks
+        tags[register][piece] = step.follow(lanes, number.value, operation)
+    return tags
 
 
-def _load(step: Step, results: list[Value], loaded: Loaded) -> list[Marks]:
+def _load(step: TaggedStep, results: list[Value], loaded: Loaded) -> list[Tags]:
     instruction, pieces = step.instruction, pieces_of(found for _, found in loaded)
     if instruction.name == "ldmatrix":
         return [inherited_in_warp(result, pieces, step.group.lanes) for result in results]
@@ -100,61 +100,60 @@ def _load(step: Step, results: list[Value], loaded: Loaded) -> list[Marks]:
     ]
 
 
-def _move(step: Step, results: list[Value]) -> list[Marks]:
+def _move(step: TaggedStep, results: list[Value]) -> list[Tags]:
     instruction = step.instruction
     names = [name for operand in instruction.operands[1:] for name in listed(operand)]
     sources = (
         list(map(step.operand, names)) if instruction.name in COPIES else step.in_registers(names)
     )
-    if not any(source.marks for source in sources):
+    if not any(source.tags for source in sources):
         return []
     if instruction.name == "selp":
         condition = step.read(instruction.operands[3], BOOL)
-        return [_selected(condition, sources[0].marks, sources[1].marks)]
+        return [_selected(condition, sources[0].tags, sources[1].tags)]
     if instruction.name == "shfl":
-        return [_shuffled(step, sources[0].marks)]
+        return [_shuffled(step, sources[0].tags)]
     if instruction.name == "movmatrix":
         return [inherited_in_warp(results[0], pieces_of(sources), step.group.lanes)]
     if instruction.name == "mov" and len(sources) == len(results):
-        return [sources[0].marks]
+        return [sources[0].tags]
     return [inherited(result, pieces_of(sources)) for result in results]
 
 
-def _selected(condition: Value, if_true: Marks, if_false: Marks) -> Marks:
+def _selected(condition: Value, if_true: Tags, if_false: Tags) -> Tags:
     return {
-        piece: np.where(condition, if_true.get(piece, NO_MARK), if_false.get(piece, NO_MARK))
+        piece: np.where(condition, if_true.get(piece, NO_TAG), if_false.get(piece, NO_TAG))
         for piece in if_true.keys() | if_false.keys()
     }
 
 
-def _shuffled(step: Step, marks: Marks) -> Marks:
+def _shuffled(step: TaggedStep, tags: Tags) -> Tags:
     instruction, shape = step.instruction, step.group.lanes.shape
     thread, mode = thread_numbers(shape[1]), instruction.which("up", "down", "bfly", "idx")
     operand, packed = (step.read(name, I32) for name in instruction.operands[2:4])
     lane, _ = source_lanes(mode, thread, operand, packed)
     source = spread(np.minimum((thread & ~31) + lane, shape[1] - 1), shape)
     return {
-        piece: np.take_along_axis(spread(mark, shape), source, axis=1)
-        for piece, mark in marks.items()
+        piece: np.take_along_axis(spread(tag, shape), source, axis=1) for piece, tag in tags.items()
     }
 
 
-def pass_arguments(step: Step) -> None:
+def pass_arguments(step: TaggedStep) -> None:
     depth = len(step.group.callers)
     for position, name in enumerate(step.instruction.operands[2]):
-        marks = step.marks.get(step.key(name), {})
-        step.marks.assign((depth + 1, position), marks, step.group.lanes)
+        tags = step.tags.get(step.key(name), {})
+        step.tags.assign((depth + 1, position), tags, step.group.lanes)
 
 
-def pass_results(step: Step) -> None:
+def pass_results(step: TaggedStep) -> None:
     *outer, caller = step.group.callers
     targets, names = caller.block.code[-1].operands[0], step.instruction.operands[0]
     for target, name in zip(targets, names, strict=False):
-        marks = step.marks.get(step.key(name), {})
-        step.marks.assign(register_key(caller.program, len(outer), target), marks, step.group.lanes)
+        tags = step.tags.get(step.key(name), {})
+        step.tags.assign(register_key(caller.program, len(outer), target), tags, step.group.lanes)
 
 
-def of_stored(step: Step, element: int, value: Value) -> Marks:
+def of_stored(step: TaggedStep, element: int, value: Value) -> Tags:
     instruction = step.instruction
     if instruction.name not in ("st", "wmma"):  # `cp.async` and `mbarrier` store no register
         return {}
@@ -164,16 +163,16 @@ def of_stored(step: Step, element: int, value: Value) -> Marks:
     return inherited(value, pieces_of(step.in_registers(names)))
 
 
-def of_atomic(step: Step, access: MemoryAccess, old: Marked, new: Value) -> Marks:
-    """The marks of what an atomic leaves in memory."""
+def of_atomic(step: TaggedStep, access: MemoryAccess, old: Tagged, new: Value) -> Tags:
+    """The tags of what an atomic leaves in memory."""
     instruction, lanes = step.instruction, access.lanes
     kind = instruction.types[0]
     term = step.operand(instruction.operands[-2 if instruction.has("L2::cache_hint") else -1])
     if not (instruction.has("add") and is_floating(instruction)):
         return inherited(new, pieces_of([old, term]))
     olds, terms = numbers_in(old, kind), numbers_in(term, kind)
-    marks: Marks = {}
-    for piece, (total, _) in numbers_in(Marked(new, {}), kind).items():
+    tags: Tags = {}
+    for piece, (total, _) in numbers_in(Tagged(new, {}), kind).items():
         if np.isfinite(total).all():
             continue
         # Of the lanes that meet at an address, the one with the most suspect term answers for all.
@@ -182,7 +181,7 @@ def of_atomic(step: Step, access: MemoryAccess, old: Marked, new: Value) -> Mark
         answers = np.zeros(lanes.count, bool)
         answers[order[first]] = True
         operation = Operation("atom", kind.removesuffix("x2"), [olds[piece], terms[piece]])
-        mark = step.follow(lanes.where(lanes.place(answers)), total, operation)
-        by_address = lanes.pick(mark)[order[first]]
-        marks[piece] = lanes.place(by_address[addresses.searchsorted(access.flat_index())])
-    return marks
+        tag = step.follow(lanes.where(lanes.place(answers)), total, operation)
+        by_address = lanes.pick(tag)[order[first]]
+        tags[piece] = lanes.place(by_address[addresses.searchsorted(access.flat_index())])
+    return tags

@@ -1,4 +1,4 @@
-"""One instruction's view of the marks: its operands' marks, and the making of new ones."""
+"""One instruction's view of the tags: its operands' tags, and the making of new ones."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ import numpy as np
 from gpulib.emulator.access import ON_CHIP, AccessSite, MemoryAccess, locate
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import maths
-from gpulib.emulator.checks.nan.marks import (
-    NO_MARK,
-    Marked,
-    MemoryMarks,
+from gpulib.emulator.checks.nan.origins import Operation, Origins, TagOrigin, judge
+from gpulib.emulator.checks.nan.tags import (
+    NO_TAG,
+    MemoryTags,
     Number,
-    RegisterMarks,
+    RegisterTags,
+    Tagged,
     numbers_in,
 )
-from gpulib.emulator.checks.nan.origins import Operation, Origin, Origins, judge
 from gpulib.emulator.group import Group
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.program import Program, Registers, literal
@@ -34,41 +34,41 @@ COPIES = ("mov", "selp", "setparam")  # whose constants become values that are f
 
 
 @dataclass
-class DeviceMarks:
+class DeviceTags:
     """What outlasts a launch: an infinity in global memory may become a NaN in a later one."""
 
     origins: Origins = field(default_factory=Origins)
-    memory: MemoryMarks = field(default_factory=MemoryMarks)
+    memory: MemoryTags = field(default_factory=MemoryTags)
 
 
 @dataclass
-class BatchMarks:
-    registers: RegisterMarks = field(default_factory=RegisterMarks)
-    memory: MemoryMarks = field(default_factory=MemoryMarks)  # shared and local
+class BatchTags:
+    registers: RegisterTags = field(default_factory=RegisterTags)
+    memory: MemoryTags = field(default_factory=MemoryTags)  # shared and local
 
 
 @dataclass
-class LaunchMarks:
-    device: DeviceMarks
-    batches: dict[Batch, BatchMarks] = field(default_factory=dict)
+class LaunchTags:
+    device: DeviceTags
+    batches: dict[Batch, BatchTags] = field(default_factory=dict)
     identity: object = field(default_factory=object)
     # A debugger sets this, to have what it gives kept with each origin.
     witness: Callable[[Group, Instruction], Any] | None = None
 
-    def memory_of(self, access: MemoryAccess) -> MemoryMarks:
+    def memory_of(self, access: MemoryAccess) -> MemoryTags:
         is_on_chip = access.region.space in ON_CHIP
         return self.batches[access.batch].memory if is_on_chip else self.device.memory
 
 
 @dataclass
-class Step:
-    launch: LaunchMarks
+class TaggedStep:
+    launch: LaunchTags
     group: Group
     instruction: Instruction
     registers: Registers  # as they were before the instruction
 
     @property
-    def marks(self) -> RegisterMarks:
+    def tags(self) -> RegisterTags:
         return self.launch.batches[self.group.batch].registers
 
     def key(self, register: str) -> object:
@@ -77,43 +77,43 @@ class Step:
     def read(self, operand: str, dtype: np.dtype) -> Value:
         return first_guess(self.group.program.reader(operand, dtype)(self.registers))
 
-    def in_registers(self, operands: Iterable[str]) -> list[Marked]:
+    def in_registers(self, operands: Iterable[str]) -> list[Tagged]:
         return [self.operand(name) for name in operands if name in self.group.program.slots]
 
-    def operand(self, name: str, dtype: np.dtype | None = None) -> Marked:
+    def operand(self, name: str, dtype: np.dtype | None = None) -> Tagged:
         """`dtype` is that of a constant, if it is not the instruction's last type."""
         slots = self.group.program.slots
         if name in slots:
-            return Marked(self.registers[slots[name]], self.marks.get(self.key(name), {}))
+            return Tagged(self.registers[slots[name]], self.tags.get(self.key(name), {}))
         if name[0] not in "-.0123456789":  # an address, or a special register
-            return Marked(np.int64(0), {})
+            return Tagged(np.int64(0), {})
         kind = self.instruction.types[-1]
         value = literal(name, dtype or DTYPES[kind])
         if self.instruction.name not in COPIES or value.itemsize < 4:
-            return Marked(value, {})
+            return Tagged(value, {})
         top, constant = value.itemsize // 2 - 1, Operation("constant", kind, [])
         if np.isinf(cast(value, F32 if value.itemsize == 4 else F64)):
-            return Marked(value, {top: -self.make(self.group.lanes, constant)})
+            return Tagged(value, {top: -self.make(self.group.lanes, constant)})
         if maths.is_library_nan(self.group.program, self.instruction, name):
-            return Marked(value, {top: self.make(self.group.lanes, constant)})
-        return Marked(value, {})
+            return Tagged(value, {top: self.make(self.group.lanes, constant)})
+        return Tagged(value, {})
 
     def follow(self, lanes: Lanes, result: Value, operation: Operation) -> Value:
-        """The mark of the result of arithmetic: an operand's, or a new one."""
-        marks, made_nan, made_infinity = judge(result, operation.operands)
+        """The tag of the result of arithmetic: an operand's, or a new one."""
+        tags, made_nan, made_infinity = judge(result, operation.operands)
         for sign, condition in ((1, made_nan), (-1, made_infinity)):
             made = lanes.where(condition)
             if made.count:
-                marks = np.where(made.mask, sign * self.make(made, operation), marks)
-        return marks
+                tags = np.where(made.mask, sign * self.make(made, operation), tags)
+        return tags
 
     def make(self, lanes: Lanes, operation: Operation) -> Value:
-        """Record that this step made NaNs, or infinities, in `lanes`. It gives their marks."""
+        """Record that this step made NaNs, or infinities, in `lanes`. It gives their tags."""
         group, witness = self.group, self.launch.witness
         if call := maths.call_under_way(group):
             operation = Operation(call.name, operation.result_type, self.arguments_of(call))
         operands = [Number(*map(lanes.pick, operand)) for operand in operation.operands]
-        origin = Origin(
+        origin = TagOrigin(
             kernel=demangle(group.batch.run.kernel.program.function.name),
             place=name_line(group.batch.run, group.line(self.instruction), None),
             launch=self.launch.identity,
@@ -124,27 +124,27 @@ class Step:
         )
         return self.launch.device.origins.add(origin, lanes)
 
-    def arguments_of(self, call: maths.Call) -> list[Number]:
+    def arguments_of(self, call: maths.MathsCall) -> list[Number]:
         caller = self.group.callers[call.depth]
         numbers: list[Number] = []
         for name, kind, by_reference in call.arguments:
             value = caller.registers[caller.program.slots[name]]
-            marks = self.marks.get(register_key(caller.program, call.depth, name), {})
-            operand = self.half_at(value) if by_reference else Marked(value, marks)
+            tags = self.tags.get(register_key(caller.program, call.depth, name), {})
+            operand = self.half_at(value) if by_reference else Tagged(value, tags)
             numbers += numbers_in(operand, kind).values()
         return numbers
 
-    def half_at(self, pointer: Value) -> Marked:
+    def half_at(self, pointer: Value) -> Tagged:
         """What memory holds. No observer hears of this look."""
         site = AccessSite(self.instruction, "", I16)
         value: Value = np.int16(0)
-        mark: Value = NO_MARK
+        tag: Value = NO_TAG
         for region, offsets, lanes in locate(self.group, site, pointer, 0, False):
             access = MemoryAccess(self.group.batch, site, region, offsets, lanes, True, False, [])
-            marks = self.launch.memory_of(access).load(access, 0)
+            tags = self.launch.memory_of(access).load(access, 0)
             value = np.where(lanes.mask, access.peek()[0], value)
-            mark = np.where(lanes.mask, marks.get(0, NO_MARK), mark)
-        return Marked(value, {0: mark})
+            tag = np.where(lanes.mask, tags.get(0, NO_TAG), tag)
+        return Tagged(value, {0: tag})
 
 
 def register_key(program: Program, depth: int, register: str) -> tuple[int, str | int]:

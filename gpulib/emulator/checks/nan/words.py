@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import isinf
 from typing import NamedTuple
 
-from gpulib.emulator.checks.nan.origins import Origin, Origins
+from gpulib.emulator.checks.nan.origins import Origins, TagOrigin
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.run import KernelRun
 from gpulib.faults import Line, format_value
@@ -35,7 +35,7 @@ class Explanation(NamedTuple):
     overflow_line: Line | None
 
 
-def formula(origin: Origin, position: int) -> str:
+def formula(origin: TagOrigin, position: int) -> str:
     name, _, operands = origin.operation
     values = [format_value(operand.value[position].item()) for operand in operands]
     if name == "atom" and [isinf(operand.value[position]) for operand in operands] == [False, True]:
@@ -45,18 +45,20 @@ def formula(origin: Origin, position: int) -> str:
     return f"`{name}({', '.join(values)})`"
 
 
-def explain_infinities(run: KernelRun, origins: Origins, nan: Origin, position: int) -> Explanation:
+def explain_infinities(
+    run: KernelRun, origins: Origins, nan: TagOrigin, position: int
+) -> Explanation:
     """A sentence on each infinite operand of a NaN, and the line that made the first."""
     here = nan.stack[-1] if nan.stack else None
     sentences, lines = [], []
     for operand in nan.operation.operands:
-        value, mark = operand.value[position].item(), int(operand.mark[position])
+        value, tag = operand.value[position].item(), int(operand.tag[position])
         if not isinf(value):
             continue
-        if mark >= 0:
+        if tag >= 0:
             sentences.append(f"the {value} was an input or a constant")
             continue
-        origin, its_position = origins.find(mark)
+        origin, its_position = origins.find(tag)
         line = origin.stack[-1] if origin.stack else None
         if origin.launch is nan.launch:
             place = name_line(run, line, here)
@@ -68,7 +70,7 @@ def explain_infinities(run: KernelRun, origins: Origins, nan: Origin, position: 
     return Explanation(list(dict.fromkeys(sentences)), elsewhere)
 
 
-def _cause(origin: Origin, position: int) -> str:
+def _cause(origin: TagOrigin, position: int) -> str:
     name, result_type, operands = origin.operation
     if name == "constant":
         return ""

@@ -8,8 +8,22 @@ from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.block_order import BlockOrder
 from gpulib.emulator.checks.races.handover import Handovers, Threads
-from gpulib.emulator.checks.races.kinds import Code, Kind, Rival, is_strong, kind_of, report_race
-from gpulib.emulator.checks.races.shadow import Budget, Cells, PastLimit, Shadow, Stamps, Table
+from gpulib.emulator.checks.races.kinds import (
+    CodePlace,
+    Kind,
+    Rival,
+    is_strong,
+    kind_of,
+    report_race,
+)
+from gpulib.emulator.checks.races.shadow import (
+    Cells,
+    PastLimit,
+    Shadow,
+    ShadowBudget,
+    Stamps,
+    Table,
+)
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import remembered
 from gpulib.emulator.memory import Region
@@ -40,9 +54,9 @@ class GlobalRaces(Check):
     def __init__(self, run: KernelRun) -> None:
         super().__init__(run)
         self.stamps = Stamps.for_launch(len(run.blocks), run.threads)
-        self.budget = Budget(SHADOW_LIMIT)
+        self.budget = ShadowBudget(SHADOW_LIMIT)
         self.shadows: dict[Region, Shadow | None] = {}
-        self.places: dict[Code, int] = {}  # numbered from 1, so that no stamp is zero
+        self.places: dict[CodePlace, int] = {}  # numbered from 1, so that no stamp is zero
         self.lane_stamps = np.empty((0, run.threads), I64)  # of a batch that starts at block 0
         self.handovers = None
         if any(map(_has_fences, run.kernel.programs)):
@@ -162,7 +176,7 @@ class _Access:
         site, lanes = access.site, access.lanes
         # The compiler widens loads, and the elements that are not used cannot race.
         shadow.narrow_to(site.width if site.used is None else site.dtype.itemsize)
-        code = Code(group.program, site.instruction, group.line(site.instruction))
+        code = CodePlace(group.program, site.instruction, group.line(site.instruction))
         place = races.places.setdefault(code, len(races.places) + 1)
         moment = races.stamps.of_moment(self.order.time, place)
         start = races.stamps.of_threads(group.batch.first, 0) + moment

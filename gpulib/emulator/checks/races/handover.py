@@ -26,7 +26,7 @@ from gpulib.emulator.checks.races.knowledge import (
     Search,
     Sighting,
 )
-from gpulib.emulator.checks.races.shadow import Budget
+from gpulib.emulator.checks.races.shadow import ShadowBudget
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import I32, I64, Lanes, Value, lazy, spread
 
@@ -97,7 +97,7 @@ class Threads:
 class Handovers:
     """A launch's flags, and what each thread has learnt from them."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: ShadowBudget) -> None:
         self.budget, self.search = budget, Search()
         self.at_address: dict[int, Flag] = {}
         self.flags: list[Flag] = [Flag(0)]  # by number

@@ -51,7 +51,7 @@ def kind_of(program: Program, access: MemoryAccess) -> Kind:
     return Kind(writes, "volatile" if strong else "plain")
 
 
-class Code(NamedTuple):
+class CodePlace(NamedTuple):
     """Where in the kernel an access was made."""
 
     program: Program
@@ -65,7 +65,7 @@ class Rival(NamedTuple):
     block: int  # its number in the grid
     thread: int
     kind: Kind
-    code: Code
+    code: CodePlace
 
 
 def report_race(

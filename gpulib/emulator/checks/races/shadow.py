@@ -27,7 +27,7 @@ class PastLimit(Exception):
     """The launch is too large for the check. The message completes "because ..."."""
 
 
-class Budget:
+class ShadowBudget:
     """The memory that a launch's check for races in global memory may take."""
 
     def __init__(self, limit: int) -> None:
@@ -103,7 +103,7 @@ class Cells:
 class Table:
     """One kind of access to one allocation. The system supplies only the pages that are used."""
 
-    def __init__(self, cells: int, stamps: Stamps, budget: Budget, lists: bool) -> None:
+    def __init__(self, cells: int, stamps: Stamps, budget: ShadowBudget, lists: bool) -> None:
         budget.spend(8 * cells)
         self.stamps, self.budget, self.lists = stamps, budget, lists
         self.highest = np.zeros(cells, I64)

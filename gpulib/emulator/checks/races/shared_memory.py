@@ -9,7 +9,7 @@ import numpy as np
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.block_order import BlockOrder
-from gpulib.emulator.checks.races.kinds import Code, Kind, Rival, kind_of, report_race
+from gpulib.emulator.checks.races.kinds import CodePlace, Kind, Rival, kind_of, report_race
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
 from gpulib.emulator.observer import Check, check
@@ -36,7 +36,7 @@ class Histories:
 
     def __init__(self, batch: Batch) -> None:
         self.by_region: dict[Region, History] = {}
-        self.places: dict[Code, int] = {}
+        self.places: dict[CodePlace, int] = {}
 
 
 @check
@@ -51,15 +51,17 @@ class SharedRaces(Check):
         if region not in histories.by_region:
             histories.by_region[region] = History(region, group.batch.state(BlockOrder))
         history = histories.by_region[region]
-        code = Code(group.program, site.instruction, group.line(site.instruction))
+        code = CodePlace(group.program, site.instruction, group.line(site.instruction))
         place = histories.places.setdefault(code, len(histories.places))
         stamp = history.order.time << TIME_SHIFT | place
         if site.used is None:
-            history.note(group, access, Entry(access.offsets, site.width, access.lanes, stamp))
+            history.note(
+                group, access, ListedAccess(access.offsets, site.width, access.lanes, stamp)
+            )
             return
         size = site.dtype.itemsize  # the compiler widened the load, and the rest cannot race
         for element in site.used:
-            entry = Entry(access.offsets + element * size, size, access.lanes, stamp)
+            entry = ListedAccess(access.offsets + element * size, size, access.lanes, stamp)
             history.note(group, access, entry)
 
     def sync_block(self, group: Group, instruction: Instruction) -> None:
@@ -68,7 +70,7 @@ class SharedRaces(Check):
             history.forget(None if passing.all() else passing[:, 0])
 
 
-class Entry(NamedTuple):
+class ListedAccess(NamedTuple):
     offsets: Value
     width: int
     lanes: Lanes
@@ -86,7 +88,7 @@ class History:
         self.region, self.order = region, order
         self.grain, self.rows = 16, 1
         order.in_use = True
-        self.lists: dict[Kind, list[Entry]] = {}
+        self.lists: dict[Kind, list[ListedAccess]] = {}
         self.tables: dict[Kind, np.ndarray] = {}  # [mirrored or not, block, cell]
 
     def forget(self, blocks: np.ndarray | None) -> None:
@@ -102,7 +104,7 @@ class History:
             self.tables[kind] = table.repeat(self.grain // grain, 2).repeat(rows // self.rows, 1)
         self.grain, self.rows = grain, rows
 
-    def cells(self, entry: Entry) -> tuple[Value, np.ndarray, np.ndarray]:
+    def cells(self, entry: ListedAccess) -> tuple[Value, np.ndarray, np.ndarray]:
         """The block, the thread and the first cell of each lane."""
         lanes, cells = entry.lanes, entry.offsets >> self.grain.bit_length() - 1
         if self.rows == 1:
@@ -131,7 +133,7 @@ class History:
         self.lists[kind].clear()
         return table
 
-    def note(self, group: Group, access: MemoryAccess, entry: Entry) -> None:
+    def note(self, group: Group, access: MemoryAccess, entry: ListedAccess) -> None:
         """Check an access against those before it, and keep it."""
         lanes, kind = entry.lanes, kind_of(group.program, access)
         alike = same_in_all_blocks(entry.offsets) and same_in_all_blocks(lanes.mask)
@@ -155,7 +157,7 @@ class _Comparison:
     """One access, held against a history. Two stores of the same value are not a race."""
 
     def __init__(
-        self, history: History, group: Group, access: MemoryAccess, kind: Kind, entry: Entry
+        self, history: History, group: Group, access: MemoryAccess, kind: Kind, entry: ListedAccess
     ) -> None:
         self.history, self.group, self.access = history, group, access
         self.site, self.kind, self.entry = access.site, kind, entry
