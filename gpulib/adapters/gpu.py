@@ -11,6 +11,7 @@ from typing import Any
 
 from gpulib.adapters.memory import emulator
 from gpulib.runtime.backends.cpu import CpuBackend
+from gpulib.runtime.launch import MAX_THREADS
 
 NAME = "gpulib emulator"
 COMPUTE_CAPABILITY = (8, 0)
@@ -32,6 +33,15 @@ def total_memory() -> int:
 def memory_info(*device: Any) -> tuple[int, int]:
     """The bytes that are free, and the bytes in all."""
     return emulator().free_memory(), total_memory()
+
+
+def filling_launch(*kernel: Any, **options: Any) -> tuple[int, int]:
+    """The blocks that fill the device, and their threads."""
+    return MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR // MAX_THREADS, MAX_THREADS
+
+
+def blocks_per_multiprocessor(kernel: Any, threads: int, *rest: Any) -> int:
+    return min(32, THREADS_PER_MULTIPROCESSOR // threads)
 
 
 def synchronize(*args: Any, **kwargs: Any) -> None:

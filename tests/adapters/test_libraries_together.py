@@ -108,6 +108,27 @@ def test_unwritten_output():
     twice[(1,)](torch.ones(4, device="cuda"), y, 4)
     assert y.cpu()[4:].isnan().all()
 
+def test_what_training_scripts_call():
+    generator = torch.Generator("cuda").manual_seed(1)
+    assert generator.device.type == "cuda" and isinstance(generator, torch.Generator)
+    assert torch.rand(2, device="cuda", generator=generator).is_cuda and torch.version.cuda
+    x = torch.cuda.FloatTensor([[256, 1]])
+    assert isinstance(x, torch.cuda.FloatTensor) and not isinstance(x.cpu(), torch.cuda.FloatTensor)
+    assert torch.ones(1).type(torch.cuda.LongTensor).type() == "torch.cuda.LongTensor"
+    x.record_stream(torch.cuda.current_stream())
+    assert torch.mm(x.half(), x.half().T, out_dtype=torch.float32).item() == 65537
+    assert torch.nn.DataParallel(torch.nn.Identity().cuda())(x.cpu()).is_cuda
+
+def test_numbas_context():
+    cuda.current_context().deallocations.clear()
+    assert cuda.get_current_device().MAX_SHARED_MEMORY_PER_BLOCK_OPTIN > 48 * 1024
+
+def test_no_cpu_version():
+    torch.cudnn_grid_sampler(torch.ones(1, 1, 2, 2).cuda(), torch.ones(1, 2, 2, 2).cuda())
+
+def test_the_driver():
+    torch.cuda.set_sync_debug_mode(1)
+
 def test_hopper_only():
     twice[(1,)](torch.ones(4).to("cuda", torch.float8_e4m3fn), torch.ones(4).cuda(), 4)
 
@@ -124,12 +145,18 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "7 passed, 2 skipped" in session.output, session.output
+    assert "9 passed, 4 skipped" in session.output, session.output
     assert "`y` (float32[6], allocated at test_it.py:" in session.output
 
 
 @pytest.mark.parametrize(
-    "test, reason", [("hopper_only", "needs a newer GPU"), ("graph", "torch.cuda.CUDAGraph")]
+    "test, reason",
+    [
+        ("hopper_only", "needs a newer GPU"),
+        ("graph", "torch.cuda.CUDAGraph"),
+        ("no_cpu_version", "aten::cudnn_grid_sampler"),
+        ("the_driver", "torch.cuda.set_sync_debug_mode"),
+    ],
 )
 def test_what_is_refused(session, test, reason):
     result = session.results[f"test_it::test_{test}"]

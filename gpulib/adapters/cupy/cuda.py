@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,9 +14,10 @@ from gpulib.adapters.cupy import pointers
 from gpulib.adapters.cupy.compiling import CUDADriverError, CUDARuntimeError
 from gpulib.adapters.cupy.raw import Function
 from gpulib.adapters.memory import address_of, copy_bytes, set_bytes
-from gpulib.adapters.refusals import refuse, unserved_method
+from gpulib.adapters.refusals import unserved_method
 from gpulib.faults import CompileError
 from gpulib.runtime.compiler import nvrtc_version
+from gpulib.runtime.compilers.headers import include_folders
 
 _MAX_DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
@@ -152,10 +154,10 @@ def _free(address: int) -> None:
         raise CUDARuntimeError(f"cudaErrorInvalidValue: {address:#x} is not allocated.")
 
 
-def _properties(index: int) -> dict[str, Any]:
+def _properties(index: int) -> pointers.Properties:
     gpu.check_device(index)
     attributes = pointers.ATTRIBUTES
-    return {
+    known = {
         "name": gpu.NAME.encode(),
         "major": gpu.COMPUTE_CAPABILITY[0],
         "minor": gpu.COMPUTE_CAPABILITY[1],
@@ -175,12 +177,11 @@ def _properties(index: int) -> dict[str, Any]:
         "l2CacheSize": gpu.L2_BYTES,
         "cooperativeLaunch": 1,
     }
+    return pointers.Properties(known)
 
 
 def _attribute(name: str, index: int) -> int:
-    if name not in pointers.ATTRIBUTES:
-        refuse(f"the device attribute {name!r}")
-    return pointers.ATTRIBUTES[name]
+    return pointers.Properties(pointers.ATTRIBUTES)[name]
 
 
 def _set_function_attribute(function: Function, attribute: int, value: int) -> None:
@@ -231,6 +232,7 @@ CUDA = {
     **PINNED_MEMORY,
     "available": True,
     "is_available": lambda: True,
+    "get_cuda_path": lambda: str(Path(include_folders()[0]).parent),
     "get_local_runtime_version": _cuda_version,
 }
 RUNTIME = {
@@ -262,6 +264,8 @@ RUNTIME = {
 DRIVER = {
     "CUDADriverError": CUDADriverError,
     "get_build_version": _cuda_version,
+    "occupancyMaxActiveBlocksPerMultiprocessor": gpu.blocks_per_multiprocessor,
+    "occupancyMaxPotentialBlockSize": gpu.filling_launch,
     "funcSetAttribute": _set_function_attribute,
     "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": _MAX_DYNAMIC_SHARED,
 }

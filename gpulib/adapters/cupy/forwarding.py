@@ -6,7 +6,7 @@ it follows CuPy: host arrays are refused, a scalar result is a 0-d array, and a 
 order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -119,6 +119,8 @@ def _wrap(result: Any, inputs: list[Any], keep_order: bool) -> Any:
     if isinstance(result, tuple | list):
         items = [_wrap(item, inputs, keep_order) for item in result]
         return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+    if isinstance(result, np.lib.npyio.NpzFile):
+        return _Archive(result)
     if isinstance(result, np.generic):
         return new_array(np.array(result))
     if not isinstance(result, np.ndarray):
@@ -148,6 +150,8 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self.__name__
+        if "fft" in name:
+            kwargs.pop("plan", None)
         if name in TAKE_HOST_ARRAYS:
             on_device: Any = ()
         elif name in ALL_ON_DEVICE or isinstance(self.function, np.ufunc):
@@ -176,6 +180,28 @@ class Indexed:
 
     def __getitem__(self, key: Any) -> Any:
         return call(self._target.__getitem__, self._name, (key,), {})
+
+
+class _Archive(Mapping[str, ndarray]):
+    """What `cupy.load` gives for an .npz file."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.close = file, file.close
+
+    def __getitem__(self, name: str) -> ndarray:
+        return new_array(self._file[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._file)
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+    def __enter__(self) -> "_Archive":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def forwarded(value: Any, name: str) -> Any:

@@ -54,6 +54,10 @@ def get_array_module(*args: Any) -> Any:
     return import_module("cupy") if any(isinstance(arg, ndarray) for arg in args) else np
 
 
+def get_scipy_module(*args: Any) -> Any:
+    return import_module("scipy" if get_array_module(*args) is np else "cupyx.scipy")
+
+
 def memoize(for_each_device: bool = False) -> Callable[[Any], Any]:
     return cache
 
@@ -141,7 +145,9 @@ def shaped_random(
     return (xp.asarray if xp else asarray)(np.asarray(numbers).astype(dtype), order=order)
 
 
-class time_range(nullcontext[None], ContextDecorator):
+class Inert(nullcontext[None], ContextDecorator):
+    """A context that changes no result, such as a profiler's range or an FFT's plan."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
@@ -151,8 +157,10 @@ class Benchmark(NamedTuple):
     cpu_times: np.ndarray
     gpu_times: np.ndarray
 
-    def __str__(self) -> str:
+    def to_str(self, show_gpu: bool = False) -> str:
         return f"{self.name}: {self.cpu_times[0] * 1e6:.0f} us, for one run on the emulator"
+
+    __str__ = to_str
 
 
 def benchmark(

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,17 @@ def _as_tuple(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
+def _with_int_bounds(key: Any) -> Any:
+    """CuPy takes whatever `int` takes as a slice's bound, such as the 0-d array `x.argmax()`."""
+    if isinstance(key, tuple):
+        return tuple(map(_with_int_bounds, key))
+    if isinstance(key, slice):
+        return slice(*(None if n is None else int(n) for n in (key.start, key.stop, key.step)))
+    return key
+
+
 def _get_item(host: np.ndarray, key: Any) -> Any:
+    key = _with_int_bounds(key)
     try:
         result = host[key]
     except IndexError:
@@ -44,6 +55,7 @@ def _get_item(host: np.ndarray, key: Any) -> Any:
 
 
 def _set_item(host: np.ndarray, key: Any, value: Any) -> None:
+    key = _with_int_bounds(key)
     try:
         host[key] = value
     except IndexError:
@@ -145,6 +157,8 @@ _MEMBERS = {
     **{name: _part(name) for name in ("T", "mT", "real", "imag")},
     "flat": property(_Flat),
     "ptp": _method(Function(np.ptp, "ptp")),
+    "scatter_add": _method(Function(np.add.at, "scatter_add")),
+    "__class_getitem__": classmethod(GenericAlias),
     "__getitem__": lambda self, key: call(_get_item, "getitem", (self, key), {}),
     "__setitem__": _assign,
     "__iter__": _iterate,

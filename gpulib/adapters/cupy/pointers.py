@@ -1,12 +1,12 @@
 """CuPy's classes for devices and for raw device memory."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import SharedBuffer, buffer_at, copy_bytes, set_bytes, unwritten_buffer
-from gpulib.adapters.refusals import unserved_method
+from gpulib.adapters.refusals import refuse, unserved_method
 
 ATTRIBUTES = {
     "MaxThreadsPerBlock": 1024,
@@ -32,6 +32,13 @@ ATTRIBUTES = {
 }
 
 
+class Properties(dict[Any, Any]):
+    """A real device has more of them, such as its clock rates."""
+
+    def __missing__(self, name: Any) -> NoReturn:
+        refuse(f"the device property {name!r}")
+
+
 class Device:
     __module__ = "cupy.cuda.device"
 
@@ -48,7 +55,7 @@ class Device:
 
     @property
     def attributes(self) -> dict[str, int]:
-        return dict(ATTRIBUTES)
+        return Properties(ATTRIBUTES)
 
     @property
     def mem_info(self) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import ctypes
 from contextlib import nullcontext
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from gpulib.adapters.memory import (
     warn_if_unwritten,
 )
 from gpulib.adapters.refusals import refuse, unserved, unserved_method
+from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 
 
@@ -39,6 +41,7 @@ class Device:
     MAX_BLOCK_DIM_X, MAX_BLOCK_DIM_Y, MAX_BLOCK_DIM_Z = MAX_BLOCK
     MAX_GRID_DIM_X, MAX_GRID_DIM_Y, MAX_GRID_DIM_Z = MAX_GRID
     MAX_SHARED_MEMORY_PER_BLOCK = gpu.SHARED_WITHOUT_OPT_IN
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = gpu.SHARED_WITH_OPT_IN
     MAX_REGISTERS_PER_BLOCK = gpu.REGISTERS
     MULTIPROCESSOR_COUNT = gpu.MULTIPROCESSORS
     MAX_THREADS_PER_MULTIPROCESSOR = gpu.THREADS_PER_MULTIPROCESSOR
@@ -46,6 +49,11 @@ class Device:
     COOPERATIVE_LAUNCH = 1
     SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO = 2
     KERNEL_EXEC_TIMEOUT = TCC_DRIVER = PCI_DEVICE_ID = PCI_BUS_ID = 0
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.isupper():
+            raise AttributeError(name)
+        refuse(f"the device property {name!r}")
 
     def get_primary_context(self) -> "Context":
         return CONTEXT
@@ -88,6 +96,9 @@ class Context:
     defer_cleanup = staticmethod(nullcontext)
     create_event = staticmethod(gpu.Event)
     get_ipc_handle = unserved_method("an IPC handle of a Numba array")
+    get_max_potential_block_size = staticmethod(gpu.filling_launch)
+    get_active_blocks_per_multiprocessor = staticmethod(gpu.blocks_per_multiprocessor)
+    deallocations = SimpleNamespace(clear=gpu.ignore)
     device = Device()
 
     def memalloc(self, nbytes: int) -> Any:
@@ -119,13 +130,6 @@ class Context:
 
     get_legacy_default_stream = get_per_thread_default_stream = get_default_stream
 
-    def get_max_potential_block_size(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
-        """The blocks that fill the device, and their threads. `forall` asks for this."""
-        return gpu.MULTIPROCESSORS * gpu.THREADS_PER_MULTIPROCESSOR // MAX_THREADS, MAX_THREADS
-
-    def get_active_blocks_per_multiprocessor(self, function: Any, threads: int, *rest: Any) -> int:
-        return min(32, gpu.THREADS_PER_MULTIPROCESSOR // threads)
-
 
 CONTEXT = Context()
 
@@ -135,6 +139,7 @@ _DRIVER = {
     **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), set_bytes),
     **dict.fromkeys(("cuProfilerStart", "cuProfilerStop"), gpu.ignore),
     "cuStreamSynchronize": gpu.synchronize,
+    "get_version": nvrtc_version,
     "get_device_count": lambda: 1,
     "get_device": lambda index=0: CONTEXT.device,
 }

@@ -1,6 +1,7 @@
 """`torch.cuda` and `torch.accelerator`, as ordinary programs use them."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,8 +12,9 @@ from typing import Any
 import torch
 
 from gpulib.adapters import gpu
-from gpulib.adapters.refusals import unserved
+from gpulib.adapters.refusals import refuse, unserved
 from gpulib.adapters.torch.mode import CUDA
+from gpulib.runtime.compiler import nvrtc_version
 
 
 class Stream:
@@ -97,6 +99,14 @@ def _used_bytes(place: Any = None) -> int:
     return total - free
 
 
+def _open_driver() -> None:
+    """Each function of `torch.cuda` that is not served here begins with a call of this."""
+    caller = sys._getframe(1)
+    if caller.f_globals["__name__"].startswith("torch.cuda"):
+        refuse(f"torch.cuda.{caller.f_code.co_qualname}")
+    refuse("a call for which PyTorch needs the CUDA driver")
+
+
 def _seed(seed: int) -> None:
     torch.default_generator.manual_seed(int(seed))  # one generator serves both devices
 
@@ -118,6 +128,9 @@ _EITHER_MODULE = {
 }
 _CUDA = {
     **_EITHER_MODULE,
+    "_lazy_init": _open_driver,
+    "default_generators": (torch.default_generator,),
+    "memory_summary": lambda *args, **kwargs: f"{_used_bytes():,} bytes on the {gpu.NAME}",
     "is_initialized": lambda: True,
     "is_bf16_supported": lambda including_emulation=True: True,
     "is_current_stream_capturing": lambda: False,
@@ -162,11 +175,28 @@ _ACCELERATOR = {
 _NVTX = {**dict.fromkeys(("range_push", "range_pop", "mark"), gpu.ignore), "range": _range}
 
 
-class _GeneratorType(type):
-    """`torch.Generator("cuda")` gives a generator on the CPU, which is where it will be used."""
+class _TensorType(type):
+    """The type of the old constructors, such as `torch.cuda.FloatTensor`."""
 
+    is_cuda = True
+    dtype = property(lambda cls: getattr(torch, cls.__name__).dtype)
+
+    def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
+        return getattr(torch, cls.__name__)(*args).cuda()
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return torch.is_tensor(value) and value.is_cuda and value.dtype == cls.dtype
+
+
+class _DeviceGenerator(torch._C.Generator):
+    """A generator on the CPU, which is where it will be used."""
+
+    device = CUDA
+
+
+class _GeneratorType(type):
     def __call__(cls, device: Any = "cpu") -> Any:
-        return torch._C.Generator()
+        return torch._C.Generator() if torch.device(device).type == "cpu" else _DeviceGenerator()
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, torch._C.Generator)
@@ -197,9 +227,17 @@ def _adapt_autocast() -> None:
 
 def adapt() -> None:
     vars(torch.cuda).update(_CUDA)
+    for kind in ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double"):
+        name = f"{kind}Tensor"
+        setattr(torch.cuda, name, _TensorType(name, (), {"__module__": "torch.cuda"}))
+    torch.version.cuda = torch.version.cuda or "{}.{}".format(*nvrtc_version())
+    # `DataParallel` deals a batch out to the devices, of which there is one.
+    torch.nn.parallel.comm.scatter = lambda tensor, *args, **kwargs: (tensor.cuda(),)
+    torch.nn.parallel._functions._get_stream = lambda device: None
     vars(torch.cuda.nvtx).update(_NVTX)
     if hasattr(torch, "accelerator"):
         vars(torch.accelerator).update(_ACCELERATOR)
+    torch.Tensor.record_stream = gpu.ignore  # PyTorch's own takes only its own streams
     torch.Generator = _GeneratorType("Generator", (), {})
     torch.backends.cudnn.is_acceptable = lambda tensor: False
     _adapt_autocast()

@@ -6,6 +6,7 @@ the calls that need more. PyTorch switches the mode off while it handles a call,
 sees nothing but CPU tensors.
 """
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -21,10 +22,13 @@ from torch.utils import _device as default_device
 from gpulib.adapters import dlpack, gpu
 from gpulib.adapters.hooks import after_import
 from gpulib.adapters.memory import view_of_interface, warn_if_unwritten
+from gpulib.adapters.refusals import refuse
 from gpulib.adapters.torch import storage
 from gpulib.adapters.torch.storage import buffer_of, is_on_device
 
 CUDA = torch.device("cuda", 0)
+
+NO_CPU_KERNEL = re.compile(r"Could not run '(aten::\S+)' with arguments from the 'CPU' backend")
 
 UNINITIALIZED = {
     *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
@@ -87,7 +91,12 @@ def _general(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if func in WAITING:
         for tensor in inputs:
             _bring_to_host(tensor)
-    result = func(*args, **kwargs)
+    try:
+        result = func(*args, **kwargs)
+    except NotImplementedError as error:
+        if on_device and (missing := NO_CPU_KERNEL.match(str(error))):
+            refuse(f"PyTorch's {missing[1]}, which has no CPU version,")
+        raise
     for tensor in tensors_in(result):
         storage.place(tensor, on_device and not tensor.is_meta)
     if is_pinned:
@@ -227,6 +236,14 @@ def _copy(func: Any, target: Tensor, source: Any, /, *args: Any, **kwargs: Any) 
     return func(target, source, *args, **kwargs)
 
 
+def _product(func: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Only a GPU takes `out_dtype`, with which it multiplies halves into floats."""
+    if kwargs.get("out_dtype") and all(map(is_on_device, tensors_in(args))):
+        dtype = kwargs.pop("out_dtype")
+        args = tuple(_to(func, arg, dtype) for arg in args)
+    return _general(func, *args, **kwargs)
+
+
 def _pin(func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     pinned = tensor if storage.is_pinned(tensor) else tensor.clone()
     storage.place(pinned, False)
@@ -252,6 +269,7 @@ SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda func, tensor, **kwargs: _to(func, tensor, "cpu", **kwargs),
     Tensor.copy_: _copy,
+    **dict.fromkeys((torch.mm, torch.bmm, torch.addmm, torch.baddbmm), _product),
     torch.as_tensor: _as_tensor,
     torch.asarray: _as_tensor,
     _getter("device"): _if_on_device(lambda tensor: CUDA),
@@ -261,7 +279,6 @@ SPECIAL: dict[Any, Callable[..., Any]] = {
     _getter("__cuda_array_interface__"): _interface,
     Tensor.get_device: _if_on_device(lambda tensor: 0),
     Tensor.data_ptr: _if_on_device(storage.device_address),
-    Tensor.record_stream: gpu.ignore,
     Tensor.__repr__: _if_on_device(_repr),
     Tensor.__dlpack__: _dlpack,
     Tensor.__dlpack_device__: _if_on_device(lambda tensor: dlpack.DEVICE),

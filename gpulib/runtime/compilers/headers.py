@@ -23,6 +23,18 @@ _INCLUDE = re.compile(r'(?:#\s*include(?:_next)?\b|__has_include\s*\()\s*(?:[<"]
 _PATH_FLAG = re.compile(r"^-(?:I|include|isystem|iquote)")
 _PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
+# The extra of the `cuda-toolkit` package that holds a header, by how the header's name starts.
+_EXTRA_OF_HEADER = {
+    "cublas": "cublas",
+    "cufft": "cufft",
+    "curand": "curand",
+    "cusolver": "cusolver",
+    "cusparse": "cusparse",
+    "cuda_profiler_api": "profiler",
+    "nvtx3/": "nvtx",
+    "nvml": "nvml",
+}
+
 # The user's headers and .cu files that this process has read, for a worker to watch.
 files_read: set[str] = set()
 
@@ -50,6 +62,17 @@ def installed_folders() -> tuple[str, ...]:
     if cupy and cupy.origin:
         return (*include_folders(), str(Path(cupy.origin).parent / "_core" / "include"))
     return include_folders()
+
+
+def cure_for_cuda_header(header: str) -> str | None:
+    """How to get a missing header, if it belongs to one of CUDA's libraries."""
+    for start, extra in _EXTRA_OF_HEADER.items():
+        if header.startswith(start):
+            return (
+                f'<{header}> is a part of CUDA. Install it with pip install "cuda-toolkit[{extra}]"'
+                ", naming the version of cuda-toolkit that you have."
+            )
+    return None
 
 
 def find_headers(source: Source, also: tuple[str, ...] = ()) -> tuple[Header, ...] | None:

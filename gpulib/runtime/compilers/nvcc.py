@@ -8,7 +8,11 @@ import tempfile
 from pathlib import Path
 
 from gpulib.faults import CompileError
-from gpulib.runtime.compilers.headers import include_folders, installed_folders
+from gpulib.runtime.compilers.headers import (
+    cure_for_cuda_header,
+    include_folders,
+    installed_folders,
+)
 from gpulib.runtime.source import Compiled, Source
 
 _NAMES_FILE = "gpulib-names"  # under which the compiler reports an error in a name expression
@@ -21,18 +25,6 @@ _TARGET_FLAGS = (
     "-gencode",
     "--generate-code",
 )
-
-# The extra of the `cuda-toolkit` package that holds a header, by how the header's name starts.
-_EXTRA_OF_HEADER = {
-    "cublas": "cublas",
-    "cufft": "cufft",
-    "curand": "curand",
-    "cusolver": "cusolver",
-    "cusparse": "cusparse",
-    "cuda_profiler_api": "profiler",
-    "nvtx3/": "nvtx",
-    "nvml": "nvml",
-}
 
 
 def find_nvcc() -> str:
@@ -158,12 +150,8 @@ def _explain(source: Source, log: str) -> str:
 
 
 def _cure_for_header(header: str) -> str:
-    for start, extra in _EXTRA_OF_HEADER.items():
-        if header.startswith(start):
-            return (
-                f'<{header}> is a part of CUDA. Install it with pip install "cuda-toolkit[{extra}]"'
-                ", naming the version of cuda-toolkit that you have."
-            )
+    if cure := cure_for_cuda_header(header):
+        return cure
     if header.startswith(("torch/", "ATen/", "c10/")):
         return (
             f"<{header}> is PyTorch's. Give an -I option for each folder of "

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulib.faults import CompileError
-from gpulib.runtime.compilers.headers import installed_folders
+from gpulib.runtime.compilers.headers import cure_for_cuda_header, installed_folders
 from gpulib.runtime.source import Compiled, Source
 
 KERNELS = Path(__file__).parents[2] / "kernels"
@@ -116,7 +116,10 @@ def _explain(source: Source, arch: str, log: str) -> str:
     """The compiler's log, with advice where a kind of error has a known cure."""
     if unknown := re.match(r"__nv_name_map\(\d+\): error: (.*)", log):
         return source.no_such_name(unknown[1])
-    if "cannot open source file" in log:
+    missing = re.search(r'cannot open source file "(.*)"', log)
+    if missing and (cure := cure_for_cuda_header(missing[1])):
+        log += "\n" + cure
+    elif missing:
         log += (
             "\nA source string has the standard C headers, but not the host's others: use "
             "<cuda/std/array> and the like, or compile a whole file with Kernel.from_file(). For "
