@@ -162,6 +162,16 @@ def peak_bytes(launch):
     return peak
 
 
+def seconds_with_nan(launch):
+    from gpulib.faults import check_options  # the older gpulib has none
+    from gpulib.runtime.backend import get_backend
+
+    get_backend().begin(check_options(nan=True))
+    taken = seconds(launch)
+    get_backend().begin(check_options())
+    return taken
+
+
 def serve(checkout):
     """Time a launch for each line of input, as the peer of `beside_older`."""
     if not Path(gpulib.__file__).is_relative_to(checkout):
@@ -185,7 +195,7 @@ def beside_numba():
 def beside_older(checkout):
     """The two take turns, so that a busy machine slows both alike."""
     met, threads = True, SIZES[0]
-    print(f"{f'{threads:,} threads':20}{'older':>10}{'this':>11}{'ratio':>10}")
+    print(f"{f'{threads:,} threads':20}{'older':>10}{'this':>11}{'ratio':>10}{'nan=True':>11}")
     with subprocess.Popen(
         [sys.executable, "-B", __file__, checkout, "--serve"],
         env=os.environ | {"PYTHONPATH": str(checkout)},
@@ -194,14 +204,14 @@ def beside_older(checkout):
         text=True,
     ) as peer:
         for name in KERNELS:
-            pairs = []
+            launch, turns = emulated(name, threads), []
             for _ in range(15):
                 print(name, threads, file=peer.stdin, flush=True)
                 answer = peer.stdout.readline() or sys.exit("The older gpulib did not run.")
-                pairs.append((float(answer), seconds(emulated(name, threads))))
-            theirs, ours = np.median(pairs, axis=0) * 1e3
+                turns.append((float(answer), seconds(launch), seconds_with_nan(launch)))
+            theirs, ours, with_nan = np.median(turns, axis=0) * 1e3
             met &= ours <= SLOWDOWN * theirs
-            print(f"{name:20}{theirs:7.1f} ms{ours:8.1f} ms{ours / theirs:9.2f}x", flush=True)
+            print(f"{name:20}{theirs:7.1f} ms{ours:8.1f} ms{ours / theirs:9.2f}x{with_nan:8.1f} ms")
     return met
 
 

@@ -17,7 +17,7 @@ class Synchronisation(Check):
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         site = access.site
-        if site.releases or site.instruction.which("exch", "cas"):
+        if site.releases or access.writes and site.instruction.which("exch", "cas"):
             group.batch.state(BlockOrder).happen("release", group.lanes)
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:

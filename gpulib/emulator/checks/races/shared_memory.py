@@ -14,6 +14,7 @@ from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import (
     I64,
     Lanes,
@@ -31,42 +32,53 @@ PLACE_BITS, TIME_SHIFT, WARP_SHIFT = 21, 26, 56
 MIRROR = np.array([[0], [1023]])
 
 
-class Histories:
+class Histories(dict[Region, "History"]):
     """A batch's shared variables."""
 
     def __init__(self, batch: Batch) -> None:
-        self.by_region: dict[Region, History] = {}
-        self.places: dict[CodePlace, int] = {}
+        super().__init__()
 
 
 @check
 class SharedRaces(Check):
     kinds = ("race",)
 
+    def __init__(self, run: KernelRun) -> None:
+        super().__init__(run)
+        self.places: dict[CodePlace, int] = {}
+        self.classified: dict[tuple[Instruction, str, bool], tuple[int, Kind]] = {}
+
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         site, region = access.site, access.region
         if region.space != "shared" or region.internal:
             return
         histories = group.batch.state(Histories)
-        if region not in histories.by_region:
-            histories.by_region[region] = History(region, group.batch.state(BlockOrder))
-        history = histories.by_region[region]
-        code = CodePlace(group.program, site.instruction, group.line(site.instruction))
-        place = histories.places.setdefault(code, len(histories.places))
+        if region not in histories:
+            histories[region] = History(region, group.batch.state(BlockOrder), self.places)
+        history = histories[region]
+        key = site.instruction, site.strength, access.writes
+        place, kind = self.classified.get(key) or self.classify(group, access)
+        if site.instruction.line:  # without one, the place depends on the caller
+            self.classified[key] = place, kind
         stamp = history.order.time << TIME_SHIFT | place
         if site.used is None:
-            history.note(
-                group, access, ListedAccess(access.offsets, site.width, access.lanes, stamp)
-            )
+            entry = ListedAccess(access.offsets, site.width, access.lanes, stamp)
+            history.note(group, access, kind, entry)
             return
         size = site.dtype.itemsize  # the compiler widened the load, and the rest cannot race
         for element in site.used:
             entry = ListedAccess(access.offsets + element * size, size, access.lanes, stamp)
-            history.note(group, access, entry)
+            history.note(group, access, kind, entry)
+
+    def classify(self, group: Group, access: MemoryAccess) -> tuple[int, Kind]:
+        """The number of an access's place in the code, and its kind."""
+        instruction = access.site.instruction
+        code = CodePlace(group.program, instruction, group.line(instruction))
+        return self.places.setdefault(code, len(self.places)), kind_of(group.program, access)
 
     def sync_block(self, group: Group, instruction: Instruction) -> None:
         passing = blocks_of(group.lanes.mask)
-        for history in group.batch.state(Histories).by_region.values():
+        for history in group.batch.state(Histories).values():
             history.forget(None if passing.all() else passing[:, 0])
 
 
@@ -84,16 +96,17 @@ class History:
     table of stamps for each cell, which has one row while all blocks behave alike.
     """
 
-    def __init__(self, region: Region, order: BlockOrder) -> None:
-        self.region, self.order = region, order
+    def __init__(self, region: Region, order: BlockOrder, places: dict[CodePlace, int]) -> None:
+        self.region, self.order, self.places = region, order, places
         self.grain, self.rows = 16, 1
+        self.has_writes = False  # reads alone need no comparing
         order.in_use = True
         self.lists: dict[Kind, list[ListedAccess]] = {}
         self.tables: dict[Kind, np.ndarray] = {}  # [mirrored or not, block, cell]
 
     def forget(self, blocks: np.ndarray | None) -> None:
         if blocks is None:
-            self.lists, self.tables, self.rows = {}, {}, 1
+            self.lists, self.tables, self.rows, self.has_writes = {}, {}, 1, False
         elif self.lists:
             self.refine(self.grain, len(blocks))
             for kind in self.lists:
@@ -133,13 +146,22 @@ class History:
         self.lists[kind].clear()
         return table
 
-    def note(self, group: Group, access: MemoryAccess, entry: ListedAccess) -> None:
+    def note(self, group: Group, access: MemoryAccess, kind: Kind, entry: ListedAccess) -> None:
         """Check an access against those before it, and keep it."""
-        lanes, kind = entry.lanes, kind_of(group.program, access)
+        lanes = entry.lanes
         alike = same_in_all_blocks(entry.offsets) and same_in_all_blocks(lanes.mask)
         grain, rows = min(self.grain, entry.width), self.rows if alike else lanes.shape[0]
         if (grain, rows) != (self.grain, self.rows):
             self.refine(grain, rows)
+        if kind.writes or self.has_writes:
+            self.compare(group, access, kind, entry)
+            self.has_writes = True
+        listed = self.lists.setdefault(kind, [])
+        listed.append(entry)
+        if len(listed) * self.rows * lanes.shape[1] > 1 << 20 or len(listed) > 4096:
+            self.fold(kind)
+
+    def compare(self, group: Group, access: MemoryAccess, kind: Kind, entry: ListedAccess) -> None:
         rivals = [other for other in self.lists if other.races_in_block(kind)]
         if rivals or kind.races_in_block(kind):
             comparison = _Comparison(self, group, access, kind, entry)
@@ -147,10 +169,6 @@ class History:
                 comparison.against(other)
             if kind.races_in_block(kind):
                 comparison.against_itself(access.values)
-        listed = self.lists.setdefault(kind, [])
-        listed.append(entry)
-        if len(listed) * self.rows * lanes.shape[1] > 1 << 20 or len(listed) > 4096:
-            self.fold(kind)
 
 
 class _Comparison:
@@ -221,7 +239,7 @@ class _Comparison:
             clash, self.blocks if blocks is None else blocks, threads, others, places
         )
         _, row, thread, other, place = (int(array.flat[arrays[0].argmax()]) for array in arrays)
-        code = list(batch.state(Histories).places)[place]
+        code = list(self.history.places)[place]
         rival = Rival(int(batch.blocks[row]), other, kind, code)
         offset = at(self.entry.offsets, (row, thread))
         report_race(self.group, self.access, (row, thread), offset, rival)
