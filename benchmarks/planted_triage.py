@@ -40,7 +40,8 @@ DETECTION = Path(__file__).parent.parent / "docs/detection.md"
 
 def triaged(plant):
     """The verdict, with CuPy's pool on as it is by default."""
-    arguments = ["on", str(PLANTS.index(plant)), *(f"-I{folder}" for folder in include_folders())]
+    flags = [f"-I{folder}" for folder in include_folders()]
+    arguments = ["quiet", str(PLANTS.index(plant)), *flags]
     program = read_program(str(Path(__file__).with_name("plants_in_cupy.py")), arguments)
     checks = CheckOptions(nan=plant.kind == "nan")
     options = RunOptions(program, gpulib.backend_name(), 120, checks=checks)

@@ -1,10 +1,12 @@
 """Launch planted faults through CuPy alone, in turn, until one raises an error.
 
-    python benchmarks/plants_in_cupy.py on|off NUMBER,NUMBER,... [NVRTC flags]
+    python benchmarks/plants_in_cupy.py on|off|quiet NUMBER,NUMBER,... [NVRTC flags]
 
-"on" and "off" are for CuPy's memory pool. Plant 7's kernel is named `plant_7_`.
+"on" and "off" are for CuPy's memory pool, and "quiet" is "on" with no output.
+Plant 7's kernel is named `plant_7_`.
 """
 
+import io
 import sys
 
 import cupy
@@ -40,6 +42,8 @@ if __name__ == "__main__":
     pool, numbers, *options = sys.argv[1:]
     if pool == "off":
         cupy.cuda.set_allocator(None)
+    if pool == "quiet":
+        sys.stdout = io.StringIO()
     for number in numbers.split(","):
         launch(int(number), tuple(options))
         cupy.get_default_memory_pool().free_all_blocks()  # each plant starts with an empty pool

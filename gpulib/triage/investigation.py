@@ -18,6 +18,7 @@ from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
 from gpulib.triage.program import Program
 from gpulib.triage.reruns import Reruns
+from gpulib.triage.watch.files import FirstReads
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
 from gpulib.triage.watch.sampling import Sample, Sampler, save
@@ -46,12 +47,15 @@ class Investigation:
         ):
             self._samples = Path(samples)
             probes = (Tally(),) if self._options.backend == "cpu" else ()
-            first = self._reruns.first(keep_arguments=True, probes=probes)
+            first = self._reruns.first(keep_arguments=True, probes=(FirstReads(), *probes))
+            first_reads = first.probes_of(FirstReads)
             finding = Finding(self._reruns.plain, first, _fault_of(first))
             if finding.fault:  # "no fault" is no result until it has been looked into
                 self.finding = finding
                 on_progress()
             self._investigate(finding)
+            if not finding.run.probes_of(FirstReads):  # a copy must start as the first run did
+                finding.run.probes += tuple(first_reads)
             finding.fault = finding.fault and _without_launcher(
                 finding.fault, self._options.program
             )

@@ -85,6 +85,7 @@ class Look:
     def _on_emulator(self) -> None:
         """The first run had every check but NaN, in every launch."""
         finding, plain = self._finding, self._plain
+        followed_nan = self._follows_nan
         if self._failure or plain.checks.nan:
             self._say(f"{self._outcome}; running it again, to look closer")
             # As a warning, so that the program ends as it did before.
@@ -94,7 +95,8 @@ class Look:
             self._keep(plain, run)
             if self._blame_nan(run):
                 return
-        finding.notes += notes.on_emulator_run(self._first, self._failure, self._follows_nan)
+            followed_nan &= plain.checks.nan or self._is_as_at_first(run)
+        finding.notes += notes.on_emulator_run(self._first, self._failure, followed_nan)
         finding.notes += notes.on_kernels(self._first)
 
     def _on_gpu(self, guard: str) -> None:

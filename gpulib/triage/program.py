@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from gpulib.faults import GpulibError
-from gpulib.runtime.lines import cell_names
+from gpulib.runtime.lines import cell_names, current_shell
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Program:
         text = "".join(self.cells.values())
         if "get_ipython()." in text or ("display(" in text and self.path.suffix == ".ipynb"):
             _start_ipython(main)
-        for file, text in self.cells.items():
+        for number, (file, text) in enumerate(self.cells.items(), 1):
+            if shell := current_shell():
+                shell.execution_count = number  # `%%isolate` names its cell by this
             if awaited := eval(compile_text(text, file), vars(main)):
                 asyncio.run(awaited)
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from notebook_tools import GPULIB, wait_for
-from triage_tools import investigate, said, script
+from triage_tools import check, investigate, said, script, triage
 
 import gpulib
 
@@ -72,6 +72,33 @@ def test_a_fault_that_only_guarded_memory_shows_spoils_no_result(tmp_path):
     name = script(tmp_path, KEEPS_FILES.format(statement="poke(1, 1, (x, 4)); x.get()"))
     assert investigate(name).fault.kind == "illegal_address"
     assert (tmp_path / "with.txt").read_text() == "header\nfooter\n" and whole_runs(tmp_path)
+
+
+CHANGES_ITS_FOLDER = """
+import os
+import gpulib
+{statement}
+x, at = gpulib.zeros(4, "f4"), int(open("at.txt").read())
+open("results/done", "w").close()
+poke = gpulib.Kernel("__global__ void poke(float* x, long long at) {{ x[at] = 1; }}", "poke")
+poke(1, 1, (x, at))
+x.get()
+"""
+RESUMES = """
+os.makedirs("results", exist_ok=True)
+if os.path.exists("results/done") and open("results/done").read() == "":
+    raise SystemExit
+"""
+
+
+@pytest.mark.parametrize("statement", ["os.mkdir('results')", RESUMES], ids=["folder", "resumes"])
+def test_a_reproducer_starts_from_what_the_first_run_found(statement, tmp_path):
+    (tmp_path / "at.txt").write_text(str(2**36))
+    name = script(tmp_path, CHANGES_ITS_FOLDER.format(statement=statement))
+    fault = triage(name, tmp_path, "--budget", "0")
+    assert fault["kind"] == "illegal_address" and "the first run changed" in str(fault["notes"])
+    assert "It lacks" not in (tmp_path / "out/report.md").read_text()
+    assert check("out/repro.ipynb", tmp_path)["status"] == "passed"
 
 
 def test_a_program_that_is_stuck_in_c_has_its_files_flushed(tmp_path):

@@ -162,6 +162,12 @@ def test_a_fault_under_the_magic_is_the_verdict_and_not_its_echo(tmp_path):
     assert "in isolation, at cell 2" in said(finding) and "NameError" in said(finding)
 
 
+def test_an_isolated_cell_s_own_output_has_its_number(tmp_path):
+    cells = "import kernels", "y = 1", "%%isolate outcome\n1 / 0", "print(outcome.fault.route)"
+    done = run([*GPULIB, "triage", write_notebook(tmp_path / "n.ipynb", *cells)], tmp_path)
+    assert "at cell 3, line 2" in done.stdout and "cell 1" not in done.stdout
+
+
 def test_a_failure_after_a_fault_in_isolation_is_its_echo(tmp_path):
     text = f"import gpulib, kernels\ngpulib.isolate(kernels.work, {FAR}).value.get()"
     finding = investigate(script(tmp_path, text))

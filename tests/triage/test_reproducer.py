@@ -136,7 +136,7 @@ def test_a_near_miss_stays_one_and_headers_come_along(tmp_path):
     '''
     nodes = np.zeros(128, [("x", "f4"), ("next", "i4")])
     nodes["next"] = np.arange(65, 193)
-    kernel = gpulib.Kernel(SOURCE, "transformer", ["-I" + os.path.abspath("include")])
+    kernel = gpulib.Kernel(SOURCE, "transformer", ["-I", os.path.abspath("include")])
     kernel(1, 64, (gpulib.asarray(nodes.view("u1")),))
     """
     triage(script(tmp_path, text), tmp_path, CONDA_DEFAULT_ENV="transformer")

@@ -14,7 +14,7 @@ from gpulib.triage.program import Program, read_script, syntax_problem
 from gpulib.triage.report.masking import Masker, is_dotenv
 from gpulib.triage.shrink.layout import Layout
 from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.watch.files import files_read, files_written
+from gpulib.triage.watch.files import files_read, files_written, left_by_first_run
 from gpulib.triage.watch.run import Run
 
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
@@ -61,7 +61,8 @@ class Copy:
 def gather(program: Program, run: Run, failing: Line | None) -> Copy:
     """The script, the modules and the kernel sources near it, and the data that it read there."""
     # A module whose import failed has been opened, but is no longer among the modules.
-    used = {*files_read(run), *run.modules, failing.file if failing else ""}
+    leftovers = left_by_first_run(run)
+    used = {*(files_read(run) - leftovers), *run.modules, failing.file if failing else ""}
     opened = {Path(file) for file in used if is_users(file) and os.path.isfile(file)}
     opened = {path for path in opened if path.suffix != ".pyc" and not is_dotenv(path)}
     opened -= {program.path}
@@ -92,7 +93,8 @@ def gather(program: Program, run: Run, failing: Line | None) -> Copy:
     for path in _headers(layout, [*texts.values(), *sources.values()], opened):
         if (name := layout.name_of(path)) and (source := _kernel_source_in(path)):
             sources[name] = source
-    folders = {layout.working} | {Path(n).parent for n in map(layout.name_of, written) if n}
+    placed = [path for path in written if str(path.parent) not in leftovers]
+    folders = {layout.working} | {Path(n).parent for n in map(layout.name_of, placed) if n}
     filled = {parent for name in (*texts, *sources, *data) for parent in Path(name).parents}
     sources |= {str(folder / ".keep"): "" for folder in sorted(folders - filled)}
 

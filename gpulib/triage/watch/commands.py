@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from gpulib.runtime.lines import is_users
+from gpulib.triage.watch import audit
 
 # The audit events that start a program, and which of their arguments is its command.
 _COMMAND_AT = {"subprocess.Popen": 1, "os.system": 0, "os.exec": 1, "os.posix_spawn": 1}
@@ -18,15 +19,15 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 def note_commands(note: Callable[[tuple[str, ...]], None]) -> None:
     """Call `note` with each command. Those that a library starts, such as compilers, are not."""
 
-    def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event in _COMMAND_AT and _called_by_user():
+    def on_start(event: str, args: tuple[Any, ...]) -> None:
+        if _called_by_user():
             note(_words(args[_COMMAND_AT[event]]))
 
-    sys.addaudithook(audit)
+    audit.listen(_COMMAND_AT, on_start)
 
 
 def _called_by_user() -> bool:
-    frame = sys._getframe(2)
+    frame = sys._getframe(3)  # past `on_start` and the audit hook
     starters = tuple(f"{_STANDARD_LIBRARY}/{name}" for name in ("subprocess.py", "asyncio/"))
     while frame.f_back and frame.f_code.co_filename.startswith((*starters, "<frozen os>")):
         frame = frame.f_back

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from gpulib.runtime.lines import Site
-from gpulib.triage.watch import confinement
+from gpulib.triage.watch import audit, confinement
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run
 
@@ -44,17 +44,47 @@ class Reads(Probe):
 
     def start(self) -> None:
         self.folder = os.getcwd()
-        sys.addaudithook(self._audit)
+        audit.listen(["open"], self._on_open)
 
-    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(args[0], int):
-            name, _, flags = args
+    def _on_open(self, _event: str, args: tuple[Any, ...]) -> None:
+        name, _, flags = args
+        if not isinstance(name, int):
             noted = self.written if flags & (os.O_TRUNC | os.O_WRONLY) else self.files
             noted.add(os.path.abspath(os.fsdecode(name)))
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies, since other threads may still add to the sets."""
         return vars(self) | {"files": set(self.files), "written": set(self.written)}
+
+
+class FirstReads(Reads):
+    """Those of the first run. It alone finds the folder as the user left it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.began = time.time() - _CLOCK_TICK
+        self.new_folders: set[str] = set()
+
+    def start(self) -> None:
+        super().start()
+        audit.listen(["os.mkdir"], self._on_mkdir)
+
+    def _on_mkdir(self, _event: str, args: tuple[Any, ...]) -> None:
+        if not os.path.isdir(args[0]):
+            self.new_folders.add(os.path.abspath(os.fsdecode(args[0])))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"new_folders": set(self.new_folders)}
+
+
+def left_by_first_run(run: Run) -> set[str]:
+    """The folders that it made, and its files that only later runs read, such as a checkpoint."""
+    probes = run.probes_of(FirstReads)
+    if not probes:
+        return set()
+    later = files_read(run).difference(*(probe.files for probe in probes))
+    new = {f for f in later if os.path.isfile(f) and os.path.getmtime(f) >= probes[0].began}
+    return new.union(*(probe.new_folders for probe in probes))
 
 
 def files_read(run: Run, relative: bool = False) -> set[str]:
@@ -117,12 +147,12 @@ def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = Fals
             return True
         return path.exists() and path.stat().st_mtime < started
 
-    def audit(event: str, args: tuple[Any, ...]) -> None:
+    def refuse(event: str, args: tuple[Any, ...]) -> None:
         for name in _changed_paths(event, args):
             if is_protected(name):
                 raise PermissionError(errno.EACCES, "a cut-down copy may not change", name)
 
-    sys.addaudithook(audit)
+    audit.listen(["open", "os.mkdir", *_PATHS_CHANGED], refuse)
     if confined:
         confinement.confine(own)
         if warning := confinement.gap():

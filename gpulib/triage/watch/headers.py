@@ -21,7 +21,7 @@ def self_contained(code: str, name: str, options: Sequence[str], file: str = "")
     """
     folders = [Path(file).parent] if os.path.isabs(file) else []
     kept = []
-    for option in options:
+    for option in _joined(options):
         if found := _FOLDER.fullmatch(option):
             folder = Path(found[1])
             if _is_found_anyway(folder):
@@ -51,6 +51,17 @@ def self_contained(code: str, name: str, options: Sequence[str], file: str = "")
         return _INCLUDE.sub(inline, text)
 
     return Kernel(expand(code, folders), name, kept)
+
+
+def _joined(options: Sequence[str]) -> list[str]:
+    """With `-I` and the folder after it as one option."""
+    joined: list[str] = []
+    for option in options:
+        if joined[-1:] == ["-I"]:
+            joined[-1] += option
+        else:
+            joined.append(option)
+    return joined
 
 
 def _is_found_anyway(folder: Path) -> bool:
