@@ -43,6 +43,7 @@ FLOATS = {
     "f32": np.float32,
     "fp64": np.float64,
 }
+WORDING = {"__syncwarp() or ": "", "__syncthreads()": "tl.debug_barrier()"}
 SCRATCH = ("global_scratch", "profile_scratch")  # Triton adds these two pointers to each kernel
 
 
@@ -70,7 +71,7 @@ def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterato
 
 def describe(name: str, ptx: str, backend: Backend, cooperative: bool = False) -> KernelDescription:
     module = load(Source(ptx, f"{name}.ptx", compiler=None), backend)
-    return KernelDescription(module, name, cooperative=cooperative)
+    return KernelDescription(module, name, wording=WORDING, cooperative=cooperative)
 
 
 def _array(argument: Argument, position: int) -> ArrayArgument:

@@ -126,7 +126,8 @@ class KernelDescription:
     `name` is the plain name that faults show. `symbol` is the name in the PTX, where that is
     another and the compiler does not know it. `parameters` has one for each of the PTX's, for a
     kernel that has no debug build to name them. `origins` gives, for lines of a source string, the
-    line of the user's Python file on which each stands.
+    line of the user's Python file on which each stands. `wording` has the words of the kernel's
+    own language for CUDA's, such as `__syncthreads()`, which a fault's message may hold.
     """
 
     def __init__(
@@ -137,6 +138,7 @@ class KernelDescription:
         symbol: str | None = None,
         parameters: Sequence[Parameter] | None = None,
         origins: Mapping[int, Line] | None = None,
+        wording: Mapping[str, str] | None = None,
         cooperative: bool = False,
         starts_early: bool = False,
         is_library: bool = False,
@@ -144,7 +146,7 @@ class KernelDescription:
         self.module, self.name = module, name
         self.source, self.backend = module.source, module.backend
         self.symbol = symbol or module.compiled.symbols.get(name, name)
-        self.origins = origins or {}
+        self.origins, self.wording = origins or {}, wording or {}
         self.cooperative = cooperative  # all its blocks run at once, so `grid.sync()` works
         self.starts_early = starts_early  # it waits for the kernel before it by itself
         self.is_library = is_library  # it is one of gpulib's own
@@ -165,8 +167,12 @@ class KernelDescription:
     def blame(self, fault: Fault) -> Fault:
         """`fault`, as caused by this kernel: with its name, its source and its lines' text."""
         line = fault.cuda_line and self.quote(fault.cuda_line)
+        message = fault.message
+        for cudas, own in self.wording.items():
+            message = message.replace(cudas, own)
         return replace(
             fault,
+            message=message,
             kernel=self.name,
             source=self.text_of(line.file) if line else self.source.code,
             cuda_line=line,

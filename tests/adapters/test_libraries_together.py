@@ -129,6 +129,14 @@ def test_no_cpu_version():
 def test_the_driver():
     torch.cuda.set_sync_debug_mode(1)
 
+def test_race():
+    @triton.jit
+    def reverse(x):
+        at = tl.arange(0, 32)
+        tl.store(x + 31 - at, tl.load(x + at))
+
+    reverse[(1,)](torch.arange(32).cuda(), num_warps=1)
+
 def test_hopper_only():
     twice[(1,)](torch.ones(4).to("cuda", torch.float8_e4m3fn), torch.ones(4).cuda(), 4)
 
@@ -145,8 +153,12 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "9 passed, 4 skipped" in session.output, session.output
+    assert "1 failed, 9 passed, 4 skipped" in session.output, session.output
     assert "`y` (float32[6], allocated at test_it.py:" in session.output
+
+
+def test_a_race_is_told_in_tritons_words(session):
+    assert "with no tl.debug_barrier() between" in session.results["test_it::test_race"].text
 
 
 @pytest.mark.parametrize(

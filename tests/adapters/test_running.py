@@ -179,6 +179,23 @@ if __name__ == "__main__":
     assert "in kernel `fill`, block 0, thread 32\n  kernels.py:6 " in result.stderr
 
 
+def test_faults_that_the_program_was_given_are_counted(run):
+    result = run("""
+import gpulib, kernels
+assert gpulib.trace(kernels.fill, (1,), (9,), (cp.zeros(8, "f"), cp.float32(1))).fault
+assert gpulib.isolate(launch, 33).fault
+launch(32)""")
+    assert result.returncode == 0, result.stderr
+    assert "no kernel faulted outside isolate() and trace().\n  3 launches were" in result.stderr
+    assert "2 faulted inside isolate() or trace()" in result.stderr
+
+
+def test_the_program_ends_when_gpulib_run_is_killed(run):
+    """The output is read until the program has closed it, so a survivor's would be in it."""
+    result = run("import os, time\nos.kill(os.getppid(), 9)\ntime.sleep(5)\nprint('alive')")
+    assert (result.returncode, result.stdout) == (-9, "")
+
+
 def test_a_swallowed_refusal_gives_status_2(run):
     result = run("try: cp.cublas.gemm()\nexcept Exception: pass")
     assert result.returncode == 2

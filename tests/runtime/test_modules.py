@@ -186,6 +186,16 @@ def test_a_missing_header_has_a_cure(program, header, cure):
         gpulib.Module.from_file(file).compile()
 
 
+@pytest.mark.parametrize("options", [(), ("--expt-relaxed-constexpr", "--expt-extended-lambda")])
+def test_a_file_needs_no_flag_for_constexpr_and_lambdas(program, options):
+    file = program.with_name("modern.cu")
+    file.write_text("""
+        constexpr int twice(int n) { return 2 * n; }
+        __global__ void put(int* x) { *x = twice(threadIdx.x + 3); }
+        int size() { auto one = [] __device__() { return 1; }; return sizeof one; }""")
+    assert result(gpulib.Kernel.from_file(file, "put", options), "int32") == 6
+
+
 def test_a_missing_compiler_has_a_cure(program, monkeypatch):
     monkeypatch.setattr(nvcc.shutil, "which", lambda *_, **__: None)
     with pytest.raises(gpulib.CompileError, match='needs nvcc.*"nvcc" extra'):

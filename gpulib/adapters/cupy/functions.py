@@ -160,7 +160,8 @@ class Benchmark(NamedTuple):
     def to_str(self, show_gpu: bool = False) -> str:
         return f"{self.name}: {self.cpu_times[0] * 1e6:.0f} us, for one run on the emulator"
 
-    __str__ = to_str
+    def __str__(self) -> str:
+        return self.to_str()
 
 
 def benchmark(

@@ -21,6 +21,7 @@ class Findings:
     refusals: list[str] = field(default_factory=list)
     hints: list[Fault] = field(default_factory=list)  # shown only if something fails
     made_streams: bool = False
+    handled: int = 0  # launches whose fault `isolate` or `trace` gave to the program
 
     def add(self, other: "Findings") -> None:
         self.launches += other.launches
@@ -29,6 +30,7 @@ class Findings:
         self.warnings += other.warnings
         self.refusals += [text for text in other.refusals if not self._has_refusal(text)]
         self.hints += other.hints
+        self.handled += other.handled
         self.made_streams |= other.made_streams
 
     def _has_refusal(self, text: str) -> bool:
@@ -42,7 +44,12 @@ class Findings:
             checked = f"{count} checked on the emulator, for {', '.join(self.checks)}."
         else:
             checked = "No kernel was launched, so nothing was checked."
-        sentences = [checked, "The libraries' own operations ran on the CPU, and were not checked."]
+        sentences = [checked]
+        if self.handled > 0:
+            sentences.append(
+                f"{self.handled:,} faulted inside isolate() or trace(), which told the program."
+            )
+        sentences.append("The libraries' own operations ran on the CPU, and were not checked.")
         if self.made_streams:
             sentences.append("All streams ran as one, so a missing wait between two was not seen.")
         return sentences

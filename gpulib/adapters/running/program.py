@@ -1,5 +1,6 @@
 """`gpulib run`: a program in a Python of its own, with the adapters installed."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -11,13 +12,15 @@ from gpulib.adapters.running.findings import Collector, Findings, explanation, s
 from gpulib.faults import CheckOptions
 
 FAULT, REFUSAL = 1, 2
+PR_SET_PDEATHSIG = 1  # of <linux/prctl.h>
 
 
 def run(python_args: Sequence[str], options: CheckOptions) -> int:
     """Run `python` with these arguments, print the verdict, and give the exit status."""
     with closing(Collector(options)) as collector:
         environment = os.environ | collector.environment()
-        status = _wait(subprocess.Popen([sys.executable, *python_args], env=environment))
+        command = [sys.executable, *python_args]
+        status = _wait(subprocess.Popen(command, env=environment, preexec_fn=_end_with_parent))
         findings = collector.take()
     print(_verdict(findings, status), file=sys.stderr)
     if findings.faults:
@@ -25,6 +28,11 @@ def run(python_args: Sequence[str], options: CheckOptions) -> int:
     if findings.refusals:
         return REFUSAL
     return status if status >= 0 else 128 - status  # as a shell reports a signal
+
+
+def _end_with_parent() -> None:
+    """The program shares our process group, to keep the terminal. So only it is killed."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _wait(process: subprocess.Popen[bytes]) -> int:
@@ -49,6 +57,8 @@ def _verdict(findings: Findings, status: int) -> str:
         ending = f"the program was ended by {signal.Signals(-status).name}."
     elif status:
         ending = f"the program failed, with status {status}."
+    elif findings.handled > 0:
+        ending = "no kernel faulted outside isolate() and trace()."
     else:
         ending = "no kernel faulted."
     lines += [f"gpulib: {ending}", *(f"  {sentence}" for sentence in findings.coverage())]

@@ -88,9 +88,8 @@ class Plugin:
             self._count(sent)
 
     def _count(self, sent: dict[str, Any]) -> None:
-        self.total.add(
-            Findings(sent["launches"], tuple(sent["checks"]), made_streams=sent["made_streams"])
-        )
+        tally = {name: sent[name] for name in ("launches", "handled", "made_streams")}
+        self.total.add(Findings(checks=tuple(sent["checks"]), **tally))
         self.notes |= dict.fromkeys(f"refused: {text}" for text in sent["refusals"])
         self.notes |= dict.fromkeys(f"warning: {text}" for text in sent["warnings"])
 
@@ -112,6 +111,7 @@ def _plain(findings: Findings) -> dict[str, Any]:
     """As numbers, strings and lists, which xdist can send."""
     return {
         "launches": findings.launches,
+        "handled": findings.handled,
         "checks": list(findings.checks),
         "made_streams": findings.made_streams,
         "warnings": [shortened(warning) for warning in findings.warnings],

@@ -53,7 +53,8 @@ class Reporter(LaunchHook):
         """Forget the fault, so that the next test's kernels run."""
         self.backend.reset()
         self.backend.begin(self._options)
-        self._launches = self._warnings = 0
+        self._launches, self._faults = self.backend.launches_ever, self.backend.faults_ever
+        self._warnings = 0
         self._fault_is_reported = False
 
     def before(self, launch: Launch) -> None:
@@ -66,15 +67,23 @@ class Reporter(LaunchHook):
     def report(self) -> None:
         """Append to the run's file whatever has been found since the last call."""
         backend = self.backend
-        if backend.options is not self._options:
-            return  # `isolate` or triage has taken this process over, and reports on it itself
-        checked, found = backend.checked(), Findings()
-        found.launches, self._launches = checked.launches - self._launches, checked.launches
+        found = Findings(launches=backend.launches_ever - self._launches)
         if found.launches:
-            found.checks = tuple(kind for kind in checked.checks if not self._is_hint(kind))
-        for warning in checked.warnings[self._warnings :]:
+            found.checks = tuple(k for k in backend.checked().checks if not self._is_hint(k))
+        # Otherwise `isolate`, `trace` or triage has taken over, and reports what it finds itself.
+        if backend.options is self._options:
+            self._take_findings(found)
+        found.handled = backend.faults_ever - self._faults - len(found.faults)
+        self._launches, self._faults = backend.launches_ever, backend.faults_ever
+        if found != Findings():
+            self._append(pickle.dumps(found))
+
+    def _take_findings(self, found: Findings) -> None:
+        backend = self.backend
+        warnings = backend.checked().warnings
+        for warning in warnings[self._warnings :]:
             (found.hints if self._is_hint(warning.kind) else found.warnings).append(warning)
-        self._warnings = len(checked.warnings)
+        self._warnings = len(warnings)
         if not self._fault_is_reported and (fault := backend.fault()):
             found.faults, self._fault_is_reported = [fault], True
         found.made_streams, gpu.made_streams = gpu.made_streams, False
@@ -83,8 +92,6 @@ class Reporter(LaunchHook):
         if backend.refusal:
             found.refusals.append(str(backend.refusal))
             backend.refusal = None
-        if found != Findings():
-            self._append(pickle.dumps(found))
 
     def _is_hint(self, kind: str) -> bool:
         return kind == "nan" and self._nan_is_hint

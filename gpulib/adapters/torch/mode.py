@@ -345,7 +345,7 @@ def _adapt_dlpack() -> None:
         return tensor.detach().__dlpack__()
 
     torch.from_dlpack = torch.utils.dlpack.from_dlpack = share
-    torch.to_dlpack = torch.utils.dlpack.to_dlpack = to_dlpack  # type: ignore[assignment]
+    torch.to_dlpack = torch.utils.dlpack.to_dlpack = to_dlpack
 
 
 def _adapt_checkpoint(checkpoint: Any) -> None:

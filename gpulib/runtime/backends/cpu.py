@@ -52,6 +52,7 @@ class CpuBackend(Verdict):
         super().__init__()
         self.device = Device()
         self.allocated = 0
+        self.launches_ever = self.faults_ever = 0  # neither `begin` nor `reset` clears these
         self.origins: dict[int, Site | Line | None] = {}  # where each allocation was made
         self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
         self.progress: Callable[[str, int, int], None] | None = None  # kernel, blocks done, of
@@ -153,12 +154,14 @@ class CpuBackend(Verdict):
         except KernelFault as error:
             fault = with_variables(rewind, error.fault)
             self._fault, self.fault_is_known = launched.blame(fault), False
+            self.faults_ever += 1
             checked = error.checked
         else:
             self._fill_padding(launch)
         finally:
             self._running = None
         self._launches += 1
+        self.launches_ever += 1
         self._looked_only_for(checked.checks)
         for warning in checked.warnings:
             self.warn(launched.blame(warning))

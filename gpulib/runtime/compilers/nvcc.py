@@ -17,6 +17,9 @@ from gpulib.runtime.source import Compiled, Source
 
 _NAMES_FILE = "gpulib-names"  # under which the compiler reports an error in a name expression
 
+# Many projects' builds give these, which only let more code compile.
+_LENIENT_FLAGS = ("--expt-relaxed-constexpr", "--extended-lambda")
+
 _TARGET_FLAGS = (
     "-arch",
     "--gpu-architecture",
@@ -45,7 +48,7 @@ def find_nvcc() -> str:
 def compile_file(source: Source, arch: str) -> Compiled:
     options = _without_targets(source.options)
     flags = [f"-arch={_target(source.options, arch)}", "-Wno-deprecated-gpu-targets"]
-    flags += options
+    flags += [*_LENIENT_FLAGS, *options]
     if not source.has_line_flag:
         flags.append("-lineinfo")
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
@@ -141,6 +144,7 @@ def _explain(source: Source, log: str) -> str:
         return source.no_such_name(first_error[2])
     log = re.split(rf"^{_NAMES_FILE}\(", log, flags=re.MULTILINE)[0]  # echoes of an earlier error
     log = log.replace("In file included from <command-line>:\n", "").strip()
+    log = log.replace(f'compilation of "{os.devnull}"', f'compilation of "{source.file}"')
     if missing := re.search(r"fatal error: (.+): No such file", log):
         log += "\n" + _cure_for_header(missing[1])
     elif shutil.which("g++") is None:
