@@ -192,7 +192,8 @@ def test_a_file_needs_no_flag_for_constexpr_and_lambdas(program, options):
     file.write_text("""
         constexpr int twice(int n) { return 2 * n; }
         __global__ void put(int* x) { *x = twice(threadIdx.x + 3); }
-        int size() { auto one = [] __device__() { return 1; }; return sizeof one; }""")
+        template <class F> void use(F) {}
+        int main() { use([] __device__() {}); }""")
     assert result(gpulib.Kernel.from_file(file, "put", options), "int32") == 6
 
 

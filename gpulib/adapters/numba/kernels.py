@@ -39,7 +39,7 @@ def _describe(kernel: Any) -> KernelDescription:
             NumbaModule(source, emulator(), kernel),
             name,
             symbol=kernel.entry_name,
-            wording={"__syncwarp()": "cuda.syncwarp()", "__syncthreads()": "cuda.syncthreads()"},
+            wording={"__sync": "cuda.sync", "__threadfence": "cuda.threadfence"},
             cooperative=kernel.cooperative,
         )
     return kernel._gpulib_description
