@@ -18,6 +18,7 @@ from pathlib import Path
 
 os.environ["GPULIB_BACKEND"] = "cpu"
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, which would count as CPU time
 
 import numpy as np
 from numba import cuda, float32
