@@ -85,6 +85,10 @@ class Fragment:
         """The index in the flattened matrix of each lane's elements."""
         return (self.places[0] * self.columns + self.places[1]).ravel()
 
+    @cached_property
+    def inverse_order(self) -> np.ndarray:
+        return self.order.argsort()
+
     def to_matrix(self, words: list[Value], threads: int) -> np.ndarray:
         """As numbers, [..., block, warp, row, column]."""
         warps = [by_warp(word, threads) for word in words[: self.registers]]
@@ -99,7 +103,7 @@ class Fragment:
             numbers = as_number(packed.view(DTYPES[self.kind]), self.kind)
             numbers = numbers.astype(F32 if self.kind in ("f16", "bf16", "f32") else F64)
         outer = packed.shape[:-2]
-        flat = numbers.reshape(*outer, -1).take(self.order.argsort(), axis=-1)
+        flat = numbers.reshape(*outer, -1).take(self.inverse_order, axis=-1)
         return flat.reshape(*outer, self.rows, self.columns)
 
     def from_matrix(self, matrix: np.ndarray, threads: int) -> list[Value]:
@@ -177,9 +181,15 @@ class Product(NamedTuple):
     addend: Fragment
 
 
+_products: dict[str, Product] = {}  # by opcode; the check for NaNs asks at every step
+
+
 def fragments_of(mma: Instruction) -> Product:
-    kinds = mma.types if len(mma.types) == 4 else (mma.types[0], "f16", "f16", mma.types[1])
-    return Product(*(_fragment(mma, role, kind) for role, kind in zip("cabc", kinds, strict=True)))
+    if mma.opcode not in _products:
+        kinds = mma.types if len(mma.types) == 4 else (mma.types[0], "f16", "f16", mma.types[1])
+        roles = zip("cabc", kinds, strict=True)
+        _products[mma.opcode] = Product(*(_fragment(mma, role, kind) for role, kind in roles))
+    return _products[mma.opcode]
 
 
 def _multiply(program: Program, instruction: Instruction) -> Collective:

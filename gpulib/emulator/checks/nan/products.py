@@ -56,7 +56,7 @@ def _matrix(fragment: Fragment, registers: list[Tagged], shape: tuple[int, int])
     for each in zip(*(element.number for element in elements_of(fragment, registers)), strict=True):
         by_lane = np.stack([by_warp(spread(part, shape), shape[1]) for part in each], axis=-1)
         outer = by_lane.shape[:2]
-        flat = by_lane.reshape(*outer, -1).take(fragment.order.argsort(), axis=-1)
+        flat = by_lane.reshape(*outer, -1).take(fragment.inverse_order, axis=-1)
         parts.append(flat.reshape(*outer, fragment.rows, fragment.columns))
     return Number(*parts)
 
