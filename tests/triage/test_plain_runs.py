@@ -77,11 +77,12 @@ def test_a_fault_that_only_guarded_memory_shows_spoils_no_result(tmp_path):
 CHANGES_ITS_FOLDER = """
 import os
 import gpulib
+import numpy as np
 {statement}
 x, at = gpulib.zeros(4, "f4"), int(open("at.txt").read())
 open("results/done", "w").close()
 poke = gpulib.Kernel("__global__ void poke(float* x, long long at) {{ x[at] = 1; }}", "poke")
-poke(1, 1, (x, at))
+poke(1, 1, (x, np.int64(at)))
 x.get()
 """
 RESUMES = """
@@ -95,7 +96,8 @@ if os.path.exists("results/done") and open("results/done").read() == "":
 def test_a_reproducer_starts_from_what_the_first_run_found(statement, tmp_path):
     (tmp_path / "at.txt").write_text(str(2**36))
     name = script(tmp_path, CHANGES_ITS_FOLDER.format(statement=statement))
-    fault = triage(name, tmp_path, "--budget", "0")
+    fault = triage(name, tmp_path)
+    assert "among good values" not in str(fault["notes"])
     assert fault["kind"] == "illegal_address" and "the first run changed" in str(fault["notes"])
     assert "It lacks" not in (tmp_path / "out/report.md").read_text()
     assert check("out/repro.ipynb", tmp_path)["status"] == "passed"

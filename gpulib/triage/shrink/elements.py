@@ -60,7 +60,8 @@ def bad_index(
     extremes: list[Extreme], fails: Callable[[Substitution], bool], trials: Trials
 ) -> Extreme | None:
     """The same for the arrays that a library is given, where a bad index is an extreme one."""
-    expressions = list(dict.fromkeys(extreme.expression for extreme in extremes))
+    # A scalar, such as a launch's `np.int32(n)`, has no good values beside it.
+    expressions = list(dict.fromkeys(each.expression for each in extremes if each.size > 1))
     for expression in expressions[:_MOST_ARRAYS]:
         if trials.each(fails, [Substitution(expression, None)]) == [False]:
             for extreme in (each for each in extremes if each.expression == expression):
