@@ -69,8 +69,17 @@ def _compile() -> _Compiled:
 
 def fma(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, all float32 or all float64, rounded once."""
-    out = np.empty(np.broadcast(a, b, c).shape, a.dtype)
-    a, b, c = (np.ascontiguousarray(spread(operand, out.shape)) for operand in (a, b, c))
+    if not a.shape == b.shape == c.shape:
+        shape = np.broadcast(a, b, c).shape
+        a, b, c = spread(a, shape), spread(b, shape), spread(c, shape)
+    out = np.empty(a.shape, a.dtype)
+    a, b, c = np.ascontiguousarray(a), np.ascontiguousarray(b), np.ascontiguousarray(c)
     loop = _compile().loops[out.itemsize]
-    loop(a.ctypes.data, b.ctypes.data, c.ctypes.data, out.ctypes.data, out.size)
+    loop(_address(a), _address(b), _address(c), _address(out), out.size)
     return out[()]
+
+
+def _address(array: np.ndarray) -> int:
+    if array.flags.writeable and array.size:  # then this way takes a third of the time
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
