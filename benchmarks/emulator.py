@@ -223,7 +223,8 @@ def scaling():
         costs, peaks = [], []
         for threads in SIZES:
             launch = emulated(name, threads)
-            cost, peak = np.median([seconds(launch) for _ in range(5)]), peak_bytes(launch)
+            cost = min(seconds(launch) for _ in range(7))  # a busy machine only adds to a time
+            peak = peak_bytes(launch)
             costs.append(cost / threads)
             peaks.append(peak / threads)
             print(f"{name:20}{threads:10,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB")

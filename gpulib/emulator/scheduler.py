@@ -101,7 +101,7 @@ def _blocks_per_batch(run: KernelRun) -> int:
     if kernel.retries:  # each round of a contended loop lets one thread through, and costs all
         lanes = 2048
     elif kernel.registers < 48:
-        lanes = 32768
+        lanes = 65536
     else:
         lanes = 16384 if kernel.registers < 96 else 8192
     stack = kernel.local * (MAX_DEPTH if kernel.recurses else 1)
