@@ -176,4 +176,5 @@ def test_variables_are_left_out_past_the_limits(fault_of, monkeypatch):
         patch.setattr(rerun, "SECONDS_FOR_A_FAULT", -1)
         assert fault_of(GATHER, 2, 64, *gather_arguments()).variables is None
     monkeypatch.setattr(rewind, "LIMIT", 1000)
-    assert fault_of(GATHER, 1024, 64, *gather_arguments(65536)).variables is None
+    # More than one batch, so that some blocks have written before the fault.
+    assert fault_of(GATHER, 2048, 64, *gather_arguments(131072)).variables is None

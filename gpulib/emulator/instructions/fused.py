@@ -81,5 +81,5 @@ def fma(a: Value, b: Value, c: Value) -> Value:
 
 def _address(array: np.ndarray) -> int:
     if array.flags.writeable and array.size:  # then this way takes a third of the time
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
