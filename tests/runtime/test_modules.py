@@ -186,6 +186,37 @@ def test_a_missing_header_has_a_cure(program, header, cure):
         gpulib.Module.from_file(file).compile()
 
 
+@pytest.mark.parametrize(
+    ("code", "cure"),
+    [
+        ("#include <helper_cuda.h>", "cuda-samples/Common"),
+        ("__global__ void f(int* x) { *x = TILE; }", "-DTILE=VALUE"),
+        ("__global__ void f(int* x) { *x = __shfl_down(*x, 1); }", "__shfl_down_sync"),
+        ("texture<float, 2> image;", "cudaTextureObject_t"),
+    ],
+)
+def test_a_common_error_has_a_cure(tmp_path, program, code, cure):
+    (tmp_path / "old.cu").write_text(code)
+    with pytest.raises(gpulib.CompileError, match=cure):
+        gpulib.Module.from_file(tmp_path / "old.cu").compile()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cudaThreadSynchronize()",
+        "cudaMemPrefetchAsync(0, 4, 0)",
+        "cudaDeviceProp p; cudaGetDeviceProperties(&p, 0); return p.memoryClockRate",
+    ],
+)
+def test_host_code_may_be_for_cuda_12(tmp_path, program, call):
+    file = tmp_path / "older.cu"
+    file.write_text(f"__global__ void f(int* x) {{ *x = __LINE__; }}\nint main() {{ {call}; }}")
+    x = gpulib.zeros(1, "int32")
+    gpulib.Kernel.from_file(file, "f")(1, 1, (x,))
+    assert x.tolist() == [1]
+
+
 @pytest.mark.parametrize("options", [(), ("--expt-relaxed-constexpr", "--expt-extended-lambda")])
 def test_a_file_needs_no_flag_for_constexpr_and_lambdas(program, options):
     file = program.with_name("modern.cu")

@@ -29,6 +29,39 @@ _TARGET_FLAGS = (
     "--generate-code",
 )
 
+# Host code written for CUDA 12 or earlier often uses these, which CUDA 13 dropped. It never runs
+# here, so it is enough to declare them. That is done only after an error that names one.
+_DROPPED_NAME = re.compile(
+    r'error: .*"(cudaThreadSynchronize|cudaThreadExit|cudaMemLocation|cudaDeviceProp)"'
+)
+_OLDER_HOST_API = """
+#include <cuda_runtime.h>
+#if CUDART_VERSION >= 13000
+cudaError_t cudaThreadSynchronize();
+cudaError_t cudaThreadExit();
+cudaError_t cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t = 0);
+cudaError_t cudaMemAdvise(const void*, size_t, cudaMemoryAdvise, int);
+struct olderDeviceProp : cudaDeviceProp {
+    int clockRate, memoryClockRate, computeMode, deviceOverlap, kernelExecTimeoutEnabled;
+    int maxTexture1DLinear, singleToDoublePrecisionPerfRatio, cooperativeMultiDeviceLaunch;
+};
+#define cudaDeviceProp olderDeviceProp
+#endif
+"""
+
+# Advice, by what an error says.
+_CURES = {
+    r'identifier "(__shfl(?:_up|_down|_xor)?|__any|__all|__ballot)" is undefined': (
+        "{0} is gone from compute capability 7.0 on. Call {0}_sync, with the lanes' mask first."
+    ),
+    r'identifier "([A-Z][A-Z0-9_]+)" is undefined': (
+        "If your build defines {0}, give options=('-D{0}=VALUE',)."
+    ),
+    "error: texture is not a template": (
+        "CUDA 12 dropped texture references. Pass a cudaTextureObject_t, which needs a GPU."
+    ),
+}
+
 
 def find_nvcc() -> str:
     """The nvcc beside the headers in use, as that of the `nvcc` extra is, or else the system's."""
@@ -46,6 +79,15 @@ def find_nvcc() -> str:
 
 
 def compile_file(source: Source, arch: str) -> Compiled:
+    try:
+        return _compile(source, arch)
+    except CompileError as error:
+        if not _DROPPED_NAME.search(str(error)):
+            raise
+    return _compile(source, arch, _OLDER_HOST_API)
+
+
+def _compile(source: Source, arch: str, declarations: str = "") -> Compiled:
     options = _without_targets(source.options)
     flags = [f"-arch={_target(source.options, arch)}", "-Wno-deprecated-gpu-targets"]
     flags += [*_LENIENT_FLAGS, *options]
@@ -53,7 +95,7 @@ def compile_file(source: Source, arch: str) -> Compiled:
         flags.append("-lineinfo")
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         unit, ptx, cubin = (Path(scratch, f"unit.{end}") for end in ("cu", "ptx", "cubin"))
-        unit.write_text(_translation_unit(source), encoding="utf-8")
+        unit.write_text(declarations + _translation_unit(source), encoding="utf-8")
         # nvcc would split a path at its commas and hand it to a shell. In a file it stays whole.
         paths = Path(scratch, "paths")
         paths.write_bytes(os.fsencode(_include_path(source)))
@@ -150,6 +192,9 @@ def _explain(source: Source, log: str) -> str:
     elif shutil.which("g++") is None:
         log += "\nnvcc needs the host's C++ compiler, and g++ is not on PATH. Install it, as with "
         log += "`apt install g++`, or name another with options=('-ccbin', 'PATH')."
+    for pattern, cure in _CURES.items():
+        if found := re.search(pattern, log):
+            log += "\n" + cure.format(*found.groups())
     return f"{source.title} does not compile:\n{log}"
 
 
@@ -161,4 +206,11 @@ def _cure_for_header(header: str) -> str:
             f"<{header}> is PyTorch's. Give an -I option for each folder of "
             "torch.utils.cpp_extension.include_paths(), and one for Python's own headers."
         )
+    if re.fullmatch(r"helper_(cuda|functions|math|timer|string|image|gl)\.h", header):
+        return (
+            f"<{header}> is in the Common folder of NVIDIA's cuda-samples repository, and not in "
+            "CUDA. Give options=('-Icuda-samples/Common',)."
+        )
+    if header == "nvToolsExt.h":
+        return f"CUDA now has it as <nvtx3/{header}>. {cure_for_cuda_header(f'nvtx3/{header}')}"
     return f"Install the library that has <{header}>, and give options=('-IFOLDER',)."
