@@ -116,6 +116,10 @@ def test_what_training_scripts_call():
     assert isinstance(x, torch.cuda.FloatTensor) and not isinstance(x.cpu(), torch.cuda.FloatTensor)
     assert torch.ones(1).type(torch.cuda.LongTensor).type() == "torch.cuda.LongTensor"
     x.record_stream(torch.cuda.current_stream())
+    with torch.Stream(device="cuda") as stream:
+        assert torch.cuda.current_stream() is stream and isinstance(stream, torch.Stream)
+        assert stream.record_event(torch.Event()).query()
+    assert torch.Stream("cpu").device.type == "cpu"
     assert torch.mm(x.half(), x.half().T, out_dtype=torch.float32).item() == 65537
     assert torch.nn.DataParallel(torch.nn.Identity().cuda())(x.cpu()).is_cuda
 

@@ -5,7 +5,7 @@ where their data lives. Its operators and most of its methods come from `members
 """
 
 from operator import index
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,7 +32,20 @@ class ndarray:
     base: "ndarray | None" = None
     device = Device(0)
 
-    def __init__(
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """As in NumPy, the array is made here, so that a subclass's `__new__` can return a view."""
+        array = super().__new__(cls)
+        array._allocate(*args, **kwargs)
+        array.__array_finalize__(None)
+        return array
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __array_finalize__(self, template: "ndarray | None") -> None:
+        """Where a subclass sets the attributes of each new array of its type."""
+
+    def _allocate(
         self,
         shape: Any,
         dtype: Any = float,
@@ -158,6 +171,16 @@ def view(host: np.ndarray, buffer: SharedBuffer, base: ndarray | None = None) ->
     array = object.__new__(ndarray)
     array._host, array._buffer, array.base = host, buffer, base
     return array
+
+
+def view_as(kind: type[ndarray], array: ndarray, template: ndarray) -> ndarray:
+    """`array`, which is new, as one of a subclass, with its attributes taken from `template`."""
+    if type(array) is kind:
+        return array
+    result = object.__new__(kind)
+    result._host, result._buffer, result.base = array._host, array._buffer, array.base
+    result.__array_finalize__(template)
+    return result
 
 
 def new_array(host: np.ndarray) -> ndarray:

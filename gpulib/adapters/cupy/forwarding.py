@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.adapters.cupy.arrays import from_interface, ndarray, new_array, view
+from gpulib.adapters.cupy.arrays import from_interface, ndarray, new_array, view, view_as
+from gpulib.adapters.cupy.indexing import BY_CUPYS_RULES
 from gpulib.adapters.memory import address_of
 
 # Each is called before an operation, with its name and its NumPy inputs. It returns a function,
@@ -82,7 +83,19 @@ def call(
         changed = host_args[:1] if result is None else result
         outputs = (v for v in _leaves(changed) if isinstance(v, np.ndarray | np.generic))
         report([np.asarray(output) for output in outputs])
-    return _wrap(result, inputs, keep_order=name in KEEP_ORDER)
+    result = _wrap(result, inputs, keep_order=name in KEEP_ORDER)
+    if type(result) is ndarray and (isinstance(function, np.ufunc) or name.startswith("__")):
+        return _in_subclass(result, inputs)
+    return result
+
+
+def _in_subclass(result: ndarray, inputs: list[Any]) -> ndarray:
+    """An elementwise result has the type of the first input that is of a subclass."""
+    for array in inputs:
+        if isinstance(array, ndarray) and type(array) is not ndarray:
+            is_new = all(result is not other for other in inputs)
+            return view_as(type(array), result, array) if is_new else result
+    return result
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -134,7 +147,8 @@ def _wrap(result: Any, inputs: list[Any], keep_order: bool) -> Any:
     if not result.flags.owndata:
         for array in inputs:
             if isinstance(array, ndarray) and _lies_in(result, array):
-                return view(result, array._buffer, array if array.base is None else array.base)
+                base = array if array.base is None else array.base
+                return view_as(type(array), view(result, array._buffer, base), array)
     return new_array(result if keep_order else np.asarray(result, order="C"))
 
 
@@ -146,7 +160,8 @@ class Function:
     """One of CuPy's functions, served by NumPy's of the same name."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.function, self.__name__, self.__doc__ = function, name, function.__doc__
+        self.function = BY_CUPYS_RULES.get(function, function)
+        self.__name__, self.__doc__ = name, function.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self.__name__

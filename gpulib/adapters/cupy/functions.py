@@ -1,11 +1,10 @@
-"""The functions of `cupy`, `cupy.random`, `cupy.testing` and `cupyx` that are not just NumPy's."""
+"""The functions of `cupy`, `cupy.random` and `cupyx` that are not just NumPy's."""
 
 import time
 from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
-from functools import cache, partial, wraps
+from functools import cache, partial
 from importlib import import_module
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,48 +100,6 @@ def _draw(method: Any, name: str, *args: Any, dtype: Any = None, **kwargs: Any) 
     if isinstance(drawn, int | float):
         drawn = new_array(np.array(drawn))
     return drawn if dtype is None else drawn.astype(dtype, copy=False)
-
-
-def on_host(assertion: Callable[..., None]) -> Callable[..., None]:
-    """One of `numpy.testing`'s assertions, for arrays on the device or on the host."""
-
-    @wraps(assertion)
-    def compare(*args: Any, strides_check: bool = False, **kwargs: Any) -> None:
-        __tracebackhide__ = True
-        assertion(*map(_to_host, args), **{key: _to_host(arg) for key, arg in kwargs.items()})
-
-    return compare
-
-
-def _to_host(value: Any) -> Any:
-    return asnumpy(value) if isinstance(value, ndarray) else value
-
-
-def shaped_arange(shape: Any, xp: Any = None, dtype: Any = np.float32, order: Any = "C") -> Any:
-    numbers: Any = np.arange(1, prod(shape) + 1).reshape(shape)
-    if np.dtype(dtype).kind == "b":
-        numbers = numbers % 2 == 0
-    elif np.dtype(dtype).kind == "c":
-        numbers = numbers * (1 + 1j)
-    return (xp.asarray if xp else asarray)(numbers.astype(dtype), order=order)
-
-
-def shaped_random(
-    shape: Any,
-    xp: Any = None,
-    dtype: Any = np.float32,
-    scale: float = 10,
-    seed: int = 0,
-    order: Any = "C",
-) -> Any:
-    generator = np.random.RandomState(seed)
-    if np.dtype(dtype).kind == "b":
-        numbers: Any = generator.randint(2, size=shape)
-    elif np.dtype(dtype).kind == "c":
-        numbers = scale * (generator.rand(*shape) + 1j * generator.rand(*shape))
-    else:
-        numbers = scale * generator.rand(*shape)
-    return (xp.asarray if xp else asarray)(np.asarray(numbers).astype(dtype), order=order)
 
 
 class Inert(nullcontext[None], ContextDecorator):

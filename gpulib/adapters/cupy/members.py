@@ -2,73 +2,24 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from inspect import isclass
 from types import GenericAlias
 from typing import Any
 
 import numpy as np
 
-from gpulib.adapters.cupy.arrays import ndarray
+from gpulib.adapters.cupy.arrays import ndarray, view_as
 from gpulib.adapters.cupy.forwarding import Function, call, words
-
-
-def _wrapped_index(key: Any, shape: tuple[int, ...]) -> Any:
-    """CuPy wraps an index array around, where NumPy raises: of 4 items, `x[[5]]` is `x[[1]]`."""
-    parts = [np.asarray(p) if isinstance(p, list) else p for p in _as_tuple(key)]
-    widths = [_axes_taken(part) for part in parts]
-    axis, wrapped = 0, []
-    for part, width in zip(parts, widths, strict=True):
-        is_index_array = isinstance(part, np.ndarray) and part.dtype.kind in "iu"
-        if is_index_array and axis < len(shape) and shape[axis]:
-            part = part.astype(np.int64) % shape[axis]
-        axis += len(shape) - sum(widths) if part is Ellipsis else width
-        wrapped.append(part)
-    return tuple(wrapped)
-
-
-def _axes_taken(part: Any) -> int:
-    if part is None or part is Ellipsis:
-        return 0
-    return part.ndim if isinstance(part, np.ndarray) and part.dtype == bool else 1
-
-
-def _as_tuple(key: Any) -> tuple[Any, ...]:
-    return key if isinstance(key, tuple) else (key,)
-
-
-def _with_int_bounds(key: Any) -> Any:
-    """CuPy takes whatever `int` takes as a slice's bound, such as the 0-d array `x.argmax()`."""
-    if isinstance(key, tuple):
-        return tuple(map(_with_int_bounds, key))
-    if isinstance(key, slice):
-        return slice(*(None if n is None else int(n) for n in (key.start, key.stop, key.step)))
-    return key
-
-
-def _get_item(host: np.ndarray, key: Any) -> Any:
-    key = _with_int_bounds(key)
-    try:
-        result = host[key]
-    except IndexError:
-        return host[_wrapped_index(key, host.shape)]
-    # NumPy copies a single element out. In CuPy it is a 0-d view, which a kernel may write to.
-    return host[(*_as_tuple(key), ...)] if isinstance(result, np.generic) else result
-
-
-def _set_item(host: np.ndarray, key: Any, value: Any) -> None:
-    key = _with_int_bounds(key)
-    try:
-        host[key] = value
-    except IndexError:
-        host[_wrapped_index(key, host.shape)] = value
+from gpulib.adapters.cupy.indexing import as_tuple, get_item, set_item
 
 
 def _assign(self: ndarray, key: Any, value: Any) -> None:
-    is_slice = not any(isinstance(part, ndarray | np.ndarray | list) for part in _as_tuple(key))
+    is_slice = not any(isinstance(part, ndarray | np.ndarray | list) for part in as_tuple(key))
     if is_slice and isinstance(value, np.ndarray | list) and _is_sequence(value):
         raise ValueError(
             "non-scalar numpy.ndarray cannot be used for fill. Copy it with cupy.asarray()."
         )
-    call(_set_item, "setitem", (self, key, value), {})
+    call(set_item, "setitem", (self, key, value), {})
 
 
 def _is_sequence(value: Any) -> bool:
@@ -127,6 +78,28 @@ def _iterate(self: ndarray) -> Iterator[ndarray]:
     return (self[position] for position in range(len(self)))  # type: ignore[index]
 
 
+def _view(self: ndarray, dtype: Any = None, type: Any = None) -> ndarray:
+    if isclass(dtype) and issubclass(dtype, ndarray):
+        dtype, type = None, dtype
+    result = call(np.ndarray.view, "view", (self,) if dtype is None else (self, dtype), {})
+    return result if type is None else view_as(type, result, self)
+
+
+def _reduced_view(self: Any) -> ndarray:
+    """A view with the fewest axes: two become one wherever a single stride walks both."""
+    shape: list[int] = []
+    outer_stride = None
+    for length, stride in zip(self.shape, self.strides, strict=True):
+        if length == 1:
+            continue
+        if outer_stride == length * stride:
+            shape[-1] *= length
+        else:
+            shape.append(length)
+        outer_stride = stride
+    return self if self.ndim < 2 else self.reshape(-1 if self._c_contiguous else shape)
+
+
 def _array_ufunc(self: ndarray, function: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     target = function if method == "__call__" else getattr(function, method)
     return Function(target, function.__name__)(*args, **kwargs)
@@ -144,7 +117,7 @@ _OPERATORS = [
 _METHODS = words("""
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy
     cumprod cumsum diagonal dot fill flatten max mean min nonzero partition prod put ravel repeat
-    reshape round searchsorted sort squeeze std sum swapaxes take trace transpose var view
+    reshape round searchsorted sort squeeze std sum swapaxes take trace transpose var
 """)
 _ON_HOST = words("""
     item tolist tobytes tofile __bool__ __int__ __float__ __complex__ __str__ __format__
@@ -155,11 +128,13 @@ _MEMBERS = {
     **{name: _method(Function(getattr(np.ndarray, name), name)) for name in _METHODS},
     **{name: _on_host(name) for name in _ON_HOST},
     **{name: _part(name) for name in ("T", "mT", "real", "imag")},
+    "view": _view,
+    "reduced_view": _reduced_view,
     "flat": property(_Flat),
     "ptp": _method(Function(np.ptp, "ptp")),
     "scatter_add": _method(Function(np.add.at, "scatter_add")),
     "__class_getitem__": classmethod(GenericAlias),
-    "__getitem__": lambda self, key: call(_get_item, "getitem", (self, key), {}),
+    "__getitem__": lambda self, key: call(get_item, "getitem", (self, key), {}),
     "__setitem__": _assign,
     "__iter__": _iterate,
     "__copy__": lambda self: self.copy(),

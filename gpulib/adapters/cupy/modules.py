@@ -17,7 +17,7 @@ import numpy as np
 import numpy.typing
 
 from gpulib.adapters import gpu
-from gpulib.adapters.cupy import cuda, functions
+from gpulib.adapters.cupy import cuda, functions, testing
 from gpulib.adapters.cupy.arrays import from_dlpack, ndarray
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
 from gpulib.adapters.cupy.forwarding import Function, Indexed, forwarded, ufunc, words
@@ -99,8 +99,6 @@ _RANDOM = {
     "RandomState": functions.RandomState,
     "get_random_state": lambda: _GLOBAL_RANDOM,
 }
-_ASSERTIONS = ["allclose", "array_equal", "array_less", "array_max_ulp", "array_almost_equal"]
-_ASSERTIONS.append("array_almost_equal_nulp")
 _CUPYX = {
     "scatter_add": Function(np.add.at, "scatter_add"),
     "scatter_max": Function(np.maximum.at, "scatter_max"),
@@ -122,14 +120,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cupy.lib": {},
     "cupy.typing": {name: getattr(numpy.typing, name) for name in numpy.typing.__all__},
     "cupy.random": _RANDOM,
-    "cupy.testing": {
-        **{
-            f"assert_{name}": functions.on_host(getattr(np.testing, f"assert_{name}"))
-            for name in _ASSERTIONS
-        },
-        "shaped_arange": functions.shaped_arange,
-        "shaped_random": functions.shaped_random,
-    },
+    "cupy.testing": testing.TESTING,
     "cupy.cuda": cuda.CUDA,
     "cupy.cuda.compiler": cuda.COMPILER,
     "cupy.cuda.device": cuda.DEVICE,

@@ -205,6 +205,21 @@ class _GeneratorType(type):
         return getattr(torch._C.Generator, name)
 
 
+class _StreamType(type):
+    """The type of `torch.Stream` and `torch.Event`, which are the accelerator's by default."""
+
+    original: Any
+    served: Any
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        place = args[0] if args else kwargs.get("device")
+        on_host = isinstance(place, str | torch.device) and torch.device(place).type == "cpu"
+        return (cls.original if on_host else cls.served)(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.original | cls.served)
+
+
 def _adapt_autocast() -> None:
     """Autocast for "cuda" switches on the CPU's too, since that is where operations run."""
     enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
@@ -239,6 +254,9 @@ def adapt() -> None:
         vars(torch.accelerator).update(_ACCELERATOR)
     torch.Tensor.record_stream = gpu.ignore  # PyTorch's own takes only its own streams
     torch.Generator = _GeneratorType("Generator", (), {})
+    for name, served in (("Stream", Stream), ("Event", gpu.Event)):
+        members = {"original": getattr(torch, name), "served": served, "__module__": "torch"}
+        setattr(torch, name, _StreamType(name, (), members))
     torch.backends.cudnn.is_acceptable = lambda tensor: False
     _adapt_autocast()
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # `torch.compile` leaves a function as it is
