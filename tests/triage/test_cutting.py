@@ -150,6 +150,41 @@ COMPARISONS = {
         """,
         ("int(100", "math.ceil(100"),
     ),
+    "a size that only the patch uses": (
+        """
+        rows, cols = 4, 8
+        size = rows * cols
+        spare = [0] * rows
+        print("spare", size)
+        x = [1] * rows
+        assert sum(x) == 32
+        """,
+        ("[1] * rows", "[1] * size"),
+    ),
+    "a rounded size that only the patch uses": (
+        """
+        import math
+        n = 100
+        blocks = math.ceil(n / 32)
+        spare = math.sin(n)
+        covered = 32 * (n // 32)
+        assert covered >= n
+        """,
+        ("(n // 32)", "blocks"),
+    ),
+    "a branch that only prints, and one that acts": (
+        """
+        x = [0]
+        for step in range(4):
+            if step % 2 == 0 and "spare":
+                print(step, x)
+            if step > 4:
+                print(step)
+                x[0] += 1
+        assert x == [4]
+        """,
+        ("step > 4", "step < 4"),
+    ),
     "code in a string": (
         """
         x, step = [0], 0

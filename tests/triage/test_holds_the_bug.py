@@ -68,6 +68,22 @@ BUGS = {
         "step 3",
         "from the host",
     ),
+    "labels that the host must mend": bug(
+        "illegal_address",
+        ('asarray(data["labels"])', 'asarray(data["labels"] - 1)'),
+        '''
+        import numpy as np
+        import cupy
+        SOURCE = """
+        extern "C" __global__ void tally(const int* labels, int* counts) {
+            atomicAdd(counts + labels[threadIdx.x], 1);
+        }"""
+        labels = cupy.asarray(np.arange(32, dtype="i4") % 10 + 1)
+        cupy.RawKernel(SOURCE, "tally")((1,), (32,), (labels, cupy.zeros(10, "i4")))
+        ''',
+        "launch",
+        "`labels[9]` is 10",
+    ),
     "rows with padding": bug(
         "illegal_address",
         ("first[row + 1]", "first[row]"),
@@ -292,9 +308,10 @@ BUGS = {
     ),
 }
 
-# One for each form that repro.py takes.
+# One for each form that repro.py takes, and one that changes captured data.
 RUN_AS_SCRIPTS = (
     "an overflow",
+    "labels that the host must mend",
     "wrong numbers, from a kernel in a file",
     "a CuPy kernel that needs CuPy's flags",
 )

@@ -66,6 +66,7 @@ def test_the_fault_has_its_lines(done):
 def test_the_grid_and_the_data_are_shrunk(done):
     home, _ = done
     assert "kernel((1,), (1,)," in reproducer(home)
+    assert "# the program's grid was (64,)" in reproducer(home)
     captured = gpulib.load_capture(home / "out/capture.npz")
     assert list(captured) == ["next"]
     assert captured["next"].tolist() == [*range(1, 17), *[0] * 16]

@@ -65,7 +65,11 @@ class CapturedArray:
             f"{name}[{at}] = {number(self.values[at])}" for at in exceptions if at != self.bad
         ]
         if self.bad is not None:
-            lines.append(f"{name}[{self.bad}] = {number(self.values[self.bad])}  # the bad element")
+            bad = f"[{self.bad}] = {number(self.values[self.bad])}  # the bad element"
+            if self.is_stored:  # first, or it would undo a fix such as `data["labels"] - 1`
+                lines.insert(0, f'data["{name}"]{bad}')
+            else:
+                lines.append(name + bad)
         if self.written:
             stretch = f"{self.written.start}:{self.written.stop}"
             lines.append(f"values, {name} = {name}, {library}.empty({size}, {dtype})")

@@ -16,6 +16,8 @@ from gpulib.triage.shrink.outline import Outline, Statement
 
 _OUTPUT = ("print", "pprint", "display", "log", "logger", "logging", "plt", "warnings")
 _RUNS_TEXT = ("exec", "globals", "run_cell_magic")
+_ROUNDING = ("cdiv", "ceil", "floor", "int", "max", "min", "next_power_of_2", "round")
+_ARITHMETIC = (ast.Constant, ast.Tuple, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
 _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Raise, ast.Break, ast.Continue)
 _DEFINITIONS = (*FUNCTIONS, *IMPORTS, ast.ClassDef, ast.Assign, ast.AnnAssign)
 
@@ -35,6 +37,7 @@ def everything_connected(outline: Outline, path: Iterable[Statement]) -> Protect
         tail = x[2:]          # kept: it mentions x
         fill(tail)            # kept: it mentions tail
         y = ones(n)           # free: n is a constant, which nothing can change
+        size = 4 * n          # kept: a patch may well pass it in place of n
         print(x)              # free: it is output
         assert x.sum() == 3   # the failing statement
     """
@@ -49,11 +52,13 @@ def everything_connected(outline: Outline, path: Iterable[Statement]) -> Protect
         needed.update(active)  # there is code in a string, whose names cannot be seen
     needed |= _staples(outline)
     needed |= {each for each in actors if _acts_from_afar(outline, each)}
+    sizes = [each for each in active if _works_out_a_size(each)]
     while True:
         relevant = {name for each in needed for name in each.binds | each.reads}
         shared = {name for name in relevant if _is_changeable(outline, name)}
         more = {each for each in active if each.binds & relevant}
         more |= {each for each in actors if each.reads & shared}
+        more |= {each for each in sizes if each.reads & relevant}
         more |= {each for each in active if each.parent in needed and _is_structure(each)}
         more |= {ancestor for each in needed for ancestor in each.ancestors()}
         if more <= needed:
@@ -129,7 +134,14 @@ def _staples(outline: Outline) -> set[Statement]:
 def _can_act(outline: Outline, statement: Statement) -> bool:
     """Output changes nothing. A method counts through its object, where that is used."""
     is_method = statement.is_a(*FUNCTIONS) and _is_member(statement)
-    return not is_method and not is_output(outline, statement)
+    return not is_method and not _only_reports(outline, statement)
+
+
+def _only_reports(outline: Outline, statement: Statement) -> bool:
+    """Output, or an `if` that calls nothing and holds only output."""
+    if statement.is_a(ast.If) and statement.children and not _holds(statement, (ast.Call,)):
+        return all(_only_reports(outline, child) for child in statement.children)
+    return is_output(outline, statement)
 
 
 def _is_member(statement: Statement) -> bool:
@@ -183,8 +195,21 @@ def _updated(statement: Statement) -> set[Name]:
 
 
 def _is_literal(value: ast.expr) -> bool:
-    kinds = (ast.Constant, ast.Tuple, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
-    return all(isinstance(part, kinds) for part in ast.walk(value))
+    return all(isinstance(part, _ARITHMETIC) for part in ast.walk(value))
+
+
+def _works_out_a_size(statement: Statement) -> bool:
+    """An assignment of plain arithmetic, such as `blocks = math.ceil(n / 64)`."""
+    node = statement.nodes[0]
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or not node.value:
+        return False
+    for part in ast.walk(node.value):
+        if isinstance(part, ast.Call):
+            if ast.unparse(part.func).rpartition(".")[2] not in _ROUNDING:
+                return False
+        elif not isinstance(part, (*_ARITHMETIC, ast.Name, ast.Attribute)):
+            return False
+    return True
 
 
 def _is_structure(statement: Statement) -> bool:

@@ -237,7 +237,8 @@ class LaunchShrinker:
             block_x, block_y, block_z = block
             grids.append((block_x + 1, block_y + 1, block_z + 1))
         grids += [((x + 1) // 2, y, z), (x, (y + 1) // 2, z), (x, y, (z + 1) // 2)]
-        return (replace(self.best, grid=g) for g in dict.fromkeys(grids) if g != (x, y, z))
+        best = replace(self.best, real_grid=self._whole.grid)
+        return (replace(best, grid=g) for g in dict.fromkeys(grids) if g != (x, y, z))
 
 
 def _place(fault: Fault) -> tuple[object, ...]:

@@ -37,6 +37,7 @@ class Replay:
     args: tuple[Code, ...]
     steering: frozenset[str]  # the names of the arrays whose values can make the kernel fault
     outputs: frozenset[str]  # of those that it may write
+    real_grid: Dim3 | None = None  # the program's, once `grid` has been made smaller
 
     @property
     def data(self) -> dict[str, np.ndarray]:
@@ -55,6 +56,8 @@ class Replay:
         launch += [getattr(link, library) for link in self.links]
         sizes = f"{_sizes(self.grid)}, {_sizes(self.block)}"
         launch.append(f"kernel({sizes}, ({args}){keywords(shared_mem=self.shared_mem or None)})")
+        if self.real_grid:  # which may be the very bug
+            launch[-1] += f"  # the program's grid was {_sizes(self.real_grid)}"
         imports = [f"import {name}" for name in ("ctypes", "struct") if f"{name}." in args]
         imports += [""] if imports else []
         source = f"SOURCE = {literal(self.kernel.code)}\n"
