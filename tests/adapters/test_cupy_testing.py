@@ -74,6 +74,7 @@ def test_indices_wrap_around():
     assert x.take(at, axis=1).tolist() == x[:, at].tolist() == [[1, 1], [4, 4]]
     assert cp.take(x, [7, 2**40]).tolist() == np.take(x, [7, 2**40]).tolist() == [1, 4]
     assert cp.take_along_axis(x, at[:, None], 1).tolist() == [[1], [4]]
+    assert x.take([]).size == 0
     cupyx.scatter_add(x, (at, at), 10)
     x.put(cp.array([6]), 9)
     assert x.tolist() == [[9, 11, 2], [3, 14, 5]]

@@ -59,8 +59,8 @@ def set_item(host: np.ndarray, key: Any, value: Any) -> None:
 
 
 def _around(indices: Any, length: int) -> Any:
-    indices = np.asarray(indices)
-    return indices.astype(np.int64) % length if length and indices.dtype.kind in "iu" else indices
+    array = np.asarray(indices)
+    return array.astype(np.int64) % length if length and array.dtype.kind in "iu" else indices
 
 
 def _take(a: np.ndarray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
