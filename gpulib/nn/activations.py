@@ -1,7 +1,7 @@
 """Activation functions, and softmax."""
 
-from collections.abc import Sequence
 import operator
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
