@@ -164,13 +164,13 @@ COMPARISONS = {
     "a rounded size that only the patch uses": (
         """
         import math
-        n = 100
-        blocks = math.ceil(n / 32)
-        spare = math.sin(n)
-        covered = 32 * (n // 32)
-        assert covered >= n
+        shape = (10, 10)
+        blocks = math.ceil(math.prod(shape) / 32)
+        spare = math.hypot(*shape)
+        covered = 32 * len(shape)
+        assert covered >= 100
         """,
-        ("(n // 32)", "blocks"),
+        ("len(shape)", "blocks"),
     ),
     "a branch that only prints, and one that acts": (
         """

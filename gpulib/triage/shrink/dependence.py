@@ -16,7 +16,7 @@ from gpulib.triage.shrink.outline import Outline, Statement
 
 _OUTPUT = ("print", "pprint", "display", "log", "logger", "logging", "plt", "warnings")
 _RUNS_TEXT = ("exec", "globals", "run_cell_magic")
-_ROUNDING = ("cdiv", "ceil", "floor", "int", "max", "min", "next_power_of_2", "round")
+_SIZING = ("cdiv", "ceil", "floor", "int", "len", "max", "min", "next_power_of_2", "prod")
 _ARITHMETIC = (ast.Constant, ast.Tuple, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
 _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Raise, ast.Break, ast.Continue)
 _DEFINITIONS = (*FUNCTIONS, *IMPORTS, ast.ClassDef, ast.Assign, ast.AnnAssign)
@@ -205,7 +205,7 @@ def _works_out_a_size(statement: Statement) -> bool:
         return False
     for part in ast.walk(node.value):
         if isinstance(part, ast.Call):
-            if ast.unparse(part.func).rpartition(".")[2] not in _ROUNDING:
+            if ast.unparse(part.func).rpartition(".")[2] not in _SIZING:
                 return False
         elif not isinstance(part, (*_ARITHMETIC, ast.Name, ast.Attribute)):
             return False
