@@ -84,6 +84,22 @@ BUGS = {
         "launch",
         "`labels[9]` is 10",
     ),
+    "shared memory that is counted in elements": bug(
+        "illegal_address",
+        ("shared_mem=32", "shared_mem=128"),
+        '''
+        import cupy
+        SOURCE = """
+        extern "C" __global__ void flip(float* x) {
+            extern __shared__ float tile[];
+            tile[threadIdx.x] = x[threadIdx.x];
+            __syncthreads();
+            x[threadIdx.x] = tile[31 - threadIdx.x];
+        }"""
+        cupy.RawKernel(SOURCE, "flip")((1,), (32,), (cupy.ones(32, "f4"),), shared_mem=32)
+        ''',
+        "launch",
+    ),
     "rows with padding": bug(
         "illegal_address",
         ("first[row + 1]", "first[row]"),
@@ -308,9 +324,10 @@ BUGS = {
     ),
 }
 
-# One for each form that repro.py takes, and one that changes captured data.
+# One for each form that repro.py takes, and those whose fix lies outside the kernel.
 RUN_AS_SCRIPTS = (
     "an overflow",
+    "shared memory that is counted in elements",
     "labels that the host must mend",
     "wrong numbers, from a kernel in a file",
     "a CuPy kernel that needs CuPy's flags",

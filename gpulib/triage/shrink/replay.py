@@ -101,8 +101,9 @@ class Replay:
         flags = tuple(flag for flag in self.kernel.options if flag != "-ftz=true")  # CuPy adds it
         module = f"cupy.RawModule(code=SOURCE{keywords(options=flags or None)}"
         lines = [f"kernel = {module}, name_expressions=[{name}]).get_function({name})"]
-        if self.shared_mem:
-            lines.append(f"kernel.max_dynamic_shared_size_bytes = {self.shared_mem}")
+        if self.shared_mem:  # a lower limit would refuse a fix that asks for more
+            limit = "kernel.max_dynamic_shared_size_bytes"
+            lines.append(f"{limit} = max({limit}, {self.shared_mem})")
         return "\n".join(lines)
 
 
