@@ -42,3 +42,9 @@ def run_pytest(folder, report, *args):
         result = Result("passed", "") if ending is None else Result(ending.tag, ending.text)
         results[f"{case.get('classname')}::{case.get('name')}".strip(":")] = result
     return Session(run.returncode, run.stdout + run.stderr, results)
+
+
+def run_tests(folder, text):
+    """Run `text`, as the module `test_it`, under `pytest --gpulib`."""
+    (folder / "test_it.py").write_text(text)
+    return run_pytest(folder, folder / "report.xml", "--gpulib")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulib.adapters.memory import SharedBuffer, buffer_at
-from gpulib.array.exchange import DLPACK_CUDA, _tensor_in
+from gpulib.array.exchange import DLPACK_CUDA, tensor_in
 
 HOST, DEVICE = (1, 0), (DLPACK_CUDA, 0)
 
@@ -33,7 +33,7 @@ def export(
         buffer.wait()
         return array.__dlpack__(copy=True, **options)
     capsule = array.__dlpack__(**options)
-    tensor = _tensor_in(capsule)
+    tensor = tensor_in(capsule)
     is_empty = 0 in array.shape
     tensor.data = 0 if is_empty else buffer.ptr + tensor.data - buffer.host_address
     tensor.device_type, tensor.device_id = DEVICE
@@ -51,7 +51,7 @@ class Taken:
         self.capsule = producer.__dlpack__() if hasattr(producer, "__dlpack__") else producer
         self.buffer: SharedBuffer | None = None
         try:
-            tensor = _tensor_in(self.capsule)
+            tensor = tensor_in(self.capsule)
         except (KeyError, ValueError):
             raise TypeError(
                 f"this {type(producer).__name__} has no __dlpack__, and is no fresh capsule."

@@ -53,7 +53,7 @@ def asarray(
         return asarray(stack([asarray(each) for each in data]), dtype, memory=memory)
     if np.ma.is_masked(data):
         raise TypeError("asarray() would lose this array's mask. Pass data.filled(value).")
-    if str(getattr(data, "dtype", "")) == "torch.bfloat16":  # which PyTorch will not give NumPy
+    if _is_torch_bfloat16(data):  # which PyTorch will not give NumPy
         data, dtype = data.float(), BFLOAT16 if dtype is None else dtype
     host = np.asarray(data, dtype)
     host = host.astype(as_dtype(host.dtype), copy=False)
@@ -61,6 +61,12 @@ def asarray(
     if host.size:
         array.buffer.write(host)
     return array
+
+
+def _is_torch_bfloat16(data: Any) -> bool:
+    if isinstance(data, np.ndarray | np.generic):  # NumPy takes microseconds to spell a dtype
+        return False
+    return str(getattr(data, "dtype", "")) == "torch.bfloat16"
 
 
 def _lists_arrays(data: Any) -> bool:

@@ -44,7 +44,7 @@ class _Tensor(ctypes.Structure):
     )
 
 
-def _tensor_in(capsule: Any) -> _Tensor:
+def tensor_in(capsule: Any) -> _Tensor:
     name = _capsule_name(capsule)
     return _Tensor.from_address(_capsule_pointer(capsule, name) + TENSOR_OFFSET[name])
 
@@ -60,7 +60,7 @@ class _Producer:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.data.__dlpack__(**options)
-        tensor = _tensor_in(capsule)
+        tensor = tensor_in(capsule)
         if tensor.type_code == DLPACK_BFLOAT:
             tensor.type_code, self.is_bfloat16 = DLPACK_UINT, True
         return capsule
@@ -143,10 +143,10 @@ def to_dlpack(x: Array, *, dl_device: tuple[int, int] | None = None, **options: 
             bits = bits.copy()
         _check_forwards(bits)
         capsule = to_cupy(bits).__dlpack__(**options)
-        tensor = _tensor_in(capsule)
+        tensor = tensor_in(capsule)
         tensor.device_type, tensor.device_id = dlpack_device()
     if x.dtype == BFLOAT16:
-        _tensor_in(capsule).type_code = DLPACK_BFLOAT
+        tensor_in(capsule).type_code = DLPACK_BFLOAT
     return capsule
 
 

@@ -104,10 +104,11 @@ class Reuse(MetaPathFinder):
         return spec
 
     def note_definitions(self, module: ModuleType, is_users: bool) -> None:
-        classes = [value for value in list(vars(module).values()) if issubclass(type(value), type)]
-        if "." in module.__name__ and not is_users:  # too many to look at after every job
-            classes = []
-        for owner in (module, *classes):
+        owners: list[Any] = [module]
+        # The classes of libraries' submodules are too many to look at after every job.
+        if is_users or "." not in module.__name__:
+            owners += [each for each in list(vars(module).values()) if issubclass(type(each), type)]
+        for owner in owners:
             if id(owner) not in self._definitions:
                 holder = vars(owner)
                 kept = {name: value for name, value in holder.items() if _is_definition(value)}

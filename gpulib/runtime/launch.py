@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gpulib.faults import Dim3, Fault
 from gpulib.runtime.backends.protocol import Function
-from gpulib.runtime.lines import Call, Site, locate, site_of
+from gpulib.runtime.lines import Call, Site, locate, site_of, stack_of
 from gpulib.runtime.loading import KernelDescription
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -58,10 +58,8 @@ class Launched(NamedTuple):
 
     def blame(self, fault: Fault) -> Fault:
         """`fault`, as caused by this launch."""
-        stack = tuple(filter(None, (locate(site_of(call)) for call in reversed(self.calls))))
-        return replace(
-            self.kernel.blame(fault), python_line=locate(self.site), python_stack=stack or None
-        )
+        line, stack = locate(self.site), stack_of(self.calls)
+        return replace(self.kernel.blame(fault), python_line=line, python_stack=stack)
 
 
 class LaunchHook:

@@ -4,6 +4,7 @@ import linecache
 import sys
 import sysconfig
 import warnings
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from traceback import walk_tb
@@ -86,6 +87,11 @@ def site_of(call: Call) -> Site:
     code, offset = call
     numbers = (number for start, end, number in code.co_lines() if start <= offset < end)
     return code.co_filename, next(numbers, None) or code.co_firstlineno
+
+
+def stack_of(calls: Sequence[Call]) -> tuple[Line, ...] | None:
+    """The lines of `user_calls`, outermost first, as `Fault.python_stack` has them."""
+    return tuple(filter(None, (locate(site_of(call)) for call in reversed(calls)))) or None
 
 
 def warn_user(message: str, category: type[Warning]) -> None:

@@ -1,7 +1,7 @@
 """What libraries use of CuPy besides its kernels: each name is served, or refused by name."""
 
 import pytest
-from adapter_tools import run_pytest
+from adapter_tools import run_tests
 
 TESTS = """
 import os, pickle
@@ -53,9 +53,7 @@ def test_scipy_class():
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("names")
-    (folder / "test_it.py").write_text(TESTS)
-    return run_pytest(folder, folder / "report.xml", "--gpulib")
+    return run_tests(tmp_path_factory.mktemp("names"), TESTS)
 
 
 def test_what_is_served(session):

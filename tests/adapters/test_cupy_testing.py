@@ -1,7 +1,7 @@
 """`cupy.testing`'s decorators, and arrays where CuPy's rules are not NumPy's."""
 
 import pytest
-from adapter_tools import run_pytest
+from adapter_tools import run_tests
 
 TESTS = """
 import unittest
@@ -118,9 +118,7 @@ FAILURES = {
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("testing")
-    (folder / "test_it.py").write_text(TESTS)
-    return run_pytest(folder, folder / "report.xml", "--gpulib")
+    return run_tests(tmp_path_factory.mktemp("testing"), TESTS)
 
 
 def test_right_tests_pass(session):

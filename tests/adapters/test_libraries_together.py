@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 import pytest
-from adapter_tools import run_pytest
+from adapter_tools import run_tests
 
 pytestmark = pytest.mark.skipif(
     not all(map(find_spec, ["torch", "triton", "numba_cuda"])), reason="needs all the libraries"
@@ -151,9 +151,7 @@ def test_graph():
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("together")
-    (folder / "test_it.py").write_text(TESTS)
-    return run_pytest(folder, folder / "report.xml", "--gpulib")
+    return run_tests(tmp_path_factory.mktemp("together"), TESTS)
 
 
 def test_what_is_served(session):

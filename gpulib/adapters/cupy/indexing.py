@@ -13,9 +13,8 @@ def _wrapped_index(key: Any, shape: tuple[int, ...]) -> Any:
     widths = [_axes_taken(part) for part in parts]
     axis, wrapped = 0, []
     for part, width in zip(parts, widths, strict=True):
-        is_index_array = isinstance(part, np.ndarray) and part.dtype.kind in "iu"
-        if is_index_array and axis < len(shape) and shape[axis]:
-            part = part.astype(np.int64) % shape[axis]
+        if isinstance(part, np.ndarray) and axis < len(shape):
+            part = _around(part, shape[axis])
         axis += len(shape) - sum(widths) if part is Ellipsis else width
         wrapped.append(part)
     return tuple(wrapped)

@@ -11,7 +11,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from packaging.requirements import Requirement
 
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.functions import asarray, asnumpy
@@ -100,6 +99,8 @@ def parameterize(*cases: Case, _ids: bool = True) -> Decorator:
 
 
 def installed(*requirements: str) -> bool:
+    from packaging.requirements import Requirement  # or every `import cupy` would pay for it
+
     for wanted in map(Requirement, requirements):
         try:
             is_cupy = wanted.name == "cupy"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpulib.faults import CheckOptions, Fault, GpulibError, Line
 from gpulib.isolation.coredump.dump import kernel_name
-from gpulib.runtime.lines import Site, locate, site_of, user_calls
+from gpulib.runtime.lines import Site, stack_of, user_calls
 from gpulib.triage.program import Program
 from gpulib.triage.watch.probe import Probe
 
@@ -94,9 +94,8 @@ class Run:
 
 
 def users_stack() -> tuple[Line, ...] | None:
-    """This thread's calls under way, as `Fault.python_stack` has them."""
-    calls = reversed(user_calls(sys._getframe()))
-    return tuple(filter(None, (locate(site_of(call)) for call in calls))) or None
+    """The lines of this thread's calls under way."""
+    return stack_of(user_calls(sys._getframe()))
 
 
 def is_kernels(fault: Fault | None) -> bool:
