@@ -15,7 +15,7 @@ from gpulib.runtime.launch import ArrayArgument
 from gpulib.triage.investigation import Investigation
 from gpulib.triage.reading import read_program
 from gpulib.triage.watch.poison import written_bytes
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.run import LaunchRecord, RunOptions
 from gpulib.triage.watch.sampling import CapturedLaunch, save
 from gpulib.triage.watch.sources import KernelCode
@@ -64,7 +64,7 @@ def sample(folder, body, values, blocks=1, variables=None, pointers=None):
     """A launch of `k(float* x)` as a GPU's capture holds it."""
     source = f'__constant__ int shift;\nextern "C" __global__ void k(float* x) {{\n{body}\n}}'
     data = values.view("u1")
-    regions = [Region(X, data.size, data, written_bytes(data), pointers or {})]
+    regions = [SavedAllocation(X, data.size, data, written_bytes(data), pointers or {})]
     arrays = [ArrayArgument("argument 1", X, "float32", (data.size // 4,), 4)]
     code, sizes = KernelCode("k", cupy_source(source, "k")), ((blocks, 1, 1), (256, 1, 1), 0)
     launch = CapturedLaunch(code, *sizes, struct.pack("Q", X), regions, variables or {}, arrays)

@@ -47,7 +47,7 @@ WORDING = {"__syncwarp() or ": "", "__syncthreads()": "tl.debug_barrier()"}
 SCRATCH = ("global_scratch", "profile_scratch")  # Triton adds these two pointers to each kernel
 
 
-class Argument(NamedTuple):
+class PtxValue(NamedTuple):
     """The value for one parameter of the PTX."""
 
     name: str
@@ -55,7 +55,7 @@ class Argument(NamedTuple):
     value: Any
 
 
-def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterator[Argument]:
+def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterator[PtxValue]:
     """Leave out the constants, and take tuples and tensor descriptors apart, as Triton does."""
     for (name, kind), value in zip(signature.items(), args, strict=False):
         if isinstance(kind, tuple):
@@ -63,10 +63,10 @@ def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterato
             yield from flatten_arguments(parts, value)
         elif kind.startswith("tensordesc"):
             base, *numbers = nvidia.make_tensordesc_arg(value, None)
-            yield Argument(name, "*", base)
-            yield from (Argument(name, "i64", number) for number in numbers)
+            yield PtxValue(name, "*", base)
+            yield from (PtxValue(name, "i64", number) for number in numbers)
         elif kind != "constexpr":
-            yield Argument(str(name), kind, value)
+            yield PtxValue(str(name), kind, value)
 
 
 def describe(name: str, ptx: str, backend: Backend, cooperative: bool = False) -> KernelDescription:
@@ -74,7 +74,7 @@ def describe(name: str, ptx: str, backend: Backend, cooperative: bool = False) -
     return KernelDescription(module, name, wording=WORDING, cooperative=cooperative)
 
 
-def _array(argument: Argument, position: int) -> ArrayArgument:
+def _array(argument: PtxValue, position: int) -> ArrayArgument:
     value = argument.value
     if value is None or isinstance(value, int):
         return ArrayArgument(argument.name, value or 0)
@@ -135,7 +135,7 @@ class Launcher:
     def prepare(self, grid: Any, args: Sequence[Any], scratch: Any = None) -> Launch:
         arguments = [
             *flatten_arguments(self.source.signature, args),
-            *(Argument(*each) for each in zip(SCRATCH, "**", (scratch, None), strict=True)),
+            *(PtxValue(*each) for each in zip(SCRATCH, "**", (scratch, None), strict=True)),
         ]
         params, arrays = bytearray(), []
         for position, (slot, argument) in enumerate(

@@ -11,14 +11,14 @@ import numpy as np
 from gpulib.array import layout
 from gpulib.array.core import Array, allocate, common_memory
 from gpulib.array.dtypes import C_NAMES, DType, apply_rule, as_dtype, can_cast, promote, wide
-from gpulib.array.layout import Run, Shape
+from gpulib.array.layout import Shape, StridedRun
 from gpulib.array.operands import refusal, require_array
 from gpulib.array.tape import check_write
 from gpulib.runtime.kernel import LibraryKernel, library_source
 from gpulib.runtime.memory import c_strides
 
 
-class Signature(NamedTuple):
+class OperandKey(NamedTuple):
     """All that a launch depends on, of one operand. A number has a dtype and nothing else."""
 
     dtype: Any  # `int` or `float` for a Python number, whose type yields to the arrays'
@@ -46,7 +46,7 @@ class ElementwisePlan(NamedTuple):
     block: tuple[int, int, int]
     layout: bytes
     numbers: tuple[tuple[int, Any], ...]  # each number's place among the arguments, and its type
-    out: Signature
+    out: OperandKey
 
 
 def common_type(*dtypes: Any) -> Sequence[DType]:
@@ -121,7 +121,7 @@ def _clashes(x: Any, out: Array) -> bool:
 
 @lru_cache(maxsize=4096)
 def _plan(operation: Elementwise, has_out: bool, *signatures: tuple[Any, ...]) -> ElementwisePlan:
-    inputs = [Signature(*fields) for fields in signatures]
+    inputs = [OperandKey(*fields) for fields in signatures]
     out = inputs.pop() if has_out else None
     arrays = [x for x in inputs if x.is_array]
     *types, result = map(as_dtype, apply_rule(operation.resolve, *(x.dtype for x in inputs)))
@@ -157,7 +157,7 @@ def _plan(operation: Elementwise, has_out: bool, *signatures: tuple[Any, ...]) -
     return ElementwisePlan(kernel, grid, (threads, 1, 1), packed, numbers, out)
 
 
-def _fresh_output(name: str, arrays: list[Signature], dtype: DType) -> Signature:
+def _fresh_output(name: str, arrays: list[OperandKey], dtype: DType) -> OperandKey:
     shapes = [x.shape for x in arrays]
     try:
         shape = np.broadcast_shapes(*shapes)
@@ -167,10 +167,10 @@ def _fresh_output(name: str, arrays: list[Signature], dtype: DType) -> Signature
             "Counted from the last axis, lengths must be equal or 1."
         ) from None
     memory = common_memory(*(x.memory for x in arrays))
-    return Signature(dtype, shape, c_strides(shape, dtype.itemsize), memory)
+    return OperandKey(dtype, shape, c_strides(shape, dtype.itemsize), memory)
 
 
-def _vector_length(runs: list[Run], arrays: list[Signature]) -> int:
+def _vector_length(runs: list[StridedRun], arrays: list[OperandKey]) -> int:
     """How many elements a thread can take, if every array is dense or constant along the row."""
     vector = layout.VECTOR_BYTES // max(x.dtype.itemsize for x in arrays)
     row, *slower = runs

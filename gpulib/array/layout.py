@@ -16,7 +16,7 @@ VECTOR_BYTES = 16  # the widest load that a thread can make
 VECTOR_FROM = 2**15  # below this many elements, a vector kernel would not repay its compile
 
 
-class Run(NamedTuple):
+class StridedRun(NamedTuple):
     """An axis that several arrays share, or neighbouring axes that were merged into one."""
 
     length: int
@@ -62,34 +62,34 @@ def span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
 
 
-def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Run]:
+def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[StridedRun]:
     """The fewest axes that visit the same elements in the same order, fastest first.
 
     A dense float32[4, 5, 6] is one run of 120 with stride 4. Its slice [:, :, :3] is a run of 3
     with stride 4 inside a run of 20 with stride 24.
     """
-    runs: list[Run] = []
+    runs: list[StridedRun] = []
     for axis in reversed(range(len(shape))):
         steps = tuple(each[axis] for each in strides)
         if runs and steps == tuple(step * runs[-1].length for step in runs[-1].strides):
-            runs[-1] = Run(runs[-1].length * shape[axis], runs[-1].strides)
+            runs[-1] = StridedRun(runs[-1].length * shape[axis], runs[-1].strides)
         elif shape[axis] != 1:
-            runs.append(Run(shape[axis], steps))
-    return runs or [Run(1, (0,) * len(strides))]
+            runs.append(StridedRun(shape[axis], steps))
+    return runs or [StridedRun(1, (0,) * len(strides))]
 
 
-def in_vectors(runs: list[Run], vector: int) -> list[Run]:
+def in_vectors(runs: list[StridedRun], vector: int) -> list[StridedRun]:
     """The same axes, with the fastest counted in steps of `vector` elements."""
     (length, steps), *slower = runs
-    return [Run(length // vector, tuple(step * vector for step in steps)), *slower]
+    return [StridedRun(length // vector, tuple(step * vector for step in steps)), *slower]
 
 
-def capacity(runs: list[Run]) -> int:
+def capacity(runs: list[StridedRun]) -> int:
     """The RANK of a Layout for these axes. Most ranks share one, and so one compiled kernel."""
     return max(4, len(runs))
 
 
-def pack_layout(runs: list[Run], rank: int) -> bytes:
+def pack_layout(runs: list[StridedRun], rank: int) -> bytes:
     numbers = [prod(length for length, _ in runs), len(runs)]
     for length, steps in runs:
         numbers += [length, *steps]

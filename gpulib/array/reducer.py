@@ -9,7 +9,7 @@ import numpy as np
 from gpulib.array import layout, tape, workspace
 from gpulib.array.core import Array
 from gpulib.array.dtypes import C_NAMES, DType, wide
-from gpulib.array.layout import THREADS, Axes, Run, Shape, as_axes, ceil_div, power_of_two
+from gpulib.array.layout import THREADS, Axes, Shape, StridedRun, as_axes, ceil_div, power_of_two
 from gpulib.array.operands import refusal
 from gpulib.array.templates import instance
 from gpulib.faults import Dim3
@@ -129,7 +129,7 @@ def _operation(name: str, dtype: DType, out: DType) -> tuple[str, bytes]:
     return f"gpulib::{operation.title()}<{C_NAMES[state]}>", identity
 
 
-def _vector_length(runs: list[Run], itemsize: int, most: int) -> int:
+def _vector_length(runs: list[StridedRun], itemsize: int, most: int) -> int:
     """How many elements one load can take along the first of these axes."""
     (length, (stride,)), *slower = runs
     vector = min(layout.VECTOR_BYTES // itemsize, most)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 from gpulib.array.dtypes import is_float
 from gpulib.runtime.memory import Buffer, Strided
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 
-class Step(NamedTuple):
+class TapeEntry(NamedTuple):
     name: str
     rule: Callable[..., Any] | None  # None for an operation in gpulib's own table
     result: Any
@@ -23,11 +23,11 @@ class Tape:
     """The operations so far on float arrays that depend on the differentiated argument."""
 
     def __init__(self, sources: list[Any]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[TapeEntry] = []
         self.tracked = {id(array): array for array in sources}
         self.needed: set[Buffer] = set()  # what the rules may read
 
-    def record(self, step: Step) -> Any:
+    def record(self, step: TapeEntry) -> Any:
         result = step.result
         if not isinstance(result, Strided):
             raise TypeError(
@@ -70,10 +70,10 @@ def run(
     tape = current.get()
     if tape is None or tape.tracked.keys().isdisjoint(map(id, args)):
         return function(*args, **kwargs)
-    return tape.record(Step(name, rule, using(None, function, *args, **kwargs), args, kwargs))
+    return tape.record(TapeEntry(name, rule, using(None, function, *args, **kwargs), args, kwargs))
 
 
-def recorded(function: Function) -> Function:
+def recorded(function: Decorated) -> Decorated:
     """Make `function` one step of the tape. It must take its arrays by position."""
 
     @wraps(function)
@@ -82,7 +82,7 @@ def recorded(function: Function) -> Function:
             return function(*args, **kwargs)
         return run(function.__name__, function, args, kwargs)
 
-    return cast(Function, call)
+    return cast(Decorated, call)
 
 
 def follows(x: Strided | None) -> bool:

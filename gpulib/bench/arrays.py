@@ -8,7 +8,7 @@ import numpy as np
 
 from gpulib import nn
 from gpulib.array import Array, asarray
-from gpulib.bench.work import Call, Contest, Work, installed
+from gpulib.bench.work import Contest, TimedCall, Work, installed
 
 SHAPE = 65536, 128
 STEPS_CHECKED = 100
@@ -25,7 +25,7 @@ def _streaming(operation: Callable[[Any, Any], Any]) -> Contest:
     source = cupy.asarray(x)
     target = cupy.empty_like(source)  # the driver's own copy, which is quicker than CuPy's kernel
     copy = partial(target.data.copy_from_device_async, source.data, x.nbytes)
-    peers: dict[str, Call] = {"copy": copy}
+    peers: dict[str, TimedCall] = {"copy": copy}
     peers["CuPy"] = partial(operation, source, cupy.asarray(b))
     if torch:
         peers["PyTorch"] = partial(operation, torch.from_dlpack(x), torch.from_dlpack(b))

@@ -10,7 +10,7 @@ import gpulib
 from gpulib import nn
 from gpulib.array.core import Array
 from gpulib.array.gemm import Planner, gemm, portable
-from gpulib.bench.work import Call, Contest, Work, installed
+from gpulib.bench.work import Contest, TimedCall, Work, installed
 
 # The largest ‖found − exact‖ / ‖exact‖ that each precision may show.
 TOLERANCE = {"int8": 0.0, "float16": 2e-3, "tf32": 2e-3, "float32": 1e-6}
@@ -57,7 +57,7 @@ def product(
     b = random((n, k), dtype, 2).T if b_column_major else random((k, n), dtype, 2)
     ours = partial(gemm, a, b, path=path) if path else partial(gpulib.matmul, a, b)
     require_close(ours(), sample(a) @ b.get().astype("float64"), dtype)
-    peers: dict[str, Call] = {}
+    peers: dict[str, TimedCall] = {}
     if torch := installed("torch"):
         multiply = torch._int_mm if dtype == "int8" else torch.matmul
         peers["PyTorch"] = partial(multiply, torch.from_dlpack(a), torch.from_dlpack(b))
@@ -80,7 +80,7 @@ def dense_chain(kind: str) -> Contest:
     model = nn.Chain(*layers)
     require_close(model(x), exact, kind)
 
-    def peer(library: Any, affine: Callable[..., Any]) -> Call:
+    def peer(library: Any, affine: Callable[..., Any]) -> TimedCall:
         first = library.from_dlpack(x)
         held = [[library.from_dlpack(y) for y in (each.weight, each.bias)] for each in layers]
         return lambda: reduce(lambda y, pair: library.tanh(affine(y, *pair)), held, first)

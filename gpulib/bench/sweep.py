@@ -21,7 +21,7 @@ EACH = 16  # shapes of each family
 BATCH_BYTES = 2**30  # the most that a batch's operands and result take
 
 
-class Shape(NamedTuple):
+class ProductShape(NamedTuple):
     """A product of `a_batch` × m × k and `b_batch` × k × n."""
 
     dtype: str
@@ -52,9 +52,9 @@ def works(seed: int) -> list[Work]:
     return found
 
 
-def product_shapes(rng: Random) -> dict[str, list[Shape]]:
-    def half(m: int, n: int, k: int) -> Shape:
-        return Shape(rng.choice(HALVES), m, n, k, rng.random() < 0.5)
+def product_shapes(rng: Random) -> dict[str, list[ProductShape]]:
+    def half(m: int, n: int, k: int) -> ProductShape:
+        return ProductShape(rng.choice(HALVES), m, n, k, rng.random() < 0.5)
 
     def layer() -> tuple[int, int]:
         """The n and k of a transformer's projection: to q, k and v, out, up or down."""
@@ -72,12 +72,13 @@ def product_shapes(rng: Random) -> dict[str, list[Shape]]:
         "transformer layers": [half(m, *layer()) for m in _spread(rng, 256, 8192, EACH, 256)],
         "batches": [_batch(rng, count) for count in _spread(rng, 8, 4096, 24, 4)],
         "float64": [
-            Shape("float64", s, s, s, rng.random() < 0.5) for s in _spread(rng, 1024, 4096, 6, 64)
+            ProductShape("float64", s, s, s, rng.random() < 0.5)
+            for s in _spread(rng, 1024, 4096, 6, 64)
         ],
     }
 
 
-def _batch(rng: Random, count: int) -> Shape:
+def _batch(rng: Random, count: int) -> ProductShape:
     """Attention's two products, or squares. In a third of them one operand is broadcast."""
     while True:
         length, head = _drawn(rng, 32, 2048, 32), rng.choice((64, 64, 80, 128))
@@ -87,7 +88,7 @@ def _batch(rng: Random, count: int) -> Shape:
     whole = (count // 4, 4)
     shared = rng.choice(((), (count // 4, 1)))
     batches = rng.choice([(whole, whole)] * 4 + [(whole, shared), (shared, whole)])
-    return Shape(rng.choice(HALVES), m, n, k, rng.random() < 0.5, *batches)
+    return ProductShape(rng.choice(HALVES), m, n, k, rng.random() < 0.5, *batches)
 
 
 def _drawn(rng: Random, low: float, high: float, step: int) -> int:
@@ -103,14 +104,14 @@ def _spread(rng: Random, low: int, high: int, count: int, step: int) -> Iterator
     yield high
 
 
-def operands(shape: Shape) -> tuple[Array, Array]:
+def operands(shape: ProductShape) -> tuple[Array, Array]:
     a = random((*shape.a_batch, shape.m, shape.k), shape.dtype, 1)
     if shape.b_column_major:
         return a, random((*shape.b_batch, shape.n, shape.k), shape.dtype, 2).swapaxes(-1, -2)
     return a, random((*shape.b_batch, shape.k, shape.n), shape.dtype, 2)
 
 
-def _product(shape: Shape) -> Contest:
+def _product(shape: ProductShape) -> Contest:
     _release_pools()
     a, b = operands(shape)
     torch, found = installed("torch"), gpulib.matmul(a, b)

@@ -8,7 +8,7 @@ from math import ceil
 from statistics import median
 from typing import Any
 
-Call = Callable[[], object]
+TimedCall = Callable[[], object]
 
 BATCH_SECONDS = 0.01
 ROUNDS = 11
@@ -21,8 +21,8 @@ class Contest:
     A peer in `peer_amounts` does another amount of work, and is compared by rate.
     """
 
-    ours: Call
-    peers: Mapping[str, Call]
+    ours: TimedCall
+    peers: Mapping[str, TimedCall]
     amount: float = 0
     unit: str = ""
     peer_amounts: Mapping[str, float] = field(default_factory=dict)
@@ -44,7 +44,7 @@ def installed(name: str) -> Any:
     return None if module and name == "torch" and not module.cuda.is_available() else module
 
 
-def time_calls(calls: Mapping[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
+def time_calls(calls: Mapping[str, TimedCall], rounds: int = ROUNDS) -> dict[str, float]:
     """Each call's seconds on the GPU's clock: the median over batches of calls made back to back.
 
     The contenders take turns, in alternating order, so that all meet the same heat and clock.
@@ -53,7 +53,7 @@ def time_calls(calls: Mapping[str, Call], rounds: int = ROUNDS) -> dict[str, flo
 
     start, stop = cupy.cuda.Event(), cupy.cuda.Event()
 
-    def batch(call: Call, count: int) -> float:
+    def batch(call: TimedCall, count: int) -> float:
         start.record()
         for _ in range(count):
             call()

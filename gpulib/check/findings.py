@@ -8,20 +8,20 @@ from gpulib.faults import KIND_OF_CODE
 from gpulib.runtime.backend import opened_backend, unnoticed_fault
 
 
-class Findings(NamedTuple):
+class UnshownFindings(NamedTuple):
     fault: str | None = None  # of a launch that no cell waited for
     refusal: str | None = None  # by the adapters, even if a cell caught it
     warnings: tuple[str, ...] = ()
 
 
-def collect() -> Findings:
+def collect() -> UnshownFindings:
     refusal = refusals.recorded[0] if refusals.recorded else None
     backend = opened_backend()
     if backend is None:
-        return Findings(None, refusal, _dead_context())
+        return UnshownFindings(None, refusal, _dead_context())
     fault = unnoticed_fault()
     warnings = tuple(str(warning) for warning in backend.checked().warnings)
-    return Findings(str(fault) if fault else None, refusal, warnings)
+    return UnshownFindings(str(fault) if fault else None, refusal, warnings)
 
 
 def _dead_context() -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nbformat import NotebookNode
 from papermill import PapermillExecutionError
 
-from gpulib.check.findings import Findings
+from gpulib.check.findings import UnshownFindings
 from gpulib.faults import EmulatorRefusal, PackageUnavailable
 from gpulib.notebook.skip import CaseSkipped
 from gpulib.runtime.backend import GpuUnavailable
@@ -20,7 +20,10 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    notebook: NotebookNode, raised: PapermillExecutionError | None, findings: Findings, backend: str
+    notebook: NotebookNode,
+    raised: PapermillExecutionError | None,
+    findings: UnshownFindings,
+    backend: str,
 ) -> Judgement:
     """`raised` is the exception that stopped the notebook, if one did."""
     # Jupyter sends only the name of an exception's class.

@@ -19,7 +19,7 @@ from jupyter_client.connect import port_names
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning import LocalProvisioner
 
-from gpulib.check.findings import Findings
+from gpulib.check.findings import UnshownFindings
 from gpulib.isolation.lifeline import kill, spawn
 
 LAUNCHER = Path(__file__).with_name("launcher.py")
@@ -43,7 +43,7 @@ class JupyterKernel:
     log: IO[bytes]
     findings: IO[bytes]
 
-    def shut_down(self) -> Findings | None:
+    def shut_down(self) -> UnshownFindings | None:
         """Let the kernel end, and give what it found. None if it dies first."""
         self.manager.last_client.shutdown()
         # A process that the notebook forked can hold the pipe open after the kernel's death.
@@ -52,7 +52,7 @@ class JupyterKernel:
         line = self.findings.readline() if wait([self.findings.fileno()], timeout=0) else b""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(EXIT_SECONDS)
-        return Findings(**json.loads(line)) if line.endswith(b"\n") else None
+        return UnshownFindings(**json.loads(line)) if line.endswith(b"\n") else None
 
     def exit_status(self) -> str:
         code = self.process.wait()

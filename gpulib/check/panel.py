@@ -36,7 +36,7 @@ NOTE = """
 """
 
 
-class Field(widgets.Text):
+class TextField(widgets.Text):
     """Holds a value as it was typed. A slider or a number box would change a wrong one silently."""
 
     value = CUnicode().tag(sync=True)
@@ -117,7 +117,7 @@ class Panel:
     def _chosen(self, name: str) -> Any:
         """A control's value, read as in the `cases` cell and held to the parameter's rule."""
         rule, control = self.allowed[name], self.controls[name]
-        if rule is str or not isinstance(control, Field):
+        if rule is str or not isinstance(control, TextField):
             return control.value
         default = 0.0 if rule is float else self.values[name]  # its type says how to read the text
         try:
@@ -147,7 +147,7 @@ def _control(name: str, rule: Allowed, value: Any) -> widgets.Widget:
     # The text is sent once, as the field loses the focus, and so always ahead of a click on Run.
     text = value if rule is str else json.dumps(value, default=str)
     hint = describe_range(rule) if isinstance(rule, range) else ""
-    return Field(value=text, placeholder=hint, continuous_update=False, **label)
+    return TextField(value=text, placeholder=hint, continuous_update=False, **label)
 
 
 def _with_slider(control: widgets.Widget, rule: Allowed) -> widgets.Widget:

@@ -14,7 +14,7 @@ import papermill
 from nbformat import NotebookNode
 from papermill.translators import PythonTranslator, papermill_translators
 
-from gpulib.check.findings import Findings
+from gpulib.check.findings import UnshownFindings
 from gpulib.check.judging import Judgement, judge
 from gpulib.check.kernel import JupyterKernel, start_kernel
 from gpulib.faults import BackendError
@@ -169,7 +169,7 @@ class _Run:
         findings = kernel.shut_down()
         if findings is None and raised is None:
             return Judgement("failed", self._why_lost(kernel, "after the last cell", "no report"))
-        return judge(self.notebook, raised, findings or Findings(), self.backend)
+        return judge(self.notebook, raised, findings or UnshownFindings(), self.backend)
 
     def _notebook_begins(self, notebook: NotebookNode) -> None:
         self.notebook = notebook

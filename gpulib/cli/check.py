@@ -10,7 +10,7 @@ from typer import Argument, Option
 from gpulib.cli.options import positive
 
 
-class Backend(StrEnum):
+class BackendChoice(StrEnum):
     auto = "auto"
     cuda = "cuda"
     cpu = "cpu"
@@ -25,8 +25,9 @@ def check(
         ),
     ] = None,
     backend: Annotated[
-        Backend, Option(envvar="GPULIB_BACKEND", case_sensitive=False, help="cpu is the emulator.")
-    ] = Backend.auto,
+        BackendChoice,
+        Option(envvar="GPULIB_BACKEND", case_sensitive=False, help="cpu is the emulator."),
+    ] = BackendChoice.auto,
     jobs: Annotated[
         int | None, Option("--jobs", "-j", min=1, help="Cases at once. One a core, up to 8.")
     ] = None,

@@ -11,7 +11,7 @@ from gpulib.cli.options import positive
 from gpulib.faults import check_options
 
 
-class End(StrEnum):
+class GuardedEnd(StrEnum):
     end = "end"
     start = "start"
 
@@ -23,7 +23,9 @@ def triage(
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new ./triage.")] = None,
     budget: Annotated[float, Option(min=0, help="Seconds beyond the program's runs.")] = 90,
     timeout: Annotated[float, Option(callback=positive, help="Seconds for each run.")] = 600,
-    guard: Annotated[End, Option(help="The end of each array that a second try guards.")] = End.end,
+    guard: Annotated[
+        GuardedEnd, Option(help="The end of each array that a second try guards.")
+    ] = GuardedEnd.end,
     nan: Annotated[bool, Option("--nan", help="A NaN is a fault even if nothing fails.")] = False,
     allow: Annotated[
         list[str] | None, Option(metavar="KIND", help="Only warn about this kind of fault.")

@@ -121,7 +121,7 @@ class StrayAccess(NamedTuple):
     lanes: Lanes
 
 
-class Part(NamedTuple):
+class RegionAccess(NamedTuple):
     region: Region
     offsets: Value
     lanes: Lanes
@@ -151,13 +151,15 @@ def _fits(offsets: Value, width: int, size: int) -> bool:
     return bits <= size - width or offsets.item(offsets.argmax()) <= size - width
 
 
-def locate(group: Group, site: AccessSite, pointer: Value, offset: int, writes: bool) -> list[Part]:
+def locate(
+    group: Group, site: AccessSite, pointer: Value, offset: int, writes: bool
+) -> list[RegionAccess]:
     """Sort a group's lanes by the region that they reach."""
     if pointer.ndim == 3:
         pointer = undefined.require(group, site.instruction, pointer, "an address")
     pointer = cast(pointer, I64) if pointer.itemsize == 8 else unsigned(pointer).astype(I64)
     lanes, width = group.lanes, site.width
-    parts: list[Part] = []
+    parts: list[RegionAccess] = []
     while True:
         first = at(pointer, lanes.first) + offset
         region, base = _find(group.batch, first, site.space)
@@ -169,11 +171,13 @@ def locate(group: Group, site: AccessSite, pointer: Value, offset: int, writes: 
             offsets = choose(lanes.mask, offsets, np.int64(first - base))
             fits = _fits(offsets, width, region.size)
         if fits and not region.skip:
-            return [*parts, Part(region, offsets, lanes)]
+            return [*parts, RegionAccess(region, offsets, lanes)]
         good = (offsets >= region.skip) & (offsets <= region.size - width) & (offsets % width == 0)
         if not at(good, lanes.first):
             break
-        parts.append(Part(region, choose(good, offsets, np.int64(first - base)), lanes.where(good)))
+        parts.append(
+            RegionAccess(region, choose(good, offsets, np.int64(first - base)), lanes.where(good))
+        )
         lanes = lanes.where(~good)
         if not lanes.count:
             return parts

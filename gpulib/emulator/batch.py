@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gpulib.emulator.group import Group, Position, Stack
+from gpulib.emulator.group import CodePosition, Group, Stack
 from gpulib.emulator.memory import ON_CHIP_LIMIT, ON_CHIP_WINDOWS, Region, on_chip_base
 from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Variable
@@ -75,9 +75,9 @@ class Batch:
         self.shape: tuple[int, int] = (len(blocks), prod(run.block))
         self.on_chip: dict[int, Region] = {}  # by window
         self.placed: dict[object, Region] = {}
-        self.ready: dict[Position, Group] = {}
-        self.waiting: dict[Position, Group] = {}  # at a collective
-        self.resting: dict[Position, Group] = {}  # gave way in a loop
+        self.ready: dict[CodePosition, Group] = {}
+        self.waiting: dict[CodePosition, Group] = {}  # at a collective
+        self.resting: dict[CodePosition, Group] = {}  # gave way in a loop
         self.in_step = True  # no group has yet been let past one that was behind it
         self.running: Group | None = None
         self._spins: dict[BasicBlock, Spin] = {}
@@ -171,7 +171,7 @@ class Batch:
         living = reduce(or_, (blocks_of(group.lanes.mask) for group in self.others()))
         return Lanes((self.shape[0], 1), living).count
 
-    def enqueue(self, group: Group, queue: dict[Position, Group] | None = None) -> None:
+    def enqueue(self, group: Group, queue: dict[CodePosition, Group] | None = None) -> None:
         present = (self.ready if queue is None else queue).setdefault(group.position, group)
         if present is not group:
             present.absorb(group)
@@ -279,8 +279,8 @@ class Batch:
         for group in groups:
             self.meet([group], forced=True)
 
-    def waiting_families(self) -> list[list[Position]]:
-        families: dict[object, list[Position]] = {}
+    def waiting_families(self) -> list[list[CodePosition]]:
+        families: dict[object, list[CodePosition]] = {}
         for position, group in self.waiting.items():
             families.setdefault(group.block.collective.family, []).append(position)
         return list(families.values())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpulib.emulator.batch import Batch
     from gpulib.emulator.program import Program, Registers
 
-Position = tuple[int, ...]  # the rank of each caller's basic block, and then of the group's own
+CodePosition = tuple[int, ...]  # the rank of each caller's basic block, and then of the group's own
 Stack = tuple[Line, ...]  # the calls under way, outermost first, and then the line itself
 
 
@@ -38,7 +38,7 @@ class Group:
     callers: tuple[Frame, ...] = ()
 
     @property
-    def position(self) -> Position:
+    def position(self) -> CodePosition:
         if not self.callers:
             return (self.block.rank,)
         return (*(frame.block.rank for frame in self.callers), self.block.rank)

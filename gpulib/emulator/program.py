@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from gpulib.emulator.module import PtxModule
 
 Registers = list[Value]
-Step = Callable[[Registers, "Group"], None]
+Action = Callable[[Registers, "Group"], None]
 Reader = Callable[[Registers], Value]
 Rule = Callable[["Program", Instruction], Any]
 
@@ -101,7 +101,7 @@ def refusal(what: str, line: Line | None, parts: Collection[str] = ()) -> Emulat
 def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:
     """Register the decoder of some instructions, with a pattern for each modifier that it knows.
 
-    It returns a Step; for a jump, the end of a block; or a Collective.
+    It returns an Action; for a jump, the end of a block; or a Collective.
     """
 
     def register(decode: Rule) -> Rule:
@@ -324,7 +324,7 @@ class Program:
 
     def compute(
         self, instruction: Instruction, function: Callable[..., Value], *types: np.dtype
-    ) -> Step:
+    ) -> Action:
         """The step that applies `function` to the sources, read as `types`."""
         result, *operands = instruction.operands
         names = [name for operand in operands for name in listed(operand)]
@@ -349,7 +349,7 @@ class Program:
 # Nearly every instruction runs through one of these three, so they spell out `cast`.
 
 
-def _unary(function: Callable[..., Value], out: int, a: int, a_type: np.dtype) -> Step:
+def _unary(function: Callable[..., Value], out: int, a: int, a_type: np.dtype) -> Action:
     def step(registers: Registers, group: Group) -> None:
         x = registers[a]
         registers[out] = function(x if x.dtype is a_type else x.view(a_type))
@@ -359,7 +359,7 @@ def _unary(function: Callable[..., Value], out: int, a: int, a_type: np.dtype) -
 
 def _binary(
     function: Callable[..., Value], out: int, a: int, b: int, a_type: np.dtype, b_type: np.dtype
-) -> Step:
+) -> Action:
     def step(registers: Registers, group: Group) -> None:
         x, y = registers[a], registers[b]
         registers[out] = function(
@@ -369,7 +369,9 @@ def _binary(
     return step
 
 
-def _ternary(function: Callable[..., Value], out: int, a: int, b: int, c: int, *types: Any) -> Step:
+def _ternary(
+    function: Callable[..., Value], out: int, a: int, b: int, c: int, *types: Any
+) -> Action:
     a_type, b_type, c_type = types
 
     def step(registers: Registers, group: Group) -> None:
@@ -383,4 +385,4 @@ def _ternary(function: Callable[..., Value], out: int, a: int, b: int, c: int, *
     return step
 
 
-_PLAIN_STEPS: dict[int, Callable[..., Step]] = {1: _unary, 2: _binary, 3: _ternary}
+_PLAIN_STEPS: dict[int, Callable[..., Action]] = {1: _unary, 2: _binary, 3: _ternary}

@@ -16,7 +16,7 @@ from gpulib.emulator.scheduler import execute
 from gpulib.faults import Fault
 
 
-class OutOfTime(Exception):
+class RerunTooSlow(Exception):
     """A debug build is many times slower, and a faulty one may loop where the other did not."""
 
 
@@ -26,7 +26,7 @@ class _Deadline(Observer):
 
     def check(self) -> None:
         if time.thread_time() > self.end:
-            raise OutOfTime
+            raise RerunTooSlow
 
     def loop_turn(self, group: Group) -> None:
         self.check()
@@ -43,7 +43,7 @@ def run_again(
     seconds: float,
     checks: Sequence[type[Check]] | None = None,
 ) -> Fault | None:
-    """Run `blocks`, or all, of the launch that `rewind` saw. It may raise OutOfTime.
+    """Run `blocks`, or all, of the launch that `rewind` saw. It may raise RerunTooSlow.
 
     It has the checks that any launch has, unless `checks` names others.
     """

@@ -21,7 +21,7 @@ MULTIPROCESSORS = 108
 BLOCKS_EACH, THREADS_EACH, SHARED_EACH = 32, 2048, 164 * 1024
 SHARED_RESERVED = 1024  # for the system, in each block
 
-Place = tuple[str, frozenset[Line | None]]  # a kind of fault, and its lines in either order
+WarningKey = tuple[str, frozenset[Line | None]]  # a kind of fault, and its lines in either order
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class KernelRun:
     room: int = field(init=False)  # how many blocks can be on the GPU at once
     batch: Batch | None = field(init=False, default=None)  # the one that is running
     observers: Observers = field(init=False, default=Observers(()))
-    warnings: dict[Place, Fault] = field(init=False, default_factory=dict)
+    warnings: dict[WarningKey, Fault] = field(init=False, default_factory=dict)
     unchecked: set[str] = field(init=False, default_factory=set)  # kinds that a limit turned off
 
     def __post_init__(self) -> None:

@@ -10,17 +10,17 @@ from gpulib.emulator.ptx.parse import Instruction
 if TYPE_CHECKING:
     from gpulib.emulator.group import Group
     from gpulib.emulator.observer import Observer
-    from gpulib.emulator.program import Registers, Step
+    from gpulib.emulator.program import Action, Registers
 
 
-class WatchedSteps(dict[BasicBlock, list["Step"]]):
+class WatchedSteps(dict[BasicBlock, list["Action"]]):
     """Each basic block's steps, for launches whose observers are of these classes."""
 
     def __init__(self, classes: tuple[type[Observer], ...]) -> None:
         self.classes = classes
         self.at_collective: dict[BasicBlock, list[int]] = {}
 
-    def __missing__(self, block: BasicBlock) -> list[Step]:
+    def __missing__(self, block: BasicBlock) -> list[Action]:
         steps = self[block] = []
         for instruction in block.code:
             watchers = [
@@ -43,14 +43,14 @@ class WatchedSteps(dict[BasicBlock, list["Step"]]):
         return self.at_collective[collective]
 
 
-def _before(position: int, instruction: Instruction) -> Step:
+def _before(position: int, instruction: Instruction) -> Action:
     def step(registers: Registers, group: Group) -> None:
         group.batch.observers.members[position].before_step(group, instruction)
 
     return step
 
 
-def _after(position: int, instruction: Instruction) -> Step:
+def _after(position: int, instruction: Instruction) -> Action:
     def step(registers: Registers, group: Group) -> None:
         group.batch.observers.members[position].after_step(group, instruction)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpulib.faults import CheckOptions, Outcome, TransferError, check_options
 from gpulib.isolation import pool
-from gpulib.isolation.jobs import RESULT, Call, Cell, Results
+from gpulib.isolation.jobs import RESULT, CallJob, CellJob, Results
 from gpulib.isolation.transfer import changes
 from gpulib.isolation.transfer.pickling import Namespace, Pickler, pack, unpack
 from gpulib.isolation.worker import Request
@@ -61,14 +61,14 @@ def isolate(
     values = {getattr(fn, "__name__", "the function"): fn}
     values |= {f"argument {number}": value for number, value in enumerate(args, 1)}
     settings = Settings(timeout, requires, guard, backend, check_options(nan, allow))
-    finished = run_job(Call(), values, vars(sys.modules["__main__"]), settings)
+    finished = run_job(CallJob(), values, vars(sys.modules["__main__"]), settings)
     if finished.results.unsendable:
         raise finished.results.unsendable[0]
     return finished.outcome
 
 
 def run_job(
-    job: Call | Cell, values: Namespace, namespace: Namespace, settings: Settings
+    job: CallJob | CellJob, values: Namespace, namespace: Namespace, settings: Settings
 ) -> Finished:
     """Run a job on copies of `values`. `namespace` holds the globals of the functions in them."""
     timeout, guard = check_limits(settings.timeout, settings.guard)

@@ -68,7 +68,7 @@ class Delivery:
 
 
 @dataclass
-class Call:
+class CallJob:
     """Calls the first value sent, with the others as its arguments."""
 
     in_place: ClassVar[bool] = False
@@ -86,7 +86,7 @@ class Call:
 
 
 @dataclass
-class Cell:
+class CellJob:
     """Runs a cell. It travels as text, since other code may hang anything on a tree's nodes."""
 
     python: str  # what `magics.to_python` gives

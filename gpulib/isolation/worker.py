@@ -17,7 +17,7 @@ from gpulib.adapters import refusals
 from gpulib.faults import Checked, CheckOptions, Fault, GpulibError, TransferError
 from gpulib.isolation import supervised
 from gpulib.isolation.display import display
-from gpulib.isolation.jobs import Call, Cell, Results
+from gpulib.isolation.jobs import CallJob, CellJob, Results
 from gpulib.isolation.postmortem import exception_fault
 from gpulib.isolation.reuse import Reuse
 from gpulib.isolation.transfer.pickling import Namespace, forget_classes, unpack
@@ -27,14 +27,14 @@ from gpulib.runtime.lines import cell_names, locate, raising_site
 from gpulib.runtime.memory import Buffer, Strided
 
 if TYPE_CHECKING:
-    from gpulib.isolation.coredump.watching import Watcher
+    from gpulib.isolation.coredump.watching import DumpWatcher
 
 DUMP_VARIABLE = "_GPULIB_CORE_DUMP"  # the path for the driver's core dump, or empty for none
 
 
 @dataclass
 class Request:
-    job: Call | Cell
+    job: CallJob | CellJob
     values: bytes
     timeout: float | None
     guard: str | None
@@ -75,13 +75,13 @@ def main() -> None:
         del request  # its arrays may be large
 
 
-def _warm_up() -> "Watcher | None":
+def _warm_up() -> "DumpWatcher | None":
     """Do now whatever would delay the first GPU result. Gives the watcher of core dumps, if any."""
     watcher = None
     if path := os.environ[DUMP_VARIABLE]:
-        from gpulib.isolation.coredump.watching import Watcher  # it needs a driver
+        from gpulib.isolation.coredump.watching import DumpWatcher  # it needs a driver
 
-        watcher = Watcher(path)
+        watcher = DumpWatcher(path)
     backend = get_backend()
     backend.mark_launches()
     if backend.name == "cpu":
@@ -93,7 +93,7 @@ def _warm_up() -> "Watcher | None":
     return watcher
 
 
-def _serve(request: Request, reuse: Reuse, watcher: "Watcher | None") -> Reply:
+def _serve(request: Request, reuse: Reuse, watcher: "DumpWatcher | None") -> Reply:
     _adopt(request)
     if reuse.is_stale() and request.waited:
         return Reply(spent=True, stale=True)
@@ -142,7 +142,9 @@ def _guard(end: str | None) -> AbstractContextManager[Any]:
     return guarded(end)
 
 
-def _run(request: Request, watcher: "Watcher | None", stop_the_clock: Callable[[], None]) -> Reply:
+def _run(
+    request: Request, watcher: "DumpWatcher | None", stop_the_clock: Callable[[], None]
+) -> Reply:
     namespace: Namespace = {"__name__": "__main__", "__builtins__": builtins}
     try:
         values, twins = unpack(request.values, namespace, [], "to")
@@ -156,7 +158,7 @@ def _run(request: Request, watcher: "Watcher | None", stop_the_clock: Callable[[
     return Reply(delivery.send())
 
 
-def _diagnose(error: BaseException, watcher: "Watcher | None") -> Reply:
+def _diagnose(error: BaseException, watcher: "DumpWatcher | None") -> Reply:
     """A kernel's fault comes first: an exception after it is most likely its echo."""
     if watcher:
         watcher.flush_writes()

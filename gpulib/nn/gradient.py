@@ -10,10 +10,10 @@ from gpulib.array import Array, ones_like, zeros_like
 from gpulib.array import tape as taping
 from gpulib.array.dtypes import describe, is_float
 from gpulib.array.operands import require_array, stranded
-from gpulib.array.tape import Step, Tape
+from gpulib.array.tape import Tape, TapeEntry
 from gpulib.array.tree import Tree
 from gpulib.nn.fused import dense
-from gpulib.nn.rules import RULES, Rule
+from gpulib.nn.rules import RULES, GradientRule
 
 
 def value_and_grad(function: Callable[..., Array]) -> Callable[..., tuple[Array, Any]]:
@@ -30,7 +30,7 @@ def value_and_grad(function: Callable[..., Array]) -> Callable[..., tuple[Array,
     return differentiated
 
 
-def custom_gradient(rule: Rule) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+def custom_gradient(rule: GradientRule) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """A decorator: `value_and_grad` will ask `rule`, and not look inside the function.
 
     `rule(grad, result, *args, **kwargs)` gets the gradient of the result, the result and the
@@ -54,7 +54,7 @@ def stop_gradient(x: Array) -> Array:
     return Array(x.buffer, x.shape, x.dtype, x.strides, x.offset)
 
 
-def _call_with_rule(function: Any, rule: Rule, args: tuple[Any, ...], kwargs: Any) -> Array:
+def _call_with_rule(function: Any, rule: GradientRule, args: tuple[Any, ...], kwargs: Any) -> Array:
     name, tape = getattr(function, "__name__", "function"), taping.current.get()
     if tape is None:
         return function(*args, **kwargs)
@@ -127,7 +127,7 @@ def _walk_back(tape: Tape, value: Array) -> dict[int, Array]:
     return grads
 
 
-def _ask(rule: Rule, step: Step, grad: Array) -> Sequence[Array | None]:
+def _ask(rule: GradientRule, step: TapeEntry, grad: Array) -> Sequence[Array | None]:
     """What a rule from `custom_gradient` answers, once it is checked."""
     answer = rule(grad, step.result, *step.args, **step.kwargs)
     parts = answer if isinstance(answer, tuple | list) else (answer,)

@@ -19,7 +19,7 @@ from gpulib.array.gemm import affine
 from gpulib.array.indexing import scattered_sum
 from gpulib.array.layout import as_axes
 
-Rule = Callable[..., Any]
+GradientRule = Callable[..., Any]
 
 # The derivative of an elementwise function by each operand, as C++ in its operands `c` and `d` and
 # its result `b`. Each becomes one kernel, which also multiplies by the incoming gradient `a`.
@@ -142,7 +142,7 @@ def _turned(matrices: Array) -> Array:
     return matrices.T if matrices.ndim == 2 else matrices.swapaxes(-1, -2)
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, GradientRule] = {
     **{name: partial(_by_derivatives, name) for name in DERIVATIVES},
     **dict.fromkeys(("positive", "convert", "broadcast_to"), lambda grad, *_, **__: (grad,)),
     **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint", "floor_divide"), lambda *_: ()),

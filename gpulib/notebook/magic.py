@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from gpulib.faults import Fault, GpulibError, Outcome, TransferError, check_options
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
-from gpulib.isolation.jobs import RESULT, Cell
+from gpulib.isolation.jobs import RESULT, CellJob
 from gpulib.runtime.lines import cell_names
 
 
@@ -137,12 +137,12 @@ def _parse(line: str) -> tuple[str | None, Settings]:
     return name, Settings(options.timeout, options.requires, _GUARDS[guard], backend, checks)
 
 
-def _make_job(shell: Any, line: str, cell: str) -> Cell:
+def _make_job(shell: Any, line: str, cell: str) -> CellJob:
     timed = cell.split(maxsplit=1)[:1] == ["%%time"]
     if timed:
         cell = cell.replace("%%time", "# %%time", 1)
     source = f"# %%isolate {line}\n{cell}"  # so that lines count as they do in the editor
-    return Cell(magics.to_python(source, shell), cache_cell(shell, source), timed)
+    return CellJob(magics.to_python(source, shell), cache_cell(shell, source), timed)
 
 
 def _bring_back(finished: Finished, namespace: dict[str, Any], name: str | None) -> list[str]:

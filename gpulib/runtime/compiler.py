@@ -17,7 +17,7 @@ __all__ = ["compile_kernel", "compile_source", "include_folders", "inputs_of", "
 _FORMAT = 4  # of a cache entry. Raise it too when a compiler's fixed flags change.
 
 
-class Inputs(NamedTuple):
+class CompileInputs(NamedTuple):
     """All that decides what a compile gives, besides the `Source` and the architecture."""
 
     compiler: object
@@ -47,10 +47,10 @@ def compile_source(source: Source, arch: str) -> Compiled:
     return compiled
 
 
-def inputs_of(source: Source) -> Inputs | None:
+def inputs_of(source: Source) -> CompileInputs | None:
     """None where they cannot be known. What is compiled from such a source must not be reused."""
     if source.compiler is None:
-        return Inputs(None, ())
+        return CompileInputs(None, ())
     if source.compiler == "nvcc":
         path = nvcc.find_nvcc()
         settings = sorted(item for item in os.environ.items() if item[0].startswith("NVCC_"))
@@ -60,7 +60,7 @@ def inputs_of(source: Source) -> Inputs | None:
         shipped = tuple(nvrtc.library_headers(source).items())
         compiler = nvrtc_version(), include_folders(), shipped
         headers = find_headers(source, also=(nvrtc.STANDARD_HEADERS,))
-    return None if headers is None else Inputs(compiler, headers)
+    return None if headers is None else CompileInputs(compiler, headers)
 
 
 def _run_compiler(source: Source, arch: str) -> Compiled:

@@ -13,7 +13,7 @@ from gpulib.runtime.strided import Strided, is_contiguous
 # The address, the dtype (its name, where NumPy has no such type), whether the array is in C order,
 # and whether it is read-only. A named tuple would take as long to make as the rest of the check.
 Reading = tuple[int, np.dtype[Any] | str, bool, bool]
-Reader = Callable[[Any], Reading | None]
+ArrayReader = Callable[[Any], Reading | None]
 StreamFinder = Callable[[Any], int | None]
 
 # For each class met so far whose arrays may belong to another stream than gpulib's: how to tell
@@ -22,12 +22,12 @@ stream_finders: dict[type, StreamFinder] = {}
 
 
 @cache
-def reader_for(kind: type) -> Reader:
+def reader_for(kind: type) -> ArrayReader:
     """How to read values of this class. The reader gives None for what is not on the device."""
     if issubclass(kind, Strided):
         return lambda array: (array.ptr, array.dtype, array.contiguous, False)
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    read: Reader
+    read: ArrayReader
     find_stream: StreamFinder | None
     if "cupy" in libraries and hasattr(kind, "flags"):  # these share gpulib's current stream
         read, find_stream = _read_cupy_array, None

@@ -10,7 +10,7 @@ from gpulib.emulator.ptx.names import demangle
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.faults import CompileError, Fault, Line
 from gpulib.runtime.backends.protocol import Backend
-from gpulib.runtime.compiler import Inputs, compile_source, inputs_of
+from gpulib.runtime.compiler import CompileInputs, compile_source, inputs_of
 from gpulib.runtime.entry import read_entry
 from gpulib.runtime.lines import cell_file, cell_name, warn_user
 from gpulib.runtime.signature import CType, Parameter, read_parameters
@@ -116,7 +116,7 @@ def load(source: Source, backend: Backend) -> LoadedModule:
 
 
 @lru_cache(maxsize=1024)
-def _load(source: Source, backend: Backend, inputs: Inputs) -> LoadedModule:
+def _load(source: Source, backend: Backend, inputs: CompileInputs) -> LoadedModule:
     return LoadedModule(source, backend)
 
 

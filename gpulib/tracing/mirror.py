@@ -21,7 +21,7 @@ ALIGNMENT = 256  # a copy keeps its address's remainder, so that its accesses al
 ADVICE = 'Call trace() under `%%isolate --backend cpu` or `isolate(fn, backend="cpu")`.'
 
 
-class Copy(NamedTuple):
+class Mirrored(NamedTuple):
     original: int
     address: int
     data: np.ndarray  # as it was before the launch
@@ -59,12 +59,12 @@ def mirrored(launch: Launch, emulator: CpuBackend) -> Iterator[Launch]:
     for start, end in _extents(launch, arrays):
         allocations.append(emulator.allocate(start % ALIGNMENT + end - start, "device"))
         address = allocations[-1].ptr + start % ALIGNMENT
-        copies.append(Copy(start, address, gpu.download(start, end - start)))
+        copies.append(Mirrored(start, address, gpu.download(start, end - start)))
     module = LoadedModule(kernel.source, emulator)
     for symbol in set(kernel.module.plain_variables()) & set(module.plain_variables()):
         original, nbytes = gpu.variable(kernel.module.handle, symbol)
         address, _ = emulator.variable(module.handle, symbol)
-        copies.append(Copy(original, address, gpu.download(original, nbytes)))
+        copies.append(Mirrored(original, address, gpu.download(original, nbytes)))
     for copy in copies:
         emulator.upload(copy.address, copy.data)
     params, moved = bytearray(launch.params), []

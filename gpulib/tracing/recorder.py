@@ -17,7 +17,7 @@ from gpulib.emulator.debugger.rerun import (
     build_with_variables,
     flat_number,
 )
-from gpulib.emulator.rerun import OutOfTime, run_again
+from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
 from gpulib.faults import EmulatorRefusal, Fault, Line
@@ -119,7 +119,7 @@ class Recorder:
                 )
                 if blocks >= guilty:
                     self.compare(fault, again and self.launch.kernel.blame(again))
-            except OutOfTime:
+            except RerunTooSlow:
                 self.notes.append(f"The steps end early: they took over {seconds:.0f} s to record.")
             except EmulatorRefusal as refusal:
                 self.notes.append(f"The steps end early: {refusal}")

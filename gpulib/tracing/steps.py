@@ -17,7 +17,7 @@ from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.debugger.decoding import PointerNames
 from gpulib.emulator.debugger.hooks import View, hooks_of
-from gpulib.emulator.debugger.variables import Followed, Snapshot, VariableFollower
+from gpulib.emulator.debugger.variables import Followed, VariableFollower, VariableValues
 from gpulib.emulator.group import Group, Stack
 from gpulib.emulator.values import Lane, Value, at
 from gpulib.faults import Fault
@@ -38,7 +38,7 @@ class Segment(NamedTuple):
     view: View
     stack: Stack
     mask: Value
-    snapshot: Snapshot
+    snapshot: VariableValues
     stores: tuple[Store, ...]
     nbytes: int
 

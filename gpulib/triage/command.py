@@ -10,7 +10,7 @@ from gpulib.faults import CheckOptions, GpulibError
 from gpulib.runtime.backend import backend_name
 from gpulib.triage.finding import Finding
 from gpulib.triage.investigation import Investigation
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.report.outputs import OUTPUTS, printed, save
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.shrink.reduction import Reduction
@@ -20,7 +20,7 @@ NO_FAULT, FAULT, INTERRUPTED = 0, 1, 130
 
 
 def triage(
-    program: Program,
+    program: UserProgram,
     out: Path | None,
     budget: float,
     timeout: float,

@@ -16,7 +16,7 @@ from gpulib.triage.budget import Budget
 from gpulib.triage.dump_run import add_line_from_dump
 from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.files import FirstReads
 from gpulib.triage.watch.replay import Replays, replay_samples
@@ -190,7 +190,7 @@ def _may_follow_another_fault(finding: Finding) -> bool:
     return is_assertion and has_own_kernels and finding.options.backend == "cuda"
 
 
-def _without_launcher(fault: Fault, program: Program) -> Fault:
+def _without_launcher(fault: Fault, program: UserProgram) -> Fault:
     """The script that starts a module is triage's own, and no call of the user's."""
     stack = fault.python_stack
     if program.module and stack and len(stack) > 1 and stack[0].file == str(program.path):

@@ -14,7 +14,7 @@ from gpulib.triage.finding import Finding
 from gpulib.triage.reruns import Reruns
 from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.files import Reads
-from gpulib.triage.watch.first_nan import FirstNan
+from gpulib.triage.watch.first_nan import NanSearch
 from gpulib.triage.watch.ordering import Escapes, StreamOrder
 from gpulib.triage.watch.poison import UnwrittenCopies
 from gpulib.triage.watch.probe import Probe
@@ -182,7 +182,7 @@ class Look:
 
     def _blame_nan(self, run: Run) -> bool:
         """The first NaN that was not masked afterwards is the cause, as far as can be told."""
-        probes = run.probes_of(FirstNan)
+        probes = run.probes_of(NanSearch)
         found = [probe for probe in probes if probe.fault and not probe.is_masked]
         is_allowed = "nan" in self._plain.checks.allow
         is_unexplained = any(probe.came_in_at and not probe.is_masked for probe in probes)
@@ -265,7 +265,7 @@ class Look:
 
     def _nan_probes(self) -> tuple[Probe, ...]:
         seconds = 2 * self._budget.share()
-        return (FirstNan(self._plain.backend, seconds),) if self._follows_nan else ()
+        return (NanSearch(self._plain.backend, seconds),) if self._follows_nan else ()
 
     @property
     def _outcome(self) -> str:

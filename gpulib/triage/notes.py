@@ -8,8 +8,8 @@ from gpulib.runtime.lines import Site, locate
 from gpulib.triage.capture import LIMIT
 from gpulib.triage.finding import Finding
 from gpulib.triage.watch.arguments import ArgumentCheck
-from gpulib.triage.watch.first_nan import FirstNan
-from gpulib.triage.watch.ordering import Escapes, Step, StreamOrder
+from gpulib.triage.watch.first_nan import NanSearch
+from gpulib.triage.watch.ordering import Escapes, StreamOrder, StreamWork
 from gpulib.triage.watch.replay import Replays
 from gpulib.triage.watch.run import IsolatedFault, Run
 from gpulib.triage.watch.sampling import Sample, Sampler
@@ -175,7 +175,7 @@ def on_nan(run: Run) -> list[str]:
     origin = "It came from the host, or was filled in."
     if any(warning.kind == "uninitialized_read" for warning in run.warnings):
         origin = "It may be memory that nothing wrote."
-    for probe in run.probes_of(FirstNan):
+    for probe in run.probes_of(NanSearch):
         if fault := probe.fault:
             fate = "A later step masked it." if probe.is_masked else "It was allowed."
             found.append(
@@ -287,7 +287,7 @@ def _launches(run: Run) -> str:
     return f"{text} in {run.processes} processes" if run.processes > 1 else text
 
 
-def _step(step: Step) -> str:
+def _step(step: StreamWork) -> str:
     what = step.what if step.what in ("a copy", "a fill") else f"`{short_name(step.what)}`"
     return f"{what} at {_at(step.site)}"
 

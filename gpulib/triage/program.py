@@ -16,7 +16,7 @@ from gpulib.runtime.lines import cell_names, current_shell
 
 
 @dataclass(frozen=True)
-class Program:
+class UserProgram:
     """`cells` is the Python text by file name: a script's own path, or "cell 1", "cell 2"..."""
 
     path: Path

@@ -1,4 +1,4 @@
-"""From what the user typed after `gpulib triage` to a Program, or a message that says why not."""
+"""Reads what the user typed after `gpulib triage` into a UserProgram, or says why it cannot."""
 
 import os
 import re
@@ -9,14 +9,14 @@ from pathlib import Path
 
 from gpulib.faults import GpulibError
 from gpulib.notebook import form
-from gpulib.triage.program import Program, read_script, syntax_problem
+from gpulib.triage.program import UserProgram, read_script, syntax_problem
 
 _LARGEST = 10 << 20  # bytes of Python
 # Commands that only start a module. Their scripts lie among the installed programs.
 _MODULE_OF_COMMAND = {"pytest": "pytest", "torchrun": "torch.distributed.run"}
 
 
-def read_program(name: str, args: list[str], is_module: bool = False) -> Program:
+def read_program(name: str, args: list[str], is_module: bool = False) -> UserProgram:
     path = Path(name)
     if is_module:
         return _module(name, args)
@@ -32,19 +32,19 @@ def read_program(name: str, args: list[str], is_module: bool = False) -> Program
     elif path.stat().st_size > _LARGEST:
         raise GpulibError(f"{path} is over {_LARGEST >> 20} MiB, the most that a script may be.")
     else:
-        program = Program(whole, {str(whole): read_script(path)}, tuple(args), Path.cwd())
+        program = UserProgram(whole, {str(whole): read_script(path)}, tuple(args), Path.cwd())
     for file, text in program.cells.items():
         if mistake := syntax_problem(text, file):
             raise GpulibError(f"{path} is not valid Python: {mistake}.")
     return program
 
 
-def _module(name: str, args: list[str]) -> Program:
+def _module(name: str, args: list[str]) -> UserProgram:
     """The program is a launcher, so that it can be copied and cut down as any script can."""
     _check_module(name)
     path = Path.cwd() / f"run_{name.replace('.', '_')}.py"
     launcher = f'import runpy\n\nrunpy.run_module("{name}", run_name="__main__", alter_sys=True)\n'
-    return Program(path, {str(path): launcher}, tuple(args), Path.cwd(), module=name)
+    return UserProgram(path, {str(path): launcher}, tuple(args), Path.cwd(), module=name)
 
 
 def _check_module(name: str) -> None:
@@ -65,7 +65,7 @@ def _check_module(name: str) -> None:
         raise GpulibError(f"{name} is a package with no __main__.py. Name one of its modules.")
 
 
-def _notebook(path: Path, args: list[str]) -> Program:
+def _notebook(path: Path, args: list[str]) -> UserProgram:
     """Its cells are numbered as a fresh run of it would number them."""
     try:
         notebook = form.load(path)
@@ -79,7 +79,7 @@ def _notebook(path: Path, args: list[str]) -> Program:
         if found and not syntax_problem(text := _as_python(bare), f"cell {number}"):
             isolated[f"cell {number}"] = text
     whole = Path(os.path.abspath(path))
-    return Program(whole, cells, tuple(args), whole.parent, isolated_cells=isolated)
+    return UserProgram(whole, cells, tuple(args), whole.parent, isolated_cells=isolated)
 
 
 def _as_python(source: str) -> str:

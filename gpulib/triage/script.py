@@ -63,7 +63,7 @@ def run_files(
     runner: "Runner", files: Files, args: Sequence[str], stdin: bytes = b"", **options: Any
 ) -> "Run":
     """The run's paths are relative to the folder, which is gone by then."""
-    from gpulib.triage.program import Program
+    from gpulib.triage.program import UserProgram
     from gpulib.triage.watch.run import RunOptions
 
     with tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True) as scratch:
@@ -75,7 +75,7 @@ def run_files(
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_as_bytes(content))
         name, text = next(iter(files.items()))
-        program = Program(
+        program = UserProgram(
             folder / name, {str(folder / name): str(text)}, tuple(args), folder, stdin=stdin
         )
         run = runner.run(RunOptions(program, scratch=True, **options))

@@ -10,7 +10,7 @@ import pytest
 
 from gpulib.triage.shrink import dependence
 from gpulib.triage.shrink.cutting import Cutter
-from gpulib.triage.shrink.inputs import VALUES, Inputs, Substitution, instrumented
+from gpulib.triage.shrink.inputs import VALUES, StatementInputs, Substitution, instrumented
 from gpulib.triage.shrink.outline import STOP, Outline
 
 
@@ -45,7 +45,7 @@ def no_probe_left():
 
 
 def noted(text, line, **options):
-    inputs = Inputs(**options)
+    inputs = StatementInputs(**options)
     inputs.start()
     return inputs, run(instrumented(text, line))
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpulib.triage.dump_run import add_line_from_dump
 from gpulib.triage.finding import Finding
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.watch.run import RunOptions
 from gpulib.triage.watch.runner import Runner
 
@@ -25,7 +25,7 @@ open("result.txt", "w").write(result)
 def test_the_line_and_the_block_and_nothing_left_behind(tmp_path):
     path = tmp_path / "main.py"
     path.write_text(PROGRAM)
-    options = RunOptions(Program(path, {str(path): PROGRAM}, (), tmp_path), "cuda", 60)
+    options = RunOptions(UserProgram(path, {str(path): PROGRAM}, (), tmp_path), "cuda", 60)
     with Runner() as runner:
         run = runner.run(options)
     finding = Finding(options, run, run.fault)

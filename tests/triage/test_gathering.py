@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.shrink.gathering import gather
 from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.run import Run
@@ -16,7 +16,7 @@ def gathered(folder, script, text, working, files, read=(), written=(), args=())
     reads = Reads()
     reads.files = {str(folder / name) for name in read}
     reads.written = {str(folder / name) for name in written}
-    program = Program(folder / script, {str(folder / script): text}, args, folder / working)
+    program = UserProgram(folder / script, {str(folder / script): text}, args, folder / working)
     return gather(program, Run(probes=(reads,)), None)
 
 

@@ -12,7 +12,7 @@ from triage_tools import sample
 from gpulib.faults import Fault, Line
 from gpulib.triage import notes, reruns
 from gpulib.triage.investigation import Investigation
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.shrink.trials import Trials
 from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
@@ -38,7 +38,7 @@ def investigated(folder, monkeypatch, run_on_gpu, budget=90):
             return run_on_gpu(options)
 
     monkeypatch.setattr(reruns, "Runner", Runner)
-    options = RunOptions(Program(folder / "main.py", {}, (), folder), "cuda", 60)
+    options = RunOptions(UserProgram(folder / "main.py", {}, (), folder), "cuda", 60)
     investigation = Investigation(options, "end", budget, print)
     investigation.run(on_progress=lambda: None)
     return investigation, asked

@@ -17,7 +17,7 @@ from triage_tools import check, reproducer, script, triage
 
 import gpulib
 from gpulib.triage.finding import Finding
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.shrink.reduction import Reduction
 from gpulib.triage.watch import confinement, snapshot
 from gpulib.triage.watch.probe import Probe
@@ -231,7 +231,7 @@ def test_a_driver_that_cannot_tell_parameters_gives_no_capture(answer, monkeypat
     call = SimpleNamespace(function=1, params=[0], sizes=None)
     capturer.before_launch(LaunchRecord(1, b"k", None), None, call)
 
-    program = Program(Path("main.py"), {"main.py": "pass"}, (), Path())
+    program = UserProgram(Path("main.py"), {"main.py": "pass"}, (), Path())
     fault = gpulib.Fault("timeout", "", kernel="k")  # for which no copy is run
     finding = Finding(RunOptions(program, "cuda", 1), Run(probes=(capturer,)), fault)
     with Reduction(finding, 0, print) as reduction:

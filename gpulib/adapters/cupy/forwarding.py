@@ -115,7 +115,7 @@ def _unwrap(value: Any, inputs: list[Any]) -> Any:
         inputs.append(value)
     elif type(value) in (tuple, list):
         return type(value)([_unwrap(item, inputs) for item in value])
-    elif isinstance(value, Function):
+    elif isinstance(value, ForwardedFunction):
         return value.function
     elif isinstance(value, FunctionType):  # such as the one that `apply_along_axis` is given
         return partial(_call_back, value)
@@ -156,7 +156,7 @@ def _lies_in(result: np.ndarray, array: ndarray) -> bool:
     return 0 <= address_of(result) - array._buffer.host_address < array._buffer.nbytes
 
 
-class Function:
+class ForwardedFunction:
     """One of CuPy's functions, served by NumPy's of the same name."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
@@ -179,12 +179,12 @@ class Function:
         return f"<cupy function {self.__name__}>"
 
 
-class ufunc(Function):
+class ufunc(ForwardedFunction):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "function":
             raise AttributeError(name)
         member = getattr(self.function, name)  # `at`, `reduce`, `nin` and so on
-        return Function(member, name) if callable(member) else member
+        return ForwardedFunction(member, name) if callable(member) else member
 
 
 class Indexed:
@@ -224,5 +224,5 @@ def forwarded(value: Any, name: str) -> Any:
     if isinstance(value, np.ufunc):
         return ufunc(value, name)
     if callable(value) and not isinstance(value, type):
-        return Function(value, name)
+        return ForwardedFunction(value, name)
     return value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulib.adapters.cupy.arrays import ndarray, view_as
-from gpulib.adapters.cupy.forwarding import Function, call, words
+from gpulib.adapters.cupy.forwarding import ForwardedFunction, call, words
 from gpulib.adapters.cupy.indexing import as_tuple, get_item, set_item
 
 
@@ -57,7 +57,7 @@ def _has_own_operators(other: Any) -> bool:
     return getattr(other, "__array_ufunc__", True) is None
 
 
-def _method(function: Function) -> Callable[..., Any]:
+def _method(function: ForwardedFunction) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self, *args, **kwargs)
 
 
@@ -102,11 +102,11 @@ def _reduced_view(self: Any) -> ndarray:
 
 def _array_ufunc(self: ndarray, function: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     target = function if method == "__call__" else getattr(function, method)
-    return Function(target, function.__name__)(*args, **kwargs)
+    return ForwardedFunction(target, function.__name__)(*args, **kwargs)
 
 
 def _array_function(self: ndarray, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    return Function(function, function.__name__)(*args, **kwargs)
+    return ForwardedFunction(function, function.__name__)(*args, **kwargs)
 
 
 _ARITHMETIC = words("add sub mul truediv floordiv mod pow matmul and or xor lshift rshift")
@@ -125,14 +125,14 @@ _ON_HOST = words("""
 
 _MEMBERS = {
     **{name: _operator(name) for name in _OPERATORS},
-    **{name: _method(Function(getattr(np.ndarray, name), name)) for name in _METHODS},
+    **{name: _method(ForwardedFunction(getattr(np.ndarray, name), name)) for name in _METHODS},
     **{name: _on_host(name) for name in _ON_HOST},
     **{name: _part(name) for name in ("T", "mT", "real", "imag")},
     "view": _view,
     "reduced_view": _reduced_view,
     "flat": property(_Flat),
-    "ptp": _method(Function(np.ptp, "ptp")),
-    "scatter_add": _method(Function(np.add.at, "scatter_add")),
+    "ptp": _method(ForwardedFunction(np.ptp, "ptp")),
+    "scatter_add": _method(ForwardedFunction(np.add.at, "scatter_add")),
     "__class_getitem__": classmethod(GenericAlias),
     "__getitem__": lambda self, key: call(get_item, "getitem", (self, key), {}),
     "__setitem__": _assign,

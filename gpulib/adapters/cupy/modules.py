@@ -20,7 +20,7 @@ from gpulib.adapters import gpu
 from gpulib.adapters.cupy import cuda, functions, testing
 from gpulib.adapters.cupy.arrays import from_dlpack, ndarray
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
-from gpulib.adapters.cupy.forwarding import Function, Indexed, forwarded, ufunc, words
+from gpulib.adapters.cupy.forwarding import ForwardedFunction, Indexed, forwarded, ufunc, words
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
 from gpulib.adapters.refusals import refuse, unserved, unserved_decorator
@@ -67,7 +67,7 @@ _CUPY = {
     "show_config": lambda: print(f"CuPy is served by the {gpu.NAME}."),
     "get_default_memory_pool": lambda: cuda.DEFAULT_POOL,
     "get_default_pinned_memory_pool": lambda: cuda.DEFAULT_PINNED_POOL,
-    "broadcast": Function(np.broadcast, "broadcast"),
+    "broadcast": ForwardedFunction(np.broadcast, "broadcast"),
     **{name: Indexed(getattr(np, name), name) for name in ("r_", "c_", "mgrid", "ogrid")},
     "_default_memory_pool": cuda.DEFAULT_POOL,
     "_default_pinned_memory_pool": cuda.DEFAULT_PINNED_POOL,
@@ -80,12 +80,14 @@ _CUPY = {
     "NINF": -np.inf,
     "AxisError": np.exceptions.AxisError,
     "ComplexWarning": np.exceptions.ComplexWarning,
-    "alltrue": Function(np.all, "all"),
-    "sometrue": Function(np.any, "any"),
-    "product": Function(np.prod, "prod"),
-    "round_": Function(np.round, "round"),
-    "trapz": Function(np.trapezoid, "trapz"),
-    "in1d": Function(lambda x, *args, **kwargs: np.isin(x.ravel(), *args, **kwargs), "isin"),
+    "alltrue": ForwardedFunction(np.all, "all"),
+    "sometrue": ForwardedFunction(np.any, "any"),
+    "product": ForwardedFunction(np.prod, "prod"),
+    "round_": ForwardedFunction(np.round, "round"),
+    "trapz": ForwardedFunction(np.trapezoid, "trapz"),
+    "in1d": ForwardedFunction(
+        lambda x, *args, **kwargs: np.isin(x.ravel(), *args, **kwargs), "isin"
+    ),
 }
 # NumPy's transforms need no plans, so there are none to cache.
 _PLAN_CACHE = SimpleNamespace(**dict.fromkeys(("clear", "set_size", "set_memsize"), gpu.ignore))
@@ -100,10 +102,10 @@ _RANDOM = {
     "get_random_state": lambda: _GLOBAL_RANDOM,
 }
 _CUPYX = {
-    "scatter_add": Function(np.add.at, "scatter_add"),
-    "scatter_max": Function(np.maximum.at, "scatter_max"),
-    "scatter_min": Function(np.minimum.at, "scatter_min"),
-    "rsqrt": Function(lambda x: 1 / np.sqrt(x), "rsqrt"),
+    "scatter_add": ForwardedFunction(np.add.at, "scatter_add"),
+    "scatter_max": ForwardedFunction(np.maximum.at, "scatter_max"),
+    "scatter_min": ForwardedFunction(np.minimum.at, "scatter_min"),
+    "rsqrt": ForwardedFunction(lambda x: 1 / np.sqrt(x), "rsqrt"),
     **dict.fromkeys(("empty_pinned", "zeros_pinned"), np.zeros),
     **dict.fromkeys(("empty_like_pinned", "zeros_like_pinned"), np.zeros_like),
     "errstate": functions.Inert,

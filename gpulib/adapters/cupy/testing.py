@@ -18,7 +18,7 @@ from gpulib.adapters.refusals import refuse
 
 Test = Callable[..., Any]
 Decorator = Callable[[Any], Any]
-Case = dict[str, Any]
+Combination = dict[str, Any]
 
 # NumPy's letters for the types.
 FLOATS, SIGNED, UNSIGNED, BOOL, COMPLEX = "dfe", "bhilq", "BHILQ", "?", "FD"
@@ -71,18 +71,18 @@ def shaped_random(
     return (xp.asarray if xp else asarray)(np.asarray(numbers).astype(dtype), order=order)
 
 
-def product(values: dict[str, Iterable[Any]]) -> list[Case]:
+def product(values: dict[str, Iterable[Any]]) -> list[Combination]:
     names = sorted(values)
     rows = itertools.product(*(values[name] for name in names))
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def product_dict(*lists: Iterable[Case]) -> list[Case]:
+def product_dict(*lists: Iterable[Combination]) -> list[Combination]:
     rows = itertools.product(*lists)
     return [dict(item for case in row for item in case.items()) for row in rows]
 
 
-def parameterize(*cases: Case, _ids: bool = True) -> Decorator:
+def parameterize(*cases: Combination, _ids: bool = True) -> Decorator:
     """Put a subclass for each case in the class's module, with the case as its attributes."""
 
     def decorator(base: type) -> None:
@@ -198,7 +198,7 @@ def _comparing(
     accepted = Exception if accept_error is True else accept_error or ()
 
     def decorator(test: Test) -> Test:
-        def attempt(library: str, scipy: str, args: Any, kwargs: Case) -> Any:
+        def attempt(library: str, scipy: str, args: Any, kwargs: Combination) -> Any:
             modules = {name: import_module(library)}
             if scipy_name:
                 modules[scipy_name] = import_module(scipy)
@@ -287,7 +287,7 @@ _FAMILIES = {
     "complex": COMPLEX,
 }
 _MESSAGE = {"err_msg": "", "verbose": True}
-_ASSERTIONS: dict[str, Case] = {
+_ASSERTIONS: dict[str, Combination] = {
     "array_equal": _MESSAGE,
     "array_less": _MESSAGE,
     "array_almost_equal": {"decimal": 6, **_MESSAGE},

@@ -19,21 +19,21 @@ from gpulib.array.gemm import hopper, portable
 from gpulib.array.gemm.product import (
     ACTIVATIONS,
     TYPES,
-    Launcher,
     Operand,
     Product,
+    ProductLauncher,
     capability,
     in_turn,
 )
-from gpulib.array.layout import Run, Shape, broadcast_strides, merge_axes
+from gpulib.array.layout import Shape, StridedRun, broadcast_strides, merge_axes
 from gpulib.runtime.memory import Buffer
 
-Planner = Callable[[Product], Launcher]
-Layout = tuple[Shape, Shape, DType]  # shape, strides, dtype
+Planner = Callable[[Product], ProductLauncher]
+OperandLayout = tuple[Shape, Shape, DType]  # shape, strides, dtype
 
 
 class GemmPlan(NamedTuple):
-    launch: Launcher | None  # None if the result is empty
+    launch: ProductLauncher | None  # None if the result is empty
     shape: Shape
     dtype: DType
     nbytes: int
@@ -120,9 +120,9 @@ def choose(p: Product) -> Planner:
 
 @lru_cache(maxsize=1024)
 def _plan(
-    a: Layout,
-    b: Layout,
-    bias: Layout | None,
+    a: OperandLayout,
+    b: OperandLayout,
+    bias: OperandLayout | None,
     a_aligned: bool,
     b_aligned: bool,
     activation: str | None,
@@ -156,7 +156,7 @@ def _plan(
     return GemmPlan(launch, shape, result, prod(shape) * result.itemsize)
 
 
-def _batched(p: Product, runs: list[Run], path: Planner | None) -> Launcher:
+def _batched(p: Product, runs: list[StridedRun], path: Planner | None) -> ProductLauncher:
     """Launches the single product `p` over a batch. `runs` are its axes, the fastest first."""
     runs = [run for run in runs if run.length > 1]
     if runs and runs[0].strides[1] == 0:  # one b serves them all, so a's may be one tall matrix
@@ -171,7 +171,7 @@ def _batched(p: Product, runs: list[Run], path: Planner | None) -> Launcher:
     # kernel takes none, but for large matrices a loop of it is still the quickest way.
     one_by_one = path is None and p.full_float32 and choose(p) is hopper.plan
     taken, looped = ([], runs) if one_by_one else (runs[:2], runs[2:])
-    inner, outer = [*taken, Run(1, (0, 0)), Run(1, (0, 0))][:2]
+    inner, outer = [*taken, StridedRun(1, (0, 0)), StridedRun(1, (0, 0))][:2]
     operands = []
     for n, x in enumerate((p.a, p.b)):
         aligned = x.aligned and all(run.strides[n] * p.dtype.itemsize % 16 == 0 for run in looped)
@@ -214,7 +214,7 @@ def _result_dtype(dtype: DType, b_dtype: DType, activation: str | None) -> np.dt
     return np.dtype(np.int32) if dtype == np.int8 else dtype
 
 
-def _bias_step(bias: Layout, n: int, result: DType) -> int:
+def _bias_step(bias: OperandLayout, n: int, result: DType) -> int:
     shape, strides, dtype = bias
     if shape != (n,):
         raise ValueError(f"the bias has shape {shape}, but the product needs {(n,)}.")

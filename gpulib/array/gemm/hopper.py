@@ -10,9 +10,9 @@ from gpulib.array import workspace
 from gpulib.array.gemm.product import (
     ACTIVATIONS,
     TYPES,
-    Launcher,
     Operand,
     Product,
+    ProductLauncher,
     combined,
     instance,
 )
@@ -40,7 +40,7 @@ def suits(p: Product) -> bool:
     return room and (large or min(p.m, p.n, p.k) >= 32)
 
 
-def plan(p: Product, tiling: Tiling | None = None) -> Launcher:
+def plan(p: Product, tiling: Tiling | None = None) -> ProductLauncher:
     seen = as_read(p)
     t = tiling or quickest(seen, get_backend().multiprocessors, max(_spare_scratch(p), 0))
     launch = _launcher(seen, t)
@@ -57,7 +57,7 @@ def plan(p: Product, tiling: Tiling | None = None) -> Launcher:
     return launch_on_copies
 
 
-def _launcher(p: Product, t: Tiling) -> Launcher:
+def _launcher(p: Product, t: Tiling) -> ProductLauncher:
     """Launches the kernel, on operands that it can read."""
     k_part, parts = p.split(t.parts, depth(p))
     t = t._replace(parts=parts, second_launch=t.second_launch and parts > 1)

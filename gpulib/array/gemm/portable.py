@@ -5,9 +5,9 @@ from typing import NamedTuple
 from gpulib.array.gemm.product import (
     ACTIVATIONS,
     TYPES,
-    Launcher,
     Operand,
     Product,
+    ProductLauncher,
     capability,
     combined,
     instance,
@@ -52,7 +52,7 @@ WMMA_SHAPES = (
 )
 
 
-def dot(p: Product) -> Launcher:
+def dot(p: Product) -> ProductLauncher:
     if p.k <= SHORT_K or (p.results >= CROWD and p.k <= SHORT_K**2 and p.matrices > 1):
         blocks = ceil_div(p.results, 128)
         return _plan(p, "gemm_dot.cu", "gemm_by_thread", (), blocks, 128, least_k=2**30)
@@ -60,14 +60,14 @@ def dot(p: Product) -> Launcher:
     return _plan(p, "gemm_dot.cu", "gemm_by_block", (), p.results, threads, least_k=4096)
 
 
-def tiled(p: Product) -> Launcher:
+def tiled(p: Product) -> ProductLauncher:
     wide = p.dtype.name == "float32" and min(p.m, p.n) > 64 and p.tiles(128, 128) >= BUSY // 2
     tile = 128 if wide else 64
     shape = (tile, p.a.along_k, p.b.along_k)
     return _plan(p, "gemm_tiled.cu", "gemm_tiled", shape, p.tiles(tile, tile), 256)
 
 
-def wmma(p: Product, tiling: WmmaShape | None = None) -> Launcher:
+def wmma(p: Product, tiling: WmmaShape | None = None) -> ProductLauncher:
     def suits(t: WmmaShape) -> bool:
         filled = 2 * p.m > t.rows and 2 * p.n > t.columns
         busy = p.tiles(t.rows, t.columns) >= BUSY // 2
@@ -95,7 +95,7 @@ def _plan(
     threads: int,
     shared: int = 0,
     least_k: int = 256,
-) -> Launcher:
+) -> ProductLauncher:
     """Launch a kernel. With too few blocks, split k into parts of `least_k` or more."""
     operand, total, result = TYPES[p.dtype.name]
     activation, block = ACTIVATIONS[p.activation], (threads, 1, 1)

@@ -15,7 +15,7 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.kernel import LibraryKernel, library_source
 from gpulib.runtime.memory import Buffer
 
-Launcher = Callable[[int, int, int, int], None]  # given the addresses of a, b, bias and c
+ProductLauncher = Callable[[int, int, int, int], None]  # given the addresses of a, b, bias and c
 
 WIDE_FROM = 2**15  # results that keep a large GPU busy even when a thread adds up four
 
@@ -149,7 +149,9 @@ def capability() -> int:
     return int(get_backend().arch.partition("_")[2])
 
 
-def combined(launch_parts: Launcher, p: Product, parts: int, sizes: bytes) -> Launcher:
+def combined(
+    launch_parts: ProductLauncher, p: Product, parts: int, sizes: bytes
+) -> ProductLauncher:
     """Launches a kernel that stores the sums of each part, and a second that adds them up."""
     _, total, result = TYPES[p.dtype.name]
     width = 4 if p.n % 4 == 0 and p.results >= WIDE_FROM else 1
@@ -165,7 +167,9 @@ def combined(launch_parts: Launcher, p: Product, parts: int, sizes: bytes) -> La
     return launch
 
 
-def in_turn(launch: Launcher, count: int, a_step: int, b_step: int, c_step: int) -> Launcher:
+def in_turn(
+    launch: ProductLauncher, count: int, a_step: int, b_step: int, c_step: int
+) -> ProductLauncher:
     """`launch`, `count` times over, with the addresses moved on by these many bytes each time."""
 
     def launch_each(a: int, b: int, bias: int, c: int) -> None:

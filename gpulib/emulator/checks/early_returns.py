@@ -19,7 +19,7 @@ from gpulib.emulator.idioms import remembered
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.rerun import OutOfTime, run_again
+from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import spread
@@ -37,7 +37,7 @@ def without_return(
 ) -> np.ndarray:
     """Which of the threads marked in `ended` are known to have run to the kernel's last brace."""
     watcher = _Returns(barrier, ended)
-    with suppress(CompileError, EmulatorRefusal, OutOfTime, _SeenEnough):
+    with suppress(CompileError, EmulatorRefusal, RerunTooSlow, _SeenEnough):
         build = run.module.debug_build
         if build is None:
             return watcher.without_return

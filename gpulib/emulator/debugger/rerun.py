@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpulib.emulator.debugger.hooks import hooks_of
 from gpulib.emulator.debugger.witness import Witness
 from gpulib.emulator.module import PtxModule
-from gpulib.emulator.rerun import OutOfTime, run_again
+from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
 from gpulib.faults import CompileError, Dim3, EmulatorRefusal, Fault
@@ -66,7 +66,7 @@ def with_variables(rewind: Rewind, fault: Fault) -> Fault:
     chosen = None if blocks_communicate(run) else blocks
     try:
         again = run_again(rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT)
-    except (OutOfTime, EmulatorRefusal):
+    except (RerunTooSlow, EmulatorRefusal):
         return fault
     if again is None or not is_same_fault(fault, again):
         return fault

@@ -23,7 +23,7 @@ from gpulib.emulator.values import U64, Lane, Value, choose, unsigned
 MAX_BYTES = 256  # of one variable; the rest of a longer array is not followed
 
 
-class Snapshot(NamedTuple):
+class VariableValues(NamedTuple):
     """The variables at one moment, for every followed lane. It shares what did not change."""
 
     variables: tuple[SourceVariable, ...]
@@ -73,7 +73,7 @@ class Followed:
         bits = self.registers.get((depth, place.register)) or _constant(place)
         self.variables[depth, variable] = _merged(mask, bits, self.variables.get((depth, variable)))
 
-    def snapshot(self, view: View, program: Program, depth: int) -> Snapshot:
+    def snapshot(self, view: View, program: Program, depth: int) -> VariableValues:
         contents = []
         for variable in view.variables:
             place = variable.places[0]
@@ -83,7 +83,7 @@ class Followed:
                 contents.append(self.variables.setdefault((depth, variable), _constant(place)))
             else:
                 contents.append(self.variables.get((depth, variable)))
-        return Snapshot(view.variables, contents)
+        return VariableValues(view.variables, contents)
 
     def from_memory(self, variable: SourceVariable, program: Program, depth: int) -> Bits | None:
         """A copy of a variable in local memory: the last one, if it has not changed since."""

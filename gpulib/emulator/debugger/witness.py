@@ -13,7 +13,7 @@ from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import FirstNan
 from gpulib.emulator.debugger.hooks import View, hooks_of
-from gpulib.emulator.debugger.variables import Followed, Snapshot, VariableFollower
+from gpulib.emulator.debugger.variables import Followed, VariableFollower, VariableValues
 from gpulib.emulator.group import Group
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
@@ -31,10 +31,10 @@ class Witness(VariableFollower):
         super().__init__([block])
         self.thread, self.line = thread, line
         self.first_nan: FirstNan | None = None
-        self.at_origin: Snapshot | None = None
-        self.at_access: Snapshot | None = None
-        self.at_stop: Snapshot | None = None
-        self.at_last_line: Snapshot | None = None
+        self.at_origin: VariableValues | None = None
+        self.at_access: VariableValues | None = None
+        self.at_stop: VariableValues | None = None
+        self.at_last_line: VariableValues | None = None
         self.accesses: Counter[Instruction] = Counter()
 
     def variables(self, kind: str) -> dict[str, Any] | None:
@@ -50,7 +50,7 @@ class Witness(VariableFollower):
         self.finish()
         return snapshot.of_lane((0, self.thread), self.pointers) if snapshot else None
 
-    def look(self, group: Group, instruction: Instruction) -> Snapshot | None:
+    def look(self, group: Group, instruction: Instruction) -> VariableValues | None:
         """A snapshot, if the thread is in `group` and on the line."""
         followed = self.followed.get(group.batch)
         if followed is None or not at(group.lanes.mask, (followed.rows[0], self.thread)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpulib.emulator.instructions.floating import FLOAT_MODIFIERS, floating
 from gpulib.emulator.instructions.rounding import FORMATS
-from gpulib.emulator.program import Program, Step, Unsupported, rule
+from gpulib.emulator.program import Action, Program, Unsupported, rule
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import (
     BOOL,
@@ -77,7 +77,7 @@ def _with_carry(instruction: Instruction, a: Value, b: Value, carry: Value = Non
 
 
 @rule("add sub addc subc", f"cc {FLOAT_MODIFIERS}")
-def add(program: Program, instruction: Instruction) -> Step:
+def add(program: Program, instruction: Instruction) -> Action:
     if _is_float(instruction):
         return floating(program, instruction)
     dtype = SIGNED[DTYPES[instruction.types[0]].itemsize]
@@ -95,7 +95,7 @@ def add(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("mul mul24", f"lo hi wide {FLOAT_MODIFIERS}")
-def multiply(program: Program, instruction: Instruction) -> Step:
+def multiply(program: Program, instruction: Instruction) -> Action:
     if _is_float(instruction):
         return floating(program, instruction)
     product, dtype, _ = _product(instruction)
@@ -103,7 +103,7 @@ def multiply(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("mad mad24 madc", f"lo hi wide cc {FLOAT_MODIFIERS}")
-def multiply_add(program: Program, instruction: Instruction) -> Step:
+def multiply_add(program: Program, instruction: Instruction) -> Action:
     if _is_float(instruction):
         return floating(program, instruction)
     product, dtype, result = _product(instruction)
@@ -146,7 +146,7 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
 
 
 @rule(" ".join(_SIMPLE), FLOAT_MODIFIERS)
-def simple(program: Program, instruction: Instruction) -> Step:
+def simple(program: Program, instruction: Instruction) -> Action:
     if _is_float(instruction):
         return floating(program, instruction)
     if instruction.modifiers:
@@ -160,7 +160,7 @@ def _fields(word: Value, count: int, kind: str) -> list[Value]:
 
 
 @rule("dp4a dp2a", "lo hi")
-def dot_product(program: Program, instruction: Instruction) -> Step:
+def dot_product(program: Program, instruction: Instruction) -> Action:
     count, skip = int(instruction.name[2]), 2 * instruction.has("hi")
 
     def dot(a: Value, b: Value, c: Value) -> Value:
@@ -175,7 +175,7 @@ def dot_product(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("vabsdiff2 vabsdiff4", "add")
-def packed_difference(program: Program, instruction: Instruction) -> Step:
+def packed_difference(program: Program, instruction: Instruction) -> Action:
     """The only video instructions that the compiler emits for the SIMD intrinsics."""
     count = int(instruction.name[-1])
     if any("." in one or isinstance(one, list) for one in instruction.operands):

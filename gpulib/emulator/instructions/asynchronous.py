@@ -10,7 +10,7 @@ from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
 from gpulib.emulator.memory import Region
-from gpulib.emulator.program import Program, Registers, Step, rule
+from gpulib.emulator.program import Action, Program, Registers, rule
 from gpulib.emulator.ptx.parse import Address, Instruction, integer, malformed
 from gpulib.emulator.undefined import arbitrary, require
 from gpulib.emulator.values import BOOL, I32, I64, U8, U32, Lanes, Value, choose, resize
@@ -19,7 +19,7 @@ COUNT = 1 << 20  # an mbarrier holds (phase * COUNT + arrivals expected) * COUNT
 
 
 @dataclass
-class Copy:
+class AsyncCopy:
     """A `cp.async` on its way. It lands when it is waited for, so a missing wait shows."""
 
     site: AccessSite
@@ -34,7 +34,7 @@ class Copies:
     """A batch's copies that are on their way."""
 
     def __init__(self, batch: Batch) -> None:
-        self.pending: list[Copy] = []
+        self.pending: list[AsyncCopy] = []
         self.commits: Value = np.int32(0)  # how many groups each thread has committed
 
     def pending_into(self, region: Region) -> Instruction | None:
@@ -70,7 +70,7 @@ def _fetch(group: Group, site: AccessSite, address: Value, length: Value) -> lis
 
 
 @rule("cp", f"async mbarrier arrive noinc commit_group wait_group wait_all {SPACES} {HINTS}")
-def copy_async(program: Program, instruction: Instruction) -> Step:
+def copy_async(program: Program, instruction: Instruction) -> Action:
     def commit(registers: Registers, group: Group) -> None:
         copies = group.batch.state(Copies)
         copies.commits = copies.commits + group.lanes.mask
@@ -103,7 +103,7 @@ def copy_async(program: Program, instruction: Instruction) -> Step:
         address, copies = registers[to] + target.offset, group.batch.state(Copies)
         access.store(group, into, address, 0, [arbitrary(I32)] * into.elements)
         regions = [part.region for part in access.locate(group, into, address, 0, True)]
-        copies.pending.append(Copy(into, group.lanes, address, regions, words, copies.commits))
+        copies.pending.append(AsyncCopy(into, group.lanes, address, regions, words, copies.commits))
 
     return step
 
@@ -124,7 +124,7 @@ def _arrive(group: Group, site: AccessSite, pointer: Value, count: Value, drops:
 
 
 @rule("mbarrier", f"init inval arrive arrive_drop noComplete test_wait parity {SPACES} {SCOPES}")
-def memory_barrier(program: Program, instruction: Instruction) -> Step:
+def memory_barrier(program: Program, instruction: Instruction) -> Action:
     position = next(
         n for n, operand in enumerate(instruction.operands) if isinstance(operand, Address)
     )

@@ -13,7 +13,7 @@ from gpulib.emulator.instructions.floating import per_half
 from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, site_of
 from gpulib.emulator.instructions.rounding import flush
 from gpulib.emulator.instructions.warp import REDUCTIONS
-from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
+from gpulib.emulator.program import Action, Program, Registers, Unsupported, rule
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.undefined import require
 from gpulib.emulator.values import DTYPES, F32, I64, Value, cast, choose
@@ -82,7 +82,7 @@ def _take_turns(
 
 
 @rule("atom red", f"noftz {' '.join(UPDATES)} {SPACES} {SCOPES} {HINTS}")
-def atomic(program: Program, instruction: Instruction) -> Step:
+def atomic(program: Program, instruction: Instruction) -> Action:
     name, kind = instruction.which(*UPDATES), instruction.types[0]
     dtype, update = DTYPES[kind], UPDATES[name]
     if kind.startswith("bf16"):

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from gpulib.emulator.program import Program, Step, rule
+from gpulib.emulator.program import Action, Program, rule
 from gpulib.emulator.ptx.parse import Instruction, integer
 from gpulib.emulator.values import DTYPES, I32, U32, U64, UNSIGNED, Value, choose, join, unsigned
 
@@ -51,13 +51,13 @@ def _ones(count: Value, dtype: np.dtype) -> Value:
 
 
 @rule(" ".join(LOGIC))
-def logic(program: Program, instruction: Instruction) -> Step:
+def logic(program: Program, instruction: Instruction) -> Action:
     types = [DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
     return program.compute(instruction, LOGIC[instruction.name], *types)
 
 
 @rule("lop3")
-def lookup_logic(program: Program, instruction: Instruction) -> Step:
+def lookup_logic(program: Program, instruction: Instruction) -> Action:
     rows = [row for row in range(8) if integer(instruction.operands[4]) >> row & 1]
 
     def apply(a: Value, b: Value, c: Value, _: Value) -> Value:
@@ -68,7 +68,7 @@ def lookup_logic(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("shl shr")
-def shift(program: Program, instruction: Instruction) -> Step:
+def shift(program: Program, instruction: Instruction) -> Action:
     dtype = DTYPES[instruction.types[0]]
     apply = operator.lshift if instruction.name == "shl" else operator.rshift
     if instruction.name == "shr" and instruction.types[0][0] == "b":
@@ -85,7 +85,7 @@ def shift(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("shf", "l r clamp wrap")
-def funnel_shift(program: Program, instruction: Instruction) -> Step:
+def funnel_shift(program: Program, instruction: Instruction) -> Action:
     def apply(low: Value, high: Value, count: Value) -> Value:
         count = np.minimum(count, 32) if instruction.has("clamp") else count & 31
         if instruction.has("l"):
@@ -96,7 +96,7 @@ def funnel_shift(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("bfind", "shiftamt")
-def find_top_bit(program: Program, instruction: Instruction) -> Step:
+def find_top_bit(program: Program, instruction: Instruction) -> Action:
     def apply(a: Value) -> Value:
         position = _bit_length(choose(a < 0, ~a, a)) - 1
         if instruction.has("shiftamt"):
@@ -107,7 +107,7 @@ def find_top_bit(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("fns")
-def find_nth_bit(program: Program, instruction: Instruction) -> Step:
+def find_nth_bit(program: Program, instruction: Instruction) -> Action:
     def apply(mask: Value, base: Value, offset: Value) -> Value:
         found, left = np.int32(-1), np.maximum(abs(offset), 1)
         for distance in range(32):
@@ -121,7 +121,7 @@ def find_nth_bit(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("bfe")
-def extract_field(program: Program, instruction: Instruction) -> Step:
+def extract_field(program: Program, instruction: Instruction) -> Action:
     dtype = DTYPES[instruction.types[0]]
 
     def apply(a: Value, start: Value, length: Value) -> Value:
@@ -136,7 +136,7 @@ def extract_field(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("bfi")
-def insert_field(program: Program, instruction: Instruction) -> Step:
+def insert_field(program: Program, instruction: Instruction) -> Action:
     dtype = DTYPES[instruction.types[0]]
 
     def apply(field: Value, into: Value, start: Value, length: Value) -> Value:
@@ -148,7 +148,7 @@ def insert_field(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("bmsk szext", "clamp wrap")
-def mask_or_extend(program: Program, instruction: Instruction) -> Step:
+def mask_or_extend(program: Program, instruction: Instruction) -> Action:
     dtype = DTYPES[instruction.types[0]]
 
     def limited(count: Value) -> Value:
@@ -164,7 +164,7 @@ def mask_or_extend(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("prmt", " ".join(PERMUTATIONS))
-def permute(program: Program, instruction: Instruction) -> Step:
+def permute(program: Program, instruction: Instruction) -> Action:
     table = np.array(PERMUTATIONS[instruction.modifiers[0]], U32) if instruction.modifiers else None
 
     def apply(a: Value, b: Value, selector: Value) -> Value:

@@ -7,12 +7,12 @@ import numpy as np
 
 from gpulib.emulator.instructions.bits import LOGIC
 from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, narrow
-from gpulib.emulator.program import Program, Step, rule
+from gpulib.emulator.program import Action, Program, rule
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.undefined import arbitrary, doubtful
 from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split, unsigned
 
-Test = Callable[..., Value]
+Comparison = Callable[..., Value]
 
 
 def _equal(a: Value, b: Value) -> Value:
@@ -22,7 +22,7 @@ def _equal(a: Value, b: Value) -> Value:
     return result
 
 
-def _ordering(test: Test) -> Test:
+def _ordering(test: Comparison) -> Comparison:
     def apply(a: Value, b: Value) -> Value:
         result = test(a, b)
         if result.ndim == 3:  # nor a narrow range, if not even the top bit is known
@@ -34,13 +34,13 @@ def _ordering(test: Test) -> Test:
     return apply
 
 
-TESTS: dict[str, Test] = {
+TESTS: dict[str, Comparison] = {
     "eq": _equal,
     "ne": lambda a, b: ~_equal(a, b),
     **{name: _ordering(getattr(operator, name)) for name in ("lt", "le", "gt", "ge")},
 }
 TESTS |= {"lo": TESTS["lt"], "ls": TESTS["le"], "hi": TESTS["gt"], "hs": TESTS["ge"]}
-FLOAT_TESTS: dict[str, Test] = TESTS | {
+FLOAT_TESTS: dict[str, Comparison] = TESTS | {
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": TESTS["ne"],
@@ -53,7 +53,7 @@ FLOAT_TESTS: dict[str, Test] = TESTS | {
 }
 
 
-def _test(instruction: Instruction, kind: str) -> Test:
+def _test(instruction: Instruction, kind: str) -> Comparison:
     test = (FLOAT_TESTS if kind in FORMATS else TESTS)[instruction.which(*FLOAT_TESTS)]
     if instruction.has("ftz"):
         return lambda a, b: test(flush(a, kind), flush(b, kind))
@@ -63,7 +63,7 @@ def _test(instruction: Instruction, kind: str) -> Test:
 
 
 @rule("set setp", f"and or xor ftz {' '.join(FLOAT_TESTS)}")
-def compare(program: Program, instruction: Instruction) -> Step:
+def compare(program: Program, instruction: Instruction) -> Action:
     source = instruction.types[-1]
     kind, packed = source.removesuffix("x2"), source.endswith("x2")
     test, combine = _test(instruction, kind), LOGIC.get(instruction.which("and", "or", "xor"))
@@ -97,7 +97,7 @@ def compare(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("selp")
-def select(program: Program, instruction: Instruction) -> Step:
+def select(program: Program, instruction: Instruction) -> Action:
     def apply(a: Value, b: Value, condition: Value) -> Value:
         result = choose(condition, a, b)
         return result[0] if result.ndim == 3 and not doubtful(result).any() else result
@@ -107,7 +107,7 @@ def select(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("slct", "ftz")
-def select_by_sign(program: Program, instruction: Instruction) -> Step:
+def select_by_sign(program: Program, instruction: Instruction) -> Action:
     def apply(a: Value, b: Value, c: Value) -> Value:
         return choose((flush(c, "f32") if instruction.has("ftz") else c) >= 0, a, b)
 

@@ -15,7 +15,7 @@ from gpulib.emulator.instructions.rounding import (
     odd_sum,
     two_sum,
 )
-from gpulib.emulator.program import Program, Step, rule
+from gpulib.emulator.program import Action, Program, rule
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import DTYPES, F64, I32, Value, choose, join, resize
 
@@ -98,7 +98,7 @@ def _conversion(instruction: Instruction, to: str, kind: str) -> Conversion:
     return convert
 
 
-def _pack(program: Program, instruction: Instruction) -> Step:
+def _pack(program: Program, instruction: Instruction) -> Action:
     bits, signed = int(instruction.types[0][1:]), instruction.types[0][0] == "s"
     low = -(1 << bits - 1) if signed else 0
 
@@ -110,7 +110,7 @@ def _pack(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("cvt", "r[nzmp]i? rna ftz sat satfinite relu pack")
-def convert(program: Program, instruction: Instruction) -> Step:
+def convert(program: Program, instruction: Instruction) -> Action:
     if instruction.has("pack"):
         return _pack(program, instruction)
     to, kind = instruction.types

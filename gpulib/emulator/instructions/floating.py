@@ -15,7 +15,7 @@ from gpulib.emulator.instructions.rounding import (
     odd_sum,
     two_sum,
 )
-from gpulib.emulator.program import Program, Step, Unsupported, rule
+from gpulib.emulator.program import Action, Program, Unsupported, rule
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, split, unsigned
 
@@ -137,7 +137,7 @@ def per_half(function: Arithmetic, kind: str) -> Arithmetic:
 
 
 @rule("fma rcp sqrt rsqrt sin cos lg2 ex2 tanh copysign", FLOAT_MODIFIERS)
-def floating(program: Program, instruction: Instruction) -> Step:
+def floating(program: Program, instruction: Instruction) -> Action:
     kind = instruction.types[0].removesuffix("x2")
     if len(instruction.types) > 1:
         raise Unsupported
@@ -163,7 +163,7 @@ def floating(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("testp", "finite infinite number notanumber normal subnormal")
-def classify(program: Program, instruction: Instruction) -> Step:
+def classify(program: Program, instruction: Instruction) -> Action:
     dtype = DTYPES[instruction.types[0]]
 
     def subnormal(a: Value) -> Value:

@@ -172,7 +172,7 @@ def _whole_warp(
     return Collective(instruction, instruction, inputs, targets, complete, perform)
 
 
-class Product(NamedTuple):
+class MmaOperands(NamedTuple):
     """The fragments of `result = left @ right + addend`."""
 
     result: Fragment
@@ -181,14 +181,14 @@ class Product(NamedTuple):
     addend: Fragment
 
 
-_products: dict[str, Product] = {}  # by opcode; the check for NaNs asks at every step
+_products: dict[str, MmaOperands] = {}  # by opcode; the check for NaNs asks at every step
 
 
-def fragments_of(mma: Instruction) -> Product:
+def fragments_of(mma: Instruction) -> MmaOperands:
     if mma.opcode not in _products:
         kinds = mma.types if len(mma.types) == 4 else (mma.types[0], "f16", "f16", mma.types[1])
         roles = zip("cabc", kinds, strict=True)
-        _products[mma.opcode] = Product(*(_fragment(mma, role, kind) for role, kind in roles))
+        _products[mma.opcode] = MmaOperands(*(_fragment(mma, role, kind) for role, kind in roles))
     return _products[mma.opcode]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpulib.emulator import access
 from gpulib.emulator.access import ON_CHIP, AccessSite
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
-from gpulib.emulator.program import Program, Registers, Step, Unsupported, rule
+from gpulib.emulator.program import Action, Program, Registers, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction, malformed
 from gpulib.emulator.special import CLOCKS
@@ -39,7 +39,7 @@ def space_of(instruction: Instruction) -> str:
 
 
 @rule("mov")
-def move(program: Program, instruction: Instruction) -> Step:
+def move(program: Program, instruction: Instruction) -> Action:
     target, source = instruction.operands
     kind, dtype = instruction.types[0], DTYPES[instruction.types[0]]
     for operand, is_result in ((target, True), (source, False)):
@@ -74,7 +74,7 @@ def move(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("getparam")
-def get_parameter(program: Program, instruction: Instruction) -> Step:
+def get_parameter(program: Program, instruction: Instruction) -> Action:
     dtype, size = DTYPES[instruction.types[0]], program.size(instruction.operands[0])
     part = dtype if dtype.kind != "f" else SIGNED[dtype.itemsize]
     return program.compute(
@@ -83,7 +83,7 @@ def get_parameter(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("setparam")
-def set_parameter(program: Program, instruction: Instruction) -> Step:
+def set_parameter(program: Program, instruction: Instruction) -> Action:
     dtype = DTYPES[instruction.types[0]]
     mask = np.uint64(256**dtype.itemsize - 1)
 
@@ -94,7 +94,7 @@ def set_parameter(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("cvta", f"to {SPACES}")
-def convert_address(program: Program, instruction: Instruction) -> Step:
+def convert_address(program: Program, instruction: Instruction) -> Action:
     if instruction.types != ("u64",):
         raise Unsupported
     if space_of(instruction) not in ON_CHIP:
@@ -104,7 +104,7 @@ def convert_address(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("isspacep", SPACES)
-def is_in_space(program: Program, instruction: Instruction) -> Step:
+def is_in_space(program: Program, instruction: Instruction) -> Action:
     space, read = space_of(instruction), program.reader(instruction.operands[1], I64)
     out = program.target(instruction.operands[0])
 
@@ -144,7 +144,7 @@ def _site(instruction: Instruction, count: int) -> AccessSite:
 
 
 @rule("ld ldu", f"v2 v4 weak volatile {SPACES} {SCOPES} {HINTS}")
-def load(program: Program, instruction: Instruction) -> Step:
+def load(program: Program, instruction: Instruction) -> Action:
     names, (base, offset) = listed(instruction.operands[0]), instruction.operands[1]
     site = _site(instruction, len(names))
     targets = [(program.target(name), program.size(name) or site.dtype.itemsize) for name in names]
@@ -180,7 +180,7 @@ def load(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("st", f"v2 v4 weak volatile {SPACES} {SCOPES} {HINTS}")
-def store(program: Program, instruction: Instruction) -> Step:
+def store(program: Program, instruction: Instruction) -> Action:
     (base, offset), names = instruction.operands[0], listed(instruction.operands[1])
     site, pointer = _site(instruction, len(names)), program.source(base, I64)
     readers = [program.reader(name, site.dtype) for name in names]
@@ -192,13 +192,13 @@ def store(program: Program, instruction: Instruction) -> Step:
 
 
 @rule("membar fence", f"gl sc {SCOPES}")
-def fence(program: Program, instruction: Instruction) -> Step:
+def fence(program: Program, instruction: Instruction) -> Action:
     scope = instruction.which("cta", "sys") or "gpu"
     return lambda registers, group: group.batch.observers.fence(group, instruction, scope)
 
 
 @rule("createpolicy", f"fractional range cvt L2 {SPACES} {HINTS}")
-def cache_policy(program: Program, instruction: Instruction) -> Step:
+def cache_policy(program: Program, instruction: Instruction) -> Action:
     return move(program, Instruction("mov.b64", [instruction.operands[0], "0"]))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpulib.emulator import undefined
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
-from gpulib.emulator.program import Collective, Program, Registers, Step, Unsupported, rule
+from gpulib.emulator.program import Action, Collective, Program, Registers, Unsupported, rule
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.special import thread_numbers
@@ -96,7 +96,7 @@ def _present(group: Group, members: Value) -> Value:
 
 
 @rule("activemask")
-def active_mask(program: Program, instruction: Instruction) -> Step:
+def active_mask(program: Program, instruction: Instruction) -> Action:
     out = program.target(instruction.operands[0])
 
     def step(registers: Registers, group: Group) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gpulib.emulator.ptx.lower import Code
+from gpulib.emulator.ptx.lower import LoweredCode
 from gpulib.emulator.ptx.parse import Address, Instruction, names_in
 from gpulib.faults import CompileError
 
@@ -57,7 +57,7 @@ def effects(instruction: Instruction, registers: Container[str]) -> Effect:
     )
 
 
-def build_blocks(code: Code) -> list[BasicBlock]:
+def build_blocks(code: LoweredCode) -> list[BasicBlock]:
     """The reachable blocks, in an order in which threads that part ways meet again soonest."""
     blocks, labels = [BasicBlock()], {}
     jumps = (one for one in code if not isinstance(one, str) and one.name in ("bra", "brx"))

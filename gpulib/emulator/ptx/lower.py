@@ -15,12 +15,12 @@ from gpulib.emulator.ptx.parse import (
 )
 from gpulib.emulator.values import DTYPES
 
-Code = list[Instruction | str]
+LoweredCode = list[Instruction | str]
 
 UNSET = "#unset"  # a register that nothing writes
 
 
-def lower(function: PtxFunction, body: Body) -> Code:
+def lower(function: PtxFunction, body: Body) -> LoweredCode:
     _separate_local_arrays(body)
     body.registers |= {"%carry": "pred", UNSET: "b64"}
     return list(_Lowering(function, body).run())

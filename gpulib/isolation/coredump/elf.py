@@ -28,7 +28,7 @@ _SYMBOL_TABLE, _FUNCTION = 2, 2
 _ELSEWHERE = 0xFFFF  # in the file's header, for a number that is too large for it
 
 
-class Function(NamedTuple):
+class FunctionSymbol(NamedTuple):
     symbol: str
     address: int
     size: int
@@ -62,12 +62,12 @@ class Elf:
                 return self.contents(section)
         return None
 
-    def functions(self) -> list[Function]:
+    def functions(self) -> list[FunctionSymbol]:
         found = []
         for table in self.of_type(_SYMBOL_TABLE):
             names = bytes(self.contents(self.sections[table]["link"]))
             for at, info, address, size in _SYMBOL.iter_unpack(self.contents(table)):
                 if info & 0xF == _FUNCTION:
                     symbol = names[at : names.index(0, at)].decode(errors="replace")
-                    found.append(Function(symbol, address, size))
+                    found.append(FunctionSymbol(symbol, address, size))
         return found

@@ -29,7 +29,7 @@ from gpulib.runtime.launch import Launched
 _Words = ctypes.c_uint32 * WORDS
 
 
-class Watcher:
+class DumpWatcher:
     """Turns dumps on and opens the GPU. It must be made before anything else starts the driver."""
 
     def __init__(self, path: str) -> None:

@@ -16,7 +16,7 @@ from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.faults import EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Function
-from gpulib.runtime.backends.verdict import Verdict
+from gpulib.runtime.backends.verdict import RunTally
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import MAX_THREADS, Launch, Launched
 from gpulib.runtime.layouts import padding_of
@@ -41,7 +41,7 @@ class _Allocation:
             self.backend.device.free(self.ptr)
 
 
-class CpuBackend(Verdict):
+class CpuBackend(RunTally):
     name = "cpu"
     device_name = "the emulator"
     arch = "compute_80"

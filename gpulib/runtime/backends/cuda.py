@@ -18,7 +18,7 @@ from gpulib.runtime.backends import streams
 from gpulib.runtime.backends.cuda_module import CudaModule, Handle
 from gpulib.runtime.backends.marks import Marks
 from gpulib.runtime.backends.protocol import Allocation, Function
-from gpulib.runtime.backends.verdict import Verdict
+from gpulib.runtime.backends.verdict import RunTally
 from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.driver import CUDA_12_CURE, driver_version
 from gpulib.runtime.entry import Entry
@@ -38,7 +38,7 @@ _HOST_REGISTER_MAPPED = 2
 Noted = tuple[KernelDescription, list[Call]]
 
 
-class CudaBackend(Verdict):
+class CudaBackend(RunTally):
     name = "cuda"
 
     def __init__(self) -> None:

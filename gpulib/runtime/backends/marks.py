@@ -32,8 +32,8 @@ BUSY_STREAMS = 1024  # past this many, a new stream takes over the word of an id
 _QUEUED = 1 << 13  # several times the launches that the driver queues on one stream
 _WRAP = 1 << 32
 
-Record = TypeVar("Record")  # whatever the caller wants to know about a launch
-Write = Callable[[int, int], int]  # queues a value, with flags, and gives the driver's status
+Payload = TypeVar("Payload")  # whatever the caller wants to know about a launch
+WriteMark = Callable[[int, int], int]  # queues a value, with flags, and gives the driver's status
 
 
 class Words(Protocol):
@@ -41,7 +41,7 @@ class Words(Protocol):
 
     values: Any
 
-    def writer(self, stream: int, index: int) -> Write:
+    def writer(self, stream: int, index: int) -> WriteMark:
         """How `stream` writes one word."""
 
 
@@ -59,7 +59,7 @@ class PinnedWords:
         self.values = (ctypes.c_uint32 * WORDS).from_address(self._address)
         self._write = ctypes.CDLL("libcuda.so.1").cuStreamWriteValue32_v2
 
-    def writer(self, stream: int, index: int) -> Write:
+    def writer(self, stream: int, index: int) -> WriteMark:
         # Converting these two at each call would cost as much as the rest of a mark.
         address = self._address + 4 * index
         return partial(self._write, ctypes.c_void_p(stream), ctypes.c_void_p(address))
@@ -73,7 +73,7 @@ _Queued = tuple[int, Any, bool]
 @dataclass(slots=True)
 class _Queue:
     word: int
-    write: Write
+    write: WriteMark
     launches: deque[_Queued] = field(default_factory=lambda: deque(maxlen=_QUEUED))
     reusable: bool = True
 
@@ -83,7 +83,7 @@ def has_passed(word: int, mark: int) -> bool:
     return (word - mark) % _WRAP < _WRAP // 2
 
 
-class Marks(Generic[Record]):
+class Marks(Generic[Payload]):
     """The launches queued on each stream, and how far the GPU has come with them.
 
     Put `begin` and `end` around a launch, or, if every launch is seen, call `follow` after it.
@@ -94,9 +94,9 @@ class Marks(Generic[Record]):
         self._numbers = count(first_number)
         self._fresh_words = count()
         self._queues: dict[Hashable, _Queue] = {}
-        self._begun: dict[Hashable, tuple[Write, int]] = {}  # what `end` must write
+        self._begun: dict[Hashable, tuple[WriteMark, int]] = {}  # what `end` must write
 
-    def begin(self, stream: int, record: Record, in_graph: bool = False) -> None:
+    def begin(self, stream: int, record: Payload, in_graph: bool = False) -> None:
         """A launch that is captured `in_graph` runs later, often, and on any stream. So it gets a
         word to itself."""
         key, number = _key(0, stream), next(self._numbers)
@@ -113,7 +113,7 @@ class Marks(Generic[Record]):
         write, mark = self._begun[_key(0, stream)]
         write(mark, 0)
 
-    def follow(self, stream: int, record: Record, context: int = 0) -> None:
+    def follow(self, stream: int, record: Payload, context: int = 0) -> None:
         key, number = _key(context, stream), next(self._numbers)
         queue = self._queues.get(key) or self._add_queue(key, stream, number)
         status = queue.write(2 * number % _WRAP, 0)
@@ -121,7 +121,7 @@ class Marks(Generic[Record]):
         if not status or status in KIND_OF_CODE:
             queue.launches.append((number, record, False))
 
-    def under_way(self) -> list[Record]:
+    def under_way(self) -> list[Payload]:
         """At most one launch for each stream, the earliest first. Any thread may ask."""
         found = {}
         for queue in list(self._queues.values()):

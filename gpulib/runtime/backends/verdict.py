@@ -16,7 +16,7 @@ class FaultWarning(UserWarning):
     """A fault that did not stop the run, such as output that nothing wrote."""
 
 
-class Verdict:
+class RunTally:
     def __init__(self) -> None:
         self.options = CheckOptions()
         self.fault_is_known = False  # whether the program, or a tool, has been told of the fault

@@ -16,9 +16,9 @@ from gpulib.runtime.layouts import element_names, sole_element
 from gpulib.runtime.signature import CType, Field, Parameter, read_parameters
 from gpulib.triage.report.reproducer import quote
 from gpulib.triage.shrink.arrays import CapturedArray, number
-from gpulib.triage.shrink.replay import Code, Replay
+from gpulib.triage.shrink.replay import Replay, Spellings
 from gpulib.triage.shrink.steering import DataFlow, data_flow
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.snapshot import Snapshot
 from gpulib.triage.watch.writers import WORD
 
@@ -28,14 +28,14 @@ _TAKEN = "Path SOURCE ctypes cupy data float gpulib kernel numpy stored struct v
 _BYTES = (None, "char", "uint8", "float8_e4m3fn", "float8_e5m2")  # what a uint8 array passes for
 
 
-class Signature(NamedTuple):
+class KernelFacts(NamedTuple):
     parameters: tuple[Parameter, ...]
     slots: tuple[Slot, ...]
     flow: DataFlow
     uses_grid_size: bool
 
 
-def signature_of(kernel: Kernel, arch: str) -> Signature:
+def signature_of(kernel: Kernel, arch: str) -> KernelFacts:
     compiled = compile_source(kernel.source, arch)
     symbol = compiled.symbols.get(kernel.name, kernel.name)
     slots = read_entry(compiled.ptx, symbol).slots
@@ -44,10 +44,12 @@ def signature_of(kernel: Kernel, arch: str) -> Signature:
     else:
         debug = compile_source(replace(kernel.source, options=(*kernel.options, "-G")), arch)
         parameters = read_parameters(debug.ptx, debug.symbol)
-    return Signature(parameters, slots, data_flow(compiled.ptx, symbol), "%nctaid" in compiled.ptx)
+    return KernelFacts(
+        parameters, slots, data_flow(compiled.ptx, symbol), "%nctaid" in compiled.ptx
+    )
 
 
-def replay_of(snapshot: Snapshot, signature: Signature) -> Replay:
+def replay_of(snapshot: Snapshot, signature: KernelFacts) -> Replay:
     memory = _Memory(snapshot.regions)
     args, steering, outputs = [], set(), set()
     for position, slot in enumerate(signature.slots):
@@ -67,7 +69,7 @@ def replay_of(snapshot: Snapshot, signature: Signature) -> Replay:
 
 
 class _Named(NamedTuple):
-    region: Region
+    region: SavedAllocation
     name: str
     dtype: np.dtype[Any]
 
@@ -83,7 +85,7 @@ class _Named(NamedTuple):
 class _Memory:
     """Names each region when a pointer first reaches it."""
 
-    def __init__(self, regions: list[Region]) -> None:
+    def __init__(self, regions: list[SavedAllocation]) -> None:
         self._regions = sorted(regions, key=lambda region: -region.start)
         self._named: list[_Named] = []
         self.reached: set[str] = set()
@@ -102,13 +104,13 @@ class _Memory:
         self.reached.add(named.name)
         return named
 
-    def address(self, address: int, name: str) -> Code | None:
+    def address(self, address: int, name: str) -> Spellings | None:
         if not (named := self.find(address, name, "u4")):
             return None
         offset = f" + {named.offset_of(address)}" if named.offset_of(address) else ""
-        return Code(f"{named.name}.ptr{offset}", f"{named.name}.data.ptr{offset}")
+        return Spellings(f"{named.name}.ptr{offset}", f"{named.name}.data.ptr{offset}")
 
-    def contents(self) -> tuple[tuple[CapturedArray, ...], tuple[Code, ...]]:
+    def contents(self) -> tuple[tuple[CapturedArray, ...], tuple[Spellings, ...]]:
         arrays, links = [], []
         for named in self._named:  # grows as pointers lead to more
             array = _captured(named)
@@ -117,7 +119,7 @@ class _Memory:
                 if target := self.address(address, f"{named.name}_target"):
                     index = (named.lead + offset) // 8
                     array.values[index] = 0
-                    links.append(Code(*(f"{named.name}[{index}] = {each}" for each in target)))
+                    links.append(Spellings(*(f"{named.name}[{index}] = {each}" for each in target)))
             arrays.append(array)
         return tuple(arrays), tuple(links)
 
@@ -153,7 +155,7 @@ def _ptx_type(slot: Slot) -> CType:
     return CType("", slot.size, (Field("", 0, element, slot.size),))
 
 
-def _argument(parameter: Parameter, data: bytes, memory: _Memory) -> Code:
+def _argument(parameter: Parameter, data: bytes, memory: _Memory) -> Spellings:
     ctype, word = parameter.type, int.from_bytes(data, "little")
     if ctype.pointee:
         return _pointer(parameter.name, ctype.pointee, word, memory)
@@ -161,23 +163,23 @@ def _argument(parameter: Parameter, data: bytes, memory: _Memory) -> Code:
         return _structure(parameter, data, memory)
     element = ctype.fields[0].element
     if len(data) == 8 and (address := memory.address(word, parameter.name)):
-        return Code(address.gpulib, f"numpy.uint64({address.cupy})")
+        return Spellings(address.gpulib, f"numpy.uint64({address.cupy})")
     if element == "bfloat16":
-        return Code(number(np.frombuffer(b"\0\0" + data, "f4")[0]), f"numpy.uint16({word})")
+        return Spellings(number(np.frombuffer(b"\0\0" + data, "f4")[0]), f"numpy.uint16({word})")
     if element in ("float16", "float32", "float64"):
         value = number(np.frombuffer(data, element)[0])
-        return Code(value, f"numpy.{element}({value})")
+        return Spellings(value, f"numpy.{element}({value})")
     signed = element.startswith(("int", "char"))
     value = str(int.from_bytes(data, "little", signed=signed))
     dtype = "bool_" if element == "bool" else f"{'int' if signed else 'uint'}{8 * len(data)}"
-    return Code(value, f"numpy.{dtype}({value})")
+    return Spellings(value, f"numpy.{dtype}({value})")
 
 
-def _pointer(name: str, pointee: CType, address: int, memory: _Memory) -> Code:
+def _pointer(name: str, pointee: CType, address: int, memory: _Memory) -> Spellings:
     element = sole_element(pointee)
     wanted = _dtype(element)
     if not address:
-        return Code("None", "numpy.uint64(0)")
+        return Spellings("None", "numpy.uint64(0)")
     if named := memory.find(address, name, wanted):
         if named.dtype == "u1":
             fits = element in _BYTES or not pointee.fields
@@ -186,13 +188,13 @@ def _pointer(name: str, pointee: CType, address: int, memory: _Memory) -> Code:
         index, remainder = divmod(named.offset_of(address), named.dtype.itemsize)
         if fits and not remainder:
             view = f"{named.name}[{index}:]" if index else named.name
-            return Code(view, view)
+            return Spellings(view, view)
     nowhere = hex(_NOWHERE + address % 256)
-    raw = memory.address(address, name) or Code(nowhere, nowhere)
-    return Code(f"ctypes.c_void_p({raw.gpulib})", f"numpy.uint64({raw.cupy})")
+    raw = memory.address(address, name) or Spellings(nowhere, nowhere)
+    return Spellings(f"ctypes.c_void_p({raw.gpulib})", f"numpy.uint64({raw.cupy})")
 
 
-def _structure(parameter: Parameter, data: bytes, memory: _Memory) -> Code:
+def _structure(parameter: Parameter, data: bytes, memory: _Memory) -> Spellings:
     """A call of struct.pack. Bytes of no known member go one by one."""
     members = {
         field.offset + index * field.width: field
@@ -209,18 +211,18 @@ def _structure(parameter: Parameter, data: bytes, memory: _Memory) -> Code:
         elif field and field.element == "pointer":
             layout += "Q"
             value = hex(_NOWHERE + word % 256 if word else 0)
-            values.append(Code(value, value))
+            values.append(Spellings(value, value))
         elif field or not members:
             dtype = np.dtype(_dtype(field.element if field else None))
             layout += {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)  # struct's long has 4 bytes
             value = number(np.frombuffer(data, dtype, 1, offset)[0])
-            values.append(Code(value, value))
+            values.append(Spellings(value, value))
         else:
             layout += "x"
     for_gpulib = ", ".join([quote(layout), *(value.gpulib for value in values)])
     for_cupy = ", ".join([quote(layout), *(value.cupy for value in values)])
     by_value = f'numpy.frombuffer(struct.pack({for_cupy}), "V{len(data)}")'
-    return Code(f"struct.pack({for_gpulib})", by_value)
+    return Spellings(f"struct.pack({for_gpulib})", by_value)
 
 
 def _dtype(element: str | None) -> str:

@@ -10,9 +10,9 @@ from pathlib import Path
 from gpulib.faults import GpulibError, Line
 from gpulib.runtime.lines import Site, is_users
 from gpulib.triage.capture import LIMIT
-from gpulib.triage.program import Program, read_script, syntax_problem
+from gpulib.triage.program import UserProgram, read_script, syntax_problem
 from gpulib.triage.report.masking import Masker, is_dotenv
-from gpulib.triage.shrink.layout import Layout
+from gpulib.triage.shrink.layout import FolderLayout
 from gpulib.triage.shrink.outline import Texts
 from gpulib.triage.watch.files import files_read, files_written, left_by_first_run
 from gpulib.triage.watch.run import Run
@@ -58,7 +58,7 @@ class Copy:
         return [copy for number, copy in enumerate(copies) if copy not in copies[:number]]
 
 
-def gather(program: Program, run: Run, failing: Line | None) -> Copy:
+def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
     """The script, the modules and the kernel sources near it, and the data that it read there."""
     # A module whose import failed has been opened, but is no longer among the modules.
     leftovers = left_by_first_run(run)
@@ -68,7 +68,7 @@ def gather(program: Program, run: Run, failing: Line | None) -> Copy:
     opened -= {program.path}
     python = {path for path in opened if path.suffix == ".py"}
     kernels = {path: text for path in opened - python if (text := _kernel_source_in(path))}
-    layout = Layout(program, [*python, *kernels], opened)
+    layout = FolderLayout(program, [*python, *kernels], opened)
     texts, places = _python(program, layout, python)
 
     # A file from elsewhere is brought in if the arguments or the code say where it is.
@@ -113,7 +113,9 @@ def gather(program: Program, run: Run, failing: Line | None) -> Copy:
     )
 
 
-def _python(program: Program, layout: Layout, modules: set[Path]) -> tuple[Texts, dict[str, Site]]:
+def _python(
+    program: UserProgram, layout: FolderLayout, modules: set[Path]
+) -> tuple[Texts, dict[str, Site]]:
     """The copy's `texts` and `places`. A notebook's cells become one script."""
     has_future = any("__future__" in text for text in program.cells.values())  # must come first
     script, places = "" if has_future else layout.prelude(), {}
@@ -128,7 +130,7 @@ def _python(program: Program, layout: Layout, modules: set[Path]) -> tuple[Texts
     return texts, places
 
 
-def _headers(layout: Layout, texts: list[str], opened: set[Path]) -> Iterator[Path]:
+def _headers(layout: FolderLayout, texts: list[str], opened: set[Path]) -> Iterator[Path]:
     """The headers nearby that `texts` include. The compiler opens them without Python's knowing."""
     folders = {layout.home, *layout.roots, *(path.parent for path in opened)}
     folders = {folder for folder in folders if any(map(folder.is_relative_to, layout.roots))}

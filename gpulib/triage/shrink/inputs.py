@@ -24,7 +24,7 @@ from gpulib.runtime.lines import Site
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.writers import Writer, Writers
 
-Facts = dict[str, object]
+StatementFacts = dict[str, object]
 VALUES = ": values"  # ends the name of a fact that pins every element, or a float's value
 
 _FUNCTION = "__input__"
@@ -53,12 +53,12 @@ class Substitution(NamedTuple):
     spared: str | None  # "max", "min" or None
 
 
-class Inputs(Probe):
+class StatementInputs(Probe):
     """After the run, it holds the facts of the statement's last execution, which failed."""
 
     def __init__(self, writers: Writers | None = None, change: Substitution | None = None) -> None:
         self._writers, self._change = writers, change
-        self.facts: Facts = {}
+        self.facts: StatementFacts = {}
         self.extremes: list[Extreme] = []
         self.step = 0  # how often the statement was begun
         self.on_main_thread = True  # of the main process
@@ -105,7 +105,7 @@ class Inputs(Probe):
 
 
 def instrumented(text: str, line: int) -> str:
-    """`text`, line for line, with the statement at `line` reporting its values to `Inputs`."""
+    """`text`, line for line, with the statement at `line` reporting its values to the probe."""
     statements = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt))
     holders = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
     innermost = max(node.lineno for node in holders)
@@ -143,7 +143,7 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
         yield from _operands(child)
 
 
-def _facts(name: str, value: Any, depth: int) -> Facts:
+def _facts(name: str, value: Any, depth: int) -> StatementFacts:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, int):
@@ -160,14 +160,17 @@ def _facts(name: str, value: Any, depth: int) -> Facts:
         members = dict(enumerate(value[:_BREADTH])) | {"length": len(value)}
     else:
         members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-    facts: Facts = {}
+    facts: StatementFacts = {}
     for key, member in list(members.items())[: 4 * _BREADTH]:
         facts |= _facts(f"{name}.{key}", member, depth - 1)
     return facts
 
 
-def _array_facts(name: str, array: Any) -> Facts:
-    facts: Facts = {f"{name}: shape": tuple(array.shape), f"{name}: dtype": str(array.dtype)}
+def _array_facts(name: str, array: Any) -> StatementFacts:
+    facts: StatementFacts = {
+        f"{name}: shape": tuple(array.shape),
+        f"{name}: dtype": str(array.dtype),
+    }
     host = _on_host(array)
     if host is None:
         return facts

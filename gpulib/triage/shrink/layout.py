@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpulib.runtime.lines import is_users
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 
 _LEVELS_UP = 2  # above the script's folder; code from further away is not part of the project
 
 
-class Layout:
+class FolderLayout:
     """The copy's folder stands for the deepest one that holds the script and what it uses nearby.
 
     For `cd project/scripts; python train.py`, which reads `../kernels/scale.cu`, that is `project`.
@@ -19,7 +19,7 @@ class Layout:
     folder that lies elsewhere is laid over the copy's folder.
     """
 
-    def __init__(self, program: Program, code: Iterable[Path], data: Iterable[Path]) -> None:
+    def __init__(self, program: UserProgram, code: Iterable[Path], data: Iterable[Path]) -> None:
         self.home, working = program.path.resolve().parent, program.folder.resolve()
         # "/tmp" and "/home/me" hold many projects.
         above = [folder for folder in self.home.parents[:_LEVELS_UP] if len(folder.parts) > 2]

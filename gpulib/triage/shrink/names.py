@@ -19,21 +19,21 @@ class Name(NamedTuple):
     text: str
 
 
-class Scope(NamedTuple):
+class FunctionScope(NamedTuple):
     """A function, and its local variables."""
 
     function: ast.AST
     variables: frozenset[str]
 
 
-def scope_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Scope:
+def scope_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> FunctionScope:
     bound, outer = set(), set()
     for node in (node for root in (function.args, *function.body) for node in ast.walk(root)):
         if isinstance(node, ast.Global | ast.Nonlocal):
             outer.update(node.names)
         elif name := bound_by(node):
             bound.add(name)
-    return Scope(function, frozenset(bound - outer))
+    return FunctionScope(function, frozenset(bound - outer))
 
 
 def bound_by(node: ast.AST) -> str | None:

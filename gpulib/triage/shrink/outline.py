@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpulib.runtime.lines import Site
 from gpulib.triage.shrink import names
-from gpulib.triage.shrink.names import ATTRIBUTE, FUNCTIONS, IMPORTS, OF_SELF, Name, Scope
+from gpulib.triage.shrink.names import ATTRIBUTE, FUNCTIONS, IMPORTS, OF_SELF, FunctionScope, Name
 
 Texts = dict[str, str]  # Python by file name, the script first
 STOP = "raise SystemExit  # the failing run got no further"
@@ -137,7 +137,11 @@ class Outline:
         return name.scope in self.texts and all(each.is_a(*IMPORTS) for each in binders)
 
     def _add_block(
-        self, file: str, nodes: list[ast.stmt], parent: Statement | None, scopes: list[Scope]
+        self,
+        file: str,
+        nodes: list[ast.stmt],
+        parent: Statement | None,
+        scopes: list[FunctionScope],
     ) -> list[Statement]:
         block: list[Statement] = []
         for group in _by_line(nodes):
@@ -152,7 +156,7 @@ class Outline:
                 self._add_children(statement, scopes)
         return block
 
-    def _add_children(self, statement: Statement, scopes: list[Scope]) -> None:
+    def _add_children(self, statement: Statement, scopes: list[FunctionScope]) -> None:
         (node,) = statement.nodes
         if isinstance(node, FUNCTIONS):
             scopes = [names.scope_of(node), *scopes]
@@ -176,9 +180,9 @@ class Outline:
         return False
 
     def _note_names(
-        self, statement: Statement, node: ast.stmt, scopes: list[Scope], is_whole: bool
+        self, statement: Statement, node: ast.stmt, scopes: list[FunctionScope], is_whole: bool
     ) -> None:
-        def resolve(text: str, within: list[Scope]) -> Name:
+        def resolve(text: str, within: list[FunctionScope]) -> Name:
             owners = (scope.function for scope in within if text in scope.variables)
             return Name(next(owners, statement.file), text)
 

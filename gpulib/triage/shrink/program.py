@@ -13,7 +13,13 @@ from gpulib.triage.report.sharing import masker_for
 from gpulib.triage.shrink import copies, dependence, elements
 from gpulib.triage.shrink.cutting import Cutter
 from gpulib.triage.shrink.gathering import gather
-from gpulib.triage.shrink.inputs import VALUES, Facts, Inputs, Substitution, instrumented
+from gpulib.triage.shrink.inputs import (
+    VALUES,
+    StatementFacts,
+    StatementInputs,
+    Substitution,
+    instrumented,
+)
 from gpulib.triage.shrink.listing import program_reproducer, uses_gpulib
 from gpulib.triage.shrink.outline import Outline, Rendered, Statement, count_lines
 from gpulib.triage.shrink.trials import Trials
@@ -40,7 +46,7 @@ class ProgramShrinker:
         self._whole: Run | None = None  # of the uncut copy, once it has shown the fault
         self._on_emulator: Fault | None = None  # what a GPU's reproducer gives there
         self._seconds = finding.run.seconds
-        self._facts: Facts = {}  # what the failing statement must still get
+        self._facts: StatementFacts = {}  # what the failing statement must still get
         self._notes: list[str] = []
 
     @property
@@ -132,14 +138,14 @@ class ProgramShrinker:
         if attempt.setting.backend == "cuda" and self._finding.run.launches:
             self._try_emulator(run)
 
-    def _observe(self, whole: Rendered, earlier: Run) -> Inputs | None:
+    def _observe(self, whole: Rendered, earlier: Run) -> StatementInputs | None:
         """Learn what the failing statement gets. Only what two runs agree on can be demanded."""
         if not self._attempt.site:
             return None
 
-        def observe(writers: Writers | None) -> Inputs | None:
-            run = self._run_noting(whole, Inputs(writers), *filter(None, [writers]))
-            noted = run.probes_of(Inputs)
+        def observe(writers: Writers | None) -> StatementInputs | None:
+            run = self._run_noting(whole, StatementInputs(writers), *filter(None, [writers]))
+            noted = run.probes_of(StatementInputs)
             return noted[0] if noted and self._is_the_fault(run.fault, whole) else None
 
         writers = Writers(earlier.suspects) if earlier.suspects else None
@@ -149,16 +155,16 @@ class ProgramShrinker:
         self._facts = dict(first.facts.items() & second.facts.items())
         return first
 
-    def _name_bad_index(self, whole: Rendered, inputs: Inputs) -> None:
+    def _name_bad_index(self, whole: Rendered, inputs: StatementInputs) -> None:
         def still_fails(change: Substitution) -> bool:
-            run = self._run_noting(whole, Inputs(change=change))
+            run = self._run_noting(whole, StatementInputs(change=change))
             self._trials.check_time()  # a run that was cut short says nothing about the fault
             return self._is_the_fault(run.fault, whole)
 
         if extreme := elements.bad_index(inputs.extremes, still_fails, self._trials):
             self._finding.notes.append(elements.about_index(extreme, inputs.step, whole.texts))
 
-    def _trials_can_vouch(self, failing: Statement, inputs: Inputs) -> bool:
+    def _trials_can_vouch(self, failing: Statement, inputs: StatementInputs) -> bool:
         """Whether the failure hangs on no more than the shapes and indices that a library gets."""
         attempt, run = self._attempt, self._finding.run
         capturers = run.probes_of(Capturer)
@@ -201,8 +207,8 @@ class ProgramShrinker:
         if not self._facts:
             run = self._attempt.run(self._trials, program.texts, self._trials.limit(self._seconds))
             return self._is_the_fault(run.fault, program)
-        run = self._run_noting(program, Inputs())
-        noted = run.probes_of(Inputs)
+        run = self._run_noting(program, StatementInputs())
+        noted = run.probes_of(StatementInputs)
         same_inputs = bool(noted) and self._facts.items() <= noted[0].facts.items()
         return same_inputs and self._is_the_fault(run.fault, program)
 

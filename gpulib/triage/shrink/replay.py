@@ -12,7 +12,7 @@ from gpulib.triage.report.reproducer import keywords, literal, quote
 from gpulib.triage.shrink.arrays import CapturedArray
 
 
-class Code(NamedTuple):
+class Spellings(NamedTuple):
     """A piece of Python, as each library wants it. CuPy converts no argument by itself."""
 
     gpulib: str
@@ -33,8 +33,8 @@ class Replay:
     block: Dim3
     shared_mem: int
     arrays: tuple[CapturedArray, ...]
-    links: tuple[Code, ...]  # statements that put addresses into arrays
-    args: tuple[Code, ...]
+    links: tuple[Spellings, ...]  # statements that put addresses into arrays
+    args: tuple[Spellings, ...]
     steering: frozenset[str]  # the names of the arrays whose values can make the kernel fault
     outputs: frozenset[str]  # of those that it may write
     real_grid: Dim3 | None = None  # the program's, once `grid` has been made smaller

@@ -19,7 +19,7 @@ from gpulib.triage.watch.run import Run
 from gpulib.triage.watch.runner import Runner
 
 Candidate = TypeVar("Candidate")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 _MOST_LANES = 8
 _QUIET = 5  # seconds between reports when nothing changes
 
@@ -72,9 +72,9 @@ class Trials:
         return max(0.1, min(3 * usual + 10, self.left))
 
     def each(
-        self, test: Callable[[Candidate], Result], candidates: Iterable[Candidate]
-    ) -> list[Result]:
-        results: list[Result] = []
+        self, test: Callable[[Candidate], Returned], candidates: Iterable[Candidate]
+    ) -> list[Returned]:
+        results: list[Returned] = []
         waiting = iter(candidates)
         while batch := list(islice(waiting, self.lanes)):
             self.check_time()
@@ -85,8 +85,8 @@ class Trials:
         return results
 
     def first(
-        self, test: Callable[[Candidate], Result], candidates: Iterable[Candidate]
-    ) -> Result | None:
+        self, test: Callable[[Candidate], Returned], candidates: Iterable[Candidate]
+    ) -> Returned | None:
         """The first true result of `test`."""
         waiting = iter(candidates)
         while batch := list(islice(waiting, self.lanes)):

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-Listener = Callable[[str, tuple[Any, ...]], None]  # gets the event's name and its arguments
+AuditHook = Callable[[str, tuple[Any, ...]], None]  # gets the event's name and its arguments
 
-_listeners: dict[str, list[Listener]] = {}
+_listeners: dict[str, list[AuditHook]] = {}
 
 
-def listen(events: Iterable[str], listener: Listener) -> None:
+def listen(events: Iterable[str], listener: AuditHook) -> None:
     if not _listeners:
         sys.addaudithook(_hook)
     for event in events:

@@ -48,7 +48,7 @@ class GraphLaunch(ctypes.Structure):
     _fields_ = (("graph", c_void_p), ("stream", ctypes.c_uint64))
 
 
-class Call(ctypes.Structure):
+class CallbackData(ctypes.Structure):
     """CUpti_CallbackData. `returned` is 0 before the driver's function runs, and 1 after."""
 
     _fields_ = (
@@ -79,7 +79,7 @@ LAUNCHES: dict[int, tuple[Any, int]] = {
 
 COOPERATIVE_LAUNCHES = (477, 478)
 
-Handler = Callable[[int, Call], None]  # gets the function's number, and the call
+Handler = Callable[[int, CallbackData], None]  # gets the function's number, and the call
 
 
 class _Thread(threading.local):
@@ -143,7 +143,7 @@ def _dispatch(_user: Any, _domain: int, number: int, address: int) -> None:
         return
     _thread.unseen = True  # as `unseen` does, which would be too slow for each launch
     try:
-        call = Call.from_address(address)
+        call = CallbackData.from_address(address)
         for handler in _handlers.get(number, ()):
             handler(number, call)
     finally:

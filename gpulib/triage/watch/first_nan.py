@@ -50,7 +50,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class FirstNan(Probe):
+class NanSearch(Probe):
     """Looks for up to `seconds` of its own time."""
 
     def __init__(self, backend: str, seconds: float) -> None:
@@ -162,7 +162,7 @@ def _dispatch_mode() -> Any:
     class Mode(TorchDispatchMode):
         supports_higher_order_operators = True
 
-        def __init__(self, probe: FirstNan) -> None:
+        def __init__(self, probe: NanSearch) -> None:
             super().__init__()
             self.probe = probe
 

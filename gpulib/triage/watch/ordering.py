@@ -31,7 +31,7 @@ _RECENT = 256  # steps that a new one is compared with
 _KEPT = 4  # suspects of each sort, the latest
 
 
-class Step(NamedTuple):
+class StreamWork(NamedTuple):
     """A launch, a copy or a fill."""
 
     what: str
@@ -45,14 +45,14 @@ class StreamOrder(Probe):
     """For a run that waits for each launch, since only the program's own waits are counted."""
 
     def __init__(self) -> None:
-        self.pairs: dict[object, tuple[Step, Step]] = {}  # earlier, later
-        self.host_copies: dict[object, Step] = {}  # which their line did not wait for
+        self.pairs: dict[object, tuple[StreamWork, StreamWork]] = {}  # earlier, later
+        self.host_copies: dict[object, StreamWork] = {}  # which their line did not wait for
         self._clocks: defaultdict[int, Clock] = defaultdict(dict)
         self._host: Clock = {}  # what the host has waited for
         self._events: dict[int, Clock] = {}
-        self._recent: deque[Step] = deque(maxlen=_RECENT)
+        self._recent: deque[StreamWork] = deque(maxlen=_RECENT)
         self._blocking: set[int] = set()
-        self._pending_copy: Step | None = None
+        self._pending_copy: StreamWork | None = None
 
     def start(self) -> None:
         cupti.listen(cupti.LAUNCHES, self._on_launch)
@@ -63,7 +63,7 @@ class StreamOrder(Probe):
     def finish(self) -> None:
         self._settle_copy(None)
 
-    def _on_launch(self, function: int, call: cupti.Call) -> None:
+    def _on_launch(self, function: int, call: cupti.CallbackData) -> None:
         layout, default_stream = cupti.LAUNCHES[function]
         if not call.returned or call.status[0] or layout is cupti.GraphLaunch:
             return
@@ -74,7 +74,7 @@ class StreamOrder(Probe):
         name = LaunchRecord(0, call.symbol, None).kernel
         self._step(name, arguments.stream or default_stream, spans)
 
-    def _on_transfer(self, function: int, call: cupti.Call) -> None:
+    def _on_transfer(self, function: int, call: cupti.CallbackData) -> None:
         if not call.returned or call.status[0]:
             return
         stream, size = streams.TRANSFERS[function].stream(call), call.argument(2)
@@ -85,7 +85,7 @@ class StreamOrder(Probe):
         if driver.CUmemorytype.CU_MEMORYTYPE_HOST in map(_memory_type, ends):
             self._pending_copy = step
 
-    def _on_wait(self, function: int, call: cupti.Call) -> None:
+    def _on_wait(self, function: int, call: cupti.CallbackData) -> None:
         if not call.returned or call.status[0]:
             return
         if function in streams.EVENT_RECORDS:
@@ -109,13 +109,13 @@ class StreamOrder(Probe):
         if copy and not (waiting_at == copy.site and self._host.get(copy.stream, 0) >= copy.tick):
             _keep_latest(self.host_copies, copy.site, copy)
 
-    def _step(self, what: str, handle: int, spans: list[regions.Span]) -> Step | None:
+    def _step(self, what: str, handle: int, spans: list[regions.Span]) -> StreamWork | None:
         if streams.is_capturing(handle):
             return None
         self._settle_copy(None)
         stream, clock = _identity(handle), self._clock(handle)
         clock[stream] = clock.get(stream, 0) + 1
-        step = Step(what, launch_site(), stream, clock[stream], tuple(spans))
+        step = StreamWork(what, launch_site(), stream, clock[stream], tuple(spans))
         for earlier in self._recent:
             if clock.get(earlier.stream, 0) < earlier.tick and _overlap(earlier, step):
                 _keep_latest(self.pairs, (earlier.site, step.site), (earlier, step))
@@ -158,7 +158,7 @@ class Escapes(Probe):
     def start(self) -> None:
         cupti.listen(cupti.LAUNCHES, self._on_launch)
 
-    def _on_launch(self, function: int, call: cupti.Call) -> None:
+    def _on_launch(self, function: int, call: cupti.CallbackData) -> None:
         layout, default_stream = cupti.LAUNCHES[function]
         if not (streams.captures and call.returned) or layout is cupti.GraphLaunch:
             return
@@ -191,7 +191,7 @@ def _merge(clock: Clock, other: Clock) -> None:
         clock[stream] = max(tick, clock.get(stream, 0))
 
 
-def _overlap(first: Step, second: Step) -> bool:
+def _overlap(first: StreamWork, second: StreamWork) -> bool:
     return any(a.start < b.end and b.start < a.end for a in first.spans for b in second.spans)
 
 

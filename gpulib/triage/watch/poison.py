@@ -42,7 +42,7 @@ class UnwrittenCopies(Probe):
     def start(self) -> None:
         cupti.listen(streams.COPIES_TO_HOST, self._on_copy_to_host)
 
-    def _on_copy_to_host(self, function: int, call: cupti.Call) -> None:
+    def _on_copy_to_host(self, function: int, call: cupti.CallbackData) -> None:
         """The watcher has waited for the copy by now."""
         if not call.returned or call.status[0] or streams.captures or not call.argument(2):
             return
@@ -58,7 +58,7 @@ class UnwrittenCopies(Probe):
             self.warnings.setdefault(site, fault)
 
 
-def _on_allocation(_function: int, call: cupti.Call) -> None:
+def _on_allocation(_function: int, call: cupti.CallbackData) -> None:
     if call.returned and not call.status[0]:
         fill(cupti.read_word(call.argument(0)), call.argument(1))
 

@@ -18,7 +18,7 @@ from cuda.bindings import driver
 
 from gpulib.runtime.launch import Launch
 from gpulib.triage.watch import regions, sources, streams
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.sampling import CapturedLaunch
 from gpulib.triage.watch.sources import KernelCode
 
@@ -72,13 +72,13 @@ class FlightRecorder:
                 return CapturedLaunch(code, variables={}, **recorded.launch)
         return None
 
-    def _copy_memory(self, ring: np.ndarray, params: bytes, stream: int) -> list[Region]:
+    def _copy_memory(self, ring: np.ndarray, params: bytes, stream: int) -> list[SavedAllocation]:
         """Each of the driver's allocations that a parameter points into, as far as they fit."""
         words = np.frombuffer(params, "u8", len(params) // 8).tolist()
         spans = dict.fromkeys(filter(None, map(regions.drivers_span, words)))
         reached, room = [], _RING // 2
         for start, end in spans:
-            region = Region(start, end - start)
+            region = SavedAllocation(start, end - start)
             if region.size <= room:
                 room -= region.size
                 if self._position + region.size > _RING:

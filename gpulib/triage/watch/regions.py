@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 
 @dataclass
-class Region:
+class SavedAllocation:
     """An allocation. `data` is None where it would pass the limit of a capture."""
 
     start: int
@@ -75,7 +75,7 @@ def variables_of(function: int, ptx: str) -> dict[str, bytes]:
     return values
 
 
-def regions_of(params: bytes, on_gpu: bool, room: int = LIMIT) -> list[Region]:
+def regions_of(params: bytes, on_gpu: bool, room: int = LIMIT) -> list[SavedAllocation]:
     """The allocations that the parameters point into, and those that these point into.
 
     Any aligned 8 bytes that hold the address of live memory are taken for a pointer.
@@ -86,11 +86,11 @@ def regions_of(params: bytes, on_gpu: bool, room: int = LIMIT) -> list[Region]:
     for word in _words(params).tolist():
         span = _span_of(word, spans)
         wanted.append(drivers_span(word) if on_gpu and not span else span)
-    regions: dict[int, Region] = {}
+    regions: dict[int, SavedAllocation] = {}
     for start, end in filter(None, wanted):  # grows as pointers lead to more
         if start in regions or len(regions) == _MOST_REGIONS:
             continue
-        region = regions[start] = Region(start, end - start)
+        region = regions[start] = SavedAllocation(start, end - start)
         if region.size > room:
             continue
         room -= region.size

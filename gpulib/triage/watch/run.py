@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from gpulib.faults import CheckOptions, Fault, GpulibError, Line
 from gpulib.isolation.coredump.dump import kernel_name
 from gpulib.runtime.lines import Site, stack_of, user_calls
-from gpulib.triage.program import Program
+from gpulib.triage.program import UserProgram
 from gpulib.triage.watch.probe import Probe
 
 SomeProbe = TypeVar("SomeProbe", bound=Probe)
@@ -46,7 +46,7 @@ class Exit(NamedTuple):
 
 @dataclass(frozen=True)
 class RunOptions:
-    program: Program
+    program: UserProgram
     backend: str
     timeout: float | None
     guard: str | None = None

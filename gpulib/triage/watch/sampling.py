@@ -22,7 +22,7 @@ from gpulib.runtime.launch import ArrayArgument, Launch
 from gpulib.triage.watch import regions, sources
 from gpulib.triage.watch.poison import written_bytes
 from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.run import LaunchRecord, users_stack
 from gpulib.triage.watch.sources import KernelCode, UsersLaunch
 
@@ -38,7 +38,7 @@ class CapturedLaunch:
     block: Dim3
     shared_mem: int
     params: bytes
-    regions: list[Region]
+    regions: list[SavedAllocation]
     variables: dict[str, bytes]  # the module's, by symbol
     arrays: list[ArrayArgument]
 

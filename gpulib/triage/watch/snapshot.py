@@ -12,7 +12,7 @@ from gpulib.triage.watch import cupy_calls, regions, sources
 from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.headers import self_contained
 from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.run import LaunchRecord
 from gpulib.triage.watch.writers import Writers
 
@@ -24,7 +24,7 @@ class Snapshot:
     block: Dim3
     shared_mem: int
     params: bytes
-    regions: list[Region]
+    regions: list[SavedAllocation]
 
 
 class Capturer(Probe):

@@ -18,7 +18,7 @@ class StreamCall(NamedTuple):
     position: int
     default: int
 
-    def stream(self, call: cupti.Call) -> int:
+    def stream(self, call: cupti.CallbackData) -> int:
         return call.argument(self.position) or self.default
 
 
@@ -60,7 +60,7 @@ def follow_captures() -> None:
     cupti.listen(_CAPTURE_BEGINS | _CAPTURE_ENDS, _on_capture)
 
 
-def _on_capture(number: int, call: cupti.Call) -> None:
+def _on_capture(number: int, call: cupti.CallbackData) -> None:
     if call.returned and number in _CAPTURE_ENDS:
         captures.pop(_CAPTURE_ENDS[number].stream(call), None)
     elif call.returned and not call.status[0]:

@@ -127,7 +127,7 @@ class GpuWatcher(LaunchHook):
         stack = self._stack if self._stack and self._stack[-1] == line else None
         return replace(fault, kernel=suspects[0].kernel, python_line=line, python_stack=stack)
 
-    def _on_launch(self, function: int, call: cupti.Call) -> None:
+    def _on_launch(self, function: int, call: cupti.CallbackData) -> None:
         if self._code:
             return
         layout, default_stream = cupti.LAUNCHES[function]
@@ -162,7 +162,7 @@ class GpuWatcher(LaunchHook):
             else:
                 self._marks.follow(stream, record, call.context)
 
-    def _on_transfer(self, function: int, call: cupti.Call) -> None:
+    def _on_transfer(self, function: int, call: cupti.CallbackData) -> None:
         stream = streams.TRANSFERS[function].stream(call)
         if call.returned and not self._code and not streams.is_capturing(stream):
             streams.wait_for(stream)

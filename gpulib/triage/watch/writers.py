@@ -10,7 +10,7 @@ from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import Site
 from gpulib.triage.watch import regions
 from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.regions import Region
+from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.run import LaunchRecord
 
 WORD = 4  # bytes
@@ -50,7 +50,7 @@ class Writers(Probe):
         self.totals: dict[int, LaunchRecord] = {}
         self._steps: Counter[object] = Counter()
         self._memory: dict[int, _Memory] = {}  # by the allocation's start, oldest first
-        self._before: list[Region] = []
+        self._before: list[SavedAllocation] = []
         self._on_gpu = False
         self._seconds = 0.0
 
@@ -91,7 +91,7 @@ class Writers(Probe):
             del self._memory[next(iter(self._memory))]
         self._seconds += time.monotonic() - began
 
-    def of_region(self, region: Region) -> np.ndarray:
+    def of_region(self, region: SavedAllocation) -> np.ndarray:
         """For each word of a region as it is now, the number of the launch that wrote it, or 0."""
         words = _words(np.empty(0, "u1") if region.data is None else region.data)
         known = self._memory.get(region.start)

@@ -83,13 +83,13 @@ def _numbers(tags: Iterable[Value]) -> set[int]:
     return found
 
 
-class Judgement(NamedTuple):
+class Classified(NamedTuple):
     passed_on: Value  # the tags that the result has from its operands
     made_nan: Value  # the lanes in which it is a NaN and no operand is
     made_infinity: Value
 
 
-def judge(result: Value, operands: list[Number]) -> Judgement:
+def judge(result: Value, operands: list[Number]) -> Classified:
     is_nan, is_infinite = np.isnan(result), np.isinf(result)
     nans = [np.isnan(operand.value) for operand in operands]
     infinities = [np.isinf(operand.value) for operand in operands]
@@ -99,7 +99,7 @@ def judge(result: Value, operands: list[Number]) -> Judgement:
             passes = np.where(tag > 0, is_nan & was_nan, is_infinite & was_infinite)
             tags = earlier(tags, np.where(passes, tag, NO_TAG))
     had_nan, had_infinity = reduce(or_, nans, np.False_), reduce(or_, infinities, np.False_)
-    return Judgement(tags, is_nan & ~had_nan, is_infinite & ~had_infinity)
+    return Classified(tags, is_nan & ~had_nan, is_infinite & ~had_infinity)
 
 
 def suspicion(number: Number) -> Value:

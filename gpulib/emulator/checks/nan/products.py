@@ -13,7 +13,7 @@ import numpy as np
 
 from gpulib.emulator.checks.nan.origins import suspicion
 from gpulib.emulator.checks.nan.tags import Number, Tagged, numbers_in
-from gpulib.emulator.instructions.matrix import Fragment, Product
+from gpulib.emulator.instructions.matrix import Fragment, MmaOperands
 from gpulib.emulator.instructions.warp import by_thread, by_warp
 from gpulib.emulator.values import spread
 
@@ -35,7 +35,7 @@ def elements_of(fragment: Fragment, registers: list[Tagged]) -> list[Element]:
 
 
 def operands_of(
-    product: Product, sources: list[list[Tagged]], shape: tuple[int, int]
+    product: MmaOperands, sources: list[list[Tagged]], shape: tuple[int, int]
 ) -> Iterator[list[Number]]:
     """The three operands of each of the result's elements."""
     left, right, addend = sources

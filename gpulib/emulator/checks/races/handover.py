@@ -19,9 +19,9 @@ from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.fences import Fences
 from gpulib.emulator.checks.races.knowledge import (
     Cover,
+    EarlierAccess,
     Flag,
     Knowledge,
-    Question,
     Release,
     Search,
     Sighting,
@@ -256,7 +256,7 @@ class Handovers:
                 thread = in_order[position]
                 if thread == previous:
                     continue
-                cover = self.search.cover(self.nodes[node], Question(block, thread, time))
+                cover = self.search.cover(self.nodes[node], EarlierAccess(block, thread, time))
                 if cover is Cover.NOBODY:
                     return int(order[position])
                 if cover is Cover.BLOCK:

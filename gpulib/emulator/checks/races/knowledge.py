@@ -90,7 +90,7 @@ class Sighting(NamedTuple):
         return release.far if self.far else None
 
 
-class Question(NamedTuple):
+class EarlierAccess(NamedTuple):
     """An earlier access."""
 
     block: int
@@ -102,14 +102,14 @@ class Question(NamedTuple):
 class Knowledge:
     parents: tuple[Knowledge, ...]
     sighting: Sighting | None = None
-    answers: dict[Question, Cover] | None = None  # what searches from here have found
+    answers: dict[EarlierAccess, Cover] | None = None  # what searches from here have found
 
 
 class Search:
     def __init__(self) -> None:
         self.steps_left = SEARCH_STEPS
 
-    def cover(self, start: Knowledge, question: Question) -> Cover:
+    def cover(self, start: Knowledge, question: EarlierAccess) -> Cover:
         self.steps_left += STEPS_A_QUESTION
         found = Cover.NOBODY
         if start.sighting and (found := self.directly(start.sighting, question)):
@@ -126,7 +126,7 @@ class Search:
                 break
         return found
 
-    def directly(self, sighting: Sighting, question: Question) -> Cover:
+    def directly(self, sighting: Sighting, question: EarlierAccess) -> Cover:
         block, thread, time = question
         releases = sighting.flag.by_block.get(block)
         if not releases:
