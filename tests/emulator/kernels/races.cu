@@ -203,3 +203,29 @@ KERNEL(copy_waited_for_without_a_barrier) {
   asm volatile("cp.async.wait_all;" ::: "memory");
   out[ME] = tile[63 - ME];  // fault
 }
+
+// expect(race, argument="total")
+KERNEL(lock_in_shared_memory_without_a_fence_after_taking_it) {
+  __shared__ int lock, total;
+  if (ME == 0) lock = total = 0;
+  __syncthreads();
+  while (atomicCAS(&lock, 0, 1)) {}
+  total += y[ME];  // fault, other
+  __threadfence_block();
+  atomicExch(&lock, 0);
+  __syncthreads();
+  out[ME] = total;
+}
+
+// expect(race, argument="total")
+KERNEL(lock_in_shared_memory_without_a_fence_before_giving_it_up) {
+  __shared__ int lock, total;
+  if (ME == 0) lock = total = 0;
+  __syncthreads();
+  while (atomicCAS(&lock, 0, 1)) {}
+  __threadfence_block();
+  total += y[ME];  // fault, other
+  atomicExch(&lock, 0);
+  __syncthreads();
+  out[ME] = total;
+}

@@ -4,11 +4,14 @@ import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
-from gpulib.emulator.checks.races.kinds import is_strong, kind_of
+from gpulib.emulator.checks.races.kinds import is_strong, kind_of, needs_fence
 from gpulib.emulator.group import Group
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import I64, Lanes, Value, blocks_of, spread, unsigned
+
+ACQUIRE, SHARED_ACQUIRE = "acquire", "acquire in shared memory"
+UNFENCED = ", once a fence follows"
 
 
 @check
@@ -16,8 +19,7 @@ class Synchronisation(Check):
     """Keeps each batch's `BlockOrder` up to date, for the two checks that ask it."""
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
-        site = access.site
-        if site.releases or access.writes and site.instruction.which("exch", "cas"):
+        if access.site.releases:
             group.batch.state(BlockOrder).happen("release", group.lanes)
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
@@ -28,12 +30,13 @@ class Synchronisation(Check):
             and kind_of(group.program, access).strength != "volatile"
         ):
             order = group.batch.state(BlockOrder)
-            order.happen("acquire", group.lanes)
+            state = UNFENCED if needs_fence(access.site.instruction) else ""
+            order.happen(ACQUIRE + state, group.lanes)
             if access.region.space == "shared":
-                order.happen("acquire in shared memory", group.lanes)
+                order.happen(SHARED_ACQUIRE + state, group.lanes)
 
     def fence(self, group: Group, instruction: Instruction, scope: str) -> None:
-        group.batch.state(BlockOrder).happen("release", group.lanes)
+        group.batch.state(BlockOrder).fence(group.lanes)
 
     def sync_warp(self, group: Group, members: Value) -> None:
         if members.ndim or members != -1:
@@ -72,6 +75,14 @@ class BlockOrder:
         if self.in_use:
             self.events[event] = np.where(lanes.mask, self.tick(), self.events.get(event, 0))
 
+    def fence(self, lanes: Lanes) -> None:
+        """A fence releases what came before it, and completes the taking of a lock."""
+        self.happen("release", lanes)
+        for acquire in (ACQUIRE, SHARED_ACQUIRE):
+            taken = np.where(lanes.mask, self.events.get(acquire + UNFENCED, 0), 0)
+            if taken.any():
+                self.events[acquire] = np.maximum(self.events.get(acquire, 0), taken)
+
     def sync_some(self, lanes: Lanes, members: Value) -> None:
         """A sync among part of a warp. Each member also learns whom the others had met."""
         if not self.in_use:
@@ -104,10 +115,10 @@ class BlockOrder:
         barrier = spread(self.last_barrier, (self.shape[0], 1))[blocks, 0] > time
         if barrier.all():
             return barrier
-        return barrier | self.orders(blocks, earlier, time, later, "acquire in shared memory")
+        return barrier | self.orders(blocks, earlier, time, later, SHARED_ACQUIRE)
 
     def orders(
-        self, blocks: Value, earlier: Value, time: Value, later: Value, acquire: str = "acquire"
+        self, blocks: Value, earlier: Value, time: Value, later: Value, acquire: str = ACQUIRE
     ) -> Value:
         """Whether thread `earlier`'s access at `time` comes before what `later` does now.
 

@@ -17,6 +17,7 @@ import numpy as np
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.fences import Fences
+from gpulib.emulator.checks.races.kinds import needs_fence
 from gpulib.emulator.checks.races.knowledge import (
     Cover,
     EarlierAccess,
@@ -27,22 +28,12 @@ from gpulib.emulator.checks.races.knowledge import (
     Sighting,
 )
 from gpulib.emulator.checks.races.shadow import ShadowBudget
-from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import I32, I64, Lanes, Value, lazy, spread
 
 OBJECT_BYTES = 400  # about what a release or a node takes
 
 # A thread has three nodes: what it knows, and what it would after a fence of each scope.
 NOW, AFTER_BLOCK_FENCE, AFTER_DEVICE_FENCE = range(3)
-
-
-def _needs_fence(instruction: Instruction) -> bool:
-    if instruction.which("acquire", "acq_rel"):
-        return False
-    operands = instruction.operands
-    if instruction.has("cas") and operands[2] != operands[3] or instruction.has("exch"):
-        return True  # it takes a lock; with equal operands it only looks
-    return instruction.has("relaxed") or instruction.has("or") and operands[2] != "0"
 
 
 class Threads:
@@ -174,7 +165,7 @@ class Handovers:
         new = np.empty((4, len(flagged)), I64)
         new[0] = numbers[flagged]
         new[1] = serials[flagged] if access.writes else serials[0]
-        new[2], new[3] = access.site.scope != "cta", _needs_fence(access.site.instruction)
+        new[2], new[3] = access.site.scope != "cta", needs_fence(access.site.instruction)
         flat = access.lanes.flat[flagged]
         old = threads.sighted[:, flat]
         threads.has_seen = threads.has_news[flat // threads.shape[1]] = True
@@ -198,10 +189,10 @@ class Handovers:
 
         results = []
         rows = np.concatenate([threads.sighted[:, flat], nodes[:, flat], [blocks]]).T.tolist()
-        for flag, serial, far, needs_fence, now, in_block, on_device, block in rows:
+        for flag, serial, far, unfenced, now, in_block, on_device, block in rows:
             sighting = Sighting(self.flags[flag], serial, block, bool(far))
             on_device = extended(on_device, sighting)
-            if needs_fence:
+            if unfenced:
                 in_block = extended(in_block, sighting._replace(far=False))
             else:
                 now, in_block = extended(now, sighting), extended(in_block, sighting)

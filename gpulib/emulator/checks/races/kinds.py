@@ -38,6 +38,16 @@ def is_strong(site: AccessSite) -> bool:
     )
 
 
+def needs_fence(instruction: Instruction) -> bool:
+    """Whether reading a flag in this way orders nothing until the reader has passed a fence."""
+    if instruction.which("acquire", "acq_rel"):
+        return False
+    operands = instruction.operands
+    if instruction.has("cas") and operands[2] != operands[3] or instruction.has("exch"):
+        return True  # it takes a lock; with equal operands it only looks
+    return instruction.has("relaxed") or instruction.has("or") and operands[2] != "0"
+
+
 def kind_of(program: Program, access: MemoryAccess) -> Kind:
     """Polling a flag and fetching the first guess of a compare-and-swap count as atomic."""
     site, writes, in_shared = access.site, access.writes, access.region.space == "shared"
