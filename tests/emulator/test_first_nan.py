@@ -255,6 +255,11 @@ DIVISIONS = {
         "int n = v, q = t / n, r = t % n;  // GUILTY\ny[t] = r + (n ? q : 0);  // USE", ZERO, 3
     ),
     "64 bits": Case("y[t] = (1LL << 40) / (long long)v;  // GUILTY", ZERO, 3, "1099511627776"),
+    "64 bits on a line of its own": Case(
+        "long long n = v, a = x[t + 32];\nlong long q = a / n;  // GUILTY\ny[t] = q;  // USE",
+        ZERO,
+        3,
+    ),
     "shared": Case(
         "__shared__ int s[32];\ns[t] = 7 / (int)v;  // GUILTY\n__syncthreads();\n"
         "y[t] = s[31 - t];  // USE",

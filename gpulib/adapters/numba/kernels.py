@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
-from numba.cuda import dispatcher, types
+from numba.cuda import dispatcher, types, vectorizers
 from numba.cuda.args import ArgHint, In, Out
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.errors import NumbaDebugInfoWarning
@@ -170,7 +170,14 @@ def _as_numbas(value: Any) -> Any:
     return value
 
 
+def _compile_apart(vectorizer: Any, signature: Any) -> tuple[Any, Any]:
+    """Numba would inline a `vectorize` function into a kernel with no file, and lose its lines."""
+    function = cuda.jit(signature, device=True)(vectorizer.pyfunc)
+    return function, function.overloads[signature.args].signature.return_type
+
+
 def adapt() -> None:
+    vectorizers.CUDAVectorize._compile_core = _compile_apart
     dispatcher._Kernel.bind = _describe
     dispatcher._Kernel.launch = _launch
     function = unserved("the machine code of a Numba kernel")

@@ -51,6 +51,13 @@ def is_same_fault(fault: Fault, again: Fault | None) -> bool:
     return again is not None and essence(fault) == essence(again)
 
 
+def _lost_its_line(fault: Fault, again: Fault) -> bool:
+    """The optimiser splits a 64-bit division into a quick case and a slow one, with no line."""
+    if fault.kind != "division_by_zero" or fault.cuda_line == again.cuda_line:
+        return False
+    return is_same_fault(replace(fault, cuda_line=again.cuda_line), again)
+
+
 def with_variables(rewind: Rewind, fault: Fault) -> Fault:
     """`fault` with its thread's variables, if the debug build gives the same fault."""
     run = rewind.run
@@ -68,6 +75,9 @@ def with_variables(rewind: Rewind, fault: Fault) -> Fault:
         again = run_again(rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT)
     except (RerunTooSlow, EmulatorRefusal):
         return fault
+    if again and _lost_its_line(fault, again):
+        placed = replace(fault, cuda_line=again.cuda_line, cuda_stack=again.cuda_stack)
+        return with_variables(rewind, replace(placed, message=again.message))
     if again is None or not is_same_fault(fault, again):
         return fault
     if fault.kind == "nan":  # this build knows the maths functions by name

@@ -35,6 +35,10 @@ DECIMAL = re.compile(r"-?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
 LOCATION = re.compile(
     r"\s*(\d+)\s+(\d+)\s+(\d+)\s*(?:,.*?(?:inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?)?\s*"
 )
+# LLVM, and so Triton, names the calls that a line was inlined into only in a comment:
+#     .loc 2 43 30    // standard.py:43:30 @[ helpers.py:5:8 @[ kernel.py:10:19 ] ]
+LLVM_CALLERS = re.compile(r"(\.loc\s[\d \t]*)//[^\n]*?(@\[)")
+LLVM_CALLER = re.compile(r"@\[ (.*?):(\d+)(?::(\d+))?(?= @\[| \])")
 SPACES = ("global", "const", "shared", "local", "param", "reg")
 MAX_REGISTERS = 1 << 20
 TYPE_NAME = re.compile(r"pred|[bsuf]\d+(x2)?|bf16(x2)?|tf32|e\dm\d(x2)?")
@@ -215,6 +219,7 @@ class PtxSource:
         self.declarations: dict[str, str] = {}
         self.prototypes: set[str] = set()  # the functions that are declared, with or without a body
         self.paths: dict[int, str] = {}  # by the number in `.file`
+        ptx = LLVM_CALLERS.sub(r"\1 \2", ptx)
         text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), ptx).rstrip()
         position = 0
         while position < len(text):
@@ -315,9 +320,9 @@ class _BodyParser:
             if brace:
                 self.scopes = [*self.scopes, {}] if brace == "{" else self.scopes[:-1]
             elif location:
-                if not (numbers := LOCATION.fullmatch(location)):
+                if not (numbers := LOCATION.fullmatch(location.partition("@[")[0])):
                     raise self.malformed()
-                self.locate(tuple(int(number) for number in numbers.groups() if number))
+                self.locate(tuple(int(number) for number in numbers.groups() if number), location)
             elif new_label:
                 label = self.declare(new_label)
                 self.body.code.append(label)
@@ -337,9 +342,10 @@ class _BodyParser:
     def malformed(self) -> CompileError:
         return _malformed(self.function.text, self.position, self.function.first_line)
 
-    def locate(self, numbers: tuple[int, ...]) -> None:
+    def locate(self, numbers: tuple[int, ...], text: str) -> None:
         """Follow a `.loc` out through what it was inlined into, to a file of the user's."""
-        place, outer_place, outer = numbers[:3], numbers[3:], None
+        place, outer_place = numbers[:3], numbers[3:]
+        outer = self.callers_in(text)
         if outer_place:
             outer = self.locations.get(outer_place) or self.location_at(outer_place, None)
         self.location = self.locations[place] = self.location_at(place, outer)
@@ -349,6 +355,15 @@ class _BodyParser:
             self.line = stack[-1]
         elif not outer and not self.function.is_kernel:
             self.line = None  # a library's function, for which its caller's line stands
+
+    def callers_in(self, comment: str) -> Location | None:
+        """LLVM gives a file's name without its folder. Of two such files, the user's is taken."""
+        outer = None
+        for name, number, column in reversed(LLVM_CALLER.findall(comment)):
+            files = [file for file, path in self.paths.items() if f"/{path}".endswith(f"/{name}")]
+            file = next((file for file in files if file in self.own_files), 0)
+            outer = self.location_at((file, int(number), int(column or 0)), outer)
+        return outer
 
     def location_at(self, place: tuple[int, ...], outer: Location | None) -> Location:
         file, number, column = place

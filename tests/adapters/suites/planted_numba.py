@@ -6,7 +6,7 @@ PYTEST_DONT_REWRITE, since Numba cannot compile an `assert` that pytest has rewr
 import math
 
 import numpy as np
-from numba import cuda, float32
+from numba import cuda, float32, vectorize
 
 
 @cuda.jit(device=True)
@@ -90,3 +90,11 @@ def test_nan():
         x[0] = root
 
     deviation[1, 1](ones(3))
+
+
+def test_nan_in_a_ufunc():
+    @vectorize(["float32(float32)"], target="cuda")
+    def root(x):
+        return math.sqrt(x)  # nan_in_a_ufunc
+
+    root(-np.ones(4, np.float32))

@@ -116,3 +116,30 @@ def test_nan():
 
 def test_division_by_zero():
     mean[(1,)](ones(1, torch.int32), 0)
+
+
+@triton.jit
+def blocks_for(sizes, block):
+    size = tl.load(sizes)
+    count = tl.cdiv(size, block)  # division_by_zero_in_tritons_library
+    tl.store(sizes, count)
+
+
+def test_division_by_zero_in_tritons_library():
+    blocks_for[(1,)](ones(1, torch.int32), 0)
+
+
+@triton.jit
+def weights_of(scores):
+    shifted = scores - 1
+    return tl.softmax(shifted)  # nan_in_a_helper
+
+
+@triton.jit
+def attend(x):
+    at = x + tl.arange(0, 32)
+    tl.store(at, weights_of(tl.load(at)))
+
+
+def test_nan_in_a_helper():
+    attend[(1,)](-torch.inf * ones(32))
