@@ -2,6 +2,7 @@
 
 Numba compiles as it always does, and keeps its own classes for kernels and arrays. `driver.py`
 stands in for the context and the copies below them, and `kernels.py` for the launch.
+`debug.py` makes the second build that tells a kernel's variables.
 """
 
 import sys

@@ -7,6 +7,7 @@ from unittest.mock import patch
 from numba.cuda import dispatcher, lowering
 
 from gpulib.adapters.numba.linking import kernel_ptx
+from gpulib.adapters.numba.variables import numbers_in_memory
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.loading import LoadedModule
 from gpulib.runtime.source import Source
@@ -23,9 +24,9 @@ class NumbaModule(LoadedModule):
         kernel = self.kernel
         links = list(kernel._codelibrary._linking_files)
         # Numba zeroes a variable after its last use, and would describe that as its value.
-        keeping_values = patch.object(lowering.Lower, "delvar", lambda self, name: None)
+        keeping_values = patch.object(lowering.CUDALower, "delvar", lambda self, name: None)
         try:
-            with keeping_values, warnings.catch_warnings(action="ignore"):
+            with keeping_values, numbers_in_memory(), warnings.catch_warnings(action="ignore"):
                 debug = dispatcher._Kernel(
                     kernel.py_func, kernel.argument_types, link=links, debug=True, opt=False
                 )

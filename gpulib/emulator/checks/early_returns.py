@@ -9,6 +9,8 @@ optimiser gives both the same PTX, but in the debug build each `return` is a jum
 block runs again from that build, as far as the barrier, to see which threads take such a jump.
 """
 
+import linecache
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -69,12 +71,26 @@ def _early_exits(program: Program) -> set[Instruction]:
         if jump is None or jump.name != "bra" or jump.guard or not block.successors[0].code:
             continue
         target = block.successors[0].code[0]
-        before = in_text.get(target.index - 1)
-        # A kernel with one way out gives its `ret` a `.loc`; one that several jumps share has none.
-        shared = before is None or target.location is before.location
-        if target.name == "ret" and shared and jump is not before:
+        if target.name != "ret":
+            continue
+        if target.merged:  # Numba's build
+            is_return = _says_return(jump)
+        else:
+            # With one way out, `ret` has a `.loc`. One that several jumps share has none.
+            before = in_text.get(target.index - 1)
+            shared = before is None or target.location is before.location
+            is_return = shared and jump is not before
+        if is_return:
             exits.add(jump)
     return exits
+
+
+def _says_return(jump: Instruction) -> bool:
+    """Python ends each path with a `return None`. Only the source tells which ones were typed."""
+    if jump.location is None:
+        return False
+    text = linecache.getline(jump.location.path, jump.location.number)
+    return not text or "return" in re.findall(r"\w+", text.partition("#")[0])
 
 
 def _frees(instruction: Instruction) -> bool:
