@@ -109,7 +109,9 @@ def _distance(candidate: _Candidate, number: int) -> int:
 
 def _elsewhere(sites: tuple[Site, ...]) -> Iterator[_Candidate]:
     running = dict.fromkeys(file for file, _ in sites)
-    for folder in dict.fromkeys(Path(file).parent for file in running if Path(file).is_file()):
+    # A cell has no folder of its own, and `%%writefile` writes to the working one.
+    folders = [Path(file).parent if Path(file).is_file() else Path.cwd() for file in running]
+    for folder in dict.fromkeys(folders):
         for path in (path for pattern in CUDA_FILES for path in folder.glob(pattern)):
             texts = [text.strip() for text in path.read_text(errors="replace").split("\n")]
             yield _Candidate(str(path), texts, list(range(1, len(texts) + 1)))
@@ -139,6 +141,8 @@ def _parsed(lines: list[str]) -> list[ast.stmt]:
 
 def _strings(nodes: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
     for node in nodes:
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "run_cell_magic":
+            continue  # IPython's form of a `%%magic` cell, with all its text on one line
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield node, node.value
         elif isinstance(node, ast.JoinedStr):

@@ -1,9 +1,11 @@
 """The parts of the CuPy stand-in that a suite for the real library cannot cover."""
 
+import linecache
 import pickle
 
 import numpy as np
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 
 import gpulib
 from gpulib.adapters.cupy.arguments import ArgumentMismatch
@@ -53,6 +55,7 @@ def take(name, *values):
         ("int", True),
         ("unsigned", -1),
         ("wide", np.int32(5)),
+        ("wide", np.ones(4)),
         ("float", 0),
         ("double", 2.0),
         ("floats", None),
@@ -92,6 +95,11 @@ def test_what_changes_its_meaning_is_reported(name, value, reason):
     with pytest.raises(ArgumentMismatch, match=reason) as caught:
         take(name, value)
     assert (caught.value.kernel, caught.value.argument) == (f"take_{name}", "x")
+
+
+def test_a_sum_is_not_taken_for_an_address():
+    with pytest.raises(ArgumentMismatch, match=r"would read its address. Pass x.item\(\)"):
+        RawModule(code=CODE).get_function("take_wide")((1,), (1,), (asarray([1, 2]).sum(),))
 
 
 def test_a_missing_argument_is_named():
@@ -159,6 +167,15 @@ def test_a_line_is_found_in_a_cuda_file(tmp_path):
     (tmp_path / "kernels.cu").write_text("// kernels\nfloat third = 3;\n")
     found = origins_in(tmp_path, 'find("#define N 1\\n" + (folder / "kernels.cu").read_text())')
     assert str(found["float third = 3;"]) == f"{tmp_path}/kernels.cu:2"
+
+
+def test_a_line_is_found_in_the_file_that_a_cell_wrote(tmp_path, monkeypatch):
+    code = "// kernels\nfloat third = 3;\n"
+    (tmp_path / "kernels.cu").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    cell = TransformerManager().transform_cell(f"%%writefile kernels.cu\n{code}")
+    monkeypatch.setitem(linecache.cache, "<cell>", (len(cell), None, [cell], "<cell>"))
+    assert str(find_origins(code, (("<cell>", 1),))[2]) == f"{tmp_path}/kernels.cu:2"
 
 
 def test_generated_text_has_no_origin(tmp_path):

@@ -144,6 +144,17 @@ def test_race():
 def test_hopper_only():
     twice[(1,)](torch.ones(4).to("cuda", torch.float8_e4m3fn), torch.ones(4).cuda(), 4)
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_keeps_the_device():
+    layer = torch.jit.script(torch.nn.Linear(4, 4))
+    assert not layer(torch.ones(4)).is_cuda
+    x = layer.cuda()(torch.ones(4).cuda())
+    assert torch.allclose(twice_op(x), 2 * x) and x.is_cuda
+    assert torch.jit.trace(lambda x: x + 1, torch.ones(4))(x).is_cuda
+
+def test_memory_stats():
+    torch.cuda.memory_stats()
+
 def test_graph():
     torch.cuda.CUDAGraph()
 '''
@@ -155,7 +166,7 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "1 failed, 9 passed, 4 skipped" in session.output, session.output
+    assert "1 failed, 10 passed, 5 skipped" in session.output, session.output
     assert "`y` (float32[6], allocated at test_it.py:" in session.output
 
 
@@ -167,6 +178,7 @@ def test_a_race_is_told_in_tritons_words(session):
     "test, reason",
     [
         ("hopper_only", "needs a newer GPU"),
+        ("memory_stats", "torch.cuda.memory_stats"),
         ("graph", "torch.cuda.CUDAGraph"),
         ("no_cpu_version", "aten::cudnn_grid_sampler"),
         ("the_driver", "torch.cuda.set_sync_debug_mode"),

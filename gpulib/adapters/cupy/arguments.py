@@ -103,7 +103,8 @@ def _pointer_problem(value: Any, parameter: Parameter, size: int) -> str | None:
     pointee, dtype = parameter.type.pointee, getattr(value, "dtype", None)
     if pointee is None:
         holds_address = size == 8 and all(_is_whole(f.element) for f in parameter.type.fields)
-        if holds_address or value is None:
+        is_number = getattr(value, "shape", None) == ()  # such as `mask.sum()`, meant as a size
+        if value is None or (holds_address and not is_number):
             return None
         advice = (
             f"Pass {parameter.name}.item()" if getattr(value, "size", 0) == 1 else "Pass a value"

@@ -162,6 +162,8 @@ _CUDA = {
             "make_graphed_callables",
             "current_blas_handle",
             "cudart",
+            "memory_stats",
+            "memory_stats_as_nested_dict",
         )
     },
 }

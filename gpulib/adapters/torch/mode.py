@@ -348,6 +348,24 @@ def _adapt_dlpack() -> None:
     torch.to_dlpack = torch.utils.dlpack.to_dlpack = to_dlpack
 
 
+def _adapt_scripts() -> None:
+    """TorchScript runs in C++, where the mode does not see its calls."""
+    for kind in (torch.ScriptMethod, torch.jit.ScriptFunction):
+        kind.__call__ = _placing_results(kind.__call__)
+
+
+def _placing_results(call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
+    def call_and_place(script: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = call(script, *args, **kwargs)
+        on_device = any(map(is_on_device, tensors_in((args, *kwargs.values()))))
+        for tensor in tensors_in(result):
+            storage.place(tensor, on_device)
+        return result
+
+    return call_and_place
+
+
 def _adapt_checkpoint(checkpoint: Any) -> None:
     """It compares a tensor's device with that of its recomputed twin, one with the mode off."""
     checks = checkpoint._allowed_determinism_checks_to_fns
@@ -359,4 +377,5 @@ def adapt() -> None:
     _adapt_backward()
     _adapt_threads()
     _adapt_dlpack()
+    _adapt_scripts()
     EmulatedDevice().__enter__()
