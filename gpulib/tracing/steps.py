@@ -83,10 +83,13 @@ class Track:
         steps: list[JoinedStep] = []
         stack: Stack = ()
         seen: set[View] = set()
+        calling: dict[Stack, list[int]] = {}  # the segments of lines that wait for a call
         previous = -1
         for position in positions:
             segment = self.segments[position]
             follows_gap = self.gap is not None and previous < self.gap <= position
+            if follows_gap:
+                calling.clear()
             if segment.stack == stack and segment.view not in seen and not follows_gap:
                 steps[-1].segments.append(position)
             elif segment.view.only_continues:
@@ -95,8 +98,10 @@ class Track:
                 # A line that has only got as far as a call has its step after the call's.
                 is_call = steps and not follows_gap and _is_inside(segment.stack, stack)
                 if is_call and not any(self.segments[each].stores for each in steps[-1].segments):
-                    follows_gap = steps.pop().follows_gap
-                steps.append(JoinedStep([position], follows_gap))
+                    calling[stack], follows_gap = steps.pop()
+                steps.append(JoinedStep([*calling.pop(segment.stack, []), position], follows_gap))
+                for finished in [each for each in calling if not _is_inside(segment.stack, each)]:
+                    del calling[finished]
                 stack, seen = segment.stack, set()
             seen.add(segment.view)
             previous = position
@@ -106,13 +111,19 @@ class Track:
         return self.join(self.taking_part(lane))
 
     def active_lanes(self, lane: Lane, step: JoinedStep) -> np.ndarray:
-        """Which lanes of a thread's warp were with it all through a step."""
+        """Which lanes of a thread's warp ran a step's line with it.
+
+        Any part of the line counts, since lanes part within one at `?:`, `&&` or `switch`.
+        """
         row, first = lane[0], lane[1] & ~31
-        together = np.ones(min(32, self.threads - first), bool)
+        together = np.zeros(min(32, self.threads - first), bool)
         for position in step.segments:
             view, mask = self.segments[position].view, self.segments[position].mask
-            if mask.ndim and mask.shape[1] > 1 and not view.only_continues:
-                together &= mask[row % len(mask), first : first + 32]
+            if view.only_continues:
+                continue
+            if not mask.ndim or mask.shape[1] == 1:  # the whole block
+                return np.ones_like(together)
+            together |= mask[row % len(mask), first : first + 32]
         return together
 
 

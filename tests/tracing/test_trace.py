@@ -166,6 +166,34 @@ def test_a_loop_on_one_line_has_a_step_for_each_turn():
     assert [step.variables["sum"] for step in trace.thread() if step.line == 3] == [1, 3, 6, 6]
 
 
+def test_lanes_are_those_that_ran_the_line_however_they_part_within_it():
+    source = """__device__ int next(int a) { return a + 1; }
+    __global__ void k(int* y, int n) {
+      int t = threadIdx.x;
+      int v = t == 5 ? y[t] : 1;
+      if (t < n && t % 2 == 0)
+        v += 1;
+      if (t > 4) v += next(t);
+      switch (t) {
+        case 0: v += 2; break;
+        case 1:
+        case 3: v += 4; break;
+        case 7: return;
+        default: v += 8;
+      }
+      for (int i = 0; i < t; i++)
+        v += i;
+      y[t] = v;
+    }"""
+    trace = gpulib.trace(gpulib.Kernel(source, "k"), 1, 8, (zeros(8, "i4"), 3))
+    lanes = [[(step.line, step.lanes) for step in trace.thread(0, t)] for t in range(8)]
+    for its_lanes in lanes:
+        assert [ran for line, ran in its_lanes if line in (4, 5, 7, 8)] == 4 * [tuple(range(8))]
+    assert (6, (0, 2)) in lanes[2] and (1, (5, 6, 7)) in lanes[5]
+    assert (11, (1, 3)) in lanes[3] and (13, (2, 4, 5, 6)) in lanes[4]
+    assert [ran for line, ran in lanes[2] if line == 16] == [(1, 2, 3, 4, 5, 6), (2, 3, 4, 5, 6)]
+
+
 def test_writers_of_views_vectors_and_atomics():
     source = """__global__ void k(float4* rows, int* count, double2* pairs) {
       rows[threadIdx.x] = make_float4(0, 1, 2, threadIdx.x);
