@@ -19,8 +19,9 @@ from gpulib.emulator.debugger.decoding import PointerNames
 from gpulib.emulator.debugger.hooks import View, hooks_of
 from gpulib.emulator.debugger.variables import Followed, VariableFollower, VariableValues
 from gpulib.emulator.group import Group, Stack
-from gpulib.emulator.values import Lane, Value, at
+from gpulib.emulator.values import Lane, Lanes, Value, at
 from gpulib.faults import Fault
+from gpulib.tracing.atomics import writing_lanes
 
 MAX_BYTES = 64 << 20  # for the steps of one trace
 OBJECT_BYTES = 300  # about what Python adds to a segment, and to each new value in it
@@ -139,6 +140,7 @@ class StepRecorder(VariableFollower):
         self.open: dict[Followed, Track] = {}
         self.stores: dict[Followed, list[Store]] = {}  # those of lines that are under way
         self.counted: dict[object, object] = {}  # each variable's last value
+        self.storing: Lanes | None = None  # in the access that is under way
 
     def start_batch(self, batch: Batch) -> None:
         super().start_batch(batch)
@@ -155,11 +157,15 @@ class StepRecorder(VariableFollower):
             del self.stores[followed]
         super().end_batch(batch)
 
+    def before_access(self, group: Group, access: MemoryAccess) -> None:
+        is_store = access.writes and access.region.space in ("global", "host")
+        self.storing = writing_lanes(access) if is_store and group.batch in self.followed else None
+
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         super().after_access(group, access)
         followed = self.followed.get(group.batch)
-        if followed and access.writes and access.region.space in ("global", "host"):
-            mask = followed.select(access.lanes.mask)
+        if followed and self.storing:
+            mask = followed.select(self.storing.mask)
             if mask.any():
                 addresses = followed.select(access.offsets) + access.region.base
                 values = [followed.select(value) for value in access.peek()]

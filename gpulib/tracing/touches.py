@@ -15,9 +15,11 @@ from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
+from gpulib.emulator.values import Lanes
 from gpulib.faults import Line
 from gpulib.runtime.launch import ArrayArgument
 from gpulib.runtime.strided import c_strides
+from gpulib.tracing.atomics import writing_lanes
 
 MAX_ELEMENTS = 1 << 22  # of all mapped arrays together; each takes 14 bytes and a copy of itself
 NOBODY = -1
@@ -81,10 +83,21 @@ class _Cells:
     def cells_at(self, addresses: np.ndarray) -> np.ndarray:
         return np.clip((addresses - (self.start - self.size)) // self.size, 0, self.count + 1)
 
-    def reached_by(self, access: MemoryAccess) -> Iterator[np.ndarray]:
-        first = access.lanes.pick(access.offsets) + self.region.base
+    def reached_by(self, access: MemoryAccess, lanes: Lanes) -> Iterator[np.ndarray]:
+        first = lanes.pick(access.offsets) + self.region.base
         for byte in range(0, access.site.width, self.size):
             yield self.cells_at(first + byte)
+
+    def note_read(self, access: MemoryAccess) -> None:
+        threads = access.lanes.pick(access.batch.state(_thread_numbers))
+        for reached in self.reached_by(access, access.lanes):
+            self.reader[reached] = threads
+
+    def note_write(self, access: MemoryAccess, lanes: Lanes, line: int) -> None:
+        threads = lanes.pick(access.batch.state(_thread_numbers))
+        for reached in self.reached_by(access, lanes):
+            self.writer[reached], self.line[reached] = threads, line
+            np.add.at(self.bytes_written, reached, np.uint32(min(access.site.width, self.size)))
 
     def touches_of(self, array: TracedArray) -> Touches:
         addresses = array.addresses()
@@ -111,6 +124,7 @@ class TouchRecorder(Observer):
         self.arrays: dict[TracedArray, Region] = {}
         self.cells: dict[Region, _Cells] = {}
         self.lines: dict[Line | None, int] = {}
+        self.writing: Lanes | None = None  # in the access that is under way
 
     def start_launch(self, run: KernelRun) -> None:
         for argument in self.arguments:
@@ -126,21 +140,19 @@ class TouchRecorder(Observer):
                 cells.allocate()
                 self.cells[region], room = cells, room - needed
 
+    def before_access(self, group: Group, access: MemoryAccess) -> None:
+        is_mapped_write = access.writes and access.region in self.cells
+        self.writing = writing_lanes(access) if is_mapped_write else None
+
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         cells = self.cells.get(access.region)
         if cells is None:
             return
-        threads = access.lanes.pick(access.batch.state(_thread_numbers))
-        for reached in cells.reached_by(access):
-            if access.reads:
-                cells.reader[reached] = threads
-            if access.writes:
-                line = group.line(access.site.instruction)
-                cells.writer[reached] = threads
-                cells.line[reached] = self.lines.setdefault(line, len(self.lines))
-                np.add.at(
-                    cells.bytes_written, reached, np.uint32(min(access.site.width, cells.size))
-                )
+        if access.reads:
+            cells.note_read(access)
+        if self.writing and self.writing.count:
+            line = group.line(access.site.instruction)
+            cells.note_write(access, self.writing, self.lines.setdefault(line, len(self.lines)))
 
     def results(self) -> list[TracedArray]:
         found = []
