@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
 from operator import index as as_index
 from typing import Any, NamedTuple
@@ -107,33 +108,50 @@ class Trace:
 
     def _recorded_writer(self, array: TracedArray, index: tuple[int, ...]) -> Write:
         """For an array that is too large for a map, from the recorded steps."""
-        for track in reversed(self._recording.tracks):
-            for segment in reversed(track.segments):
-                for store in reversed(segment.stores):
-                    if found := _store_at(track, store, array, array.address_of(index)):
-                        position, value = found
-                        return self._write(
-                            position, self._recording.lines[segment.stack[-1]], value
-                        )
+        last: Write | None = None
+        data: dict[int, int] = {}  # the element's bytes, which may have come from several stores
+        for piece in _pieces(self._recording, array.address_of(index), array.itemsize):
+            last = last or self._write(piece.position, piece.line, None)
+            data = piece.data | data
+            if len(data) == array.itemsize:
+                element = np.array([data[byte] for byte in range(array.itemsize)], np.uint8)
+                return last._replace(value=array.numbers(element).item())
+        if last:
+            return last
         raise ValueError(
             f"`{array.name}` is too large to have a map, and no recorded step wrote that element. "
             "Trace again with its block in `blocks`, or with smaller arrays."
         )
 
 
-def _store_at(
-    track: Track, store: Store, array: TracedArray, address: int
-) -> tuple[Position, Any] | None:
-    width = sum(value.itemsize for value in store.values)
-    covers = (store.addresses <= address) & (address + array.itemsize <= store.addresses + width)
-    rows, threads = spread(store.mask & covers, (len(track.blocks), track.threads)).nonzero()
-    if not rows.size:
-        return None
-    lane = int(rows[-1]), int(threads[-1])
+class _Piece(NamedTuple):
+    """What one thread's store put into an element."""
+
+    position: Position
+    line: LineNumber
+    data: dict[int, int]  # bytes, by their place in the element
+
+
+def _pieces(recording: Recording, address: int, size: int) -> Iterator[_Piece]:
+    """The recorded stores to any of an element's bytes, the last first."""
+    for track in reversed(recording.tracks):
+        for segment in reversed(track.segments):
+            for store in reversed(segment.stores):
+                for position, data in _bytes_stored(track, store, address, size):
+                    yield _Piece(position, recording.lines[segment.stack[-1]], data)
+
+
+def _bytes_stored(
+    track: Track, store: Store, address: int, size: int
+) -> Iterator[tuple[Position, dict[int, int]]]:
     shape = len(track.blocks), track.threads
-    data = b"".join(spread(value, shape)[lane].tobytes() for value in store.values)
-    element = np.frombuffer(data, np.uint8, array.itemsize, address - at(store.addresses, lane))
-    return Position(track.blocks[lane[0]], lane[1]), array.numbers(element).item()
+    width = sum(value.itemsize for value in store.values)
+    overlaps = (store.addresses < address + size) & (address < store.addresses + width)
+    for row, thread in np.argwhere(spread(store.mask & overlaps, shape))[::-1].tolist():
+        stored = b"".join(spread(value, shape)[row, thread].tobytes() for value in store.values)
+        placed = enumerate(stored, at(store.addresses, (row, thread)) - address)
+        inside = {place: byte for place, byte in placed if 0 <= place < size}
+        yield Position(track.blocks[row], thread), inside
 
 
 def _element(array: TracedArray, index: Any) -> tuple[int, ...]:

@@ -63,7 +63,10 @@ class TracedArray:
 
 
 class _Cells:
-    """The part of a region that arguments cover, cut into cells of at most an element."""
+    """The part of a region that arguments cover, cut into cells of at most an element.
+
+    An element has several where a narrower argument overlaps it, or in a struct of 12 bytes.
+    """
 
     def __init__(self, region: Region, arrays: list[TracedArray]) -> None:
         self.region = region
@@ -71,7 +74,10 @@ class _Cells:
         self.start = max(min(low for low, _ in extents), region.base)
         end = min(max(high for _, high in extents), region.base + region.size)
         steps = [step for array in arrays for step in (array.itemsize, *array.strides)]
-        self.size = gcd(*steps, *(array.address - self.start for array in arrays))
+        common = gcd(self.start, *steps, *(array.address for array in arrays))
+        self.size = common & -common  # a power of two, so that no access ends halfway into another
+        self.splits_elements = any(array.itemsize > self.size for array in arrays)
+        self.accesses = 0
         self.count = -(-(end - self.start) // self.size)
 
     def allocate(self) -> None:
@@ -79,6 +85,8 @@ class _Cells:
         self.writer, self.reader = np.full((2, self.count + 2), NOBODY, np.int32)
         self.line = np.zeros(self.count + 2, np.uint16)
         self.bytes_written = np.zeros(self.count + 2, np.uint32)
+        if self.splits_elements:  # the numbers of the accesses tell which of its cells came last
+            self.written_at, self.read_at = np.zeros((2, self.count + 2), np.uint32)
 
     def cells_at(self, addresses: np.ndarray) -> np.ndarray:
         return np.clip((addresses - (self.start - self.size)) // self.size, 0, self.count + 1)
@@ -90,23 +98,35 @@ class _Cells:
 
     def note_read(self, access: MemoryAccess) -> None:
         threads = access.lanes.pick(access.batch.state(_thread_numbers))
+        self.accesses += 1
         for reached in self.reached_by(access, access.lanes):
             self.reader[reached] = threads
+            if self.splits_elements:
+                self.read_at[reached] = self.accesses
 
     def note_write(self, access: MemoryAccess, lanes: Lanes, line: int) -> None:
         threads = lanes.pick(access.batch.state(_thread_numbers))
+        self.accesses += 1
         for reached in self.reached_by(access, lanes):
             self.writer[reached], self.line[reached] = threads, line
             np.add.at(self.bytes_written, reached, np.uint32(min(access.site.width, self.size)))
+            if self.splits_elements:
+                self.written_at[reached] = self.accesses
 
     def touches_of(self, array: TracedArray) -> Touches:
         addresses = array.addresses()
-        cells = self.cells_at(addresses)
+        written = read = self.cells_at(addresses)  # of an element's cells, the last to be so
+        most_bytes = self.bytes_written[written]
+        for byte in range(self.size, array.itemsize, self.size):
+            cells = self.cells_at(addresses + byte)
+            written = np.where(self.written_at[cells] >= self.written_at[written], cells, written)
+            read = np.where(self.read_at[cells] >= self.read_at[read], cells, read)
+            most_bytes = np.maximum(most_bytes, self.bytes_written[cells])
         memory = self.region.data[0]
         elements = np.lib.stride_tricks.sliding_window_view(memory, array.itemsize)
         contents = elements[np.clip(addresses - self.region.base, 0, len(elements) - 1)]
-        writes = np.minimum(-(-self.bytes_written[cells].astype(np.int64) // self.size), 2**32 - 1)
-        parts = self.writer[cells], self.line[cells], writes.astype(np.uint32), self.reader[cells]
+        writes = (-(-most_bytes.astype(np.int64) // self.size)).astype(np.uint32)
+        parts = self.writer[written], self.line[written], writes, self.reader[read]
         return Touches._make(map(np.asarray, (*parts, contents.copy())))
 
 

@@ -45,3 +45,34 @@ def test_only_an_atomic_that_wins_writes(has_maps, statement, winner, value, is_
 def test_a_swap_that_nobody_wins_is_only_a_read():
     found = trace("__global__ void k(int* y) { atomicCAS(y, 5, 1); }", 2, 32, zeros(1))
     assert found.writer("y", 0) is None and "`y` (int32[1]): all read" in repr(found)
+
+
+def test_the_last_write_through_any_overlapping_argument_counts(has_maps):
+    source = """__global__ void k(int* words, unsigned char* bytes) {
+      int t = threadIdx.x;
+      if (t == 0) words[0] = 1;
+      if (t == 1) bytes[5] = 3;
+      __syncthreads();
+      if (t == 2) bytes[1] = 9;
+      if (t == 3) words[1] = 2;
+      bytes[8 + t] = 1;
+      if (t == 0) bytes[14] = 1;
+    }"""
+    words = zeros(4)
+    found = trace(source, 1, 4, words, words.view("uint8"))
+    writes = [found.writer("words", index) for index in range(4)]
+    assert [(write.thread[0], write.line, write.value) for write in writes] == [
+        (2, 6, 0x901),
+        (3, 7, 2),
+        (3, 8, 0x1010101),
+        (0, 9, 0x10000 if has_maps else None),
+    ]
+    assert found.writer("bytes", 5)[1:] == ((3, 0, 0), 7, 0)
+    assert ("(int32[4]): all written, 2 written more than once" in repr(found)) == has_maps
+
+
+def test_an_element_is_read_if_any_of_its_bytes_is():
+    source = "__global__ void k(int* words, unsigned char* bytes) { bytes[0] = bytes[6]; }"
+    words = zeros(3)
+    found = trace(source, 1, 1, words, words.view("uint8"))
+    assert "`words` (int32[3]): 2 never written, 1 read" in repr(found)

@@ -325,9 +325,9 @@
       }
       const start = indexOf(this.cells.element[this.cell], this.shape)
         .reduce((offset, part, axis) => offset + part * this.strides[axis], 0);
-      const covers = ({ array, offset, width }) =>
-        array === this.number && offset <= start && start < offset + width;
-      const wrote = (steps) => steps.findLastIndex((step) => step.stores.some(covers));
+      const overlaps = ({ array, offset, width }) =>
+        array === this.number && offset < start + this.itemsize && start < offset + width;
+      const wrote = (steps) => steps.findLastIndex((step) => step.stores.some(overlaps));
       const isKnown = wrote(launch.stepsOf(thread)) >= 0;
       stepper.follow(thread, isKnown ? wrote : undefined);
       if (writer !== NOBODY && !isKnown) this.info.textContent += ". That step was left out.";
