@@ -2,21 +2,26 @@
 
 The launch runs as it always does, in the optimised build with every check on. That gives the
 results, the fault, the maps and the traffic. Then memory is rewound, and the chosen blocks run
-again in the debug build, for their steps. That run leaves no mark.
+again in the debug build, for their steps and to correct the maps' writers. If those needed it, the
+other blocks' are likely to, and all blocks run once more. These runs leave no mark.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from math import prod
 from typing import Any
 
+from gpulib.emulator.checks.bounds import Bounds
 from gpulib.emulator.debugger.rerun import (
     blocks_communicate,
     build_with_variables,
     flat_number,
 )
+from gpulib.emulator.module import PtxModule
 from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import KernelRun
@@ -30,8 +35,9 @@ from gpulib.tracing.arguments import Arguments
 from gpulib.tracing.recording import LineNumber, MemoryRow, Recording, number_of
 from gpulib.tracing.result import Trace
 from gpulib.tracing.steps import StepRecorder, Track
-from gpulib.tracing.touches import TouchRecorder
+from gpulib.tracing.touches import TouchRecorder, TracedArray
 from gpulib.tracing.traffic import Traffic
+from gpulib.tracing.writers import DebugWriters
 
 SMALL_LAUNCH = 8192  # threads, up to which every block is recorded
 # A debug run may take so many seconds of CPU time, and so many times the launch's own.
@@ -54,7 +60,8 @@ class Recorder:
         assert run is not None
         arrays = self.touches.results()
         warnings = tuple(map(kernel.blame, run.warnings.values()))
-        tracks = self.record_steps(run, fault, warnings)
+        tracks = self.record_steps(run, fault, warnings, arrays)
+        arrays = [replace(array, lines=list(self.touches.lines)) for array in arrays]
         for array in arrays:
             if array.touches is None:
                 limit = f"{touches.MAX_ELEMENTS:,} elements"
@@ -87,8 +94,13 @@ class Recorder:
         return Trace(recording, Arguments(arrays, passed))
 
     def record_steps(
-        self, run: KernelRun, fault: Fault | None, warnings: Sequence[Fault]
+        self,
+        run: KernelRun,
+        fault: Fault | None,
+        warnings: Sequence[Fault],
+        arrays: list[TracedArray],
     ) -> list[Track]:
+        """It also corrects the writers of `arrays`."""
         count = prod(run.grid)
         guilty = _blocks_named(run, fault)
         chosen = guilty | (self.asked if self.asked is not None else _default_blocks(run, warnings))
@@ -107,13 +119,15 @@ class Recorder:
         # The guilty blocks run apart, so that their fault cuts no other block's steps short.
         together = blocks_communicate(run) or any(each.kind == "race" for each in warnings)
         tracks: list[Track] = []
+        was_corrected = False
         for blocks in filter(None, [chosen] if together else [guilty, chosen - guilty]):
             follower = StepRecorder(blocks, steps.MAX_BYTES / len(chosen))
+            writers = DebugWriters(self.touches)
             try:
                 again = run_again(
                     self.rewind,
                     build or run.module,
-                    [follower],
+                    [follower, writers] if build else [follower],
                     None if together else blocks,
                     seconds,
                 )
@@ -125,12 +139,47 @@ class Recorder:
                 self.notes.append(f"The steps end early: {refusal}")
             follower.finish()
             tracks += follower.tracks
+            was_corrected |= self.correct_writers(run, fault, writers, arrays)
+        if build and was_corrected and not together and len(chosen) < count:
+            self.correct_other_blocks(run, fault, build, arrays, seconds)
         if any(track.gap is not None for track in tracks):
             self.notes.append(
                 f"Steps are limited to {steps.MAX_BYTES >> 20} MiB, so the first and the last are "
                 "kept, and those between are left out. Fewer `blocks` leave room for more."
             )
         return tracks
+
+    def correct_writers(
+        self, run: KernelRun, fault: Fault | None, writers: DebugWriters, arrays: list[TracedArray]
+    ) -> bool:
+        was_corrected = writers.correct(arrays, has_faulted=fault is not None)
+        # Part of a launch leaves other values as a matter of course, as in a sum by atomics.
+        if not fault and writers.differing and len(writers.blocks) == prod(run.grid):
+            names = ", ".join(f"`{name}`" for name in writers.differing)
+            self.notes.append(
+                f"The steps come from a debug build, which leaves other values in {names}. "
+                "Those elements' writers are the optimised build's."
+            )
+        return was_corrected
+
+    def correct_other_blocks(
+        self,
+        run: KernelRun,
+        fault: Fault | None,
+        build: PtxModule,
+        arrays: list[TracedArray],
+        seconds: float,
+    ) -> None:
+        writers, is_whole = DebugWriters(self.touches), False
+        checks = None if fault else [Bounds]  # the others are only needed to stop at a fault
+        with suppress(RerunTooSlow, EmulatorRefusal):
+            is_whole = not run_again(self.rewind, build, [writers], None, seconds, checks)
+        self.correct_writers(run, fault, writers, arrays)
+        if not is_whole:
+            self.notes.append(
+                "The optimiser merged or dropped some stores. In blocks without steps, the maps "
+                "may name another line, or count too few writes."
+            )
 
     def compare(self, fault: Fault | None, again: Fault | None) -> None:
         def essence(fault: Fault) -> tuple[str, set[Line | None]]:

@@ -171,14 +171,17 @@ class TouchRecorder(Observer):
         if access.reads:
             cells.note_read(access)
         if self.writing and self.writing.count:
-            line = group.line(access.site.instruction)
+            line = self.line_of(group, access)
             cells.note_write(access, self.writing, self.lines.setdefault(line, len(self.lines)))
+
+    def line_of(self, group: Group, access: MemoryAccess) -> Line | None:
+        return group.line(access.site.instruction)
 
     def results(self) -> list[TracedArray]:
         found = []
         for array, region in self.arrays.items():
             if cells := self.cells.get(region):
-                array = replace(array, touches=cells.touches_of(array), lines=list(self.lines))
+                array = replace(array, touches=cells.touches_of(array))
             found.append(array)
         return found
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gpulib
-from gpulib.tracing import touches
+from gpulib.emulator.rerun import RerunTooSlow
+from gpulib.tracing import recorder, touches
 
 pytestmark = pytest.mark.usefixtures("emulator")
 
@@ -76,3 +77,89 @@ def test_an_element_is_read_if_any_of_its_bytes_is():
     words = zeros(3)
     found = trace(source, 1, 1, words, words.view("uint8"))
     assert "`words` (int32[3]): 2 never written, 1 read" in repr(found)
+
+
+BRANCHES = """__global__ void k(int* y) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i % 2)
+    y[i] = 1;
+  else
+    y[i] = 2;
+}"""
+
+
+@pytest.mark.parametrize("blocks", [None, [1]], ids=["all blocks have steps", "one has"])
+def test_a_writer_names_the_branch_that_its_thread_took(blocks):
+    found = trace(BRANCHES, 3, 4, zeros(12), blocks=blocks)
+    assert [found.writer("y", i).line for i in range(12)] == 6 * [6, 4]
+    assert found.writer("y", 5).line == found.thread(1, 1)[-1].line
+    assert found.writer("y", 5).line.text == "y[i] = 1;"
+    assert "more than once" not in repr(found)
+
+
+def test_a_note_says_when_only_the_blocks_with_steps_were_corrected(monkeypatch):
+    def run_again(rewind, build, observers, blocks, *rest):
+        if blocks is None:
+            raise RerunTooSlow
+        return real(rewind, build, observers, blocks, *rest)
+
+    real = recorder.run_again
+    monkeypatch.setattr(recorder, "run_again", run_again)
+    found = trace(BRANCHES, 3, 4, zeros(12), blocks=[1])
+    assert [found.writer("y", i).line for i in range(4, 8)] == [6, 4, 6, 4]
+    assert "In blocks without steps" in found.notes[-1]
+
+
+@pytest.mark.parametrize("blocks", [None, [0]], ids=["all blocks have steps", "one has"])
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y[i] = 1; y[i] = 2;",
+        "for (int j = 0; j < 3; j++) y[i] += j;",
+        "for (int j = 0; j < 30; j++) y[i] += (i + 0.1f) * (j - 14.4f);",  # rounds differently
+    ],
+)
+def test_stores_that_the_optimiser_drops_count(statements, blocks):
+    source = f"""__global__ void k(float* y) {{
+      int i = blockIdx.x * 32 + threadIdx.x;
+      {statements}
+    }}"""
+    y, plain = zeros(96, "f4"), zeros(96, "f4")
+    found = trace(source, 3, 32, y, blocks=blocks)
+    assert "all written, 96 written more than once" in repr(found)
+    gpulib.Kernel(source, "k")(3, 32, (plain,))
+    values = [found.writer(y, i).value for i in range(96)]
+    assert values == y.get().tolist() == plain.get().tolist()
+
+
+def test_writers_agree_with_the_steps_before_a_fault():
+    source = BRANCHES.removesuffix("}") + "  assert(i != 2);\n}"
+    found = trace(source, 1, 4, zeros(4))
+    assert found.fault.kind == "device_assert"
+    assert [found.writer("y", i).line for i in range(4)] == [6, 4, 6, 4]
+
+
+def test_a_store_that_a_fault_forestalled_is_not_taken_from_the_steps():
+    source = """__global__ void k(int* y) {
+      assert(blockIdx.x != 0);
+      y[blockIdx.x] = 0;
+    }"""
+    found = trace(source, 2, 1, zeros(2))
+    assert found.thread(1, 0)[-1].line == 3 and found.writer("y", 1) is None
+
+
+def test_a_later_block_without_steps_stays_the_writer():
+    source = "__global__ void k(int* y) { atomicExch(y, 1); }"
+    assert trace(source, 3, 1, zeros(1), blocks=[0]).writer("y", 0).block == (2, 0, 0)
+
+
+def test_where_the_builds_differ_the_launch_has_the_last_word():
+    source = """__global__ void k(int* y) {
+    #ifdef __CUDACC_DEBUG__
+      y[0] = 1;
+    #else
+      y[0] = 2;
+    #endif
+    }"""
+    found = trace(source, 1, 1, zeros(1))
+    assert found.writer("y", 0)[2:] == (5, 2) and "other values in `y`" in found.notes[0]
