@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpulib.emulator.debugger.rerun import flat_number
 from gpulib.emulator.special import coordinate
 from gpulib.emulator.values import Lane, spread
-from gpulib.faults import Dim3, Fault, Line, format_index, format_value
+from gpulib.faults import Dim3, Fault, Line, format_value
 from gpulib.tracing.steps import Segment, Track
 from gpulib.tracing.touches import TracedArray
 
@@ -83,7 +83,7 @@ class Recording:
             if position.block in track.blocks:
                 return track, (track.blocks.index(position.block), position.thread)
         block, *recorded = (
-            format_index(index_of(number, self.grid))
+            format_place(index_of(number, self.grid), self.grid)
             for number in (position.block, *self.blocks[:8])
         )
         raise ValueError(
@@ -157,6 +157,11 @@ def number_of(what: str, index: Any, extent: Dim3) -> int:
 def index_of(number: int, extent: Dim3) -> Dim3:
     x, y, z = (int(coordinate(number, extent, axis)) for axis in range(3))
     return x, y, z
+
+
+def format_place(index: Dim3, extent: Dim3) -> str:
+    """A block or a thread. The extent picks the notation, so that all of a launch's share one."""
+    return str(tuple(index)) if prod(extent[1:]) > 1 else str(index[0])
 
 
 def format_extent(extent: Dim3) -> str:

@@ -36,8 +36,8 @@
     return new Response(stream).json();
   }
 
-  function formatIndex(number, [x, y]) {
-    if (number < x) return `${number}`;
+  function formatIndex(number, [x, y, z]) {
+    if (y * z === 1) return `${number}`;
     return `(${number % x}, ${Math.floor(number / x) % y}, ${Math.floor(number / (x * y))})`;
   }
 
@@ -316,9 +316,10 @@
       const thread = writer === NOBODY ? this.cells.reader[this.cell] : writer;
       if (thread === NOBODY) return;
       if (!launch.places.has(thread)) {
-        const block = launch.blockOf(thread);
-        const remedy = launch.recorded.includes(block)
-          ? `trace.view(block=${block}, thread=${thread % launch.blockSize})`
+        const block = formatIndex(launch.blockOf(thread), launch.grid);
+        const inBlock = formatIndex(thread % launch.blockSize, launch.block);
+        const remedy = launch.recorded.includes(launch.blockOf(thread))
+          ? `trace.view(block=${block}, thread=${inBlock})`
           : `gpulib.trace(..., blocks=[${block}])`;
         this.info.textContent += `. For that thread's steps, use ${remedy}.`;
         return;
