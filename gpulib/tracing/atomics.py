@@ -25,7 +25,5 @@ def writing_lanes(access: MemoryAccess) -> Lanes:
     operands = [lanes.pick(operand) for operand in access.values]
     found = _take_turns(name, UPDATES[name], copy, index, operands)
     if name == "cas":
-        wins = found == operands[0]
-    else:
-        wins = found != UPDATES[name](found, operands[0])
-    return lanes.where(lanes.place(wins))
+        return lanes.where(lanes.place(found == operands[0]))
+    return lanes.where(lanes.place(found != UPDATES[name](found, operands[0])))
