@@ -2,6 +2,7 @@
 
 import argparse
 import keyword
+import linecache
 import shlex
 import sys
 from typing import Any, NoReturn
@@ -10,7 +11,7 @@ from gpulib.faults import Fault, GpulibError, Outcome, TransferError, check_opti
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
 from gpulib.isolation.jobs import RESULT, CellJob
-from gpulib.runtime.lines import cell_names
+from gpulib.runtime.lines import cell_name, cell_names
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,6 +63,11 @@ def cache_cell(shell: Any, source: str) -> str:
     number = (running and running.execution_count) or shell.execution_count
     file = shell.compile.cache(source, number)
     cell_names[file] = f"cell {number}"  # IPython 7 does not remember it
+    # IPython has cached this cell too, as one line that calls the magic. A cell's text is taken
+    # from the first file of its name, so that one must go behind.
+    for other in list(linecache.cache):
+        if other != file and cell_name(other) == cell_names[file]:
+            linecache.cache[other] = linecache.cache.pop(other)
     return file
 
 
