@@ -337,7 +337,8 @@
 
   async function start(root) {
     root.dataset.started = "true";
-    root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the keys for itself
+    // JupyterLab takes the keys for itself, unless the very element that has the focus says no.
+    root.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = "true"));
     const { packed, control } = root.querySelector(".data").dataset;
     const launch = new Launch(await unpack(packed), control);
     const stepper = launch.opening && new Stepper(root.querySelector(".stepper"), launch);
