@@ -1,5 +1,8 @@
 """A trace in real JupyterLab, from %%isolate: live, and then saved and reopened."""
 
+from importlib.util import find_spec
+
+import pytest
 from jupyterlab_tools import expect, lab  # noqa: F401
 
 from gpulib.notebook import form
@@ -18,6 +21,64 @@ x = gpulib.asarray(np.arange(16 * 24, dtype="float32").reshape(24, 16))
 y = gpulib.zeros((16, 24), "float32")
 gpulib.trace(transpose, (2, 3), (8, 8), (x, y, 24, 16))
 '''
+CONTROLS = "block", "thread", "step"
+BROKEN = """cells => cells.filter(cell => {
+  const range = document.createRange();
+  range.selectNodeContents(cell);
+  const boxes = [...range.getClientRects()];
+  return boxes.some(box => box.top >= boxes[0].bottom - 2);
+}).map(cell => cell.textContent)"""
+HAS_RESIZED = """width => {
+  const margin = width - document.querySelector(".jp-Notebook").offsetWidth;
+  return 0 <= margin && margin < 400;
+}"""
+
+# Kernels whose lines are those of the cell.
+OTHERS = {
+    "cupy": '''%%isolate --backend cpu
+import cupy
+turn = cupy.RawKernel("""extern "C" __global__ void turn(const float* x, float* y, int n) {
+  __shared__ float s[16][16];
+  s[threadIdx.y][threadIdx.x]=x[(blockIdx.y*16+threadIdx.y)*n+blockIdx.x*16+threadIdx.x];
+  __syncthreads();
+  y[(blockIdx.x*16+threadIdx.y)*n+blockIdx.y*16+threadIdx.x]=s[threadIdx.x][threadIdx.y];
+}""", "turn")
+gpulib.trace(turn, (2, 2), (16, 16), (cupy.ones((32, 32), "f4"), cupy.zeros((32, 32), "f4"), 32))
+''',
+    "numba_cuda": """%%isolate --backend cpu
+from numba import cuda
+@cuda.jit
+def fill(y):
+    i = cuda.grid(1)
+    y[i] = 1
+gpulib.trace(fill, 1, 4, (np.zeros(4),))
+""",
+    "triton": """%%isolate --backend cpu
+import torch, triton, triton.language as tl
+@triton.jit
+def fill(y):
+    at = tl.arange(0, 32)
+    tl.store(y + at, 1.0)
+gpulib.trace(fill, (1,), None, (torch.zeros(32, device="cuda"),))
+""",
+}
+
+
+def run_in_notebook(lab, name, cell):  # noqa: F811
+    """Give the trace that the cell shows."""
+    path = lab.folder / f"{name}.ipynb"
+    form.save(form.build([form.code("import numpy as np\nimport gpulib"), form.code(cell)]), path)
+    lab.open(path)
+    lab.run_all()
+    return lab.page.locator(".gpulib-trace")
+
+
+def open_as_foreign(lab, name):  # noqa: F811
+    """A notebook from someone else is not trusted, and loses its scripts and style sheets."""
+    foreign = form.load(lab.path)
+    foreign.cells[0].source += "\n"
+    form.save(foreign, lab.folder / f"{name}.ipynb")
+    lab.open(lab.folder / f"{name}.ipynb")
 
 
 def step_and_pick(trace):
@@ -44,27 +105,80 @@ def step_and_pick(trace):
     expect(variables).to_contain_text("wrote y[4, 19]")
 
 
+def use_the_keys_on_each_control(trace):
+    page, status = trace.page, trace.locator(".status")
+    block, thread, step = (trace.get_by_label(name, exact=True) for name in CONTROLS)
+    block.select_option("0")
+    thread.select_option("0")
+    step.focus()
+    for key, number in ("Home", 1), ("ArrowRight", 2), ("ArrowUp", 3), ("ArrowLeft", 2):
+        page.keyboard.press(key)
+        expect(status).to_contain_text(f"step {number} of 6")
+    colours = trace.get_by_label("colours of y")
+    for control, first, second in [
+        (thread, "(0, 0, 0)", "(1, 0, 0)"),
+        (block, "(0, 0, 0)", "(1, 0, 0)"),
+        (colours, "written, by block", "written, by thread"),
+    ]:
+        control.focus()
+        for key, chosen in ("ArrowDown", second), ("ArrowUp", first):
+            page.keyboard.press(key)
+            expect(control.locator("option:checked")).to_have_text(chosen)
+            expect(control).to_be_focused()
+    trace.get_by_role("button", name="Forward").focus()
+    page.keyboard.press("Enter")
+    expect(status).to_contain_text("step 3 of 6")
+
+
+def broken_cells(trace):
+    """The table's cells, apart from the source, whose text takes more than one line."""
+    cells = trace.locator("th, td:not(:last-child)")
+    assert cells.count() > 7
+    return cells.evaluate_all(BROKEN)
+
+
 def test_stepping_a_thread_and_picking_an_element(lab):  # noqa: F811
-    path = lab.folder / "stepping.ipynb"
-    form.save(form.build([form.code("import numpy as np\nimport gpulib"), form.code(CELL)]), path)
-    lab.open(path)
-    lab.run_all()
-    trace = lab.page.locator(".gpulib-trace")
+    trace = run_in_notebook(lab, "stepping", CELL)
     step_and_pick(trace)
     lab.screenshot("trace", part=trace)
+    use_the_keys_on_each_control(trace)
     lab.save()
     lab.reopen()
     lab.use_theme("dark")
     step_and_pick(trace)
     lab.screenshot("trace-dark", part=trace)
 
-    # A notebook from someone else is not trusted, and loses its scripts and style sheets.
-    foreign = form.load(path)
-    foreign.cells[0].source += "\n"
-    form.save(foreign, lab.folder / "foreign.ipynb")
-    lab.open(lab.folder / "foreign.ipynb")
+    open_as_foreign(lab, "foreign")
     expect(trace).to_contain_text("24 never written")
     expect(trace.get_by_role("button")).to_have_count(0)
     expect(trace.get_by_role("img")).to_have_count(2)
     expect(trace.locator(".variables")).to_contain_text("value = 0")
     lab.screenshot("trace-untrusted", part=trace)
+
+
+@pytest.mark.parametrize("library", OTHERS)
+def test_the_stepper_shows_the_lines_of_an_isolated_cell(lab, library):  # noqa: F811
+    if not find_spec(library):
+        pytest.skip(f"needs {library}")
+    source = run_in_notebook(lab, library, OTHERS[library]).locator(".source")
+    for number, line in list(enumerate(OTHERS[library].split("\n"), 1))[3:6]:
+        expect(source).to_contain_text(f"{number}  {line}")
+    expect(source).not_to_contain_text("run_cell_magic")
+    lab.screenshot(f"trace-{library}", part=source)
+
+
+def test_only_the_source_wraps_in_the_table(lab):  # noqa: F811
+    def check(name):
+        expect(trace).to_contain_text("8× bank conflicts")
+        for width in (400, 1100):
+            lab.page.set_viewport_size({"width": width, "height": 1500})
+            lab.page.wait_for_function(HAS_RESIZED, arg=width)
+            assert broken_cells(trace) == []
+            lab.screenshot(f"{name}-{width}", part=trace.locator("div:has(> table)"))
+        assert trace.locator("table").evaluate("t => t.offsetWidth <= t.parentNode.offsetWidth")
+
+    trace = run_in_notebook(lab, "table", OTHERS["cupy"])
+    check("table")
+    lab.save()
+    open_as_foreign(lab, "foreign-table")
+    check("table-untrusted")
