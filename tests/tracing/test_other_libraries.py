@@ -84,6 +84,26 @@ def test_numba():
     assert [fault.variables[name] for name in ("i", "k", "n")] == [3, 3, 4]
 
 
+def branches_in_numba():
+    from numba import cuda
+
+    @cuda.jit
+    def parity(out):
+        i = cuda.grid(1)
+        if i % 2:
+            out[i] = 1
+        else:
+            out[i] = 2
+
+    return gpulib.trace(parity, 1, 2, (np.zeros(2, "i4"),))
+
+
+def test_a_writer_names_its_own_branch_in_numba():
+    pytest.importorskip("numba_cuda")
+    trace = traced(branches_in_numba)
+    assert [trace.writer("out", i).line.text for i in (0, 1)] == ["out[i] = 2", "out[i] = 1"]
+
+
 def in_triton():
     import torch
     import triton
