@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
-from gpulib.emulator.instructions.atomics import UPDATES, _take_turns
+from gpulib.emulator.instructions.atomics import UPDATES, take_turns
 from gpulib.emulator.values import Lanes
 
 CONDITIONAL = ("cas", "min", "max")
@@ -23,7 +23,7 @@ def writing_lanes(access: MemoryAccess) -> Lanes:
     cells, index = np.unique(access.flat_index(), return_inverse=True)
     copy = access.region.data.view(access.site.dtype).ravel()[cells]
     operands = [lanes.pick(operand) for operand in access.values]
-    found = _take_turns(name, UPDATES[name], copy, index, operands)
+    found = take_turns(name, UPDATES[name], copy, index, operands)
     if name == "cas":
         return lanes.where(lanes.place(found == operands[0]))
     return lanes.where(lanes.place(found != UPDATES[name](found, operands[0])))

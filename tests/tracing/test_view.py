@@ -102,20 +102,18 @@ def test_a_view_has_the_parts_that_were_asked_for():
 
 
 @pytest.mark.parametrize(
-    "grid, block, who, whom",
+    "grid, block, who",
     [
-        ((2, 2), 2, "block (1, 0, 0), thread 1", "thread 0 of block (0, 0, 0)"),
-        (2, (2, 1, 2), "block 1, thread (1, 0, 0)", "thread (0, 0, 0) of block 0"),
-        (2, 2, "block 1, thread 1", "thread 0 of block 0"),
+        ((2, 2), 2, "block (1, 0, 0), thread 1"),
+        (2, (2, 1, 2), "block 1, thread (1, 0, 0)"),
+        (2, 2, "block 1, thread 1"),
     ],
 )
-def test_the_shape_of_a_launch_picks_one_notation(grid, block, who, whom):
+def test_the_shape_of_a_launch_picks_one_notation(grid, block, who):
     source = """__global__ void k(int* y, int* x) {
       if (blockIdx.y + threadIdx.y + threadIdx.z) return;
       if (blockIdx.x == 0 && threadIdx.x == 0) x[0] = 1;
       if (blockIdx.x == 1 && threadIdx.x == 1) y[0] = x[0];
     }"""
     found = trace(source, grid, block, np.zeros(1, "i4"), np.zeros(1, "i4"))
-    html = found._repr_html_()
-    assert f"{who}, at k.cu:4" in html and f"{who}, at the fault" in html and whom in html
-    assert f"race in kernel `k`, {who}\n" in repr(found) and whom in repr(found)
+    assert f"{who}, at the fault" in found._repr_html_()

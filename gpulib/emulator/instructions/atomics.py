@@ -57,7 +57,7 @@ def _scan(name: str, update: Update, start: Value, operands: list[np.ndarray]) -
     return values
 
 
-def _take_turns(
+def take_turns(
     name: str, update: Update, memory: np.ndarray, index: np.ndarray, operands: list[np.ndarray]
 ) -> np.ndarray:
     """Update `memory`, and return what each lane found there."""
@@ -103,7 +103,7 @@ def atomic(program: Program, instruction: Instruction) -> Action:
         """Update memory and, if anyone wants it, give what each lane found there."""
         if isinstance(update, np.ufunc) and not wanted:
             return update.at(memory, index, operands[0])
-        return _take_turns(name, update, memory, index, operands)
+        return take_turns(name, update, memory, index, operands)
 
     def apply_flushing(memory: np.ndarray, index: np.ndarray, operands: list[np.ndarray]) -> Value:
         """In global memory, a float sum takes subnormal numbers for zeros."""

@@ -67,9 +67,8 @@ class TraceView:
         recording = self._recording
         lines = [f"Trace of {text.heading(recording)}"]
         if recording.fault:
-            lines.append(text.reword_fault(recording, recording.fault).whole)
-        for warning in recording.warnings:
-            lines.append(f"warning: {text.reword_fault(recording, warning).whole}")
+            lines.append(repr(recording.fault))
+        lines += [f"warning: {warning}" for warning in recording.warnings]
         lines += map(text.describe_map, self._arrays)
         if "memory" in self._parts and recording.rows:
             lines += text.memory_lines(recording)
@@ -114,10 +113,9 @@ class TraceView:
             ],
         }
         packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 4)
-        faults = [recording.fault, *recording.warnings[:4]]
         return _template().render(
             heading=text.heading(recording),
-            faults=[fault and text.reword_fault(recording, fault) for fault in faults],
+            faults=[recording.fault, *recording.warnings[:4]],
             stepper=opening and self._stepper_at_rest(opening),
             maps=[(each, text.describe_map(each.array)) for each in drawn],
             colours={"twice": maps.TWICE_COLOUR, "never": maps.NEVER_COLOUR},

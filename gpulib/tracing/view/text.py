@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import replace
 from typing import NamedTuple
 
-from gpulib.faults import Fault, short_name
+from gpulib.faults import short_name
 from gpulib.runtime.naming import describe_array
 from gpulib.tracing.recording import (
     MemoryRow,
@@ -20,8 +18,6 @@ from gpulib.tracing.touches import TracedArray
 from gpulib.tracing.view.maps import summary
 
 WASTEFUL = 1.5  # times the ideal; a row that is only off its alignment stays below this
-# How the emulator's messages name a second thread or block, where only its x is not zero.
-OTHER_PLACE = re.compile(r"(which thread|of block|but block) (\d+)\b")
 
 
 class TableRow(NamedTuple):
@@ -29,12 +25,6 @@ class TableRow(NamedTuple):
     counted: str
     ratio: float
     verdict: str
-
-
-class FaultWords(NamedTuple):
-    fault: Fault
-    headline: str
-    whole: str
 
 
 def heading(recording: Recording) -> str:
@@ -46,23 +36,6 @@ def name_thread(recording: Recording, position: Position) -> str:
     block = format_place(index_of(position.block, recording.grid), recording.grid)
     thread = format_place(index_of(position.thread, recording.block), recording.block)
     return f"block {block}, thread {thread}"
-
-
-def reword_fault(recording: Recording, fault: Fault) -> FaultWords:
-    """A fault does not know its launch's shape, and by itself writes (1, 0, 0) as 1."""
-
-    def in_full(match: re.Match[str]) -> str:
-        extent = recording.block if match[1] == "which thread" else recording.grid
-        return f"{match[1]} {format_place((int(match[2]), 0, 0), extent)}"
-
-    headline = replace(fault, block=None).headline
-    if fault.block:
-        headline += f", block {format_place(fault.block, recording.grid)}"
-        if fault.thread:
-            headline += f", thread {format_place(fault.thread, recording.block)}"
-    if fault.kind in ("race", "deadlock"):  # another kind's message may hold the user's own words
-        fault = replace(fault, message=OTHER_PLACE.sub(in_full, fault.message))
-    return FaultWords(fault, headline, headline + repr(fault).removeprefix(fault.headline))
 
 
 def describe_map(array: TracedArray) -> str:
