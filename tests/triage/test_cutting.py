@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpulib.triage.shrink import dependence
-from gpulib.triage.shrink.cutting import Cutter
+from gpulib.triage.shrink.cutting import Cutter, cut_unconnected
 from gpulib.triage.shrink.inputs import VALUES, StatementInputs, Substitution, instrumented
 from gpulib.triage.shrink.outline import STOP, Outline
 
@@ -65,14 +65,17 @@ def shrunk(text, vouched=False, lanes=1):
         same_error = error is not None and (error[0], error[1][0]) == (kind, line)
         return same_error and facts.items() <= inputs.facts.items()
 
+    def have_bug(programs):
+        return list(map(has_bug, programs))
+
+    results = [outline.render(frozenset())]
     if vouched:
         indices = {name for name in path[0].reads if name.text == "labels"}
-        protection = dependence.only_the_path(outline, path, indices)
+        cutter = Cutter(outline, dependence.only_the_path(outline, path, indices), have_bug, lanes)
+        cutter.cut_anywhere(lambda: results.append(cutter.best))
     else:
-        protection = dependence.everything_connected(outline, path)
-    cutter = Cutter(outline, protection, lambda programs: list(map(has_bug, programs)), lanes)
-    (cutter.cut_anywhere if vouched else cutter.cut_whole_statements)(lambda: None)
-    return cutter.best.texts["main.py"]
+        cut_unconnected(outline, path, [], have_bug, lanes, results.append)
+    return results[-1].texts["main.py"]
 
 
 # Each has its patch, and says "spare" wherever something can go.
@@ -201,6 +204,78 @@ COMPARISONS = {
         assert state["steps"] == 2  # a comment stays
         """,
         ("+= 0", "+= 1"),
+    ),
+    "an assertion that a loop catches and counts": (
+        """
+        def fill(x): x[:0] = [1][:0]
+        def check():
+            x = [0]
+            spare = 1
+            fill(x)
+            assert x[0] == 1
+        failed = 0
+        for each in [check]:
+            try:
+                each()
+            except AssertionError:
+                print("spare")
+                failed += 1
+        assert not failed
+        """,
+        ("[1][:0]", "[1]"),
+    ),
+    "a failure that the handler raises": (
+        """
+        table = {}
+        table.update({"a": 1} if False else {})
+        spare = 2
+        try:
+            table["a"]
+        except KeyError:
+            raise RuntimeError("no entry") from None
+        """,
+        ("if False", "if True"),
+    ),
+    "an exception that was meant to come": (
+        """
+        def take(n):
+            assert n >= 0
+        spare = 1
+        refused = False
+        try:
+            take(0)
+        except AssertionError:
+            refused = True
+        assert refused
+        """,
+        ("n >= 0", "n > 0"),
+    ),
+    "a check that a runner finds by itself": (
+        """
+        def fill(x): x[:0] = [1][:0]
+        class Suite:
+            pass
+        class Fills(Suite):
+            def check(self):
+                x = [0]
+                fill(x)
+                return x[0] == 1
+        spare = 1
+        assert all(vars(kind)["check"](None) for kind in Suite.__subclasses__())
+        """,
+        ("[1][:0]", "[1]"),
+    ),
+    "a line that was meant to be printed": (
+        """
+        import contextlib, io
+        from builtins import print
+        total = 2 + 3
+        with contextlib.redirect_stdout(io.StringIO()) as said:
+            if total == 6:
+                print("PASS")
+        assert "PASS" in said.getvalue()
+        """,
+        ("2 + 3", "2 * 3"),
     ),
 }
 TRAINING = """

@@ -19,14 +19,37 @@ class Bug(NamedTuple):
     holds: str  # "launch" or "program"
     told: tuple[str, ...] = ()  # what the notes must say
     command: tuple[str, ...] = ("main.py",)
+    at: str | None = None  # the text of the Python line that the fault must name
+    half_patch: tuple[str, str] | None = None  # mends too little, so the reproducer stays red
 
 
-def bug(kind, patch, text, holds, *told, command=("main.py",), others=None):
-    files = {"main.py": text} | (others or {})
-    return Bug(
-        kind, patch, {n: dedent(t).lstrip("\n") for n, t in files.items()}, holds, told, command
-    )
+def bug(kind, patch, text, holds, *told, others=None, **fields):
+    files = {
+        name: dedent(t).lstrip("\n") for name, t in ({"main.py": text} | (others or {})).items()
+    }
+    return Bug(kind, patch, files, holds, told, **fields)
 
+
+# With its guard the wrong way round it writes nothing, so the numbers are the same without it.
+IDLE_KERNEL = """
+        import cupy
+        SOURCE = 'extern "C" __global__ void fill(int* x) { if (threadIdx.x > 8) *x = 1; }'
+        fill = cupy.RawKernel(SOURCE, "fill")"""
+WAKE_IT = ("threadIdx.x > 8", "threadIdx.x == 0")
+UNIT_TESTS = f"""{IDLE_KERNEL}
+        import unittest
+        class Fill(unittest.TestCase):
+            def test_a_one(self):
+                x = cupy.zeros(1, "i4")
+                fill((1,), (8,), (x,))
+                self.assertEqual(int(x[0]), 1)
+            def test_then_a_list(self):
+                numbers = []
+                numbers.append(1)
+                self.assertTrue(numbers)
+        if __name__ == "__main__":
+            unittest.main()
+        """
 
 BUGS = {
     "months that count from 1": bug(
@@ -322,6 +345,112 @@ BUGS = {
         """
         },
     ),
+    "under pytest, in a function that sets the tests up": bug(
+        "exception",
+        WAKE_IT,
+        f"""{IDLE_KERNEL}
+        x = cupy.zeros(1, "i4")
+        def setup_module():
+            fill((1,), (8,), (x,))
+        def test_one():
+            assert x[0] == 1
+        def test_spare():
+            fill((1,), (8,), (x,))
+        """,
+        "program",
+        command=("pytest", "-m", "--", "-q", "main.py"),
+    ),
+    "under unittest.main()": bug(
+        "exception", WAKE_IT, UNIT_TESTS, "program", at="self.assertEqual(int(x[0]), 1)"
+    ),
+    "under -m unittest": bug(
+        "exception",
+        WAKE_IT,
+        UNIT_TESTS,
+        "program",
+        command=("unittest", "-m", "--", "main"),
+        at="self.assertEqual(int(x[0]), 1)",
+    ),
+    "a bad label, under unittest": bug(
+        "device_assert",
+        ("labels, 3)", "labels, 4)"),
+        """
+        import unittest
+        import gpulib
+        class Labels(unittest.TestCase):
+            def test_rows(self):
+                labels = gpulib.asarray([0, 3, 1])
+                rows = gpulib.nn.one_hot(labels, 3).get()
+                self.assertEqual(rows.sum(), 3)
+        unittest.main()
+        """,
+        "program",
+    ),
+    "checks that the program catches itself": bug(
+        "exception",
+        WAKE_IT,
+        f"""{IDLE_KERNEL}
+        import sys
+        def check_fill():
+            x = cupy.zeros(1, "i4")
+            spare = cupy.ones(4)
+            fill((1,), (8,), (x,))
+            assert x[0] == 1
+        failures = 0
+        for check in [check_fill]:
+            try:
+                check()
+            except AssertionError:
+                failures += 1
+        sys.exit(1 if failures else 0)
+        """,
+        "program",
+    ),
+    "a doctest": bug(
+        "exception",
+        WAKE_IT,
+        f"""{IDLE_KERNEL}
+        import doctest
+        def one():
+            '''
+            >>> one()
+            1
+            '''
+            x = cupy.zeros(1, "i4")
+            fill((1,), (8,), (x,))
+            return int(x[0])
+        assert not doctest.testmod().failed
+        """,
+        "program",
+    ),
+    "a child that prints its verdict": bug(
+        "exception",
+        WAKE_IT,
+        f"""{IDLE_KERNEL}
+        import subprocess, sys
+        if sys.argv[1:]:
+            x = cupy.zeros(1, "i4")
+            fill((1,), (8,), (x,))
+            if x[0] == 1:
+                print("passed")
+        else:
+            child = subprocess.run([sys.executable, __file__, "child"], capture_output=True)
+            assert b"passed" in child.stdout
+        """,
+        "program",
+    ),
+    "a result that goes through a file": bug(
+        "exception",
+        WAKE_IT,
+        f"""{IDLE_KERNEL}
+        import numpy as np
+        x = cupy.zeros(1, "i4")
+        fill((1,), (8,), (x,))
+        x.get().tofile("x.bin")
+        assert np.fromfile("x.bin", "i4")[0] == 1
+        """,
+        "program",
+    ),
 }
 
 # One for each form that repro.py takes, and those whose fix lies outside the kernel.
@@ -363,7 +492,11 @@ def test_green_with_the_patch_and_red_without(name, tmp_path, monkeypatch):
     assert fault["kind"] == bug.kind, fault
     assert ("run_script" in code) == (bug.holds == "program") and "spare" not in code
     assert not [words for words in bug.told if words not in json.dumps(fault["notes"])], fault
+    assert bug.at in (None, fault["python_line"]["text"])
     assert not is_green(code, tmp_path / "out", monkeypatch)
+    if bug.half_patch:
+        assert bug.half_patch[0] in code
+        assert not is_green(code.replace(*bug.half_patch), tmp_path / "out", monkeypatch)
     assert is_green(code.replace(*bug.patch), tmp_path / "out", monkeypatch)
 
     script = tmp_path / "out/repro.py"

@@ -13,7 +13,8 @@ from gpulib.triage.script import Files
 from gpulib.triage.shrink.gathering import Copy
 from gpulib.triage.shrink.outline import Outline, Rendered, Statement, Texts
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.files import Coverage, Reads
+from gpulib.triage.watch.coverage import Coverage
+from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run, is_kernels
 

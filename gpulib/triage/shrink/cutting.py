@@ -3,10 +3,49 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from gpulib.triage.shrink.dependence import Protection, unused
+from gpulib.triage.shrink.dependence import Protection, everything_connected, unused
 from gpulib.triage.shrink.outline import Outline, Rendered, Statement
 
 Cut = frozenset[Statement]
+CutTest = Callable[[list[Rendered]], list[bool]]
+
+
+def cut_unconnected(
+    outline: Outline,
+    path: list[Statement],
+    launches: list[Statement],
+    test: CutTest,
+    lanes: int,
+    accept: Callable[[Rendered], None],
+) -> None:
+    """Cut what the failure cannot depend on. `accept` gets each result that holds the bug.
+
+    A free statement that the trials cannot do without reaches the failure in a way that reading
+    did not show, as a test does that a runner calls. All that is connected to it may then matter
+    too. So a cut counts only if nothing in it is connected to anything that is left.
+    """
+    kept: set[Statement] = set()
+    accepted: Cut = frozenset()
+
+    def on_progress() -> None:
+        nonlocal accepted
+        left = set(outline.statements) - cutter.gone
+        connected = protection.protected
+        if not left <= connected:
+            connected = everything_connected(outline, path, launches, left).protected
+        if not cutter.gone & connected:
+            accepted = cutter.gone
+            accept(cutter.best)
+
+    while True:
+        protection = everything_connected(outline, path, launches, kept)
+        cutter = Cutter(outline, protection, test, lanes)
+        cutter.gone = accepted
+        cutter.cut_whole_statements(on_progress)
+        left = set(outline.statements) - cutter.gone
+        if cutter.gone == accepted or left <= kept:
+            return
+        kept |= left
 
 
 class Cutter:
@@ -23,7 +62,7 @@ class Cutter:
         self,
         outline: Outline,
         protection: Protection,
-        test: Callable[[list[Rendered]], list[bool]],
+        test: CutTest,
         lanes: int = 1,
     ) -> None:
         self._outline, self._protection, self._test, self._lanes = outline, protection, test, lanes

@@ -7,6 +7,7 @@ the same without the launch. Such statements are found here, by reading the prog
 
 import ast
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -16,6 +17,13 @@ from gpulib.triage.shrink.outline import Outline, Statement
 
 _OUTPUT = ("print", "pprint", "display", "log", "logger", "logging", "plt", "warnings")
 _RUNS_TEXT = ("exec", "globals", "run_cell_magic")
+# With these, or with `capture_output=True`, a program can read what it or its child prints.
+_READS_OUTPUT = (
+    *("PIPE", "check_output", "getoutput", "getstatusoutput", "popen", "doctest"),
+    *("redirect_stdout", "redirect_stderr", "capsys", "capfd", "caplog", "assertLogs"),
+)
+# In a `with`, these catch an exception.
+_CATCHING = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
 _SIZING = ("cdiv", "ceil", "floor", "int", "len", "max", "min", "next_power_of_2", "prod")
 _ARITHMETIC = (ast.Constant, ast.Tuple, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
 _JUMPS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Raise, ast.Break, ast.Continue)
@@ -27,7 +35,12 @@ class Protection(NamedTuple):
     stop: Statement | None = None  # where the cut program must end, if it gets that far
 
 
-def everything_connected(outline: Outline, path: Iterable[Statement]) -> Protection:
+def everything_connected(
+    outline: Outline,
+    path: Iterable[Statement],
+    launches: Iterable[Statement] = (),
+    kept: Iterable[Statement] = (),
+) -> Protection:
     """Protect all that shares a variable with `path`, directly or through other statements.
 
     `path` is the failing statement and the calls that led to it. Any statement that mentions an
@@ -40,27 +53,33 @@ def everything_connected(outline: Outline, path: Iterable[Statement]) -> Protect
         size = 4 * n          # kept: a patch may well pass it in place of n
         print(x)              # free: it is output
         assert x.sum() == 3   # the failing statement
+
+    Numbers also reach a failure without a name: through a file, a pipe or a caught exception. So
+    the same goes for the `launches` of the user's kernels, and for what is `kept` in any case.
     """
-    needed = set(path)
-    ends = [each for each in needed if not each.parent and each.file == next(iter(outline.texts))]
-    afterwards = max(ends, key=lambda each: each.lines.start).following() if ends else []
-    idle = {*afterwards, *_uncalled_functions(outline, needed)}
-    idle |= {inner for statement in idle for inner in statement.descendants()}
+    on_path = _with_ancestors(path)
+    needed = on_path | _with_ancestors(kept)
+    idle = _idle(outline, on_path, needed)
     active = [each for each in outline.statements if each not in idle]
     actors = [each for each in active if _can_act(outline, each)]
     if any(name.text in _RUNS_TEXT for each in active for name in each.reads):
         needed.update(active)  # there is code in a string, whose names cannot be seen
+    needed |= set(launches) - idle
     needed |= _staples(outline)
     needed |= {each for each in actors if _acts_from_afar(outline, each)}
     sizes = [each for each in active if _works_out_a_size(each)]
+    is_changeable = cache(partial(_is_changeable, outline))
     while True:
         relevant = {name for each in needed for name in each.binds | each.reads}
-        shared = {name for name in relevant if _is_changeable(outline, name)}
+        shared = {name for name in relevant if is_changeable(name)}
         more = {each for each in active if each.binds & relevant}
         more |= {each for each in actors if each.reads & shared}
         more |= {each for each in sizes if each.reads & relevant}
         more |= {each for each in active if each.parent in needed and _is_structure(each)}
-        more |= {ancestor for each in needed for ancestor in each.ancestors()}
+        more |= _with_ancestors(needed)
+        more |= _deciders(outline, needed, on_path) - idle
+        if any(map(_reads_output, needed)):
+            more.update(active)
         if more <= needed:
             return Protection(frozenset(needed))
         needed |= more
@@ -124,6 +143,89 @@ def is_output(outline: Outline, statement: Statement) -> bool:
             if not all(each.is_a(*IMPORTS) for each in outline.binders.get(name, [])):
                 return False
     return not _holds(statement, (*_JUMPS, ast.Await))
+
+
+def is_in_handler(statement: Statement) -> bool:
+    """Whether it stands in an `except` clause, and so runs only because something else failed."""
+    handlers = [
+        handler
+        for outer in statement.ancestors()
+        for handler in getattr(outer.nodes[0], "handlers", [])
+    ]
+    return any(
+        handler.lineno <= statement.lines.start <= handler.end_lineno for handler in handlers
+    )
+
+
+def _with_ancestors(statements: Iterable[Statement]) -> set[Statement]:
+    return {outer for each in statements for outer in (each, *each.ancestors())}
+
+
+def _idle(outline: Outline, on_path: set[Statement], needed: set[Statement]) -> set[Statement]:
+    """What had not run by the time of the failure, and so cannot have led to it."""
+    ends = [each for each in on_path if not each.parent and each.file == next(iter(outline.texts))]
+    afterwards = max(ends, key=lambda each: each.lines.start).following() if ends else []
+    tests = [each for each in on_path if _is_test(each)]
+    later_tests = {later for test in tests for later in test.following() if _is_test(later)}
+    # A function that nothing names may still have run: a test runner finds it by itself.
+    unnamed = _unnamed_functions(outline)
+    uncalled = [each for each in unnamed if _was_never_entered(each) or each in later_tests]
+    idle = {*afterwards, *uncalled} - needed
+    return idle | {inner for statement in idle for inner in statement.descendants()}
+
+
+def _was_never_entered(function: Statement) -> bool:
+    """The outline leaves such a function whole. Of one on a single line, that tells nothing."""
+    return not function.children and len(function.lines) > 1
+
+
+def _deciders(outline: Outline, needed: set[Statement], on_path: set[Statement]) -> set[Statement]:
+    """The statements that count by whether they raise, since the exception would be caught.
+
+        try:
+            check()           # kept, and so is each `assert` in it
+        except AssertionError:
+            failed += 1       # the failing statement sees only this
+
+    The same holds in a test other than the failing one. With a part cut, it might fail for ever.
+    """
+    found: set[Statement] = set()
+    is_caught = False
+    for statement in needed:
+        body = getattr(statement.nodes[0], "body", [])
+        lets_it_out = any(each in on_path and each.nodes[0] in body for each in statement.children)
+        if not lets_it_out and _catches(statement):
+            found.update(statement.descendants())
+            is_caught = True
+        elif _is_test(statement) and statement not in on_path:
+            found.update(statement.descendants())
+    if is_caught:
+        called = (each for each in outline.statements if _function_of(each) in needed)
+        found.update(each for each in called if _holds(each, (ast.Assert,)))
+    return {each for each in found if _holds(each, (ast.Assert,)) or _can_act(outline, each)}
+
+
+def _catches(statement: Statement) -> bool:
+    if statement.is_a(ast.With):
+        return any(name.text in _CATCHING for name in statement.reads)
+    return bool(getattr(statement.nodes[0], "handlers", None))
+
+
+def _function_of(statement: Statement) -> Statement | None:
+    return next((each for each in statement.ancestors() if each.is_a(*FUNCTIONS)), None)
+
+
+def _is_test(statement: Statement) -> bool:
+    """By the rule of both pytest and unittest."""
+    node = statement.nodes[0]
+    return isinstance(node, FUNCTIONS) and node.name.startswith("test")
+
+
+def _reads_output(statement: Statement) -> bool:
+    if statement.is_a(*IMPORTS):
+        return False
+    keywords = [part.arg for part in _parts(statement) if isinstance(part, ast.keyword)]
+    return "capture_output" in keywords or any(n.text in _READS_OUTPUT for n in statement.reads)
 
 
 def _staples(outline: Outline) -> set[Statement]:
@@ -234,16 +336,14 @@ def _is_implicit(statement: Statement) -> bool:
     return not statement.is_a(ast.Expr)
 
 
-def _uncalled_functions(outline: Outline, path: set[Statement]) -> list[Statement]:
-    """Functions that nothing names, such as the tests other than the failing one."""
+def _unnamed_functions(outline: Outline) -> list[Statement]:
+    """Functions that nothing names, such as tests."""
     read = {name for each in outline.statements for name in each.reads}
-    holders = {ancestor for each in path for ancestor in (each, *each.ancestors())}
     return [
         each
         for each in outline.statements
         if each.is_a(*FUNCTIONS)
         and not each.parent
-        and each not in holders
         and not _visible(each) & read
         and not (each.children and getattr(each.nodes[0], "decorator_list", None))
     ]

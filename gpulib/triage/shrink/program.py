@@ -11,7 +11,7 @@ from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
 from gpulib.triage.shrink import copies, dependence, elements
-from gpulib.triage.shrink.cutting import Cutter
+from gpulib.triage.shrink.cutting import Cutter, cut_unconnected
 from gpulib.triage.shrink.gathering import gather
 from gpulib.triage.shrink.inputs import (
     VALUES,
@@ -23,13 +23,15 @@ from gpulib.triage.shrink.inputs import (
 from gpulib.triage.shrink.listing import program_reproducer, uses_gpulib
 from gpulib.triage.shrink.outline import Outline, Rendered, Statement, count_lines
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.files import Coverage, Reads, files_read
+from gpulib.triage.watch.coverage import Coverage
+from gpulib.triage.watch.files import Reads, files_read
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run, is_kernels
 from gpulib.triage.watch.snapshot import Capturer
 from gpulib.triage.watch.writers import Writers
 
 _EMULATOR_LIMIT = 30  # seconds for the program of a GPU's fault to show it on the emulator too
+_TEST_RUNNERS = ("/_pytest/", "/unittest/case.py")  # parts of their files' paths
 
 
 class ProgramShrinker:
@@ -96,14 +98,15 @@ class ProgramShrinker:
         assert self._whole
         attempt, trials = self._attempt, self._trials
         trials.show(f"{count_lines(self._best)} lines")
-        covered = (probe.lines for probe in self._whole.probes_of(Coverage))
-        outline = Outline(attempt.copy.texts, set().union(*covered))
+        covered = self._whole.probes_of(Coverage)
+        outline = Outline(attempt.copy.texts, [line for each in covered for line in each.lines])
+        launch_sites = [site for each in covered for site in each.launches]
         whole = outline.render(frozenset())
         trials.widen(lambda: self._has_bug(whole))
         inputs = self._observe(whole, self._whole)
         sites = [attempt.site, *(inputs.stack if inputs else self._whole.stack), attempt.symptom]
         path = list(dict.fromkeys(filter(None, map(outline.at, filter(None, sites)))))
-        can_vouch = inputs is not None and self._trials_can_vouch(path[0], inputs)
+        can_vouch = inputs is not None and not launch_sites and self._trials_can_vouch(path, inputs)
         if inputs and (can_vouch or is_kernels(attempt.fault)) and not self._was_captured():
             self._name_bad_index(whole, inputs)
         if inputs and can_vouch:
@@ -115,9 +118,8 @@ class ProgramShrinker:
             cutter.cut_anywhere(lambda: self._accept(cutter.best))
         elif path:
             path += filter(None, map(outline.at, self._whole.stack))  # the parent process's too
-            protection = dependence.everything_connected(outline, path)
-            cutter = Cutter(outline, protection, self._have_bug, trials.lanes)
-            cutter.cut_whole_statements(lambda: self._accept(cutter.best))
+            launches = list(filter(None, map(outline.at, launch_sites)))
+            cut_unconnected(outline, path, launches, self._have_bug, trials.lanes, self._accept)
 
     def conclude(self) -> None:
         """Run the result as the notebook will, and leave out the files that it does not open."""
@@ -164,20 +166,23 @@ class ProgramShrinker:
         if extreme := elements.bad_index(inputs.extremes, still_fails, self._trials):
             self._finding.notes.append(elements.about_index(extreme, inputs.step, whole.texts))
 
-    def _trials_can_vouch(self, failing: Statement, inputs: StatementInputs) -> bool:
+    def _trials_can_vouch(self, path: list[Statement], inputs: StatementInputs) -> bool:
         """Whether the failure hangs on no more than the shapes and indices that a library gets."""
         attempt, run = self._attempt, self._finding.run
         capturers = run.probes_of(Capturer)
         if not capturers or any(each.saw_users_kernel for each in capturers) or attempt.symptom:
             return False
         # The cut program may stop itself with SystemExit, which only a plain script takes well.
-        if not inputs.on_main_thread or self._finding.options.program.module == "pytest":
+        is_in_test = any(runner in file for file, _ in inputs.stack for runner in _TEST_RUNNERS)
+        if not inputs.on_main_thread or is_in_test:
+            return False
+        if any(map(dependence.is_in_handler, path)):  # the first failure lies elsewhere
             return False
         if is_kernels(attempt.fault):
             is_index = attempt.fault.kind in ("device_assert", "illegal_address")
             return is_index and attempt.setting.blocking and bool(inputs.extremes)
         is_verdict = run.exit is not None and run.exit.exception in ("AssertionError", "SystemExit")
-        is_comparison = is_verdict or failing.is_a(ast.Assert, ast.Raise)
+        is_comparison = is_verdict or path[0].is_a(ast.Assert, ast.Raise)
         return attempt.fault.kind == "exception" and not is_comparison and not attempt.fault.kernel
 
     def _was_captured(self) -> bool:

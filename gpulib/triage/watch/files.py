@@ -1,16 +1,13 @@
-"""Noting the files and lines that a program uses, and keeping a cut-down one from doing harm."""
+"""Noting the files that a program uses, and keeping a cut-down one from doing harm."""
 
 import errno
 import os
 import sys
-import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
-from gpulib.runtime.lines import Site
 from gpulib.triage.watch import audit, confinement
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run
@@ -100,30 +97,6 @@ def files_written(run: Run) -> set[str]:
     """Without Python's own compiled modules."""
     files = (file for probe in run.probes_of(Reads) for file in probe.written)
     return {file for file in files if "__pycache__" not in file}
-
-
-class Coverage(Probe):
-    """Notes the lines that run, in the files under the working folder, by their relative names."""
-
-    def __init__(self) -> None:
-        self.lines: set[Site] = set()
-
-    def start(self) -> None:
-        inside = os.getcwd() + "/"
-
-        def trace(frame: FrameType, event: str, _: Any) -> Any:
-            file = frame.f_code.co_filename
-            if not file.startswith(inside):
-                return None
-            if event == "line":
-                self.lines.add((os.path.normpath(file.removeprefix(inside)), frame.f_lineno))
-            return trace
-
-        threading.settrace(trace)
-        sys.settrace(trace)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"lines": set(self.lines)}
 
 
 def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = False) -> None:

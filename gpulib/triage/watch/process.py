@@ -22,7 +22,7 @@ from gpulib.isolation import isolate, supervised
 from gpulib.isolation.postmortem import exception_fault
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.lines import locate, raising_site, user_site, users_modules
-from gpulib.triage.watch import commands, poison, unwinding
+from gpulib.triage.watch import commands, poison, unittest_results, unwinding
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.records import Record
 from gpulib.triage.watch.run import (
@@ -79,6 +79,9 @@ class WatchedProcess:
         isolate.listeners.append(self._on_isolated)
         commands.note_commands(lambda command: self._run.commands.add(command))
         after_import("pytest", _add_pytest_plugin)
+        after_import(
+            "unittest.result", lambda module: unittest_results.follow(module, self.on_exception)
+        )
 
     def start_probes(self) -> None:
         for probe in self.options.probes:
