@@ -18,7 +18,7 @@ from gpulib.triage.finding import Finding, Say
 from gpulib.triage.looking import Look
 from gpulib.triage.program import UserProgram
 from gpulib.triage.reruns import Reruns
-from gpulib.triage.watch.files import FirstReads
+from gpulib.triage.watch.leftovers import FirstReads
 from gpulib.triage.watch.replay import Replays, replay_samples
 from gpulib.triage.watch.run import IsolatedFault, Run, RunOptions, is_kernels
 from gpulib.triage.watch.sampling import Sample, Sampler, save

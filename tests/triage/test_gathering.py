@@ -3,13 +3,15 @@
 import subprocess
 import sys
 
+import pytest
+
 from gpulib.triage.program import UserProgram
 from gpulib.triage.shrink.gathering import gather
 from gpulib.triage.watch.files import Reads
 from gpulib.triage.watch.run import Run
 
 
-def gathered(folder, script, text, working, files, read=(), written=(), args=()):
+def gathered(folder, script, text, working, files, read=(), written=(), args=(), **variables):
     for name, content in {script: text, **files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
@@ -17,7 +19,7 @@ def gathered(folder, script, text, working, files, read=(), written=(), args=())
     reads.files = {str(folder / name) for name in read}
     reads.written = {str(folder / name) for name in written}
     program = UserProgram(folder / script, {str(folder / script): text}, args, folder / working)
-    return gather(program, Run(probes=(reads,)), None)
+    return gather(program, Run(probes=(reads,), environment=variables), None)
 
 
 def output_of(copy, folder):
@@ -62,3 +64,33 @@ def test_caches_and_dotenv_files_stay_behind(tmp_path):
     files = {".env": "A=1", "prod.env": "A=1", ".cache/model.bin": "", "labels.txt": "1"}
     copy = gathered(tmp_path, "main.py", "", ".", files, read=files)
     assert list(copy.data) == ["labels.txt"]
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "TRITON_CACHE_DIR",
+        "CUPY_CACHE_DIR",
+        "NUMBA_CACHE_DIR",
+        "TORCHINDUCTOR_CACHE_DIR",
+        "TORCH_EXTENSIONS_DIR",
+        "GPULIB_CACHE",
+        "CUDA_CACHE_PATH",
+    ],
+)
+@pytest.mark.parametrize("folder", ["built", "../built"])
+def test_a_compiler_s_cache_stays_behind(variable, folder, tmp_path):
+    cached = [f"work/{folder}/a/{name}" for name in ("k.ptx", "k.json", "call.py")]
+    files = dict.fromkeys([*cached, "work/labels.txt"], "1")
+    read = [(tmp_path / name).resolve() for name in files]
+    written = [(tmp_path / "work" / folder / "b/new.cubin").resolve()]
+    copy = gathered(
+        tmp_path, "work/main.py", "", "work", files, read, written, **{variable: folder}
+    )
+    assert [*copy.texts, *copy.sources, *copy.data] == ["main.py", "labels.txt"]
+
+
+def test_a_cache_in_the_program_s_own_folder_takes_nothing_else_with_it(tmp_path):
+    files = dict.fromkeys([f"{'A2' * 26}/k.ptx", f"{'0f' * 20}.cubin", "data/labels.txt"], "1")
+    copy = gathered(tmp_path, "main.py", "", ".", files, files, TRITON_CACHE_DIR=".")
+    assert [*copy.sources, *copy.data] == ["data/labels.txt"]

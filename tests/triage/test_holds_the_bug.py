@@ -36,6 +36,18 @@ IDLE_KERNEL = """
         SOURCE = 'extern "C" __global__ void fill(int* x) { if (threadIdx.x > 8) *x = 1; }'
         fill = cupy.RawKernel(SOURCE, "fill")"""
 WAKE_IT = ("threadIdx.x > 8", "threadIdx.x == 0")
+REVERSAL = '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void reverse(int* order) { order[threadIdx.x] = 8 - threadIdx.x; }
+        __global__ void mark(const int* order, float* y) { y[order[threadIdx.x]] = 1; }"""
+        def make_order():
+            order = gpulib.empty(8, "i4")
+            gpulib.Kernel(SOURCE, "reverse")(1, 8, (order,))
+            return order.get()
+        def use(order):
+            gpulib.Kernel(SOURCE, "mark")(1, 8, (gpulib.asarray(order), gpulib.zeros(8, "f4")))'''
 UNIT_TESTS = f"""{IDLE_KERNEL}
         import unittest
         class Fill(unittest.TestCase):
@@ -450,6 +462,49 @@ BUGS = {
         assert np.fromfile("x.bin", "i4")[0] == 1
         """,
         "program",
+    ),
+    "a result that the first run saves for the next": bug(
+        "exception",
+        WAKE_IT,
+        f"""{IDLE_KERNEL}
+        import os
+        import numpy as np
+        if not os.path.exists("ones.npy"):
+            x = cupy.zeros(1, "i4")
+            fill((1,), (8,), (x,))
+            np.save("ones.npy", x.get())
+        assert np.load("ones.npy")[0] == 1
+        """,
+        "program",
+    ),
+    "a bad index that the first run saves for the next": bug(
+        "illegal_address",
+        ("8 - threadIdx.x", "7 - threadIdx.x"),
+        f"""{REVERSAL}
+        import os
+        try:
+            order = np.load("order.npy")
+        except FileNotFoundError:
+            order = make_order()
+            np.save("part.npy", order)
+            os.rename("part.npy", "order.npy")
+        use(order)
+        """,
+        "program",
+        "`order[0]` is 8",
+        "It may come from `order.npy`",
+    ),
+    "a bad index from another process": bug(
+        "illegal_address",
+        ("8 - threadIdx.x", "7 - threadIdx.x"),
+        f"""{REVERSAL}
+        import multiprocessing
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                use(pool.apply(make_order))
+        """,
+        "program",
+        "`reverse` may have made the values",
     ),
 }
 

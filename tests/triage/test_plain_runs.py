@@ -103,6 +103,46 @@ def test_a_reproducer_starts_from_what_the_first_run_found(statement, tmp_path):
     assert check("out/repro.ipynb", tmp_path)["status"] == "passed"
 
 
+def test_only_the_files_that_were_there_before_are_captured(tmp_path):
+    for name in ("read.txt", "appended.txt", "replaced.txt", "from_the_future.txt"):
+        (tmp_path / name).write_text("old")
+    os.utime("from_the_future.txt", (2**33, 2**33))
+    text = """
+    import glob, os
+    for name, mode in ("appended", "a"), ("replaced", "w"), ("new", "a"):
+        with open(f"{name}.txt", mode) as file:
+            file.write("new")
+    os.system("test -e by_a_shell.txt || echo new > by_a_shell.txt")
+    assert not [open(name).read() for name in glob.glob("*.txt")]
+    """
+    triage(script(tmp_path, text), tmp_path, "--budget", "0")
+    captured = gpulib.load_capture("out/capture.npz")
+    assert sorted(captured) == ["appended.txt", "from_the_future.txt", "read.txt"]
+
+
+SAVES_ITS_RESULT = """
+import os
+name = os.path.join(os.environ["RESULTS"], "total.txt")
+if not os.path.exists(name):
+    with open(name, "w") as file:
+        file.write(str(2 + 3))
+assert open(name).read() == "6"
+"""
+
+
+def test_a_result_from_before_triage_gets_a_note(tmp_path):
+    (tmp_path / "total.txt").write_text("5")
+    fault = triage(script(tmp_path, SAVES_ITS_RESULT), tmp_path, "--budget", "0", RESULTS=".")
+    assert "`total.txt` was there before triage ran" in str(fault["notes"])
+
+
+def test_a_result_that_a_copy_still_finds_gets_a_note(tmp_path, tmp_path_factory):
+    elsewhere = str(tmp_path_factory.mktemp("results"))
+    triage(script(tmp_path, SAVES_ITS_RESULT), tmp_path, RESULTS=elsewhere)
+    report = (tmp_path / "out/report.md").read_text()
+    assert "total.txt`, which the program wrote in its first run" in report and "2 + 3" in report
+
+
 def test_a_program_that_is_stuck_in_c_has_its_files_flushed(tmp_path):
     text = """
     import ctypes

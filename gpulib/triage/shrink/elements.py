@@ -82,13 +82,16 @@ def about_index(extreme: Extreme, step: int, texts: Texts) -> str:
 
 
 def about_element(
-    name: str, values: np.ndarray, index: int, step: int, writer: Writer | None
+    name: str, values: np.ndarray, index: int, step: int, writer: Writer | None, reused: list[str]
 ) -> str:
+    """`reused` are the files that this run took over from the first."""
     value = values[index]
     times = int(
         np.count_nonzero(values.view(f"u{values.itemsize}") == value.view(f"u{values.itemsize}"))
     )
     text = _about(f"{name}[{index}]", value, times, values.size, step)
+    if writer is None and reused:
+        return f"{text} It may come from `{reused[0]}`, which the program wrote in its first run."
     if writer is None:
         return f"{text} No launch was seen to write it, so it most likely came from the host."
     return text + _wrote_it(writer, str(locate(writer.site) or "a library"))

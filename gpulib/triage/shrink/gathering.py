@@ -14,11 +14,15 @@ from gpulib.triage.program import UserProgram, read_script, syntax_problem
 from gpulib.triage.report.masking import Masker, is_dotenv
 from gpulib.triage.shrink.layout import FolderLayout
 from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.watch.files import files_read, files_written, left_by_first_run
+from gpulib.triage.watch.caches import Caches
+from gpulib.triage.watch.files import files_read, files_written
+from gpulib.triage.watch.leftovers import left_by_first_run
 from gpulib.triage.watch.run import Run
 
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
 _INCLUDED = re.compile(r"""#\s*include\s*\\?["<]([\w./+-]+)""")  # in C++, or in a Python string
+_LOOKS_FOR_FILE = re.compile(r"\b(exists|isfile|is_file)\(|\bexcept\b.*\b(FileNotFound|OS)Error")
+_SAVES = re.compile(r"\.(save\w*|dump|tofile|to_csv|write\w*)\(")
 _LARGEST_TEXT = 1 << 20  # bytes; a larger file is data, whatever it holds
 
 
@@ -60,11 +64,11 @@ class Copy:
 
 def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
     """The script, the modules and the kernel sources near it, and the data that it read there."""
+    leftovers, caches = left_by_first_run(run), Caches(program, run.environment)
     # A module whose import failed has been opened, but is no longer among the modules.
-    leftovers = left_by_first_run(run)
-    used = {*(files_read(run) - leftovers), *run.modules, failing.file if failing else ""}
+    used = {*files_read(run), *run.modules, failing.file if failing else ""} - leftovers
     opened = {Path(file) for file in used if is_users(file) and os.path.isfile(file)}
-    opened = {path for path in opened if path.suffix != ".pyc" and not is_dotenv(path)}
+    opened = {path for path in opened if path not in caches and not is_dotenv(path)}
     opened -= {program.path}
     python = {path for path in opened if path.suffix == ".py"}
     kernels = {path: text for path in opened - python if (text := _kernel_source_in(path))}
@@ -73,7 +77,8 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
 
     # A file from elsewhere is brought in if the arguments or the code say where it is.
     given = {Path(os.path.abspath(program.folder / _value(each))): each for each in program.args}
-    written = {Path(file) for file in files_written(run)}
+    written = {Path(file) for file in {*files_written(run), *leftovers} if file not in caches}
+    written = {path for path in written if not path.is_dir()}
     named = {path for path in {*kernels, *written} if any(str(path) in t for t in texts.values())}
     moved = {
         path: path.name
@@ -91,6 +96,8 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
             data[name] = path.read_bytes()
             room -= len(data[name])
     for path in _headers(layout, [*texts.values(), *sources.values()], opened):
+        if str(path) in leftovers or path in caches:
+            continue
         if (name := layout.name_of(path)) and (source := _kernel_source_in(path)):
             sources[name] = source
     placed = [path for path in written if str(path.parent) not in leftovers]
@@ -111,6 +118,17 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
         program.stdin,
         places,
     )
+
+
+def old_results(copy: Copy) -> list[str]:
+    """The data files that may be results of a run before triage, which the program takes over.
+
+    No run shows that, so the code must tell: it names the file, looks for files, and saves some.
+    """
+    code = "\n".join(copy.texts.values())
+    if not (_LOOKS_FOR_FILE.search(code) and _SAVES.search(code)):
+        return []
+    return [name for name in copy.data if Path(name).name in code]
 
 
 def _python(

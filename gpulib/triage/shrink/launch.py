@@ -15,6 +15,7 @@ from gpulib.triage.shrink.arrays import CapturedArray
 from gpulib.triage.shrink.decoding import replay_of, signature_of
 from gpulib.triage.shrink.replay import Replay
 from gpulib.triage.shrink.trials import Trials
+from gpulib.triage.watch.leftovers import reused_files
 from gpulib.triage.watch.snapshot import Capturer
 
 _REPLAY_LIMIT = 30  # seconds
@@ -37,6 +38,7 @@ class LaunchShrinker:
         self._guard = finding.options.guard or "end"
         self._checks = CheckOptions(fault.kind == "nan", finding.options.checks.allow)
         self._timeout = min(_REPLAY_LIMIT, finding.options.timeout or _REPLAY_LIMIT)
+        self._reused = reused_files(finding.options.program, finding.run)
         self._seconds = 0.0
         self._backend = "cpu"  # on which the trials run
         self._faults: dict[str, Fault] = {}  # what `best` gives, by back end
@@ -71,12 +73,15 @@ class LaunchShrinker:
         """Why the bug may lie outside this launch, so that the reproducer must hold more."""
         if any(r.data is None for r in self._snapshot.regions) and self.best.steering:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
-        if not self._capturer.earlier:
+        if self._reused:  # the run that was captured skipped whatever made that file
+            return f"its data may come from `{self._reused[0]}`, which the program itself wrote"
+        capturers = self._finding.run.probes_of(Capturer)
+        if not any(each.earlier for each in capturers):
             return None
-        maker = provenance.maker_of_data(self.best, self._capturer, self._arch)
+        maker = provenance.maker_of_data(self.best, capturers, self._arch)
         if maker and self._depends_on_data():
             return f"an earlier launch of `{maker}` may have made the values that it faults on"
-        if maker := provenance.maker_of_sizes(self.best, self._snapshot, self._capturer):
+        if maker := provenance.maker_of_sizes(self.best, self._snapshot, capturers):
             return f"an earlier launch of `{maker}` may have made one of its sizes"
         return None
 
@@ -166,7 +171,9 @@ class LaunchShrinker:
             (index,) = stretch.indices
             number = 0 if array.writers is None else int(array.writers[index])
             writer, step = self._capturer.writers.records.get(number), self._capturer.step
-            note = elements.about_element(array.name, array.values, index, step, writer)
+            note = elements.about_element(
+                array.name, array.values, index, step, writer, self._reused
+            )
             self._finding.notes.append(note)
             self.best = self.best.changed(array.name, bad=index)
         if self._backend == "cpu" and stretch.filler == 0 and len(stretch.indices) > 1:

@@ -12,7 +12,7 @@ from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
 from gpulib.triage.shrink import copies, dependence, elements
 from gpulib.triage.shrink.cutting import Cutter, cut_unconnected
-from gpulib.triage.shrink.gathering import gather
+from gpulib.triage.shrink.gathering import gather, old_results
 from gpulib.triage.shrink.inputs import (
     VALUES,
     StatementFacts,
@@ -25,6 +25,7 @@ from gpulib.triage.shrink.outline import Outline, Rendered, Statement, count_lin
 from gpulib.triage.shrink.trials import Trials
 from gpulib.triage.watch.coverage import Coverage
 from gpulib.triage.watch.files import Reads, files_read
+from gpulib.triage.watch.leftovers import reused_files
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run, is_kernels
 from gpulib.triage.watch.snapshot import Capturer
@@ -49,7 +50,9 @@ class ProgramShrinker:
         self._on_emulator: Fault | None = None  # what a GPU's reproducer gives there
         self._seconds = finding.run.seconds
         self._facts: StatementFacts = {}  # what the failing statement must still get
+        self._reused = reused_files(finding.options.program, finding.run)
         self._notes: list[str] = []
+        self.old_results = old_results(original)
 
     @property
     def reproducer(self) -> Reproducer:
@@ -87,6 +90,12 @@ class ProgramShrinker:
             self._notes.append(
                 "It fails as the program does. A copy did not show the cause itself."
             )
+        if outside := self._reused_by_copy():
+            self._notes.append(
+                f"It reads `{outside[0]}`, which the program wrote in its first run. So a patch to "
+                "the code that made that file has no effect here. Have the program keep the file "
+                "in its own folder, and run triage again."
+            )
         if left_out:
             self._notes.append(
                 f"It lacks what stood at {', '.join(map(repr, left_out))}, since that fails in a "
@@ -96,6 +105,8 @@ class ProgramShrinker:
 
     def shrink(self) -> None:
         assert self._whole
+        if self._reused_by_copy():  # it skips the code that made them, which would then be cut
+            return
         attempt, trials = self._attempt, self._trials
         trials.show(f"{count_lines(self._best)} lines")
         covered = self._whole.probes_of(Coverage)
@@ -172,6 +183,8 @@ class ProgramShrinker:
         capturers = run.probes_of(Capturer)
         if not capturers or any(each.saw_users_kernel for each in capturers) or attempt.symptom:
             return False
+        if self._reused:  # the run that the capturers saw may have skipped the user's kernels
+            return False
         # The cut program may stop itself with SystemExit, which only a plain script takes well.
         is_in_test = any(runner in file for file, _ in inputs.stack for runner in _TEST_RUNNERS)
         if not inputs.on_main_thread or is_in_test:
@@ -184,6 +197,11 @@ class ProgramShrinker:
         is_verdict = run.exit is not None and run.exit.exception in ("AssertionError", "SystemExit")
         is_comparison = is_verdict or path[0].is_a(ast.Assert, ast.Raise)
         return attempt.fault.kind == "exception" and not is_comparison and not attempt.fault.kernel
+
+    def _reused_by_copy(self) -> list[str]:
+        """The first run's files that the copy finds all the same, by a path that it works out."""
+        assert self._whole
+        return sorted(files_read(self._whole).intersection(self._reused))
 
     def _was_captured(self) -> bool:
         return any(capturer.snapshot for capturer in self._finding.run.probes_of(Capturer))

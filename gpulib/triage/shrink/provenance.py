@@ -1,6 +1,7 @@
 """Whether an earlier launch of one of the user's kernels made what a launch was given.
 
 If so, the bug may lie in that kernel, and a reproducer of the one launch would not hold it.
+`capturers` are those of all the program's processes, with the faulting one's first.
 """
 
 import numpy as np
@@ -14,18 +15,20 @@ from gpulib.triage.watch.snapshot import Capturer, Snapshot
 _SMALLEST_SIZE = 2  # 0 and 1 are written and passed too often to mean anything
 
 
-def maker_of_sizes(replay: Replay, snapshot: Snapshot, capturer: Capturer) -> str | None:
+def maker_of_sizes(replay: Replay, snapshot: Snapshot, capturers: list[Capturer]) -> str | None:
     """The kernel that wrote a number which is now an argument, or the length of an array."""
+    totals = {size: record for each in capturers for size, record in each.writers.totals.items()}
     words = np.frombuffer(snapshot.params, "u4", len(snapshot.params) // 4).tolist()
     for size in (*words, *(array.values.size for array in replay.arrays)):
         # As a float, a small integer's bits are a subnormal number, which no one passes.
-        if _SMALLEST_SIZE <= size < 1 << 23 and size in capturer.writers.totals:
-            return capturer.writers.totals[size].kernel
+        if _SMALLEST_SIZE <= size < 1 << 23 and size in totals:
+            return totals[size].kernel
     return None
 
 
-def maker_of_data(replay: Replay, capturer: Capturer, arch: str) -> str | None:
+def maker_of_data(replay: Replay, capturers: list[Capturer], arch: str) -> str | None:
     """A kernel that may have made values that steer the launch, directly or through others."""
+    capturer = capturers[0]
     writers = capturer.writers
     steering = [array for array in replay.arrays if array.name in replay.steering]
     for array in steering:
@@ -35,7 +38,7 @@ def maker_of_data(replay: Replay, capturer: Capturer, arch: str) -> str | None:
             return name if name in capturer.earlier else next(reversed(capturer.earlier))
     # Values may also have gone through the host, unseen. They then most likely kept their kind.
     wanted = {array.values.dtype.kind == "f" for array in steering}
-    for name, kernel in capturer.earlier.items():
+    for name, kernel in (pair for each in capturers for pair in each.earlier.items()):
         if wanted & _writes_floats(kernel, arch):
             return name
     return None

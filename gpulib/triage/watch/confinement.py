@@ -19,20 +19,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpulib.triage.watch import caches
+
 SHARED_MEMORY = Path("/dev/shm")  # multiprocessing's locks, and a DataLoader's batches
 
 _SCRATCH = "GPULIB_SCRATCH"
-# gpulib's own cache is not here: it still serves when it can only be read.
-_CACHES = (
-    "CUDA_CACHE_PATH",
-    "CUPY_CACHE_DIR",
-    "IPYTHONDIR",
-    "NUMBA_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCH_EXTENSIONS_DIR",
-    "TRITON_CACHE_DIR",
-    "PYTORCH_KERNEL_CACHE_PATH",
-)
 
 # From linux/landlock.h. The three calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -84,9 +75,11 @@ def gap() -> str | None:
 def redirected(scratch: Path) -> dict[str, str]:
     """The environment variables that put the libraries' caches in `scratch`.
 
-    Copies that are given the same `scratch` compile each kernel only once between them.
+    Copies that are given the same `scratch` compile each kernel only once between them. gpulib's
+    own cache stays where it is: it still serves when it can only be read.
     """
-    return {_SCRATCH: str(scratch)} | {name: str(scratch / name.lower()) for name in _CACHES}
+    moved = {name: str(scratch / name.lower()) for name in caches.VARIABLES}
+    return {_SCRATCH: str(scratch)} | moved
 
 
 def redirect(folder: Path) -> Path:

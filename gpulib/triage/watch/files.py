@@ -54,36 +54,6 @@ class Reads(Probe):
         return vars(self) | {"files": set(self.files), "written": set(self.written)}
 
 
-class FirstReads(Reads):
-    """Those of the first run. It alone finds the folder as the user left it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.began = time.time() - _CLOCK_TICK
-        self.new_folders: set[str] = set()
-
-    def start(self) -> None:
-        super().start()
-        audit.listen(["os.mkdir"], self._on_mkdir)
-
-    def _on_mkdir(self, _event: str, args: tuple[Any, ...]) -> None:
-        if not os.path.isdir(args[0]):
-            self.new_folders.add(os.path.abspath(os.fsdecode(args[0])))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"new_folders": set(self.new_folders)}
-
-
-def left_by_first_run(run: Run) -> set[str]:
-    """The folders that it made, and its files that only later runs read, such as a checkpoint."""
-    probes = run.probes_of(FirstReads)
-    if not probes:
-        return set()
-    later = files_read(run).difference(*(probe.files for probe in probes))
-    new = {f for f in later if os.path.isfile(f) and os.path.getmtime(f) >= probes[0].began}
-    return new.union(*(probe.new_folders for probe in probes))
-
-
 def files_read(run: Run, relative: bool = False) -> set[str]:
     """What the `Reads` of all a run's processes noted. `relative` is to the program's folder."""
     probes = run.probes_of(Reads)

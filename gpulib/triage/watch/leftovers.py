@@ -1,0 +1,88 @@
+"""Telling the files that a program was given from those that its first run left behind.
+
+    if not os.path.exists("table.npy"):
+        np.save("table.npy", run_kernel())   # only the first run gets here
+    table = np.load("table.npy")
+
+A reproducer that came with `table.npy` would never run the kernel, and no patch could mend it.
+"""
+
+import os
+import time
+from typing import Any
+
+from gpulib.runtime.lines import is_users
+from gpulib.triage.program import UserProgram
+from gpulib.triage.watch import audit
+from gpulib.triage.watch.caches import Caches
+from gpulib.triage.watch.files import Reads, files_read, files_written
+from gpulib.triage.watch.run import Run
+
+_NO_REAL_FILES = ("/proc/", "/sys/")  # theirs always look new
+
+
+class FirstReads(Reads):
+    """Those of the first run. It alone finds the folder as the user left it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.began = time.time()
+        self.inputs: set[str] = set()  # files that it opened with their old content still in them
+        self.absent: set[str] = set()  # files that were not there when it first opened them
+        self.new_folders: set[str] = set()
+
+    def start(self) -> None:
+        super().start()
+        audit.listen(["os.mkdir"], self._on_mkdir)
+
+    def _on_open(self, event: str, args: tuple[Any, ...]) -> None:
+        super()._on_open(event, args)
+        name, _, flags = args
+        if isinstance(name, int):
+            return
+        file = os.path.abspath(os.fsdecode(name))
+        if file in self.inputs or file in self.absent or not is_users(file):
+            return
+        if not os.path.exists(file):
+            self.absent.add(file)
+        elif not (flags & os.O_TRUNC or _is_written_since(self.began, file)):
+            self.inputs.add(file)
+
+    def _on_mkdir(self, _event: str, args: tuple[Any, ...]) -> None:
+        if not os.path.isdir(args[0]):
+            self.new_folders.add(os.path.abspath(os.fsdecode(args[0])))
+
+    def __getstate__(self) -> dict[str, Any]:
+        copies = {name: set(vars(self)[name]) for name in ("inputs", "absent", "new_folders")}
+        return super().__getstate__() | copies
+
+
+def left_by_first_run(run: Run) -> set[str]:
+    """The folders that it made, and the files that it wrote before any run read them.
+
+    Where a C library or another program was the writer, only the file's time tells.
+    """
+    probes = run.probes_of(FirstReads)
+    if not probes:
+        return set()
+    others = files_read(run).difference(*(probe.inputs for probe in probes))
+    new = {file for file in others if is_users(file) and _is_written_since(probes[0].began, file)}
+    new |= {file for probe in probes for file in probe.absent if os.path.isfile(file)}
+    return new.union(*(probe.new_folders for probe in probes))
+
+
+def reused_files(program: UserProgram, run: Run) -> list[str]:
+    """The files of the first run that a later one read, without making them anew."""
+    later = Run(probes=tuple(each for each in run.probes if not isinstance(each, FirstReads)))
+    found = (left_by_first_run(run) & files_read(later)) - files_written(later)
+    caches = Caches(program, run.environment)
+    return sorted(file for file in found if os.path.isfile(file) and file not in caches)
+
+
+def _is_written_since(moment: float, file: str) -> bool:
+    """A time in the future, as from another machine's archive, is none of this run's."""
+    try:
+        written = os.path.getmtime(file)
+    except OSError:
+        return False
+    return moment <= written <= time.time() + 1 and not file.startswith(_NO_REAL_FILES)
