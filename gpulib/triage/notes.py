@@ -61,6 +61,13 @@ def on_symptom(failure: Fault) -> str:
     return f"The program itself fails{where}: {_first_line(failure)}"
 
 
+def on_symptom_alone(failure: Fault, cause: Fault) -> str:
+    return (
+        f"The reproducer stops where the program does, with `{_first_line(failure)}`. It does not "
+        f"report the `{cause.kind}` that leads there, which only triage's closer look finds."
+    )
+
+
 def on_replayed_fault(sample: Sample) -> str:
     return (
         f"The GPU raises no error for this. The emulator found it in the {ordinal(sample.step)} "
@@ -167,7 +174,18 @@ def on_kernels(run: Run) -> list[str]:
     uses = sorted(_uses(run), key=lambda use: use.last_at)[-_LISTED:]
     if not uses:
         return []
-    return ["\n".join(["Your kernels that ran last, the latest at the end:", *map(_use, uses)])]
+    lines = ["Your kernels that ran last, the latest at the end:", *map(_use, uses)]
+    own = sum(use.count for use in _uses(run))
+    if unlisted := own - sum(use.count for use in uses):
+        lines.append(f"- before those, {count(unlisted, 'more launch', 'more launches')} of yours")
+    found = ["\n".join(lines)]
+    if run.launches > own:
+        others = count(run.launches - own, "other launch was", "other launches were")
+        text = f"{others} of the libraries' own kernels, such as those that fill or copy an array"
+        if len(run.probes_of(Tally)) > 1:  # a pool ends its workers with a signal
+            text += ", or came too late in a child process to be listed"
+        found.append(f"{text}.")
+    return found
 
 
 def on_nan(run: Run) -> list[str]:

@@ -3,7 +3,7 @@
 import ast
 import asyncio
 import linecache
-import shlex
+import os
 import sys
 import tokenize
 import warnings
@@ -28,10 +28,9 @@ class UserProgram:
     isolated_cells: dict[str, str] = field(default_factory=dict)  # each without its `%%isolate`
 
     @property
-    def command(self) -> str:
-        """What follows `python` on a command line that runs it."""
-        name = ["-m", self.module] if self.module else [self.path.name]
-        return shlex.join([*name, *self.args])
+    def name(self) -> list[str]:
+        """The words that name it on a command line, in its working folder."""
+        return ["-m", self.module] if self.module else [os.path.relpath(self.path, self.folder)]
 
     def remember_lines(self) -> None:
         """Let faults and tracebacks quote the program."""

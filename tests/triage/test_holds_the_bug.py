@@ -226,6 +226,54 @@ BUGS = {
         ''',
         "launch",
     ),
+    "a race between blocks": bug(
+        "race",
+        ("counts[bin] += 1", "atomicAdd(counts + bin, 1)"),
+        '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void tally(const int* bins, int* counts) {
+            int bin = bins[blockIdx.x * blockDim.x + threadIdx.x];
+            counts[bin] += 1;
+        }"""
+        bins = gpulib.asarray(np.random.default_rng(1).integers(0, 6, 320, "i4"))
+        gpulib.Kernel(SOURCE, "tally")(5, 64, (bins, gpulib.zeros(6, "i4")))
+        ''',
+        "launch",
+        half_patch=("counts[bin] += 1", "atomicAdd_block(counts + bin, 1)"),
+    ),
+    "a race in a block, before one between blocks": bug(
+        "race",
+        ("*total = threadIdx.x", "atomicAdd(total, 1)"),
+        '''
+        import gpulib
+        SOURCE = """
+        __global__ void add(int* total) {
+            if (threadIdx.x < 2) *total = threadIdx.x;
+        }"""
+        gpulib.Kernel(SOURCE, "add")(4, 32, (gpulib.zeros(1, "i4"),))
+        ''',
+        "launch",
+        half_patch=("*total = threadIdx.x", "atomicAdd_block(total, 1)"),
+    ),
+    "a race in a warp, before one between warps": bug(
+        "race",
+        ("// staged", "__syncthreads();"),
+        '''
+        import gpulib
+        SOURCE = """
+        __global__ void swap(float* x) {
+            __shared__ float tile[64];
+            tile[threadIdx.x] = threadIdx.x;
+            // staged
+            x[blockIdx.x * 64 + threadIdx.x] = tile[threadIdx.x ^ (blockIdx.x ? 32 : 1)];
+        }"""
+        gpulib.Kernel(SOURCE, "swap")(4, 64, (gpulib.empty(256, "f4"),))
+        ''',
+        "launch",
+        half_patch=("// staged", "__syncwarp();"),
+    ),
     "counts that nothing cleared": bug(
         "uninitialized_read",
         ("counts = gpulib.empty(", "counts = gpulib.zeros("),

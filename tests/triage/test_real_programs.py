@@ -141,6 +141,32 @@ def test_a_failing_test_is_reported_at_its_assertion(tmp_path):
     assert "`poke`, 2 times" in said(finding)
 
 
+@pytest.mark.parametrize(
+    "line", ["self.assertEqual(1, 2)", "{}['key']", "with self.subTest(): self.fail()"]
+)
+def test_unittest_s_failure_is_reported_at_its_line(line, tmp_path):
+    text = f"""
+    import unittest
+    class Tests(unittest.TestCase):
+        @unittest.expectedFailure
+        def test_a(self):
+            self.fail()
+        def test_b(self):
+            with self.subTest(): pass
+            {line}
+    """
+    script(tmp_path, text, "test_it.py")
+    assert investigate("unittest", module=True).fault.python_line.text == line
+
+
+def test_the_notes_account_for_every_launch(tmp_path):
+    lines = ["import kernels, gpulib", "x = gpulib.zeros(4, 'f4')"]
+    lines += ["kernels.poke(1, 1, (x, 0))"] * 10
+    text = said(investigate(script(tmp_path, "\n".join(lines))))
+    assert "11 launches ran" in text and text.count("`poke`, 1 time") == 8
+    assert "2 more launches of yours" in text and "1 other launch was of the libraries'" in text
+
+
 def test_a_program_that_launches_nothing_is_not_called_clean(tmp_path):
     script(tmp_path, TESTS.format(at=FAR), "test_work.py")
     done = run([*GPULIB, "triage", "test_work.py"], tmp_path)

@@ -3,6 +3,7 @@
 import getpass
 import json
 import re
+import shlex
 import shutil
 import sqlite3
 import sys
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from notebook_tools import run
+from notebook_tools import GPULIB, run
 from triage_tools import check, reproducer, script, triage
 
 import gpulib
@@ -98,6 +99,63 @@ def test_it_runs_from_anywhere_and_flips_to_stays_fixed(done, tmp_path):
 def test_a_stored_reproducer_of_format_1_still_runs(tmp_path):
     stored = Path(__file__).with_name("stored") / "format_1"
     assert check(stored / "repro.ipynb", tmp_path)["status"] == "passed"
+
+
+def test_the_script_s_header_tells_of_the_race_that_it_gives(tmp_path):
+    text = """
+    import cupy
+    # The reproducer has no such line, so its numbers differ.
+    SOURCE = '''
+    extern "C" __global__ void add(int* total) {
+        if (threadIdx.x == 0) *total += 1;
+    }'''
+    cupy.RawKernel(SOURCE, "add")((9,), (32,), (cupy.zeros(1, "i4"),))
+    """
+    triage(script(tmp_path, text), tmp_path)
+    header = (tmp_path / "out/repro.py").read_text()
+    given = run([*GPULIB, "run", "out/repro.py"], tmp_path).stderr
+    assert "kernel((2,), (32,)," in header and "at line 5, with nothing to order" in header
+    racers = r"block \d+, thread \d+|thread \d+ of block \d+"
+    assert set(re.findall(racers, header)) == set(re.findall(racers, given)) != set()
+
+
+def test_a_race_between_warps_in_shared_memory_needs_one_block(tmp_path):
+    text = """
+    import gpulib
+    SOURCE = '''__global__ void k(int* x) {
+        volatile __shared__ int slots[32];
+        slots[threadIdx.x % 32] = x[0] + threadIdx.x;
+    }'''
+    gpulib.Kernel(SOURCE, "k")(9, 64, (gpulib.zeros(1, "i4"),))
+    """
+    assert triage(script(tmp_path, text), tmp_path)["kind"] == "race"
+    assert "kernel((1,), (64,)," in reproducer(tmp_path)
+
+
+def test_a_reproducer_that_gives_only_the_symptom_says_so(tmp_path):
+    text = """
+    import cupy
+    shares = cupy.zeros(4) / 0
+    if not cupy.isfinite(shares).all():
+        raise RuntimeError("no shares")
+    """
+    assert triage(script(tmp_path, text), tmp_path, GPULIB_BACKEND="cpu")["kind"] == "nan"
+    shown, _, cause = (tmp_path / "out/repro.py").read_text().partition("not report the cause")
+    assert "RuntimeError: no shares" in shown and "nan" not in shown and "nan in kernel" in cause
+    report = (tmp_path / "out/report.md").read_text()
+    assert "with `RuntimeError: no shares`. It does not report the `nan`" in report
+
+
+@pytest.mark.parametrize("program", [["tools/fail.py"], ["tools.fail", "-m"]], ids=["file", "-m"])
+def test_the_report_s_command_can_be_pasted(program, tmp_path):
+    (tmp_path / "tools").mkdir()
+    script(tmp_path, "import sys\nraise ValueError(sys.argv[1:])", "tools/fail.py")
+    name, *options = *program, "--budget", "0", "--", "--title", "a b"
+    triage(name, tmp_path, *options, GPULIB_BACKEND="cpu")
+    command = re.search("```sh\n(.*)\n", (tmp_path / "out/report.md").read_text())[1]
+    first, *words = shlex.split(command)
+    assert first == "gpulib"
+    assert "ValueError: ['--title', 'a b']" in run([*GPULIB, *words], tmp_path).stderr
 
 
 def test_aliasing_and_alignment_are_kept(tmp_path):

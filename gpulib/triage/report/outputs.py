@@ -29,7 +29,8 @@ def save(folder: Path, finding: Finding, reproducer: Reproducer | None) -> None:
         if not reproducer.has_secrets:
             shown = replace(shown, cells=tuple(map(masker.in_code, reproducer.cells)))
         form.save(reproducer_notebook(fault, notes, shown), folder / "repro.ipynb")
-        _write(folder / "repro.py", masker.in_code(standalone_script(fault, shown)))
+        script = standalone_script(fault, shareable(shown.shows, masker), shown)
+        _write(folder / "repro.py", masker.in_code(script))
         if not reproducer.data:
             (folder / capture.FILE).unlink(missing_ok=True)
     report = masker.in_prose(summary.report(finding, fault, reproducer))

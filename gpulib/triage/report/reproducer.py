@@ -18,6 +18,7 @@ class Reproducer:
     cells: tuple[str, ...]
     standalone: str  # the same as a script that needs only the library that the program uses
     faults: dict[str, Fault]  # what they give, by back end
+    shows: Fault  # the same, at the lines of the user's program; it may be only a symptom
     data: dict[str, np.ndarray]
     notes: list[str] = field(default_factory=list)
     has_secrets: bool = False  # `cells` fail only with secrets in them, and `notes` say so

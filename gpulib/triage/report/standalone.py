@@ -16,8 +16,11 @@ _SILENT = {
 }
 
 
-def standalone_script(fault: Fault, reproducer: Reproducer) -> str:
-    lines = ["This script shows:", "", *without_controls(diagnosis(fault)).splitlines()]
+def standalone_script(cause: Fault, fault: Fault, reproducer: Reproducer) -> str:
+    """`fault` is what the script gives: `cause`, or else the failure that follows from it."""
+    lines = ["This script shows:", "", *_described(fault)]
+    if (cause.kind, cause.python_line) != (fault.kind, fault.python_line):
+        lines += ["", "It does not report the cause, which triage found:", "", *_described(cause)]
     if reproducer.data:
         lines += ["", f"It needs {FILE} beside it."]
     if fault.kind in _SILENT:
@@ -25,5 +28,11 @@ def standalone_script(fault: Fault, reproducer: Reproducer) -> str:
         if tool := _SILENT[fault.kind]:
             limit = ", if the race is in shared memory" if fault.kind == "race" else ""
             lines.append(f"So may `compute-sanitizer --tool {tool} python repro.py`{limit}.")
+    if fault.kind == "nan" and reproducer.holds == "program":
+        lines += ["", "A NaN raises no error by itself. `gpulib run --nan repro.py` names it."]
     comment = "\n".join(f"# {line}".rstrip() for line in lines)
     return f"{comment}\n\n{reproducer.standalone}\n"
+
+
+def _described(fault: Fault) -> list[str]:
+    return without_controls(diagnosis(fault)).splitlines()

@@ -4,6 +4,7 @@ import json
 import math
 import platform
 import re
+import shlex
 from dataclasses import asdict, fields
 from importlib.metadata import distributions
 from typing import Any
@@ -14,6 +15,7 @@ from gpulib.runtime.driver import driver_version
 from gpulib.triage.capture import FILE
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
+from gpulib.triage.watch.run import RunOptions
 
 FORMAT = 1  # keys may be added within a format. None is removed, or changes its meaning.
 _LINES_OF_STDERR = 30
@@ -40,8 +42,7 @@ def _for_json(value: Any) -> Any:
 
 def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None) -> str:
     """Without its versions."""
-    program = finding.options.program
-    command = fenced(program.command)
+    command = fenced(_command(finding.options), "sh")
     where = "on a GPU" if finding.options.backend == "cuda" else "on gpulib's emulator"
     if fault is None:
         parts = [f"# {finding.verdict.capitalize()}", f"This ran {where}:", command, *finding.notes]
@@ -57,6 +58,22 @@ def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None)
     if reproducer:
         parts += _reproducer_section(reproducer)
     return "\n\n".join(parts)
+
+
+def _command(options: RunOptions) -> str:
+    """A command that runs the program on the same back end."""
+    program, checks = options.program, options.checks
+    is_notebook = program.path.suffix.lower() == ".ipynb"
+    if options.backend == "cuda" and not is_notebook:
+        return shlex.join(["python", *program.name, *program.args])
+    words = ["gpulib", "triage" if is_notebook else "run", *program.name]
+    if checks.nan:
+        words.append("--nan")
+    for kind in sorted(checks.allow):
+        words += ["--allow", kind]
+    if program.args:
+        words += ["--", *program.args]
+    return shlex.join(words)
 
 
 def _reproducer_section(reproducer: Reproducer) -> list[str]:

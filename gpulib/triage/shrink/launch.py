@@ -1,12 +1,13 @@
 """Replaying a captured launch, and making it smaller where that cannot change its bug."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from gpulib.faults import CheckOptions, Fault
+from gpulib.faults import CheckOptions, Dim3, Fault
 from gpulib.triage.capture import FILE, LIMIT, pack_capture
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords
@@ -21,6 +22,7 @@ from gpulib.triage.watch.snapshot import Capturer
 _REPLAY_LIMIT = 30  # seconds
 _EMULATED_BYTES = 1 << 30
 _NEAR = 4096  # bytes from an array, within which an access counts as a near miss
+_WARP_SIZE = 32
 
 
 class LaunchShrinker:
@@ -99,7 +101,8 @@ class LaunchShrinker:
             return
         self._trials.widen(lambda: bool(self._test(self.best)))
         # A kernel that reads the grid's size may do something else in a smaller one.
-        while not self._signature.uses_grid_size and self._take(self._smaller_grids()):
+        needs_grid = self._signature.uses_grid_size or self._may_hide_a_wider_race()
+        while not needs_grid and self._take(self._smaller_grids()):
             pass
         zeroed = self.best
         for array in zeroed.arrays:
@@ -134,8 +137,9 @@ class LaunchShrinker:
         if any(region.data is None for region in self._snapshot.regions):
             notes.append(f"Zeros stand for the arrays that pass a capture's {LIMIT >> 20} MiB.")
         standalone = self.best.script(self._library, finds_nan=self._checks.nan)
+        shows = _in_programs_terms(self._faults.get(self._backend), self._fault)
         return Reproducer(
-            "launch", listing.imports, cells, standalone, self._faults, self.best.data, notes
+            "launch", listing.imports, cells, standalone, self._faults, shows, self.best.data, notes
         )
 
     @property
@@ -143,6 +147,13 @@ class LaunchShrinker:
         """Whether a GPU raised the fault, and not one of the emulator's checks."""
         by_gpu = self._fault.code is not None or self._fault.kind == "timeout"
         return self._finding.options.backend == "cuda" and by_gpu
+
+    def _may_hide_a_wider_race(self) -> bool:
+        """Only the first race is reported. With fewer blocks, a cure for it alone might pass."""
+        seen = self._faults[self._backend]
+        shared = " ".join(re.findall(r"__shared__([^;]*)", self.best.kernel.code))
+        widest = "warps" if seen.argument in re.findall(r"\w+", shared) else "blocks"
+        return _racers(seen, self.best.block) not in (None, "blocks", widest)
 
     def _depends_on_data(self) -> bool:
         """It does not if the same thread misses by the same bytes, with all zeros and all ones."""
@@ -226,7 +237,9 @@ class LaunchShrinker:
         seen = self._run(replay, self._backend, self._trials.limit(self._seconds))
         self._trials.check_time()  # a run that was cut short says nothing about the fault
         wanted = self._faults[self._backend]
-        return (replay, seen) if seen and _signature(seen) == _signature(wanted) else None
+        if seen and _signature(seen, replay.block) == _signature(wanted, replay.block):
+            return replay, seen
+        return None
 
     def _take(self, candidates: Iterator[Replay]) -> bool:
         if not (found := self._trials.first(self._test, candidates)):
@@ -239,10 +252,11 @@ class LaunchShrinker:
 
     def _smaller_grids(self) -> Iterator[Replay]:
         x, y, z = self.best.grid
+        fault = self._faults[self._backend]
         grids = [(1, 1, 1)]
-        if block := self._faults[self._backend].block:
-            block_x, block_y, block_z = block
-            grids.append((block_x + 1, block_y + 1, block_z + 1))
+        if blocks := [block for block in (fault.block, fault.other_block) if block]:
+            last_x, last_y, last_z = (max(axis) for axis in zip(*blocks, strict=True))
+            grids.append((last_x + 1, last_y + 1, last_z + 1))
         grids += [((x + 1) // 2, y, z), (x, (y + 1) // 2, z), (x, y, (z + 1) // 2)]
         best = replace(self.best, real_grid=self._whole.grid)
         return (replace(best, grid=g) for g in dict.fromkeys(grids) if g != (x, y, z))
@@ -252,13 +266,44 @@ def _place(fault: Fault) -> tuple[object, ...]:
     return fault.cuda_line, fault.block, fault.thread, fault.argument, fault.access
 
 
-def _signature(fault: Fault) -> tuple[object, ...]:
+def _signature(fault: Fault, block_size: Dim3) -> tuple[object, ...]:
     """An access just outside its array is another bug than one far away, or on its other side."""
     access, side = fault.access, None
     if access and access.offsets:
         offset = access.offsets[0]
         side = offset < 0, -_NEAR <= offset < access.buffer_size + _NEAR
-    return fault.kind, fault.kernel, fault.cuda_line, fault.other_line, fault.argument, side
+    lines = fault.cuda_line, fault.other_line
+    return fault.kind, fault.kernel, lines, fault.argument, side, _racers(fault, block_size)
+
+
+def _racers(fault: Fault, block_size: Dim3) -> str | None:
+    """What a race is between. A cure for one kind, such as a barrier, is none for a wider one."""
+    if not (fault.thread and fault.other_thread):
+        return None
+    if fault.block != fault.other_block:
+        return "blocks"
+    width, height, _ = block_size
+    threads = fault.thread, fault.other_thread
+    warps = {(x + width * (y + height * z)) // _WARP_SIZE for x, y, z in threads}
+    return "warps" if len(warps) > 1 else "lanes"
+
+
+def _in_programs_terms(seen: Fault | None, found: Fault) -> Fault:
+    """The replay's fault, whose threads may be others than `found` has, at the program's lines."""
+    if not (seen and seen.cuda_line and found.cuda_line and seen.kind == found.kind):
+        return found
+    pairs = (seen.other_line, found.other_line), (seen.cuda_line, found.cuda_line)
+    numbers = {str(new.number): str(old.number) for new, old in pairs if new and old}
+    return replace(
+        found,
+        message=re.sub(r"(?<=\bline )\d+", lambda n: numbers.get(n[0], n[0]), seen.message),
+        block=seen.block,
+        thread=seen.thread,
+        other_block=seen.other_block,
+        other_thread=seen.other_thread,
+        access=seen.access,
+        variables=seen.variables,
+    )
 
 
 def _arch(backend: str) -> str:

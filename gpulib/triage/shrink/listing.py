@@ -26,6 +26,7 @@ def program_reproducer(
     copy: Copy,
     options: dict[str, Any],
     faults: dict[str, Fault],
+    shows: Fault,
     notes: list[str],
     has_secrets: bool,
 ) -> Reproducer:
@@ -51,6 +52,7 @@ def program_reproducer(
         (files, run),
         _standalone(copy, files, bool(data), stdin, waits and not uses_gpulib(copy)),
         faults,
+        shows,
         {name: np.frombuffer(content, "u1") for name, content in data.items()},
         notes,
         has_secrets,

@@ -8,6 +8,7 @@ from typing import Any
 
 from gpulib.faults import Fault
 from gpulib.triage.finding import Finding
+from gpulib.triage.notes import on_symptom_alone
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
 from gpulib.triage.shrink import copies, dependence, elements
@@ -45,6 +46,7 @@ class ProgramShrinker:
         self.uses_gpulib = uses_gpulib(original)
         self._attempts = copies.attempts(finding, fault, original, self._masker)
         self._attempt = self._attempts[0]
+        self._shows = fault
         self._best = self._attempt.copy.texts
         self._whole: Run | None = None  # of the uncut copy, once it has shown the fault
         self._on_emulator: Fault | None = None  # what a GPU's reproducer gives there
@@ -72,7 +74,8 @@ class ProgramShrinker:
         faults = {attempt.setting.backend: attempt.fault}
         if self._on_emulator:
             faults["cpu"] = self._on_emulator
-        return program_reproducer(copy, self._run_script_options(), faults, notes, has_secrets)
+        options = self._run_script_options()
+        return program_reproducer(copy, options, faults, self._shows, notes, has_secrets)
 
     def verify(self) -> bool:
         """Whether the program still faults in a folder of its own."""
@@ -87,9 +90,8 @@ class ProgramShrinker:
         self._attempt, self._whole, left_out = verified
         self._best, self._seconds = self._attempt.copy.texts, self._whole.seconds
         if attempt.fault is self._finding.symptom:
-            self._notes.append(
-                "It fails as the program does. A copy did not show the cause itself."
-            )
+            self._notes.append(on_symptom_alone(attempt.fault, self._shows))
+            self._shows = attempt.fault
         if outside := self._reused_by_copy():
             self._notes.append(
                 f"It reads `{outside[0]}`, which the program wrote in its first run. So a patch to "
