@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.emulator import access
+from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.moves import SPACES, space_of
 from gpulib.emulator.instructions.rounding import as_number
@@ -101,7 +102,8 @@ class Fragment:
             numbers = (packed & -(1 << 13)).view(F32)
         else:
             numbers = as_number(packed.view(DTYPES[self.kind]), self.kind)
-            numbers = numbers.astype(F32 if self.kind in ("f16", "bf16", "f32") else F64)
+            exact = F32 if self.kind in ("f16", "bf16", "f32") else F64
+            numbers = numbers.astype(exact, copy=False)
         outer = packed.shape[:-2]
         flat = numbers.reshape(*outer, -1).take(self.inverse_order, axis=-1)
         return flat.reshape(*outer, self.rows, self.columns)
@@ -111,6 +113,28 @@ class Fragment:
         elements = matrix.reshape(*outer, -1).take(self.order, axis=-1).reshape(*outer, 32, -1)
         words = np.moveaxis(elements.view(self.word), -1, 0).copy()
         return [by_thread(word, threads) for word in words]
+
+
+class RecentFactors:
+    """A batch's latest factors, as matrices. A tiled product uses each one several times."""
+
+    LIMIT = 16
+
+    def __init__(self, batch: Batch) -> None:
+        self.threads = batch.shape[1]
+        self.entries: dict[tuple, tuple[list[Value], np.ndarray]] = {}
+
+    def matrix(self, fragment: Fragment, words: list[Value]) -> np.ndarray:
+        # Values are never changed in place, so the same objects hold the same numbers. An entry
+        # keeps its words alive, or their ids could pass to others.
+        key = (fragment, *map(id, words))
+        entry = self.entries.pop(key, None)
+        if entry is None:
+            entry = (words, fragment.to_matrix(words, self.threads))
+        self.entries[key] = entry  # the dictionary's order is that of last use
+        if len(self.entries) > self.LIMIT:
+            del self.entries[next(iter(self.entries))]
+        return entry[1]
 
 
 def _fragment(instruction: Instruction, role: str, kind: str) -> Fragment:
@@ -202,16 +226,21 @@ def _multiply(program: Program, instruction: Instruction) -> Collective:
     ]
 
     def perform(group: Group, *words: Value) -> list[Value]:
-        threads = group.lanes.shape[1]
-        a = left.to_matrix(list(words[: left.registers]), threads)
-        b = right.to_matrix(list(words[left.registers : -addend.registers]), threads)
+        threads, factors = group.lanes.shape[1], group.batch.state(RecentFactors)
+        a = factors.matrix(left, list(words[: left.registers]))
+        b = factors.matrix(right, list(words[left.registers : -addend.registers]))
         product = a @ (1 - b) + (1 - a) @ b if instruction.has("xor") else a @ b
-        total = product + addend.to_matrix(list(words[-addend.registers :]), threads)
+        addends = list(words[-addend.registers :])
+        if result.kind == addend.kind == "f32":  # each register is one number, so add lane by lane
+            terms = result.from_matrix(product.astype(F32, copy=False), threads)
+            pairs = zip(terms, addends, strict=True)
+            return [cast(cast(one, F32) + cast(other, F32), I32) for one, other in pairs]
+        total = product + addend.to_matrix(addends, threads)
         if result.kind == "s32" and instruction.has("satfinite"):
             total = np.clip(total, -(2**31), 2**31 - 1)
         elif result.kind == "s32":
             total = total.astype(I64)  # so that it wraps round
-        return result.from_matrix(total.astype(DTYPES[result.kind]), threads)
+        return result.from_matrix(total.astype(DTYPES[result.kind], copy=False), threads)
 
     return _whole_warp(program, instruction, inputs, results, perform)
 
