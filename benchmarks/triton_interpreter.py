@@ -1,8 +1,9 @@
 """A Triton softmax and product on the emulator, with every check on, beside TRITON_INTERPRET=1.
 
 Run `python benchmarks/triton_interpreter.py`. It exits with 1 if a result is wrong, or if the
-emulator is the slower. Each side runs in a process of its own. A time is the least CPU time of
-three launches, after a first one that compiles.
+emulator is the slower. Each side runs in a process of its own, where it times three launches after
+a first one that compiles. A shared machine's speed drifts, so the sides take turns for three
+rounds, and a time is the least CPU time of all nine launches.
 """
 
 import json
@@ -84,9 +85,16 @@ def side(command, **environment):
     return json.loads(run.stdout)
 
 
+def least(rounds):
+    return {name: min(times[name] for times in rounds) for name in rounds[0]}
+
+
 def main():
-    theirs = side([__file__, "cpu"], TRITON_INTERPRET="1")
-    ours = side(["-m", "gpulib", "run", "--nan", __file__, "cuda"])
+    their_rounds, our_rounds = [], []
+    for _ in range(3):
+        their_rounds.append(side([__file__, "cpu"], TRITON_INTERPRET="1"))
+        our_rounds.append(side(["-m", "gpulib", "run", "--nan", __file__, "cuda"]))
+    theirs, ours = least(their_rounds), least(our_rounds)
     print(f"| Kernel | Triton {triton.__version__}'s interpreter | gpulib | Ratio |")
     print("|---|---|---|---|")
     for name, taken in ours.items():
