@@ -1,5 +1,7 @@
 """What triage makes of a GPU's runs. The runs are scripted here, and the replays are real."""
 
+import re
+import shlex
 import time
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,8 +13,10 @@ from triage_tools import sample
 
 from gpulib.faults import Fault, Line
 from gpulib.triage import notes, reruns
+from gpulib.triage.finding import Finding
 from gpulib.triage.investigation import Investigation
 from gpulib.triage.program import UserProgram
+from gpulib.triage.report import summary
 from gpulib.triage.shrink.trials import Trials
 from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
@@ -128,3 +132,18 @@ def test_progress_before_any_cut_has_no_gap():
 def test_ordinals():
     numbers = (1, 2, 3, 4, 11, 22, 113, 1001)
     assert " ".join(map(notes.ordinal, numbers)) == "1st 2nd 3rd 4th 11th 22nd 113th 1,001st"
+
+
+@pytest.mark.parametrize(
+    ("file", "module", "words"),
+    [
+        ("my tools/main.py", None, ["python", "my tools/main.py", "a b"]),
+        ("launcher.py", "pytest", ["python", "-m", "pytest", "a b"]),
+        ("story.ipynb", None, ["gpulib", "triage", "story.ipynb", "--", "a b"]),
+    ],
+)
+def test_the_report_s_command_runs_the_program_on_a_gpu(file, module, words, tmp_path):
+    program = UserProgram(tmp_path / file, {}, ("a b",), tmp_path, module)
+    finding = Finding(RunOptions(program, "cuda", 60), Run(ASSERTION), ASSERTION)
+    command = re.search("```sh\n(.*)\n", summary.report(finding, ASSERTION, None))[1]
+    assert shlex.split(command) == words
