@@ -2,10 +2,13 @@
 
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from gpulib.triage.backup import Backup
 from gpulib.triage.budget import Budget
 from gpulib.triage.finding import Say
+from gpulib.triage.watch.leftovers import changed_by_first_run
 from gpulib.triage.watch.run import Run, RunOptions, is_kernels
 from gpulib.triage.watch.runner import Runner
 from gpulib.triage.watch.stdin import InputRecorder
@@ -20,6 +23,7 @@ class Reruns:
         self.input = InputRecorder()
         self._runner = Runner(stdin=self.input.descriptor)
         self._first: Run | None = None
+        self._changed: set[Path] = set()
         self._is_disturbed = False
 
     def first(self, **changes: Any) -> Run:
@@ -31,9 +35,22 @@ class Reruns:
             raise run.problem
         program = replace(self.plain.program, stdin=self.input.recorded())
         self.plain = replace(self.plain, program=program, preload=run.libraries)
+        self._changed = changed_by_first_run(program, run)
         return run
 
     def again(self, options: RunOptions, **changes: Any) -> Run:
+        """What a run writes is undone if it is interrupted, or if `options` made it fail anew."""
+        with Backup(self._changed) as backup:
+            try:
+                run = self._run(options, **changes)
+            except KeyboardInterrupt:
+                backup.put_back()
+                raise
+            if self._is_disturbed and run.fault:
+                backup.put_back()
+        return run
+
+    def _run(self, options: RunOptions, **changes: Any) -> Run:
         assert self._first
         began = time.monotonic()
         run = self._runner.run(replace(options, **changes))
@@ -44,7 +61,7 @@ class Reruns:
         return run
 
     def restore(self) -> None:
-        """End on a plain run, if the last one ended otherwise and so left other files behind."""
+        """End on a plain run, if the last one ended otherwise. A backup misses some files."""
         if self._is_disturbed:
             self.say(
                 "running it once more as it is, so that it leaves its files as it usually does"

@@ -91,7 +91,7 @@ def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = Fals
         return path.exists() and path.stat().st_mtime < started
 
     def refuse(event: str, args: tuple[Any, ...]) -> None:
-        for name in _changed_paths(event, args):
+        for name in changed_paths(event, args):
             if is_protected(name):
                 raise PermissionError(errno.EACCES, "a cut-down copy may not change", name)
 
@@ -102,7 +102,7 @@ def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = Fals
             print(warning, file=sys.stderr)
 
 
-def _changed_paths(event: str, args: tuple[Any, ...]) -> list[Any]:
+def changed_paths(event: str, args: tuple[Any, ...]) -> list[Any]:
     """The paths that an audit event is about to change. A descriptor is no path."""
     if event == "open":
         name, _, flags = args

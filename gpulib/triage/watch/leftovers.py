@@ -9,16 +9,18 @@ A reproducer that came with `table.npy` would never run the kernel, and no patch
 
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 from gpulib.runtime.lines import is_users
 from gpulib.triage.program import UserProgram
 from gpulib.triage.watch import audit
 from gpulib.triage.watch.caches import Caches
-from gpulib.triage.watch.files import Reads, files_read, files_written
+from gpulib.triage.watch.files import Reads, changed_paths, files_read, files_written
 from gpulib.triage.watch.run import Run
 
 _NO_REAL_FILES = ("/proc/", "/sys/")  # theirs always look new
+_NOT_THE_USERS = (*_NO_REAL_FILES, "/dev/std", "/dev/fd/")  # these may lead to triage's own output
 
 
 class FirstReads(Reads):
@@ -30,10 +32,13 @@ class FirstReads(Reads):
         self.inputs: set[str] = set()  # files that it opened with their old content still in them
         self.absent: set[str] = set()  # files that were not there when it first opened them
         self.new_folders: set[str] = set()
+        self.changed: set[str] = set()  # what it made or rewrote, but not what it appended to
 
     def start(self) -> None:
         super().start()
         audit.listen(["os.mkdir"], self._on_mkdir)
+        # Not renames: what a run moves to a path may be the only copy, and must stay there.
+        audit.listen(["open", "os.mkdir"], self._on_change)
 
     def _on_open(self, event: str, args: tuple[Any, ...]) -> None:
         super()._on_open(event, args)
@@ -52,9 +57,25 @@ class FirstReads(Reads):
         if not os.path.isdir(args[0]):
             self.new_folders.add(os.path.abspath(os.fsdecode(args[0])))
 
+    def _on_change(self, event: str, args: tuple[Any, ...]) -> None:
+        if not (event == "open" and args[2] & os.O_APPEND):
+            names = changed_paths(event, args)
+            self.changed.update(os.path.abspath(os.fsdecode(name)) for name in names)
+
     def __getstate__(self) -> dict[str, Any]:
-        copies = {name: set(vars(self)[name]) for name in ("inputs", "absent", "new_folders")}
-        return super().__getstate__() | copies
+        sets = ("inputs", "absent", "new_folders", "changed")
+        return super().__getstate__() | {name: set(vars(self)[name]) for name in sets}
+
+
+def changed_by_first_run(program: UserProgram, run: Run) -> set[Path]:
+    """The user's own files and folders that it made or rewrote. A later run will do so again."""
+    caches = Caches(program, run.environment)
+    return {
+        Path(file).resolve()
+        for probe in run.probes_of(FirstReads)
+        for file in probe.changed
+        if is_users(file) and file not in caches and not file.startswith(_NOT_THE_USERS)
+    }
 
 
 def left_by_first_run(run: Run) -> set[str]:
