@@ -22,6 +22,7 @@ _READS_OUTPUT = (
     *("PIPE", "check_output", "getoutput", "getstatusoutput", "popen", "doctest"),
     *("redirect_stdout", "redirect_stderr", "capsys", "capfd", "caplog", "assertLogs"),
 )
+_WRITES_FILES = ("open", "tofile", "to_csv", "write_text", "write_bytes", "touch", "mkdir")
 # In a `with`, these catch an exception.
 _CATCHING = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
 _SIZING = ("cdiv", "ceil", "floor", "int", "len", "max", "min", "next_power_of_2", "prod")
@@ -80,6 +81,9 @@ def everything_connected(
         more |= _deciders(outline, needed, on_path) - idle
         if any(map(_reads_output, needed)):
             more.update(active)
+        # No trial gets to the code after a kernel's fault, so none shows which files that needs.
+        if any(_holds(each, (ast.Call,)) and not outline.ran(each) for each in needed):
+            more.update(filter(_may_write_a_file, actors))
         if more <= needed:
             return Protection(frozenset(needed))
         needed |= more
@@ -226,6 +230,10 @@ def _reads_output(statement: Statement) -> bool:
         return False
     keywords = [part.arg for part in _parts(statement) if isinstance(part, ast.keyword)]
     return "capture_output" in keywords or any(n.text in _READS_OUTPUT for n in statement.reads)
+
+
+def _may_write_a_file(statement: Statement) -> bool:
+    return any(name.text in _WRITES_FILES for name in statement.reads)
 
 
 def _staples(outline: Outline) -> set[Statement]:
