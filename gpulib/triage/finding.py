@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpulib.faults import Fault
+from gpulib.triage.watch.leftovers import reused_files
 from gpulib.triage.watch.run import Run, RunOptions
 
 Say = Callable[[str], None]  # tells the user what triage is doing
@@ -18,6 +19,7 @@ class Finding:
     fault: Fault | None
     notes: list[str] = field(default_factory=list)
     symptom: Fault | None = None  # how the program itself fails, if `fault` is a cause of that
+    may_be_harmless: bool = False  # `fault` is a NaN, and `symptom` may have another cause
 
     @property
     def verdict(self) -> str:
@@ -26,7 +28,8 @@ class Finding:
             return "nothing was checked: it launched no kernel that triage could see"
         run = self.run
         is_unchecked = any(warning.kind == "unchecked" for warning in run.warnings)
-        if run.isolated or run.child_failures or run.commands or is_unchecked or not run.ended:
+        is_partial = is_unchecked or not run.ended or reused_files(self.options.program, run)
+        if run.isolated or run.child_failures or run.commands or is_partial:
             return "no fault found in the part that triage watched"
         if run.warnings:
             return "no fault found, but see the warnings"

@@ -5,6 +5,7 @@ guards and poisons memory, waits for each launch, checks arguments, captures lau
 emulator, and follows NaN. If that run ends otherwise than the first, further ones tell why.
 """
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
 from gpulib.triage.watch.sampling import Sample, Sampler
 from gpulib.triage.watch.snapshot import evidence_probes
 from gpulib.triage.watch.tally import Tally
+
+_NAN_MISMATCHES = ("nan location mismatch", "difference: nan")  # NumPy's and PyTorch's words
 
 
 class Look:
@@ -94,6 +97,7 @@ class Look:
             run = self._reruns.again(replace(plain, checks=checks), probes=probes)
             self._keep(plain, run)
             if self._blame_nan(run):
+                self._add_other_leads(self._first)
                 return
             followed_nan &= plain.checks.nan or self._is_as_at_first(run)
         finding.notes += notes.on_emulator_run(self._first, self._failure, followed_nan)
@@ -123,6 +127,7 @@ class Look:
         else:
             finding.run = replace(run, fault=self._failure)
         if self._blame_nan(run):
+            self._add_other_leads(run)
             return
         escapes = notes.on_escapes(run)
         finding.notes += escapes
@@ -206,6 +211,10 @@ class Look:
             self._blame_launch(probe.fault, probe.record)
         return True
 
+    def _add_other_leads(self, run: Run) -> None:
+        if self._finding.may_be_harmless:
+            self._finding.notes += [notes.MAY_BE_HARMLESS, *notes.on_kernels(run)]
+
     def _blame_launch(self, cause: Fault, record: LaunchRecord) -> None:
         """The program ran past this fault, so one more run must be told where to capture it."""
         self._say(f"{cause.kind}; running it again, to capture that launch")
@@ -245,6 +254,8 @@ class Look:
         if failure:
             cause = replace(cause, surfaced_at=failure.surfaced_at or failure.python_line)
             finding.notes.append(notes.on_symptom(failure))
+        if failure and cause.kind == "nan" and not self._plain.checks.nan:
+            finding.may_be_harmless = not _is_about_nan(failure)
         finding.fault, finding.symptom, finding.options = cause, failure, options
         finding.run = replace(run, modules=run.modules | self._first.modules)
 
@@ -270,6 +281,20 @@ class Look:
     @property
     def _outcome(self) -> str:
         return self._failure.kind if self._failure else "no fault"
+
+
+def _is_about_nan(failure: Fault) -> bool:
+    """Whether the program itself complains of NaN. An array that it merely prints may hold some."""
+    summary = _without_brackets(failure.message.strip().partition("\n")[0])
+    line = _without_brackets(failure.python_line.text if failure.python_line else "")
+    if re.search(r"\bnans?\b", summary.lower()) or re.search(r"isfinite|not .*isnan", line):
+        return True
+    return any(phrase in failure.message for phrase in _NAN_MISMATCHES)
+
+
+def _without_brackets(text: str) -> str:
+    """Inside them, as in `y[isfinite(y)]` or `[1, nan]`, NaN is expected."""
+    return re.sub(r"\[.*\]", "", text)
 
 
 def _is_gpus_own(replays: Replays, run: Run) -> bool:

@@ -9,6 +9,7 @@ from gpulib.triage.capture import LIMIT
 from gpulib.triage.finding import Finding
 from gpulib.triage.watch.arguments import ArgumentCheck
 from gpulib.triage.watch.first_nan import NanSearch
+from gpulib.triage.watch.leftovers import reused_files
 from gpulib.triage.watch.ordering import Escapes, StreamOrder, StreamWork
 from gpulib.triage.watch.replay import Replays
 from gpulib.triage.watch.run import IsolatedFault, Run
@@ -37,6 +38,10 @@ SHOWS_GUARDED = (
     "against unmapped memory and holds junk until it is written."
 )
 SHOWS_WAITING = "A plain run does not raise this fault. It showed when every launch waited."
+MAY_BE_HARMLESS = (
+    "That failure does not speak of NaN, so it may have another cause. If this NaN is meant, run "
+    "triage again with --allow nan."
+)
 TOO_LARGE = f"its arrays hold more than a capture's {LIMIT >> 20} MiB"
 
 
@@ -64,7 +69,7 @@ def on_symptom(failure: Fault) -> str:
 def on_symptom_alone(failure: Fault, cause: Fault) -> str:
     return (
         f"The reproducer stops where the program does, with `{_first_line(failure)}`. It does not "
-        f"report the `{cause.kind}` that leads there, which only triage's closer look finds."
+        f"report the `{cause.kind}` that comes before, which only triage's closer look finds."
     )
 
 
@@ -254,6 +259,12 @@ def on_what_was_not_seen(finding: Finding) -> list[str]:
     found += _warnings([each for each in run.warnings if (each.kind, each.cuda_line) != told])
     if finding.fault and finding.fault.kernel:
         return found
+    if reused := reused_files(finding.options.program, run):
+        found.append(
+            f"A later run read `{reused[0]}`, which the first one wrote. If it so skipped the work "
+            "that made that file, the closer look missed that work, and any NaN in it. Have the "
+            "program always do it, and run triage again."
+        )
     found += [f"At {fault.python_line}, {fault.message}" for fault in run.refused]
     if commands := sorted({command[0] for command in run.commands if command}):
         names = ", ".join(f"`{name}`" for name in commands[:_LISTED])
@@ -315,4 +326,5 @@ def _at(site: Site | None) -> str:
 
 
 def _first_line(fault: Fault) -> str:
-    return fault.message.strip().partition("\n")[0]
+    """NumPy's assertions begin with a line break, after the exception's name."""
+    return fault.message.strip().replace(": \n", ": ", 1).partition("\n")[0]

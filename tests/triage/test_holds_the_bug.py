@@ -48,6 +48,15 @@ REVERSAL = '''
             return order.get()
         def use(order):
             gpulib.Kernel(SOURCE, "mark")(1, 8, (gpulib.asarray(order), gpulib.zeros(8, "f4")))'''
+MEAN_OF_NOTHING = '''
+        import numpy as np
+        import gpulib
+        SOURCE = """
+        __global__ void mean(float* y, const float* n) { y[threadIdx.x] /= n[threadIdx.x]; }
+        __global__ void twice(float* y) { y[threadIdx.x] = y[threadIdx.x] + 2; }"""
+        y, counts = gpulib.asarray(np.float32([0, 9])), gpulib.asarray(np.float32([0, 3]))
+        gpulib.Kernel(SOURCE, "mean")(1, 2, (y, counts))
+        gpulib.Kernel(SOURCE, "twice")(1, 2, (y,))'''
 UNIT_TESTS = f"""{IDLE_KERNEL}
         import unittest
         class Fill(unittest.TestCase):
@@ -204,10 +213,42 @@ BUGS = {
         }"""
         x, y = gpulib.asarray(np.linspace(-5, 95, 8, dtype="f4")), gpulib.empty(8, "f4")
         gpulib.Kernel(SOURCE, "sigmoid")(1, 8, (x, y))
-        assert (y.get() <= 1).all()
+        assert np.isfinite(y.get()).all()
         ''',
         "launch",
         "`x[7]` is 95",
+    ),
+    "a NaN that the host masks, before the real bug": bug(
+        "nan",
+        ("+ 2", "* 2"),
+        f"""{MEAN_OF_NOTHING}
+        assert np.where(counts.get() > 0, y.get(), 0).tolist() == [0, 6]
+        """,
+        "program",
+        "it may have another cause",
+        "`twice`, 1 time",
+    ),
+    "a NaN that the comparison expects": bug(
+        "nan",
+        ("+ 2", "* 2"),
+        f"""{MEAN_OF_NOTHING}
+        np.testing.assert_allclose(y.get(), [np.nan, 6])
+        """,
+        "program",
+        "AssertionError: Not equal to tolerance",
+    ),
+    "a file that only the code after the fault needs": bug(
+        "illegal_address",
+        ("8 - threadIdx.x", "7 - threadIdx.x"),
+        f"""{REVERSAL}
+        import os
+        def main():
+            open("running", "w").close()
+            use(make_order())
+            os.remove("running")
+        main()
+        """,
+        "program",
     ),
     "a missing barrier": bug(
         "race",

@@ -1,5 +1,6 @@
 """After triage, the user's files are as plain runs of the program would have left them."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from notebook_tools import GPULIB, wait_for
 from triage_tools import check, investigate, said, script, triage
 
 import gpulib
+from gpulib.triage import backup
 
 # Each file but the last is appended to once in a run, from somewhere that a hard exit would skip.
 KEEPS_FILES = """
@@ -72,6 +74,84 @@ def test_a_fault_that_only_guarded_memory_shows_spoils_no_result(tmp_path):
     name = script(tmp_path, KEEPS_FILES.format(statement="poke(1, 1, (x, 4)); x.get()"))
     assert investigate(name).fault.kind == "illegal_address"
     assert (tmp_path / "with.txt").read_text() == "header\nfooter\n" and whole_runs(tmp_path)
+
+
+KEEPS_A_HISTORY = """
+import json, os
+import gpulib
+history = json.load(open("history.json"))
+os.mkdir("lock")
+open("lock/owner", "x").close()
+with open("history.json", "w") as file, open("count", "r+") as count:
+    count.write("?")
+    count.flush()
+    x = gpulib.zeros(4, "f4")
+    gpulib.Kernel("__global__ void step(float* x) {{ {body}; }}", "step")(1, 1, (x,))
+    history.append(float(x.get()[0]))
+    json.dump(history, file)
+    count.write(str(len(history)))
+os.remove("lock/owner")
+os.rmdir("lock")
+assert history[-1] == 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("x[0] /= x[1]", "nan"),
+        pytest.param("x[4] = 1", "illegal_address", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_run_that_only_triage_stops_is_undone(body, kind, tmp_path):
+    (tmp_path / "history.json").write_text("[7, 8]")
+    (tmp_path / "count").write_text("?2")
+    assert investigate(script(tmp_path, KEEPS_A_HISTORY.format(body=body))).fault.kind == kind
+    history = json.loads((tmp_path / "history.json").read_text())
+    assert history[:2] == [7, 8] and (tmp_path / "count").read_text() == f"?{len(history)}"
+    assert not (tmp_path / "lock").exists()
+
+
+def test_a_later_run_that_is_interrupted_is_undone(tmp_path):
+    text = """
+    import os, time
+    with open("result.txt", "w") as file:
+        if os.path.exists("first"):
+            open("second", "a").close()
+            time.sleep(600)
+        file.write("whole")
+    open("first", "w").close()
+    assert False
+    """
+    with subprocess.Popen([*GPULIB, "triage", script(tmp_path, text)]) as process:
+        wait_for((tmp_path / "second").exists)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 1
+    assert (tmp_path / "result.txt").read_text() == "whole"
+
+
+def test_a_backup_takes_the_newest_files_that_fit_and_leaves_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "LIMIT", 10)
+    old, large, new = paths = [tmp_path / name for name in ("old", "large", "new")]
+    for age, (path, size) in enumerate(zip(paths, (6, 11, 6), strict=True)):
+        path.write_text("a" * size)
+        os.utime(path, (age, age))
+    with backup.Backup(paths) as saved:
+        old.write_text("b"), large.write_text("b"), new.unlink()
+        saved.put_back()
+    assert [path.read_text() for path in paths] == ["b", "b", "aaaaaa"]
+
+
+def test_work_that_a_later_run_skips_is_not_called_checked(tmp_path):
+    text = """
+    import os
+    import gpulib, numpy as np
+    if not os.path.exists("y.npy"):
+        x = gpulib.zeros(4, "f4")
+        np.save("y.npy", (x / x).get())
+    assert np.isfinite(np.load("y.npy")).all()
+    """
+    assert "y.npy`, which the first one wrote" in said(investigate(script(tmp_path, text)))
 
 
 CHANGES_ITS_FOLDER = """

@@ -72,6 +72,8 @@ def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> 
     if options.backend == "cuda" and not (fault.code or is_raised):  # a GPU runs past it
         on_emulator = setting._replace(backend="cpu", guard=None)
         ways = [replace(as_found, setting=on_emulator, preload=())]
+    if finding.may_be_harmless:  # the NaN may outlast the patch that mends the program
+        ways = []
     if symptom:
         plain = setting._replace(guard=None, checks=replace(options.checks, nan=False))
         ways.append(Attempt(original, plain, symptom, symptom_site, site, as_found.preload))

@@ -73,6 +73,8 @@ class LaunchShrinker:
 
     def why_not_alone(self) -> str | None:
         """Why the bug may lie outside this launch, so that the reproducer must hold more."""
+        if self._finding.may_be_harmless:
+            return "the program's failure may not come from this NaN"
         if any(r.data is None for r in self._snapshot.regions) and self.best.steering:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
         if self._reused:  # the run that was captured skipped whatever made that file
