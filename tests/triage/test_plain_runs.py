@@ -154,6 +154,27 @@ def test_work_that_a_later_run_skips_is_not_called_checked(tmp_path):
     assert "y.npy`, which the first one wrote" in said(investigate(script(tmp_path, text)))
 
 
+@pytest.mark.parametrize(
+    "making",
+    [
+        "_, name = tempfile.mkstemp(dir='.')",
+        "open('part', 'w').close(); os.replace('part', name)",
+        "os.system(f'echo 1 > {name}')",  # unseen, as a C library's writing is
+    ],
+)
+def test_a_file_that_each_run_makes_anew_is_no_skipped_work(making, tmp_path):
+    text = f"""
+    import os, tempfile
+    import gpulib
+    gpulib.zeros(4, "f4") + 1
+    name = "result"
+    {making}
+    assert open(name).read() == "2"
+    """
+    finding = investigate(script(tmp_path, text))
+    assert finding.fault.kind == "exception" and "A later run read" not in said(finding)
+
+
 CHANGES_ITS_FOLDER = """
 import os
 import gpulib

@@ -40,6 +40,7 @@ def test_a_correct_program_is_clean(path, tmp_path):
     pytest.importorskip(path.name.partition("_")[0])
     fault = triage(path, tmp_path, status=0)
     assert fault["kind"] is None and "did not finish" not in str(fault["notes"])
+    assert "A later run read" not in str(fault["notes"])
     assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["fault.json", "report.md"]
 
 

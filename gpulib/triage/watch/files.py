@@ -8,9 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from gpulib.runtime.lines import is_users
 from gpulib.triage.watch import audit, confinement
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.run import Run
+
+NO_REAL_FILES = ("/proc/", "/sys/")  # theirs always look new
 
 _CLOCK_TICK = 0.02  # seconds by which a new file's time may lag behind the clock
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
@@ -37,6 +40,9 @@ class Reads(Probe):
     def __init__(self) -> None:
         self.files: set[str] = set()
         self.written: set[str] = set()
+        self.began = time.time()  # each run gets a new probe
+        self.inputs: set[str] = set()  # the user's, opened with their old content still in them
+        self.absent: set[str] = set()  # the user's, not there when first opened
         self.folder = ""  # the working folder when the program began
 
     def start(self) -> None:
@@ -45,13 +51,22 @@ class Reads(Probe):
 
     def _on_open(self, _event: str, args: tuple[Any, ...]) -> None:
         name, _, flags = args
-        if not isinstance(name, int):
-            noted = self.written if flags & (os.O_TRUNC | os.O_WRONLY) else self.files
-            noted.add(os.path.abspath(os.fsdecode(name)))
+        if isinstance(name, int):
+            return
+        file = os.path.abspath(os.fsdecode(name))
+        noted = self.written if flags & (os.O_TRUNC | os.O_WRONLY) else self.files
+        noted.add(file)
+        if file in self.inputs or file in self.absent or not is_users(file):
+            return
+        if not os.path.exists(file):
+            self.absent.add(file)
+        elif not (flags & os.O_TRUNC or is_written_since(self.began, file)):
+            self.inputs.add(file)
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies, since other threads may still add to the sets."""
-        return vars(self) | {"files": set(self.files), "written": set(self.written)}
+        sets = ("files", "written", "inputs", "absent")
+        return vars(self) | {name: set(vars(self)[name]) for name in sets}
 
 
 def files_read(run: Run, relative: bool = False) -> set[str]:
@@ -67,6 +82,15 @@ def files_written(run: Run) -> set[str]:
     """Without Python's own compiled modules."""
     files = (file for probe in run.probes_of(Reads) for file in probe.written)
     return {file for file in files if "__pycache__" not in file}
+
+
+def is_written_since(moment: float, file: str) -> bool:
+    """A time in the future, as from another machine's archive, is none of this run's."""
+    try:
+        written = os.path.getmtime(file)
+    except OSError:
+        return False
+    return moment <= written <= time.time() + 1 and not file.startswith(NO_REAL_FILES)
 
 
 def protect_files(folder: Path, also: Iterable[Path] = (), confined: bool = False) -> None:

@@ -8,7 +8,6 @@ A reproducer that came with `table.npy` would never run the kernel, and no patch
 """
 
 import os
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,17 @@ from gpulib.runtime.lines import is_users
 from gpulib.triage.program import UserProgram
 from gpulib.triage.watch import audit
 from gpulib.triage.watch.caches import Caches
-from gpulib.triage.watch.files import Reads, changed_paths, files_read, files_written
+from gpulib.triage.watch.files import (
+    NO_REAL_FILES,
+    Reads,
+    changed_paths,
+    files_read,
+    files_written,
+    is_written_since,
+)
 from gpulib.triage.watch.run import Run
 
-_NO_REAL_FILES = ("/proc/", "/sys/")  # theirs always look new
-_NOT_THE_USERS = (*_NO_REAL_FILES, "/dev/std", "/dev/fd/")  # these may lead to triage's own output
+_NOT_THE_USERS = (*NO_REAL_FILES, "/dev/std", "/dev/fd/")  # these may lead to triage's own output
 
 
 class FirstReads(Reads):
@@ -28,9 +33,6 @@ class FirstReads(Reads):
 
     def __init__(self) -> None:
         super().__init__()
-        self.began = time.time()
-        self.inputs: set[str] = set()  # files that it opened with their old content still in them
-        self.absent: set[str] = set()  # files that were not there when it first opened them
         self.new_folders: set[str] = set()
         self.changed: set[str] = set()  # what it made or rewrote, but not what it appended to
 
@@ -39,19 +41,6 @@ class FirstReads(Reads):
         audit.listen(["os.mkdir"], self._on_mkdir)
         # Not renames: what a run moves to a path may be the only copy, and must stay there.
         audit.listen(["open", "os.mkdir"], self._on_change)
-
-    def _on_open(self, event: str, args: tuple[Any, ...]) -> None:
-        super()._on_open(event, args)
-        name, _, flags = args
-        if isinstance(name, int):
-            return
-        file = os.path.abspath(os.fsdecode(name))
-        if file in self.inputs or file in self.absent or not is_users(file):
-            return
-        if not os.path.exists(file):
-            self.absent.add(file)
-        elif not (flags & os.O_TRUNC or _is_written_since(self.began, file)):
-            self.inputs.add(file)
 
     def _on_mkdir(self, _event: str, args: tuple[Any, ...]) -> None:
         if not os.path.isdir(args[0]):
@@ -63,7 +52,7 @@ class FirstReads(Reads):
             self.changed.update(os.path.abspath(os.fsdecode(name)) for name in names)
 
     def __getstate__(self) -> dict[str, Any]:
-        sets = ("inputs", "absent", "new_folders", "changed")
+        sets = ("new_folders", "changed")
         return super().__getstate__() | {name: set(vars(self)[name]) for name in sets}
 
 
@@ -87,7 +76,7 @@ def left_by_first_run(run: Run) -> set[str]:
     if not probes:
         return set()
     others = files_read(run).difference(*(probe.inputs for probe in probes))
-    new = {file for file in others if is_users(file) and _is_written_since(probes[0].began, file)}
+    new = {file for file in others if is_users(file) and is_written_since(probes[0].began, file)}
     new |= {file for probe in probes for file in probe.absent if os.path.isfile(file)}
     return new.union(*(probe.new_folders for probe in probes))
 
@@ -95,15 +84,7 @@ def left_by_first_run(run: Run) -> set[str]:
 def reused_files(program: UserProgram, run: Run) -> list[str]:
     """The files of the first run that a later one read, without making them anew."""
     later = Run(probes=tuple(each for each in run.probes if not isinstance(each, FirstReads)))
-    found = (left_by_first_run(run) & files_read(later)) - files_written(later)
+    inputs = {file for probe in later.probes_of(Reads) for file in probe.inputs}
+    found = (left_by_first_run(run) & inputs) - files_written(later)
     caches = Caches(program, run.environment)
     return sorted(file for file in found if os.path.isfile(file) and file not in caches)
-
-
-def _is_written_since(moment: float, file: str) -> bool:
-    """A time in the future, as from another machine's archive, is none of this run's."""
-    try:
-        written = os.path.getmtime(file)
-    except OSError:
-        return False
-    return moment <= written <= time.time() + 1 and not file.startswith(_NO_REAL_FILES)
