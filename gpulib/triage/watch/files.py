@@ -65,8 +65,8 @@ class Reads(Probe):
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies, since other threads may still add to the sets."""
-        sets = ("files", "written", "inputs", "absent")
-        return vars(self) | {name: set(vars(self)[name]) for name in sets}
+        sets = {name: set(value) for name, value in vars(self).items() if isinstance(value, set)}
+        return vars(self) | sets
 
 
 def files_read(run: Run, relative: bool = False) -> set[str]:

@@ -51,10 +51,6 @@ class FirstReads(Reads):
             names = changed_paths(event, args)
             self.changed.update(os.path.abspath(os.fsdecode(name)) for name in names)
 
-    def __getstate__(self) -> dict[str, Any]:
-        sets = ("new_folders", "changed")
-        return super().__getstate__() | {name: set(vars(self)[name]) for name in sets}
-
 
 def changed_by_first_run(program: UserProgram, run: Run) -> set[Path]:
     """The user's own files and folders that it made or rewrote. A later run will do so again."""
