@@ -109,6 +109,28 @@ def test_a_crash_in_a_launch_is_put_down_to_a_missing_argument(tmp_path, monkeyp
     assert investigated(tmp_path, monkeypatch, run)[0].finding.fault == mismatch
 
 
+@pytest.mark.parametrize(
+    ("queues", "failure", "is_noted"),
+    [
+        ("1", None, True),
+        ("8", None, False),
+        (None, None, False),
+        ("1", Fault("exception", "AssertionError", python_line=CALLER), False),
+    ],
+)
+def test_a_clean_run_says_if_its_streams_shared_a_queue(
+    queues, failure, is_noted, tmp_path, monkeypatch
+):
+    environment = {"CUDA_DEVICE_MAX_CONNECTIONS": queues} if queues else {}
+
+    def run(options):
+        return Run(failure, launches=2, probes=options.probes, environment=environment)
+
+    finding = investigated(tmp_path, monkeypatch, run)[0].finding
+    assert finding.fault == failure
+    assert (notes.ONE_QUEUE in finding.notes) == is_noted
+
+
 def test_the_budget_pays_for_what_a_run_takes_beyond_a_plain_one(tmp_path, monkeypatch):
     clock, scripted = SimpleNamespace(now=0), gpu([])
 
