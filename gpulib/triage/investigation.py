@@ -85,6 +85,18 @@ class Investigation:
                 look.behind_assertion(self._guard)
         if look.found_gpu_fault:
             self._settle(finding)
+        elif look.passed_with_streams:
+            self._try_without_marks(finding)
+
+    def _try_without_marks(self, finding: Finding) -> None:
+        """A launch mark holds up the streams that share its queue, which can hide a race."""
+        self._say("it uses streams; running it again as it is, without marking its launches")
+        run = self._reruns.without_marks()
+        if run.fault:
+            finding.options, finding.run, finding.fault = self._reruns.plain, run, _fault_of(run)
+            finding.notes = [notes.SHOWS_UNMARKED]
+            self.finding = finding
+            self._investigate(finding)
 
     def _follow_isolated(self, finding: Finding) -> bool:
         """Look into a fault that the program met in isolation. Says if that is the verdict."""

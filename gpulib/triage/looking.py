@@ -33,6 +33,7 @@ class Look:
 
     def __init__(self, finding: Finding, reruns: Reruns, folder: Path) -> None:
         self.found_gpu_fault = False  # the finding's fault is now the driver's, and needs settling
+        self.passed_with_streams = False  # nothing failed, but streams may race if nothing waits
         self._finding, self._reruns, self._say = finding, reruns, reruns.say
         self._folder, self._budget = folder, reruns.budget
         self._first, self._failure, self._plain = finding.run, finding.fault, finding.options
@@ -141,6 +142,7 @@ class Look:
             )
         finding.notes += notes.on_gpu_run(run, guarded, guard, self._failure, replays)
         finding.notes += notes.on_kernels(run)
+        self.passed_with_streams = run.has_side_streams and not (self._failure or run.fault)
 
     def _inspect(self, options: RunOptions, *more: Probe) -> Run:
         sampler = Sampler(self._folder, self._budget.share())

@@ -38,13 +38,13 @@ SHOWS_GUARDED = (
     "against unmapped memory and holds junk until it is written."
 )
 SHOWS_WAITING = "A plain run does not raise this fault. It showed when every launch waited."
+SHOWS_UNMARKED = (
+    "It passed triage's first run, and failed in one without the marks that triage puts after each "
+    "launch. Those can make one stream wait for another."
+)
 MAY_BE_HARMLESS = (
     "That failure does not speak of NaN, so it may have another cause. If this NaN is meant, run "
     "triage again with --allow nan."
-)
-ONE_QUEUE = (
-    "CUDA_DEVICE_MAX_CONNECTIONS is 1, so all streams shared one queue. That can hide a missing "
-    "wait between them. If the program uses several streams, unset it and run triage again."
 )
 TOO_LARGE = f"its arrays hold more than a capture's {LIMIT >> 20} MiB"
 
@@ -278,9 +278,6 @@ def on_what_was_not_seen(finding: Finding) -> list[str]:
     if not run.ended and not finding.fault:
         found.append("One of its processes was not seen to its end.")
     if not finding.fault:
-        on_gpu = finding.options.backend == "cuda" and run.launches > 0
-        if on_gpu and run.environment.get("CUDA_DEVICE_MAX_CONNECTIONS") == "1":
-            found.append(ONE_QUEUE)
         for fault in run.child_failures[:1]:
             found.append(f"A child process raised {_first_line(fault)}, at {fault.python_line}.")
         if run.isolated_launches:

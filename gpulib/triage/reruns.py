@@ -50,6 +50,14 @@ class Reruns:
                 backup.put_back()
         return run
 
+    def without_marks(self) -> Run:
+        """A run with no launch marks. If it fails, that is from then on what a plain run does."""
+        options = replace(self.plain, marks=False)
+        run = self.again(options)
+        if run.fault:
+            self.plain, self._first = options, run
+        return run
+
     def _run(self, options: RunOptions, **changes: Any) -> Run:
         assert self._first
         began = time.monotonic()

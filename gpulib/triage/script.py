@@ -27,6 +27,7 @@ def run_script(
     guard: bool | str = False,
     backend: str | None = None,
     blocking: bool = True,
+    marks: bool = True,
     nan: bool = False,
     allow: str | Iterable[str] = (),
     stdin: str | bytes | np.ndarray = b"",
@@ -35,8 +36,9 @@ def run_script(
     """Write `files` into an empty folder, and run the first as a script, in a new process.
 
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
-    each launch is waited for, which leaves one suspect but may hide a matter of timing. `nan` and
-    `allow` are as for `isolate`. A `confined` script can change nothing outside its folder.
+    each launch is waited for, which leaves one suspect but may hide a matter of timing. If `marks`
+    is off too, no stream is held up, and a GPU's fault names no launch. `nan` and `allow` are as
+    for `isolate`. A `confined` script can change nothing outside its folder.
     """
     from gpulib.triage.watch.runner import Runner
 
@@ -48,6 +50,7 @@ def run_script(
     options: dict[str, Any] = {
         "guard": end,
         "blocking": blocking,
+        "marks": marks,
         "checks": check_options(nan, allow),
     }
     options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}

@@ -109,26 +109,39 @@ def test_a_crash_in_a_launch_is_put_down_to_a_missing_argument(tmp_path, monkeyp
     assert investigated(tmp_path, monkeypatch, run)[0].finding.fault == mismatch
 
 
-@pytest.mark.parametrize(
-    ("queues", "failure", "is_noted"),
-    [
-        ("1", None, True),
-        ("8", None, False),
-        (None, None, False),
-        ("1", Fault("exception", "AssertionError", python_line=CALLER), False),
-    ],
-)
-def test_a_clean_run_says_if_its_streams_shared_a_queue(
-    queues, failure, is_noted, tmp_path, monkeypatch
-):
-    environment = {"CUDA_DEVICE_MAX_CONNECTIONS": queues} if queues else {}
+def with_streams(fails, has_side_streams=True):
+    """A program that fails an assert in the runs whose options `fails` picks."""
 
     def run(options):
-        return Run(failure, launches=2, probes=options.probes, environment=environment)
+        fault = Fault("exception", "AssertionError", python_line=CALLER) if fails(options) else None
+        seen = has_side_streams and options.blocking
+        return Run(fault, launches=2, has_side_streams=seen, probes=options.probes)
 
-    finding = investigated(tmp_path, monkeypatch, run)[0].finding
-    assert finding.fault == failure
-    assert (notes.ONE_QUEUE in finding.notes) == is_noted
+    return run
+
+
+def test_a_race_that_the_marks_hide_is_found(tmp_path, monkeypatch):
+    program = with_streams(lambda options: not (options.marks or options.blocking))
+    investigation, asked = investigated(tmp_path, monkeypatch, program)
+    finding = investigation.finding
+    assert finding.fault.python_line == CALLER
+    assert finding.notes[:2] == [notes.SHOWS_UNMARKED, notes.DEPENDS_ON_STREAMS]
+    assert program(finding.options).fault and program(asked[-1]).fault
+
+
+@pytest.mark.parametrize(("has_side_streams", "unmarked_runs"), [(True, 1), (False, 0)])
+def test_only_streams_cost_a_correct_program_one_more_run(
+    has_side_streams, unmarked_runs, tmp_path, monkeypatch
+):
+    program = with_streams(lambda options: False, has_side_streams)
+    investigation, asked = investigated(tmp_path, monkeypatch, program)
+    assert investigation.finding.verdict == "clean: no fault found"
+    assert [options.marks for options in asked] == [True, True] + [False] * unmarked_runs
+
+
+def test_a_program_that_cannot_run_twice_is_not_taken_for_a_race(tmp_path, monkeypatch):
+    program = with_streams(lambda options: not options.echo)
+    assert investigated(tmp_path, monkeypatch, program)[0].finding.fault is None
 
 
 def test_the_budget_pays_for_what_a_run_takes_beyond_a_plain_one(tmp_path, monkeypatch):

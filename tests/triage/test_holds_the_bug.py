@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 from notebook_tools import GPULIB, run
-from triage_tools import reproducer, triage
+from triage_tools import PROGRAMS, reproducer, triage
 
 import gpulib
 
@@ -651,3 +651,16 @@ def test_green_with_the_patch_and_red_without(name, tmp_path, monkeypatch):
         assert run(command, tmp_path).returncode == 1
         script.write_text(script.read_text().replace(*bug.patch))
         assert run(command, tmp_path).returncode == 0
+
+
+@pytest.mark.gpu
+def test_a_race_between_streams_that_share_a_queue(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+
+    fault = triage(PROGRAMS.with_name("silent") / "cupy_streams_gpu.py", tmp_path, "--budget", "0")
+
+    assert "depends on the order of streams" in str(fault["notes"]), fault
+    code = reproducer(tmp_path)
+    assert not is_green(code, tmp_path / "out", monkeypatch)
+    patched = code.replace("non_blocking=True", "non_blocking=False")
+    assert is_green(patched, tmp_path / "out", monkeypatch)

@@ -23,8 +23,6 @@ def programs():
 def test_the_cause_is_named(path, tmp_path, monkeypatch):
     pytest.importorskip(path.name.partition("_")[0])
     monkeypatch.chdir(tmp_path)
-    # At 1, all streams share a queue, and one may not get ahead of another.
-    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
     lines = dict(enumerate(path.read_text().splitlines(), 1))
     kind, kernel = re.match(r'"""(\w+)(?: in `(.+?)`)?', lines[1]).groups()
     (culprit,) = [number for number, line in lines.items() if line.endswith("# culprit")]

@@ -13,6 +13,9 @@ Launch 4 has finished, 7 was under way, and 9 never started.
 The mark before a launch costs time, and one who sees every launch can do without it: had the word
 been 8, launch 7 would still be the suspect, as the first that did not finish. gpulib's back end
 sees only its own launches, so it needs both marks to rule out another library's launch in between.
+
+Streams may share a queue on the GPU, as all do with CUDA_DEVICE_MAX_CONNECTIONS=1. A mark holds up
+its queue until the launch before it has ended, so it can hide a race between two streams.
 """
 
 import ctypes

@@ -27,6 +27,7 @@ class Setting(NamedTuple):
     backend: str
     guard: str | None
     blocking: bool
+    marks: bool
     checks: CheckOptions
 
 
@@ -62,7 +63,9 @@ class Verified(NamedTuple):
 def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> list[Attempt]:
     """The ways in which a copy may show the bug, the best first."""
     options, symptom = finding.options, finding.symptom
-    setting = Setting(options.backend, options.guard, options.blocking, options.checks)
+    setting = Setting(
+        options.backend, options.guard, options.blocking, options.marks, options.checks
+    )
     site = original.site_of(fault.python_line)
     symptom_site = original.site_of(symptom.python_line) if symptom else None
     as_found = Attempt(original, setting, fault, site, symptom_site, finding.run.libraries)

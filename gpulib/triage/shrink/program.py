@@ -270,6 +270,7 @@ class ProgramShrinker:
             "backend": setting.backend if uses_gpu and not self._on_emulator else None,
             "guard": setting.guard,
             "blocking": False if uses_gpu and not setting.blocking else None,
+            "marks": False if not (setting.marks or setting.blocking) else None,
             "nan": setting.checks.nan or None,
             "allow": sorted(setting.checks.allow) or None,
             "timeout": None if timeout == 60 else timeout,

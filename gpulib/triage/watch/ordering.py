@@ -25,8 +25,6 @@ from gpulib.triage.watch.run import LaunchRecord
 from gpulib.triage.watch.watchers import launch_site
 
 Clock = dict[int, int]
-_LEGACY = 0  # the default stream, which waits for every blocking stream, as they do for it
-_LEGACY_BY_NAME = 1  # CU_STREAM_LEGACY
 _RECENT = 256  # steps that a new one is compared with
 _KEPT = 4  # suspects of each sort, the latest
 
@@ -125,13 +123,13 @@ class StreamOrder(Probe):
     def _clock(self, handle: int) -> Clock:
         """The clock of a stream that is about to be given something."""
         stream = _identity(handle)
-        if stream != _LEGACY and not driver.cuStreamGetFlags(handle)[1]:
+        if stream != streams.LEGACY and not driver.cuStreamGetFlags(handle)[1]:
             self._blocking.add(stream)
         clock = self._clocks[stream]
         _merge(clock, self._host)
         if stream in self._blocking:
-            _merge(clock, self._clocks[_LEGACY])
-        elif stream == _LEGACY:
+            _merge(clock, self._clocks[streams.LEGACY])
+        elif stream == streams.LEGACY:
             for other in self._blocking:
                 _merge(clock, self._clocks[other])
         return clock
@@ -174,7 +172,7 @@ class Escapes(Probe):
 def _identity(handle: int) -> int:
     if handle == PER_THREAD_STREAM:
         return threading.get_ident()
-    return _LEGACY if handle == _LEGACY_BY_NAME else handle
+    return streams.LEGACY if handle == streams.LEGACY_BY_NAME else handle
 
 
 def _memory_type(address: int) -> int:

@@ -110,6 +110,7 @@ def merge(found: list[Process]) -> Run:
         ended=main.ended and all(process.run and not process.alive for process in launchers),
         launches=sum(process.launches for process in found),
         processes=len(launchers),
+        has_side_streams=any(run.has_side_streams for run in runs),
         checks=next((run.checks for run in runs if run.checks), ()),
         warnings=tuple(warning for run in runs for warning in run.warnings),
         refused=tuple(fault for run in runs for fault in run.refused),

@@ -51,6 +51,7 @@ class RunOptions:
     timeout: float | None
     guard: str | None = None
     blocking: bool = False  # wait for each launch and copy, which leaves one suspect
+    marks: bool = True  # without them or `blocking` there is no suspect, but no stream is held up
     cupti: bool = True  # without it no launch is seen, but the driver can write a core dump
     keep_arguments: bool = False  # without waiting, keep what a fault's launch can be replayed from
     checks: CheckOptions = field(default_factory=CheckOptions)
@@ -75,6 +76,7 @@ class Run:
     exit: Exit | None = None  # None if the main process was killed
     launches: int = 0
     processes: int = 0  # that made those launches
+    has_side_streams: bool = False  # a `blocking` run saw work off the default stream
     checks: tuple[str, ...] = ()  # the kinds of fault that the emulator looked for in all of them
     warnings: tuple[Fault, ...] = ()
     refused: tuple[Fault, ...] = ()  # launches that the driver would not start, and why

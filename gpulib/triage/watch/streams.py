@@ -11,6 +11,9 @@ from gpulib.runtime.backends.marks import PER_THREAD_STREAM
 from gpulib.runtime.lines import Site, user_site
 from gpulib.triage.watch import cupti
 
+LEGACY = 0  # the default stream, which waits for every blocking stream, as they do for it
+LEGACY_BY_NAME = 1  # CU_STREAM_LEGACY
+
 
 class StreamCall(NamedTuple):
     """Which argument of a driver function is its stream, and what it takes stream 0 to mean."""

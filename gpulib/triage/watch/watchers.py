@@ -62,6 +62,7 @@ class GpuWatcher(LaunchHook):
     def __init__(self, listener: Listener, launches: c_uint64, options: RunOptions) -> None:
         self._listener, self._blocking = listener, options.blocking
         self._keeps_arguments = options.keep_arguments and not options.blocking
+        self._wants_marks = options.marks or options.blocking
         self._thread = _Thread()
         self._hook = ExitStack()
         self.restart(launches)
@@ -81,6 +82,7 @@ class GpuWatcher(LaunchHook):
         self._stack: tuple[Line, ...] | None = None  # of a launch that faulted as it was waited for
         self._contexts: set[int] = set()
         self._marks: Marks[LaunchRecord] | None = None
+        self._streams: set[int] = set()  # that were waited for
         self._waited_for: dict[int, LaunchRecord] = {}  # by thread
         self._refused: dict[object, Fault] = {}
         self._recorder = FlightRecorder() if self._keeps_arguments else None
@@ -115,6 +117,7 @@ class GpuWatcher(LaunchHook):
 
     def add_results(self, run: Run) -> None:
         run.refused = tuple(self._refused.values())
+        run.has_side_streams = bool(self._streams - {streams.LEGACY, streams.LEGACY_BY_NAME})
         if self._recorder and self._code and len(run.suspects) == 1:
             run.kept_launch = self._recorder.captured(run.suspects[0].number)
 
@@ -139,13 +142,15 @@ class GpuWatcher(LaunchHook):
             return
         stream = arguments.stream or default_stream
         symbol = None if layout is cupti.GraphLaunch else call.symbol
-        if self._marks is None:
+        if self._marks is None and self._wants_marks:
             self._marks = Marks()
         self._contexts.add(call.context)
         if streams.is_capturing(stream):
-            if self._blocking and call.returned:
+            if not (self._blocking and self._marks):
+                return
+            if call.returned:
                 self._marks.end(stream)
-            elif self._blocking:
+            else:
                 self._marks.begin(stream, LaunchRecord(0, symbol, launch_site()), in_graph=True)
         elif not call.returned:
             if symbol and not streams.captures:  # a probe's own calls would spoil a capture
@@ -159,17 +164,19 @@ class GpuWatcher(LaunchHook):
             record = LaunchRecord(number, symbol, launch_site())
             if self._blocking:
                 self._wait_for(record, stream)
-            else:
+            elif self._marks:
                 self._marks.follow(stream, record, call.context)
 
     def _on_transfer(self, function: int, call: cupti.CallbackData) -> None:
         stream = streams.TRANSFERS[function].stream(call)
         if call.returned and not self._code and not streams.is_capturing(stream):
+            self._streams.add(stream)
             streams.wait_for(stream)
 
     def _wait_for(self, record: LaunchRecord, stream: int) -> None:
         thread = threading.get_ident()
         self._waited_for[thread] = record
+        self._streams.add(stream)
         if self._note(streams.wait_for(stream)):
             self._waited_for, self._stack = {thread: record}, users_stack()
             self._listener.on_fault()
