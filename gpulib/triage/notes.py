@@ -279,7 +279,10 @@ def on_what_was_not_seen(finding: Finding) -> list[str]:
         found.append("One of its processes was not seen to its end.")
     if not finding.fault:
         for fault in run.child_failures[:1]:
-            found.append(f"A child process raised {_first_line(fault)}, at {fault.python_line}.")
+            found.append(
+                f"A child process raised {_first_line(fault)}, at {fault.python_line}, and the "
+                "program went on. To triage that, have the program fail when its child does."
+            )
         if run.isolated_launches:
             launches = count(run.isolated_launches, "launch", "launches")
             found.append(f"{launches} ran in isolation, with that call's own checks alone.")

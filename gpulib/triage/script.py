@@ -59,7 +59,10 @@ def run_script(
         run = run_files(runner, files, args, backend=backend, echo=True, **options)
     if run.problem:
         raise run.problem
-    return Outcome(None, run.fault, backend, run.warnings, run.checks, run.launches)
+    warnings = run.warnings
+    if not run.fault:  # the script ended well, but it may have ignored a child's failure
+        warnings += run.child_failures
+    return Outcome(None, run.fault, backend, warnings, run.checks, run.launches)
 
 
 def run_files(
@@ -85,6 +88,7 @@ def run_files(
     inside = f"{folder}/"
     run.fault = run.fault and relative_to(folder, run.fault)
     run.warnings = tuple(relative_to(folder, warning) for warning in run.warnings)
+    run.child_failures = tuple(relative_to(folder, failure) for failure in run.child_failures)
     run.stack = {(file.removeprefix(inside), number) for file, number in run.stack}
     return run
 

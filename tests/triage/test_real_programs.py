@@ -4,6 +4,8 @@ import pytest
 from notebook_tools import GPULIB, run, write_notebook
 from triage_tools import check, investigate, said, script, triage
 
+import gpulib
+
 KERNELS = """
 import gpulib
 
@@ -71,6 +73,23 @@ def test_a_child_s_exception_is_reported_at_its_own_line(tmp_path):
     """
     fault = investigate(script(tmp_path, text)).fault
     assert "in the child" in fault.message and fault.python_line.number == 3
+
+
+def test_a_child_s_exception_that_the_program_ignores_is_told(tmp_path):
+    text = """
+    from multiprocessing import Process
+    def work():
+        raise KeyError("in the child")
+    child = Process(target=work)
+    child.start(), child.join()
+    """
+    name = script(tmp_path, text)
+    finding = investigate(name)
+    assert finding.fault is None and "have the program fail when its child does" in said(finding)
+    outcome = gpulib.run_script({name: (tmp_path / name).read_text()})
+    (warning,) = outcome.warnings
+    assert outcome.fault is None and "in the child" in warning.message
+    assert (warning.python_line.file, warning.python_line.number) == (name, 3)
 
 
 def test_a_data_loader_s_worker_is_followed(tmp_path):

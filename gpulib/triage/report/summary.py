@@ -82,7 +82,8 @@ def _reproducer_section(reproducer: Reproducer) -> list[str]:
     parts.append(
         "`repro.ipynb` holds the same code. `gpulib check repro.ipynb` passes for as long as it "
         "fails in this way, or, with its parameter `fixed` set, for as long as it runs clean. "
-        "`repro.py` is the same as a plain script, which needs only the program's own libraries."
+        "`repro.py` is the same as a plain script, which needs only the program's own libraries. "
+        "Without a GPU, try `gpulib run repro.py`."
     )
     if size := sum(array.nbytes for array in reproducer.data.values()):
         parts.append(
