@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gpulib.faults import TransferError
+from gpulib.faults import Fault, TransferError
 from gpulib.isolation.postmortem import with_assertion
 from gpulib.isolation.supervisor import Child
 from gpulib.isolation.worker import DUMP_VARIABLE, Reply, Request, main
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _IDLE_KEPT = 3
 _DUMP_LIMIT = 60  # seconds; the dump of a GPU that is full of threads took 11
 _DEEPEST = 3  # workers within workers
+_DUMP_LOST = (
+    "a kernel faulted, but the driver's core dump was lost, and the job ended before the driver "
+    "gave its error. Run it again, or set GPULIB_CORE_DUMP=0."
+)
 
 Answer = Callable[[Any], Any]  # is given what the worker sends in the middle of a job
 
@@ -54,6 +58,10 @@ class Worker:
         reply = ending.report or Reply(fault=ending.fault, spent=True)
         if self._dump and not ending.report:  # a library may abort on the driver's error
             reply.fault = self._dump.explain(reply.fault)
+        is_unaware = reply.fault is None or reply.fault.kind == "exception"
+        if self._dump and self.child.began_dump and is_unaware and not reply.stale:
+            fault = self._dump.explain(Fault("crash", _DUMP_LOST))
+            reply = Reply(fault=fault, checked=reply.checked, spent=True)
         if reply.fault and reply.fault.kind == "device_assert" and self.backend == "cuda":
             reply.fault = with_assertion(reply.fault, self.child.stderr)
         return reply

@@ -24,6 +24,7 @@ class Relay:
         decoder = codecs.getincrementaldecoder("utf-8")
         self.pipes = {getattr(process, n): (n, decoder("replace")) for n in ("stdout", "stderr")}
         self.stderr, self._all = "", list(self.pipes)
+        self.saw_dump_notice = False
         self._unflushed: set[str] = set()
         self._flushed_at = 0.0
         for pipe in self.pipes:
@@ -37,7 +38,9 @@ class Relay:
                 continue
             if not data:
                 del self.pipes[pipe]
-            text = decoder.decode(data).replace(_DUMP_NOTICE, "")
+            text = decoder.decode(data)
+            if _DUMP_NOTICE in text:
+                text, self.saw_dump_notice = text.replace(_DUMP_NOTICE, ""), True
             if echo and text:
                 print(text, end="", file=getattr(sys, name))
                 self._unflushed.add(name)

@@ -87,6 +87,11 @@ class Child:
         """The end of what the latest job wrote to standard error."""
         return self._output.stderr
 
+    @property
+    def began_dump(self) -> bool:
+        """Whether the GPU's driver has said that it dumps core, which it does only for a fault."""
+        return self._output.saw_dump_notice
+
     def run(
         self,
         request: Any,

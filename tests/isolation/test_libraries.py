@@ -5,6 +5,9 @@ import os
 import pytest
 
 import gpulib
+from gpulib.isolation import pool
+from gpulib.isolation.coredump import dump
+from gpulib.runtime.backend import get_backend
 
 FAR = 1 << 36
 SOURCE = r"""
@@ -158,3 +161,33 @@ def test_without_dumps_the_marks_name_the_launch(monkeypatch):
     fault = gpulib.isolate(launch, "gpulib", "gather").fault
     assert (fault.kernel, fault.cuda_line) == ("gather", None)
     assert fault.python_line.text.startswith("gpulib.Kernel(")
+
+
+@pytest.fixture
+def lost_dumps(monkeypatch):
+    """New workers, whose dumps go nowhere."""
+    if not dump.dumps_wanted():
+        pytest.skip("core dumps are off")
+    usual = dump.CoreDump
+    monkeypatch.setattr(dump, "CoreDump", lambda: usual(os.devnull))
+    pool.close_all()
+    yield
+    pool.close_all()
+
+
+@pytest.mark.gpu
+def test_if_the_dump_is_lost_the_marks_name_the_launch(lost_dumps):
+    fault = gpulib.isolate(launch, "gpulib", "scatter").fault
+    assert (fault.kind, fault.kernel, fault.cuda_line) == ("illegal_address", "scatter", None)
+
+
+@pytest.mark.gpu
+def test_a_fault_that_the_worker_misses_is_no_clean_run(lost_dumps):
+    def job():
+        get_backend().after_call = None  # so it does not wait for the driver's late error
+        launch("gpulib", "scatter")
+        return 1
+
+    outcome = gpulib.isolate(job)
+    assert outcome.value is None and outcome.fault.kind in ("crash", "illegal_address")
+    assert gpulib.isolate(lambda: 2).value == 2

@@ -46,6 +46,10 @@ class MemoryFile:
         self.path = path or f"/proc/{os.getpid()}/fd/{self.descriptor}"
         weakref.finalize(self, os.close, self.descriptor).atexit = False  # exit handlers read it
 
+    @property
+    def size(self) -> int:
+        return os.lseek(self.descriptor, 0, os.SEEK_END)
+
     def read(self) -> bytes:
         return Path(self.path).read_bytes()
 
@@ -65,7 +69,7 @@ class CoreDump(MemoryFile):
     @property
     def started(self) -> bool:
         """Whether a kernel has faulted, and the driver has begun to write."""
-        return os.lseek(self.descriptor, 0, os.SEEK_END) > 0
+        return self.size > 0
 
     def explain(self, fault: Fault | None, under_way: Sequence[Launched] = ()) -> Fault | None:
         """`fault`, with the dump's kernel, block and lines. It is unchanged if there is no dump.

@@ -7,8 +7,8 @@ Without dumps, a fault stops the GPU for good, and the next wait reports it. Wit
                    the GPU goes on: later launches run, the marks move, and waits SUCCEED
     + 0.02 s       the driver starts to report the error
 
-So the marks are copied while the GPU is halted, and after each of gpulib's calls to the driver, a
-dump that has started means: wait for the error.
+So the marks are copied while the GPU is halted, and after each of gpulib's calls to the driver,
+such a copy means: wait for the error. That holds even if the dump itself is lost.
 """
 
 import ctypes
@@ -34,7 +34,7 @@ class DumpWatcher:
 
     def __init__(self, path: str) -> None:
         self.dump = dump = CoreDump(path)
-        self._words = _SharedWords(dump)
+        self._words = _SharedWords()
         # The driver pipes the dump to this command, and stays halted until that has read it.
         # A thread would not do: the interpreter's lock may be held by one that waits for the GPU.
         live, copy = self._words.live.path, self._words.copy.path
@@ -47,7 +47,7 @@ class DumpWatcher:
         if self._words.pin():
             self._marks = Marks(self._words)  # type: ignore[arg-type]  # `values` is read-only
         backend.mark_launches(self._marks)
-        backend.after_call = lambda: _raise_if_dumped(dump)
+        backend.after_call = lambda: _raise_if_halted(self._words)
         backend.explain = self._explain
 
     def flush_writes(self) -> None:
@@ -61,8 +61,8 @@ class DumpWatcher:
 class _SharedWords(PinnedWords):
     """The launch marks' words, in a file that another process can copy."""
 
-    def __init__(self, dump: CoreDump) -> None:
-        self._dump, self.live, self.copy = dump, MemoryFile(), MemoryFile()
+    def __init__(self) -> None:
+        self.live, self.copy = MemoryFile(), MemoryFile()
         os.ftruncate(self.live.descriptor, ctypes.sizeof(_Words))
         self._values = _Words.from_buffer(mmap.mmap(self.live.descriptor, 0))
         self._write = ctypes.CDLL("libcuda.so.1").cuStreamWriteValue32_v2
@@ -77,14 +77,18 @@ class _SharedWords(PinnedWords):
         return not status
 
     @property
+    def are_copied(self) -> bool:
+        return self.copy.size == ctypes.sizeof(_Words)
+
+    @property
     def values(self) -> Any:  # type: ignore[override]
         """As they were at the fault, if there has been one."""
-        return _Words.from_buffer_copy(self.copy.read()) if self._dump.started else self._values
+        return _Words.from_buffer_copy(self.copy.read()) if self.are_copied else self._values
 
 
-def _raise_if_dumped(dump: CoreDump) -> None:
-    """Once a dump has started, wait for the driver's error, and raise it as CuPy does."""
-    if dump.started:
+def _raise_if_halted(words: _SharedWords) -> None:
+    """Once the GPU has halted, wait for the driver's error, and raise it as CuPy does."""
+    if words.are_copied:
         from cupy.cuda import runtime
 
         while True:  # the job's time limit bounds this
