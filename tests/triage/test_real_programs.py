@@ -37,6 +37,13 @@ if __name__ == "__main__":
     at = int(sys.argv[1])
     {start}
 """
+FAILING_CHILD = """
+from multiprocessing import Process
+def work():
+    raise KeyError("in the child")
+child = Process(target=work)
+child.start(), child.join()
+"""
 FAR = str(2**36)
 
 
@@ -63,27 +70,13 @@ def test_a_clean_child_s_launches_count(tmp_path):
 
 
 def test_a_child_s_exception_is_reported_at_its_own_line(tmp_path):
-    text = """
-    from multiprocessing import Process
-    def work():
-        raise KeyError("in the child")
-    child = Process(target=work)
-    child.start(), child.join()
-    assert child.exitcode == 0
-    """
+    text = FAILING_CHILD + "assert child.exitcode == 0\n"
     fault = investigate(script(tmp_path, text)).fault
     assert "in the child" in fault.message and fault.python_line.number == 3
 
 
 def test_a_child_s_exception_that_the_program_ignores_is_told(tmp_path):
-    text = """
-    from multiprocessing import Process
-    def work():
-        raise KeyError("in the child")
-    child = Process(target=work)
-    child.start(), child.join()
-    """
-    name = script(tmp_path, text)
+    name = script(tmp_path, FAILING_CHILD)
     finding = investigate(name)
     assert finding.fault is None and "have the program fail when its child does" in said(finding)
     outcome = gpulib.run_script({name: (tmp_path / name).read_text()})
