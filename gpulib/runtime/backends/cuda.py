@@ -16,7 +16,7 @@ from cupy.cuda import driver, get_current_stream, runtime
 from gpulib.faults import KIND_OF_CODE, BackendError, Checked, DeviceError, Fault, Line
 from gpulib.runtime.backends import streams
 from gpulib.runtime.backends.cuda_module import CudaModule, Handle
-from gpulib.runtime.backends.marks import Marks
+from gpulib.runtime.backends.marks import LEGACY_STREAM, Marks
 from gpulib.runtime.backends.protocol import Allocation, Function
 from gpulib.runtime.backends.verdict import RunTally
 from gpulib.runtime.compiler import nvrtc_version
@@ -82,7 +82,7 @@ class CudaBackend(RunTally):
     def stream(self) -> int:
         # A handle will not do: it is used again, and all per-thread default streams share one.
         handle = get_current_stream().ptr
-        if handle <= streams.LEGACY_STREAM:
+        if handle <= LEGACY_STREAM:
             return 0
         status, number = bindings.cuStreamGetId(handle)
         if status:  # this thread may have no context yet

@@ -29,6 +29,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from gpulib.faults import KIND_OF_CODE
 
+LEGACY_STREAM = 1  # CU_STREAM_LEGACY: the default stream, which is also written 0
 PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD: one handle, but a stream for each thread
 WORDS = 1 << 16
 BUSY_STREAMS = 1024  # past this many, a new stream takes over the word of an idle one

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from cupy.cuda import Event, runtime
 
-LEGACY_STREAM = 1  # CU_STREAM_LEGACY: the default stream, which is also written 0
+from gpulib.runtime.backends.marks import LEGACY_STREAM
 
 
 def is_capturing(stream: int) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver
 
-from gpulib.runtime.backends.marks import PER_THREAD_STREAM
+from gpulib.runtime.backends.marks import LEGACY_STREAM, PER_THREAD_STREAM
 from gpulib.runtime.lines import Site
 from gpulib.triage.watch import cupti, regions, streams
 from gpulib.triage.watch.probe import Probe
@@ -172,7 +172,7 @@ class Escapes(Probe):
 def _identity(handle: int) -> int:
     if handle == PER_THREAD_STREAM:
         return threading.get_ident()
-    return streams.LEGACY if handle == streams.LEGACY_BY_NAME else handle
+    return streams.LEGACY if handle == LEGACY_STREAM else handle
 
 
 def _memory_type(address: int) -> int:

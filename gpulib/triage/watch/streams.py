@@ -12,7 +12,6 @@ from gpulib.runtime.lines import Site, user_site
 from gpulib.triage.watch import cupti
 
 LEGACY = 0  # the default stream, which waits for every blocking stream, as they do for it
-LEGACY_BY_NAME = 1  # CU_STREAM_LEGACY
 
 
 class StreamCall(NamedTuple):

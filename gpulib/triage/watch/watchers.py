@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from gpulib.adapters import refusals
 from gpulib.faults import KIND_OF_CODE, CheckOptions, Fault, Line
 from gpulib.runtime.backend import get_backend
-from gpulib.runtime.backends.marks import Marks
+from gpulib.runtime.backends.marks import LEGACY_STREAM, Marks
 from gpulib.runtime.launch import Launch, LaunchHook, hooked
 from gpulib.runtime.lines import Site, locate, user_site
 from gpulib.triage.watch import cupti, cupy_calls, refusal, streams
@@ -117,7 +117,7 @@ class GpuWatcher(LaunchHook):
 
     def add_results(self, run: Run) -> None:
         run.refused = tuple(self._refused.values())
-        run.has_side_streams = bool(self._streams - {streams.LEGACY, streams.LEGACY_BY_NAME})
+        run.has_side_streams = bool(self._streams - {streams.LEGACY, LEGACY_STREAM})
         if self._recorder and self._code and len(run.suspects) == 1:
             run.kept_launch = self._recorder.captured(run.suspects[0].number)
 
