@@ -113,7 +113,7 @@ def _elsewhere(sites: tuple[Site, ...]) -> Iterator[_Candidate]:
     folders = [Path(file).parent if Path(file).is_file() else Path.cwd() for file in running]
     for folder in dict.fromkeys(folders):
         for path in (path for pattern in CUDA_FILES for path in folder.glob(pattern)):
-            texts = [text.strip() for text in path.read_text(errors="replace").split("\n")]
+            texts = [text.strip() for text in path.read_text("utf-8", "replace").split("\n")]
             yield _Candidate(str(path), texts, list(range(1, len(texts) + 1)))
     cells = [file for file in reversed([*linecache.cache, *cell_names]) if cell_name(file)]
     modules = [file for file in users_modules() if file.endswith(".py")]

@@ -103,7 +103,7 @@ class Launcher:
         name = self.source.name[:150]  # as Triton names its cache's files
         path = get_cache_manager(self.metadata.hash).get_file(f"{name}.ptx")
         cooperative = self.metadata.launch_cooperative_grid
-        return describe(self.metadata.name, Path(path).read_text(), emulator(), cooperative)
+        return describe(self.metadata.name, Path(path).read_text("utf-8"), emulator(), cooperative)
 
     def __call__(
         self,

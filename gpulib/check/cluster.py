@@ -74,7 +74,7 @@ def companions(case: Case) -> dict[str, bytes]:
         for path in [path for path in left if _names(text, path)]:
             left.remove(path)
             found = [file for file in (path, *path.rglob("*")) if file.is_file()]
-            texts += [file.read_text(errors="replace") for file in found if file.suffix == ".py"]
+            texts += [file.read_text("utf-8", "replace") for file in found if file.suffix == ".py"]
             files += found
     if sum(file.stat().st_size for file in files) > MAX_COMPANION_BYTES:
         raise GpulibError("the files that the notebook names are over the limit of 512 MiB.")
@@ -119,8 +119,8 @@ def _on_worker(
         return run_case(moved, backend, timeout, abandoned=abandoned)
 
 
-def _lock_file(gpu: str) -> IO[str]:
+def _lock_file(gpu: str) -> IO[bytes]:
     try:
-        return cache_path("gpus", gpu).open("w")
+        return cache_path("gpus", gpu).open("wb")
     except OSError:  # the cache is read-only
-        return Path(tempfile.gettempdir(), f"gpulib-{os.getuid()}-{gpu}.lock").open("a")
+        return Path(tempfile.gettempdir(), f"gpulib-{os.getuid()}-{gpu}.lock").open("ab")

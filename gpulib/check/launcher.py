@@ -34,7 +34,7 @@ def main() -> None:
         from gpulib.check.findings import collect
 
         findings = collect()._asdict()
-    with open(pipe, "w") as file:
+    with open(pipe, "w", encoding="utf-8") as file:
         print(json.dumps(findings), file=file)
 
 

@@ -24,7 +24,7 @@ def releases(package: str, low: Version, high: Version) -> list[Version]:
     while low not in found:
         wanted = f"{package}>={low},<={high}" + "".join(f",!={release}" for release in found)
         answer = subprocess.run(
-            command, input=wanted, env=environment, capture_output=True, text=True
+            command, input=wanted, env=environment, capture_output=True, encoding="utf-8"
         )
         complaint = " ".join(answer.stderr.split())
         named = re.search(r"==(\S+)", answer.stdout) or re.search(

@@ -1,5 +1,6 @@
 """The `gpulib` program: its list of commands, and how it reports an error."""
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -51,6 +52,8 @@ def main() -> None:
     # jsonschema loads this optional grammar wherever JupyterLab is installed. It takes seconds,
     # and no notebook's schema uses it.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack a character of a report
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gpulib")
     except (GpulibError, OSError) as error:

@@ -44,6 +44,7 @@ def _ask(name: str) -> Facts:
             env=os.environ | settings,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            encoding="utf-8",
             errors="replace",
         )
         try:
@@ -112,7 +113,7 @@ def _cupy() -> Facts:
 
 def _nvcc() -> Facts:
     nvcc = shutil.which("nvcc")
-    said = subprocess.check_output([nvcc, "--version"], text=True) if nvcc else ""
+    said = subprocess.check_output([nvcc, "--version"], encoding="utf-8") if nvcc else ""
     release = re.search(r"release (\d+)\.(\d+)", said)
     return {"version": release and [int(release[1]), int(release[2])]}
 
@@ -167,4 +168,4 @@ if __name__ == "__main__":
         found = _PROBES[sys.argv[1]]()
     except Exception as error:
         found = {"error": _brief(error)}
-    Path(sys.argv[2]).write_text(json.dumps(found))
+    Path(sys.argv[2]).write_text(json.dumps(found), encoding="utf-8")

@@ -42,7 +42,7 @@ class Relay:
             if _DUMP_NOTICE in text:
                 text, self.saw_dump_notice = text.replace(_DUMP_NOTICE, ""), True
             if echo and text:
-                print(text, end="", file=getattr(sys, name))
+                _write(text, getattr(sys, name))
                 self._unflushed.add(name)
             if name == "stderr":
                 self.stderr = (self.stderr + text)[-KEPT:]
@@ -59,3 +59,9 @@ class Relay:
     def close(self) -> None:
         for pipe in self._all:
             pipe.close()
+
+
+def _write(text: str, stream: Any) -> None:
+    """A child writes UTF-8, and this process's locale may lack some of its characters."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=stream)

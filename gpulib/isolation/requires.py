@@ -54,7 +54,7 @@ def _install_into(folder: Path, specs: list[str]) -> Path:
         target = Path(scratch, "packages")
         options = ["--quiet", "--color=never", "--python", sys.executable, "--target", str(target)]
         command, environment = uv_pip("install", *options, "--", *specs)
-        process = lifeline.spawn(command, env=environment, stderr=subprocess.PIPE, text=True)
+        process = lifeline.spawn(command, env=environment, stderr=subprocess.PIPE, encoding="utf-8")
         try:
             complaint = process.communicate()[1]
         finally:

@@ -269,4 +269,4 @@ def _as_signed(value: Any, slot: Slot) -> Any:
 @cache
 def library_source(file: str) -> str:
     (path,) = KERNELS.glob(f"*/{file}")
-    return path.read_text()
+    return path.read_text(encoding="utf-8")

@@ -54,7 +54,8 @@ class RawModule:
             names = self.name_expressions
             source = cupy_source(self.code, self._file_stem, self.options, names, self.backend)
         elif Path(self.file_path).suffix == ".ptx":
-            source = Source(Path(self.file_path).read_text(), str(self.file_path), compiler=None)
+            ptx = Path(self.file_path).read_text("utf-8", "replace")
+            source = Source(ptx, str(self.file_path), compiler=None)
         else:
             refuse(f"machine code, as in cupy.RawModule(path={str(self.file_path)!r}),")
         return load(source, emulator())

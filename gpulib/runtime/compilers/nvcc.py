@@ -95,7 +95,7 @@ def _compile(source: Source, arch: str, declarations: str = "") -> Compiled:
         flags.append("-lineinfo")
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         unit, ptx, cubin = (Path(scratch, f"unit.{end}") for end in ("cu", "ptx", "cubin"))
-        unit.write_text(declarations + _translation_unit(source), encoding="utf-8")
+        unit.write_text(declarations + _translation_unit(source), "utf-8", "surrogateescape")
         # nvcc would split a path at its commas and hand it to a shell. In a file it stays whole.
         paths = Path(scratch, "paths")
         paths.write_bytes(os.fsencode(_include_path(source)))
@@ -104,7 +104,7 @@ def _compile(source: Source, arch: str, declarations: str = "") -> Compiled:
         # be the same in the debug build, so the main file is an empty one, with the code before it.
         main = ["-include", str(unit), "-x", "cu", os.devnull]
         log = _run(source, ["-ptx", *flags, *main, "-o", str(ptx)])
-        text = ptx.read_text(errors="replace")
+        text = ptx.read_text("utf-8", "replace")
         machine_code = b""
         if arch.startswith("sm_"):
             _run(source, ["-cubin", *flags, str(ptx), "-o", str(cubin)])
@@ -169,7 +169,7 @@ def _run(source: Source, arguments: list[str]) -> str:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
+        encoding="utf-8",
         errors="replace",
         env=os.environ | {"LC_ALL": "C"},  # `_explain` reads English
     )

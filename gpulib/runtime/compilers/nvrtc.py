@@ -39,11 +39,12 @@ def supported_capabilities() -> list[int]:
 def compile_string(source: Source, arch: str) -> Compiled:
     from cuda.bindings import nvrtc
 
-    flags = [flag.encode() for flag in _flags(source, arch)]
+    # Python keeps the bytes of a path that the locale cannot decode as surrogates.
+    flags = [flag.encode(errors="surrogateescape") for flag in _flags(source, arch)]
     headers = library_headers(source)
     _, program = nvrtc.nvrtcCreateProgram(
         source.code.removeprefix("\ufeff").encode(),  # a file's byte order mark, read as text
-        os.path.join(SOURCE_FOLDER, source.file).encode(),
+        os.path.join(SOURCE_FOLDER, source.file).encode(errors="surrogateescape"),
         len(headers),
         [text.encode() for text in headers.values()],
         [name.encode() for name in headers],
@@ -90,7 +91,7 @@ def _headers_within(code: str, hidden: list[str]) -> dict[str, str]:
 
 @cache
 def _shipped_headers() -> dict[str, str]:
-    return {path.name: path.read_text() for path in sorted(KERNELS.glob("*/*.cuh"))}
+    return {path.name: path.read_text(encoding="utf-8") for path in sorted(KERNELS.glob("*/*.cuh"))}
 
 
 def _flags(source: Source, arch: str) -> list[str]:
