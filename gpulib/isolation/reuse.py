@@ -182,7 +182,8 @@ def _stamp(file: str) -> _Stamp | None:
 
 
 def _place() -> tuple[str, list[str]]:
-    return os.getcwd(), list(sys.path)
+    # Unlike os.getcwd(), this works if the folder has been deleted while a spare was starting.
+    return os.readlink("/proc/self/cwd"), list(sys.path)
 
 
 def _streams() -> list[Any]:

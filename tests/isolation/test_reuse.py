@@ -4,12 +4,14 @@ import io
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 
 import pytest
 
 import gpulib
+from gpulib.isolation import pool
 
 MAIN = vars(sys.modules["__main__"])
 
@@ -155,3 +157,34 @@ def test_a_refusal_keeps_its_class_and_words_alone_do_not():
     with pytest.raises(gpulib.ExpectationError) as caught:
         gpulib.expect(gpulib.isolate(fail, RuntimeError), None)
     assert not isinstance(caught.value, gpulib.EmulatorRefusal)
+
+
+def test_a_spare_that_started_in_a_folder_that_is_gone(tmp_path, monkeypatch, capsys):
+    pool.close_all()
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    spare = pool.Worker(gpulib.backend_name(), ())
+    pool._idle.append(spare)
+    monkeypatch.chdir(tmp_path.parent)
+    assert gpulib.isolate(os.getcwd).value == str(tmp_path.parent)
+    assert spare.child.alive and capsys.readouterr().err == ""
+
+
+def test_a_spare_that_cannot_start_is_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "numpy.py").write_text("raise ImportError('half installed')")
+    pool.close_all()
+    with monkeypatch.context() as while_it_starts:
+        while_it_starts.syspath_prepend(tmp_path)
+        with pytest.raises(gpulib.BackendError, match="half installed"):
+            gpulib.isolate(int)
+        pool._idle.append(pool.Worker(gpulib.backend_name(), ()))
+    assert gpulib.isolate(int).value == 0
+
+
+def test_a_job_that_deletes_its_working_folder():
+    def job():
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+        return gpulib.ones(1).get()[0]
+
+    assert [gpulib.isolate(job).value for _ in range(2)] == [1, 1]
