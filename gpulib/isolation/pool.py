@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gpulib.faults import Fault, TransferError
+from gpulib.faults import BackendError, Fault, TransferError
 from gpulib.isolation.postmortem import with_assertion
 from gpulib.isolation.supervisor import Child
 from gpulib.isolation.worker import DUMP_VARIABLE, Reply, Request, main
@@ -23,7 +23,11 @@ _DUMP_LIMIT = 60  # seconds; the dump of a GPU that is full of threads took 11
 _DEEPEST = 3  # workers within workers
 _DUMP_LOST = (
     "a kernel faulted, but the driver's core dump was lost, and the job ended before the driver "
-    "gave its error. Run it again, or set GPULIB_CORE_DUMP=0."
+    "gave its error. Run it again, or unset GPULIB_CORE_DUMP."
+)
+_FOR_THE_LINE = (
+    "For the kernel's line, run it with backend=\"cpu\" or under `gpulib triage`. If the job saves "
+    "nothing, GPULIB_CORE_DUMP=1 gives it too."
 )
 
 Answer = Callable[[Any], Any]  # is given what the worker sends in the middle of a job
@@ -36,7 +40,8 @@ class Worker:
         self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
         self._cells_sent: set[str] = set()
         self._dump: CoreDump | None = None
-        if backend == "cuda":
+        # Only on request: with dumps on, a library's wait can succeed after a fault.
+        if backend == "cuda" and os.environ.get("GPULIB_CORE_DUMP") == "1":
             from gpulib.isolation.coredump import dump  # `import gpulib` need not pay for it
 
             self._dump = dump.CoreDump() if dump.dumps_wanted() else None
@@ -62,8 +67,11 @@ class Worker:
         if self._dump and self.child.began_dump and is_unaware and not reply.stale:
             fault = self._dump.explain(Fault("crash", _DUMP_LOST))
             reply = Reply(fault=fault, checked=reply.checked, spent=True)
-        if reply.fault and reply.fault.kind == "device_assert" and self.backend == "cuda":
-            reply.fault = with_assertion(reply.fault, self.child.stderr)
+        if self.backend == "cuda" and (fault := reply.fault):
+            if fault.kind == "device_assert":
+                reply.fault = with_assertion(fault, self.child.stderr)
+            elif fault.code and not self._dump:
+                reply.fault = replace(fault, message=f"{fault.message}\n{_FOR_THE_LINE}")
         return reply
 
     def close(self) -> None:
@@ -111,8 +119,10 @@ def run(request: Request, backend: str, packages: tuple[str, ...], answer: Answe
         worker = idle or Worker(backend, packages)
         try:
             reply = worker.run(replace(request, waited=idle is not None), answer)
-        except BaseException:
+        except BaseException as error:
             worker.close()
+            if idle and isinstance(error, BackendError):  # what stopped its start may have passed
+                continue
             raise
         if not reply.stale:
             _release(worker, reply.spent)

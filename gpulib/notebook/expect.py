@@ -1,6 +1,7 @@
 """The check that makes a notebook a regression test."""
 
 import re
+import warnings
 
 from gpulib import faults
 from gpulib.faults import KINDS, ExpectationError, Outcome
@@ -24,8 +25,8 @@ def expect(
 ) -> None:
     """Raise ExpectationError unless `outcome` is a fault of this kind. None expects a clean run.
 
-    `kernel` must be the kernel that caused it. `match` is a regular expression that must be found
-    in its message or its standard error.
+    `kernel` must be the kernel that caused it; if a GPU did not name that, it is only a warning.
+    `match` is a regular expression that must be found in its message or its standard error.
     """
     if not isinstance(outcome, Outcome):
         raise TypeError(f"expect() takes the Outcome of an isolated run, not {outcome!r:.60}.")
@@ -40,8 +41,12 @@ def expect(
         holds = kind is None
     else:
         text = f"{fault.message}\n{fault.stderr or ''}"
-        holds = kind == fault.kind and kernel in (None, fault.kernel)
-        holds = holds and re.search(match or "", text) is not None
+        holds = kind == fault.kind and re.search(match or "", text) is not None
+        if holds and kernel and fault.code and not fault.kernel and outcome.backend == "cuda":
+            unknown = f"the GPU named no kernel, so it is not checked that `{kernel}` faulted"
+            warnings.warn(unknown, stacklevel=2)
+        elif kernel:
+            holds = holds and kernel == fault.kernel
     if not holds and fault and fault.error in _COULD_NOT_RUN:
         raise _COULD_NOT_RUN[fault.error](fault.message.removeprefix(f"{fault.error}: "))
     if not holds:

@@ -154,7 +154,7 @@ def test_another_librarys_fault_is_not_laid_on_gpulib():
         return (x + 1).get()
 
     fault = gpulib.isolate(program).fault
-    assert (fault.code, fault.kernel, fault.python_line) == (700, "k", None)
+    assert (fault.code, fault.kernel, fault.python_line) == (700, None, None)
 
 
 @pytest.mark.gpu

@@ -192,3 +192,18 @@ def test_a_module_that_isolates_as_it_loads_does_not_spawn_for_ever(tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(gpulib.TransferError, match="^workers are nested 3 deep"):
         importlib.import_module("eager")
+
+
+def test_expect_warns_where_a_gpu_named_no_kernel():
+    def outcome(backend, kernel):
+        return gpulib.Outcome(None, gpulib.Fault("illegal_address", "", 700, kernel), backend)
+
+    with pytest.warns(UserWarning, match="not checked that `k` faulted"):
+        gpulib.expect(outcome("cuda", None), "illegal_address", kernel="k")
+    for other, kind in [
+        (outcome("cuda", None), "device_assert"),
+        (outcome("cuda", "other"), "illegal_address"),
+        (outcome("cpu", None), "illegal_address"),
+    ]:
+        with pytest.raises(gpulib.ExpectationError):
+            gpulib.expect(other, kind, kernel="k")

@@ -1,7 +1,8 @@
-"""Plain CuPy, Triton and Numba code in a worker: on the emulator, or with a GPU's core dump."""
+"""Plain CuPy, Triton and Numba code in a worker: on the emulator, and on a GPU."""
 
 import os
 
+import numpy as np
 import pytest
 
 import gpulib
@@ -27,6 +28,12 @@ extern "C" __global__ void insist(float* x, long long at) {
 """
 
 
+@pytest.fixture
+def dumps(monkeypatch):
+    """A GPU needs its core dump to say what the emulator says."""
+    monkeypatch.setenv("GPULIB_CORE_DUMP", "1")
+
+
 def launch(library, name, at=FAR):
     if library == "gpulib":
         gpulib.Kernel(SOURCE, name)(5, 32, (gpulib.zeros(200, "float32"), at))
@@ -45,7 +52,7 @@ def launch(library, name, at=FAR):
         ("insist", "device_assert", "assert(blockIdx.x != 3 || threadIdx.x != 7);"),
     ],
 )
-def test_cuda_source(library, name, kind, text, tmp_path, monkeypatch, capsys):
+def test_cuda_source(library, name, kind, text, dumps, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     fault = gpulib.isolate(launch, library, name).fault
     assert (fault.kind, fault.kernel, fault.cuda_line.text) == (kind, name, text)
@@ -60,7 +67,7 @@ def test_cuda_source(library, name, kind, text, tmp_path, monkeypatch, capsys):
     assert not os.listdir(tmp_path) and "coredump" not in capsys.readouterr().err
 
 
-def test_an_elementwise_kernel():
+def test_an_elementwise_kernel(dumps):
     def program():
         import cupy
 
@@ -76,7 +83,7 @@ def test_an_elementwise_kernel():
     assert fault.cuda_line.text.startswith("y = scale * x[i * step];")
 
 
-def test_a_triton_kernel():
+def test_a_triton_kernel(dumps):
     pytest.importorskip("torch")
     triton = pytest.importorskip("triton")
     import triton.language as tl
@@ -96,7 +103,7 @@ def test_a_triton_kernel():
     assert fault.cuda_line.text == "value = tl.load(x + tl.program_id(0) * step)"
 
 
-def test_a_numba_kernel():
+def test_a_numba_kernel(dumps):
     cuda = pytest.importorskip("numba.cuda")
 
     @cuda.jit
@@ -123,7 +130,7 @@ def test_a_refusal_that_the_job_swallows_is_a_warning():
 
 
 @pytest.mark.gpu
-def test_a_kernel_in_a_graph():
+def test_a_kernel_in_a_graph(dumps):
     def program():
         import cupy
 
@@ -141,7 +148,7 @@ def test_a_kernel_in_a_graph():
 
 
 @pytest.mark.gpu
-def test_an_abort_after_the_fault_does_not_hide_it():
+def test_an_abort_after_the_fault_does_not_hide_it(dumps):
     def program():
         import cupy
 
@@ -156,15 +163,43 @@ def test_an_abort_after_the_fault_does_not_hide_it():
 
 
 @pytest.mark.gpu
-def test_without_dumps_the_marks_name_the_launch(monkeypatch):
-    monkeypatch.setenv("GPULIB_CORE_DUMP", "0")
+def test_without_dumps_the_marks_name_the_launch():
     fault = gpulib.isolate(launch, "gpulib", "gather").fault
     assert (fault.kernel, fault.cuda_line) == ("gather", None)
     assert fault.python_line.text.startswith("gpulib.Kernel(")
+    assert "For the kernel's line" in fault.message
+
+
+@pytest.mark.gpu
+def test_without_dumps_a_failed_assert_has_its_line():
+    fault = gpulib.isolate(launch, "cupy", "insist").fault
+    assert (fault.kind, fault.cuda_line.number, fault.thread) == ("device_assert", 13, (7, 0, 0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("library", "name"), [("cupy", "gather"), ("cupy", "scatter"), ("torch", "scatter")]
+)
+def test_no_wait_succeeds_after_a_fault(library, name, tmp_path):
+    pytest.importorskip(library)
+    file = tmp_path / "result.npy"
+    np.save(file, [7])
+
+    def job():
+        if library == "torch":
+            y = __import__("torch").zeros(4, device="cuda")
+        else:
+            y = __import__("cupy").zeros(4)
+        launch("cupy", name)
+        np.save(file, y.cpu().numpy() if library == "torch" else y.get())
+
+    fault = gpulib.isolate(job).fault
+    assert (fault.kind, np.load(file).tolist()) == ("illegal_address", [7])
+    assert fault.surfaced_at.text.startswith("np.save(file, y.")
 
 
 @pytest.fixture
-def lost_dumps(monkeypatch):
+def lost_dumps(dumps, monkeypatch):
     """New workers, whose dumps go nowhere."""
     if not dump.dumps_wanted():
         pytest.skip("core dumps are off")

@@ -29,7 +29,7 @@ _SWITCH = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"
 
 
 def dumps_wanted() -> bool:
-    """Whether to ask for dumps. Not if the user has turned them off, or has asked for their own."""
+    """Whether dumps may be asked for. Not if the user has forbidden them, or has their own."""
     if os.environ.get("GPULIB_CORE_DUMP") == "0" or _SWITCH in os.environ:
         return False
     return driver_version() >= _OLDEST_DRIVER
