@@ -3,11 +3,17 @@
 Each allocation has two addresses: its host address, and one in the emulator, which is the one that
 programs and kernels see. The bytes are the same, so nothing is copied for a launch.
 
-The emulator cannot see what NumPy writes. So `empty()` fills its memory with a poison word, and
-before each launch the words that have changed are marked as written. For example:
+The emulator sees what kernels write, but not what NumPy or PyTorch does. So an adapter tells the
+buffer what each of its library's operations did. A `view` is a NumPy array over part of
+`buffer.host`, with any strides. Only its layout counts, so a void type of the right size will do.
 
-    x = cp.empty(4, "float32")    # poison, poison, poison, poison
-    x[:2] = 1                     # 1, 1, poison, poison: a kernel may now read the first two
+    x = empty(4)    x_buffer.mark_unwritten()
+    x[:2] = 1       x_buffer.mark_written(x[:2])
+    y[:] = x        y_buffer.carry(y, x_buffer, x)              a copy is no use of the values
+    y[:] = x[at]    y_buffer.mark_written(y, x_buffer.written_elements(x)[at])
+    x.sum()         warn_if_unwritten(x, "float32", x_buffer, array, "was read by `sum`")
+
+An operation whose buffers are all `all_written` has nothing to tell.
 """
 
 import ctypes
@@ -19,15 +25,17 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
+from gpulib.emulator.memory import Region
 from gpulib.faults import BackendError, Line
 from gpulib.runtime.backend import get_backend, opened_backend
 from gpulib.runtime.backends.cpu import CpuBackend
 from gpulib.runtime.launch import Launch, LaunchHook, hooked
-from gpulib.runtime.lines import is_users, locate, user_site
+from gpulib.runtime.lines import Site, is_users, locate, user_site
 from gpulib.runtime.memory import Buffer
-from gpulib.runtime.unwritten import POISON, warn_unwritten
+from gpulib.runtime.unwritten import POISON, TO_THE_HOST, warn_unwritten
 
-# Past this, `empty()` stays untouched zeros, which cost no memory until they are used.
+# New memory is filled with NaN, since zeros would pass for a result. Past this size it is left
+# untouched, and so costs no memory until it is used. What counts as written does not depend on it.
 MAX_POISONED_BYTES = 256 << 20
 
 _adopted: "WeakValueDictionary[int, SharedBuffer]" = WeakValueDictionary()  # by emulator address
@@ -51,13 +59,18 @@ def emulator() -> CpuBackend:
 class SharedBuffer(Buffer):
     """An allocation whose bytes are `host`. It enters the emulator when its address is needed."""
 
-    __slots__ = ("__weakref__", "_origin", "host")
+    __slots__ = ("__weakref__", "_origin", "_region", "host")
 
     def __init__(self, host: np.ndarray, allocation: Any = None) -> None:
         """`allocation` is given for memory that the emulator has already, and keeps it alive."""
         self.host, self.nbytes, self.memory = host, host.size, "device"
         self._allocation, self._parked = allocation, None
-        self._origin: Line | None = None
+        self._origin: Site | Line | None = None
+        # Says which bytes are written. Once there is an address, it is the emulator's own.
+        self._region: Region | None = None
+        if allocation is not None:
+            self._region = emulator().device.heap.find(allocation.ptr)
+            self._origin = emulator().origins.get(allocation.ptr)
 
     @property
     def host_address(self) -> int:
@@ -71,38 +84,102 @@ class SharedBuffer(Buffer):
             self._allocation = emulator().adopt(self.host_address, self.nbytes)
             _adopted[self._allocation.ptr] = self
             emulator().origins[self._allocation.ptr] = self._origin
-            self.mark_written()
+            region = emulator().device.heap.find(self._allocation.ptr)
+            assert region is not None
+            region.written = self._region.written if self._region else None
+            self._region = region
         return self._allocation.ptr
 
     @property
     def origin(self) -> Line | None:
-        return self._origin
+        return self._origin if isinstance(self._origin, Line) else locate(self._origin)
 
-    def poison(self) -> None:
-        """Make this memory count as unwritten."""
+    @property
+    def all_written(self) -> bool:
+        """A quick test. It may stay false for a while after the last byte has been written."""
+        if self._region is not None:
+            self._region.settle()
+        return self._region is None or self._region.written is None
+
+    def mark_unwritten(self) -> None:
+        """This is new memory, as from `empty()`, which the user's current line asked for."""
         if self.nbytes <= MAX_POISONED_BYTES:
-            _words(self.host)[:] = POISON
-            self._origin = locate(user_site())
+            whole = self.nbytes // 4 * 4
+            self.host[:whole].view(np.uint32)[:] = POISON
+            self.host[whole:] = 0x7F
+        self._origin = user_site()
+        if self._allocation is not None:
+            emulator().origins[self.ptr] = self._origin
+        self._tracked().forget()
 
-    def has_poison(self) -> bool:
-        return self.nbytes <= MAX_POISONED_BYTES and bool((_words(self.host) == POISON).any())
+    def mark_written(self, view: np.ndarray | None = None, written: Any = True) -> None:
+        """The elements of `view`, or all bytes, now have values.
+
+        `written` may be an array of bools that broadcasts to `view`. Where it is false, an element
+        becomes unwritten.
+        """
+        view = self.host if view is None else view
+        if not np.all(written):
+            self._set_marks(view, np.expand_dims(written, -1) * np.uint8(255))
+        elif not self.all_written:
+            if view.nbytes == self.nbytes and view.flags.forc:
+                self._tracked().written = None
+            else:
+                self._set_marks(view, 255)
+
+    def carry(self, view: np.ndarray, source: "SharedBuffer", source_view: np.ndarray) -> None:
+        """`source_view` was copied to `view`, perhaps with broadcasting or a cast."""
+        if source.all_written:
+            self.mark_written(view)
+        elif view.itemsize != source_view.itemsize:
+            self.mark_written(view, source.written_elements(source_view))
+        elif view.size:
+            self._origin = self._origin or source._origin
+            self._set_marks(view, source._marks(source_view))
+
+    def written_elements(self, view: np.ndarray) -> np.ndarray:
+        """For each element of `view`, whether it has a value. Do not change the result."""
+        if self.all_written or not view.size or self._marks(view).all():
+            return np.broadcast_to(True, view.shape)
+        marks = self._marks(view)
+        # A struct's padding need never be written.
+        return np.asarray(marks.any(axis=-1) if view.dtype.fields else marks.all(axis=-1))
 
     def written(self, offset: int, nbytes: int) -> np.ndarray | None:
-        if not self.has_poison():
-            return None
-        has_value = (_words(self.host) != POISON).repeat(4)
-        written = np.ones(self.nbytes, bool)
-        written[: has_value.size] = has_value
-        return written[offset : offset + nbytes]
+        self.scan()
+        written = self.written_elements(self.host[offset : offset + nbytes])
+        return None if self.all_written or written.all() else written
 
-    def mark_written(self) -> None:
-        """Tell the emulator that all is written but the words that hold the poison."""
-        written = self.written(0, self.nbytes)
-        emulator().device.mark(self.ptr, self.nbytes, written)
-        if written is None:
-            _partly_unwritten.discard(self)
-        else:
+    def _tracked(self) -> Region:
+        if self._region is None:
+            self._region = Region.over(self.host_address, self.nbytes)
+        return self._region
+
+    def _marks(self, view: np.ndarray) -> np.ndarray:
+        """The part of `Region.written` that lies as `view` does, with a last axis of bytes."""
+        offset = address_of(view) - self.host_address
+        shape, strides = (*view.shape, view.itemsize), (*view.strides, 1)
+        return np.ndarray(shape, np.uint8, self._tracked().shadow(), offset, strides)
+
+    def _set_marks(self, view: np.ndarray, marks: Any) -> None:
+        if view.size:
+            self._marks(view)[...] = marks
+            self._tracked().stored += view.nbytes
+
+    def poison(self) -> None:
+        """As `mark_unwritten`, for an adapter that does not yet tell what its library writes."""
+        if self.nbytes <= MAX_POISONED_BYTES:
+            self.mark_unwritten()
             _partly_unwritten.add(self)
+
+    def scan(self) -> None:
+        """After `poison`: count the words that have changed as written."""
+        if self in _partly_unwritten:
+            words = _words(self.host)
+            self.mark_written()
+            self.mark_written(words, words != POISON)
+            if self.all_written:
+                _partly_unwritten.discard(self)
 
     def wait(self) -> None:
         """Raise the fault of an earlier launch, as any copy to the host does."""
@@ -112,21 +189,26 @@ class SharedBuffer(Buffer):
     def write(self, data: np.ndarray, offset: int = 0) -> None:
         given = np.ascontiguousarray(data).reshape(-1).view("u1")
         self.host[offset : offset + given.size] = given
+        self.mark_written(self.host[offset : offset + given.size])
 
     def read(self, offset: int, nbytes: int) -> np.ndarray:
         self.wait()
         return self.host[offset : offset + nbytes].copy()
 
     def __getstate__(self) -> Any:
-        return self.read(0, self.nbytes), self._origin  # the poison says what is unwritten
+        return self.read(0, self.nbytes), self.written(0, self.nbytes), self.origin
 
     def __setstate__(self, state: Any) -> None:
-        data, origin = state
+        data, written, origin = state
         if hasattr(self, "host"):
             self.write(data)
         else:
             SharedBuffer.__init__(self, data.copy())
         self._origin = origin
+        if written is not None:
+            self.mark_written(self.host, written)
+            if (_words(self.host) == POISON).any():
+                _partly_unwritten.add(self)
 
 
 class _MarkHostWrites(LaunchHook):
@@ -134,7 +216,7 @@ class _MarkHostWrites(LaunchHook):
 
     def before(self, launch: Launch) -> None:
         for buffer in list(_partly_unwritten):
-            buffer.mark_written()
+            buffer.scan()
 
 
 class _Borrowed:
@@ -192,11 +274,17 @@ def address_of(array: np.ndarray) -> int:
 def copy_bytes(to: Any, source: Any, nbytes: int, *ignored: Any) -> None:
     """As `cudaMemcpy`: either address may be the host's or the device's. It waits."""
     emulator().synchronize()
-    _memory_at(to, nbytes)[:] = _memory_at(source, nbytes)
+    target, target_buffer = _memory_at(to, nbytes)
+    data, source_buffer = _memory_at(source, nbytes)
+    source_buffer.scan()
+    target[:] = data
+    target_buffer.carry(target, source_buffer, data)
 
 
 def set_bytes(address: Any, value: int, nbytes: int, *ignored: Any) -> None:
-    _memory_at(address, nbytes)[:] = value & 0xFF
+    target, buffer = _memory_at(address, nbytes)
+    target[:] = value & 0xFF
+    buffer.mark_written(target)
 
 
 def bytes_at(host_address: int, nbytes: int) -> np.ndarray:
@@ -206,11 +294,12 @@ def bytes_at(host_address: int, nbytes: int) -> np.ndarray:
     return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(host_address))
 
 
-def _memory_at(pointer: Any, nbytes: int) -> np.ndarray:
+def _memory_at(pointer: Any, nbytes: int) -> tuple[np.ndarray, SharedBuffer]:
     """The bytes at a host or device address, for a copy. A device address is checked."""
     address = (pointer.value or 0) if isinstance(pointer, ctypes.c_void_p) else int(pointer)
     if not nbytes or not emulator().reaches(address):
-        return bytes_at(address, nbytes)
+        host = bytes_at(address, nbytes)
+        return host, SharedBuffer(host)
     buffer = buffer_at(address)
     start = address - buffer.ptr
     if start + nbytes > buffer.nbytes:
@@ -218,20 +307,22 @@ def _memory_at(pointer: Any, nbytes: int) -> np.ndarray:
             f"a copy of {nbytes:,} bytes, from byte {start:,} on, passes the end of an "
             f"allocation of {buffer.nbytes:,} bytes."
         )
-    return buffer.host[start : start + nbytes]
+    return buffer.host[start : start + nbytes], buffer
 
 
-def warn_if_unwritten(data: np.ndarray, dtype: str, buffer: SharedBuffer, array: Any) -> None:
-    """Warn if `data`, which lies in `buffer` and is on its way to the host, holds the poison.
+def warn_if_unwritten(
+    view: np.ndarray, dtype: str, buffer: SharedBuffer, array: Any, use: str = TO_THE_HOST
+) -> None:
+    """Warn if a library uses the elements of `view`, and nothing wrote some of them.
 
-    `array` is the object that the user knows it as.
+    `array` is the object that the user knows it as, and `use` is like "was read by `sum`".
     """
-    if not data.size or not buffer.has_poison():
+    buffer.scan()
+    if buffer.all_written:
         return
-    offset = address_of(data) - buffer.host_address
-    missing = ~np.ndarray(data.shape, bool, buffer.written(0, buffer.nbytes), offset, data.strides)
-    if missing.any():
-        warn_unwritten(missing, dtype, buffer.origin, _variable_holding(array))
+    written = buffer.written_elements(view)
+    if not written.all():
+        warn_unwritten(~written, dtype, buffer.origin, _variable_holding(array), use=use)
 
 
 def _variable_holding(array: Any) -> str | None:

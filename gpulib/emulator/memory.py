@@ -39,6 +39,18 @@ class Region:
         self.internal = False  # CUDA's own, and so not checked for races
         self.skip = 0  # host memory starts this far past `base`, which is aligned
 
+    @classmethod
+    def over(cls, address: int, nbytes: int) -> "Region":
+        """A region that is stored in the host's memory, and is all written."""
+        region = cls(0, 0, "global")
+        region.size, region.data = nbytes, _host_bytes(address, nbytes)
+        return region
+
+    def forget(self) -> None:
+        """Make it all unwritten. The system gives the zeros no memory until they are changed."""
+        self.written = np.zeros((1, self.data.shape[1]), np.uint8) if self.size else None
+        self.stored = 0
+
     def settle(self) -> None:
         """Drop `written` if it is all ones. Looking costs no more than the stores since did."""
         if self.written is not None and self.stored >= self.size * len(self.written):

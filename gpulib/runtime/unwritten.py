@@ -14,6 +14,7 @@ from gpulib.runtime.strided import Strided
 
 # Repeated, this word is a NaN in float16, bfloat16, float32 and float64, and an unlikely integer.
 POISON = 0x7FFD7FFB
+TO_THE_HOST = "came to the host"
 
 
 def read_elements(view: Strided, low: int, high: int) -> np.ndarray:
@@ -41,7 +42,12 @@ def _warn(view: Strided, written: np.ndarray, low: int) -> None:
 
 
 def warn_unwritten(
-    missing: np.ndarray, dtype: str, origin: Line | None, name: str | None, relation: str = ""
+    missing: np.ndarray,
+    dtype: str,
+    origin: Line | None,
+    name: str | None,
+    relation: str = "",
+    use: str = TO_THE_HOST,
 ) -> None:
     """`missing` has the array's shape, and is true for each element that nothing wrote."""
     first = np.unravel_index(missing.argmax(), missing.shape)
@@ -51,7 +57,7 @@ def warn_unwritten(
         details += f", allocated at {origin}"
     subject = f"{relation}`{name}`" if name else "an array"
     message = (
-        f"{subject} ({details}) came to the host, but nothing wrote {missing.sum():,} of its "
+        f"{subject} ({details}) {use}, but nothing wrote {missing.sum():,} of its "
         f"{missing.size:,} elements. The first is {index}.\n"
         "They read as NaN or as a huge number here, and hold old data on a GPU."
     )

@@ -17,7 +17,6 @@ from gpulib.adapters.memory import (
     bytes_at,
     copy_bytes,
     set_bytes,
-    unwritten_buffer,
     view_of_interface,
     warn_if_unwritten,
 )
@@ -102,12 +101,14 @@ class Context:
     device = Device()
 
     def memalloc(self, nbytes: int) -> Any:
-        buffer = unwritten_buffer(nbytes)
+        buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
+        buffer.mark_unwritten()
         address = numba_driver.binding.CUdeviceptr(buffer.ptr)
         return numba_driver.MemoryPointer(self, address, nbytes, owner=buffer)
 
     def memhostalloc(self, nbytes: int, **options: Any) -> HostMemory:
-        return _mapped(unwritten_buffer(nbytes))
+        # The program writes this through NumPy, unseen, so it all counts as written.
+        return _mapped(SharedBuffer(np.zeros(nbytes, np.uint8)))
 
     memallocmanaged = memhostalloc
 
@@ -162,9 +163,8 @@ def _warn_on_copies() -> None:
     @wraps(copy_to_host)
     def copy_and_warn(array: Any, *args: Any, **kwargs: Any) -> Any:
         copied = copy_to_host(array, *args, **kwargs)
-        if array.dtype.fields is None:  # a struct's padding may well be unwritten
-            data, buffer = view_of_interface(array)
-            warn_if_unwritten(data, str(array.dtype), buffer, array)
+        data, buffer = view_of_interface(array)
+        warn_if_unwritten(data, str(array.dtype), buffer, array)
         return copied
 
     devicearray.DeviceNDArrayBase.copy_to_host = copy_and_warn

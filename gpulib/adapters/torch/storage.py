@@ -69,9 +69,9 @@ class _StorageBuffer(SharedBuffer):
             return True
         return bool(self.nbytes) and storage.data_ptr() != self.host_address
 
-    def mark_written(self) -> None:
+    def scan(self) -> None:
         if not self.is_stale:
-            super().mark_written()
+            super().scan()
 
 
 def buffer_of(tensor: torch.Tensor) -> SharedBuffer:
