@@ -21,6 +21,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -56,7 +57,8 @@ def load_family(path):
 
 
 def _is_case(function):
-    return not (function.name.startswith("_") or function.decorator_list or function.args.args)
+    parameters = ast.unparse(function.args)
+    return not (function.name.startswith("_") or function.decorator_list or parameters)
 
 
 def load_cases(library):
@@ -75,12 +77,13 @@ def work(library, log, share, shares, pattern, emulated):
     warnings.simplefilter("ignore")
     waiting = import_module(LIBRARIES[library])
     synchronize = waiting.deviceSynchronize if library == "cupy" else waiting.synchronize
-    cases, done = load_cases(library), read_lines(log)
+    cases = load_cases(library)
+    done = {(name, digest) for name, (digest, _) in read_lines(log).items()}
     names = [name for name in cases if pattern in name]
     # Neighbours tend to compile the same kernels, so a share is made of runs of eight.
     mine = [name for number, name in enumerate(names) if number // 8 % shares == share]
     with log.open("a", encoding="utf-8", buffering=1) as lines:
-        for name in (name for name in mine if name not in done):
+        for name in (name for name in mine if (name, cases[name][0]) not in done):
             digest, function = cases[name]
             lines.write(_line(name, digest, {"crashed": True}))  # stands if no other line follows
             try:
@@ -97,50 +100,62 @@ def _line(name, digest, outcome):
     return json.dumps([name, digest, outcome], separators=(",", ":")) + "\n"
 
 
+def _lines(outcomes):
+    return "".join(_line(name, *outcomes[name]) for name in sorted(outcomes))
+
+
 def read_lines(path):
     """A recording or a log: each case's digest and outcome, by its name."""
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     return {name: (digest, outcome) for name, digest, outcome in map(json.loads, lines)}
 
 
-def run_share(library, log, share, shares, pattern, emulated):
+def run_share(library, log, share, shares, pattern, emulated, deadline):
     """A process that dies is followed by another, which goes on after the case that killed it."""
     command = [sys.executable, __file__, "work", library, "--out", str(log), "-k", pattern]
     command += ["--share", str(share), "--jobs", str(shares), *["--emulated"] * emulated]
     while True:
-        before = len(read_lines(log))
-        process = subprocess.run(command, capture_output=True, text=True)
+        before = log.stat().st_size
+        seconds = deadline and deadline - time.monotonic()
+        try:
+            process = subprocess.run(
+                command, capture_output=True, encoding="utf-8", timeout=seconds
+            )
+        except subprocess.TimeoutExpired:
+            return dict(list(read_lines(log).items())[:-1])  # the last one may have been cut short
         if process.returncode == 0:
             return read_lines(log)
-        if len(read_lines(log)) == before:
+        if log.stat().st_size == before:
             raise RuntimeError(f"the cases of {library} do not load:\n{process.stderr}")
 
 
-def run(library, folder, jobs=1, pattern="", emulated=True):
+def run(library, jobs=1, pattern="", emulated=True, known=None, seconds=None):
+    """The outcome of each case, but for those in `known` and those that there was no time for."""
+    deadline = seconds and time.monotonic() + seconds
+
     def one(share):
-        log = folder / f"{library}-{share}.log"
-        return run_share(library, log, share, jobs, pattern, emulated)
+        log = Path(logs, f"{share}.log")
+        log.write_text(_lines(known or {}), encoding="utf-8")
+        return run_share(library, log, share, jobs, pattern, emulated, deadline)
 
-    with ThreadPoolExecutor(jobs) as pool:
-        return {name: found for part in pool.map(one, range(jobs)) for name, found in part.items()}
+    with tempfile.TemporaryDirectory() as logs, ThreadPoolExecutor(jobs) as pool:
+        outcomes = [item for part in pool.map(one, range(jobs)) for item in part.items()]
+    return {name: found for name, found in outcomes if found != (known or {}).get(name)}
 
 
-def record(library, folder, jobs, pattern):
+def record(library, folder, jobs, pattern, only_new, seconds):
     """Write LIBRARY.jsonl. With a pattern, the other cases keep what was recorded before."""
-    outcomes = read_lines(HERE / "recordings" / f"{library}.jsonl") if pattern else {}
+    before = read_lines(HERE / "recordings" / f"{library}.jsonl") if pattern or only_new else {}
+    outcomes = before | run(library, jobs, pattern, False, before if only_new else {}, seconds)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as logs:
-        outcomes |= run(library, Path(logs), jobs, pattern, emulated=False)
-    lines = [_line(name, *outcomes[name]) for name in sorted(outcomes)]
-    (folder / f"{library}.jsonl").write_text("".join(lines), encoding="utf-8")
-    print(f"{library}: recorded {len(lines)} cases")
+    (folder / f"{library}.jsonl").write_text(_lines(outcomes), encoding="utf-8")
+    print(f"{library}: recorded {len(outcomes)} cases")
 
 
 def replay(library, pattern=""):
     """The cases that match; those that are refused; and those that differ, each with how."""
     recorded = read_lines(HERE / "recordings" / f"{library}.jsonl")
-    with tempfile.TemporaryDirectory() as logs:
-        outcomes = run(library, Path(logs), pattern=pattern)
+    outcomes = run(library, pattern=pattern)
     matching, refused, differing = [], {}, {}
     for name, (digest, outcome) in outcomes.items():
         if name not in recorded or recorded[name][0] != digest:
@@ -160,6 +175,8 @@ def main():
     parser.add_argument("library", choices=LIBRARIES)
     parser.add_argument("-k", default="", help="only the cases whose names have this text")
     parser.add_argument("--jobs", type=int, default=1, help="processes that record side by side")
+    parser.add_argument("--new", action="store_true", help="record only what is new or has changed")
+    parser.add_argument("--seconds", type=float, help="stop recording then, and keep what there is")
     parser.add_argument("--out", type=Path, default=HERE / "recordings")
     parser.add_argument("--share", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--emulated", action="store_true", help=argparse.SUPPRESS)
@@ -167,7 +184,7 @@ def main():
     if args.action == "work":
         work(args.library, args.out, args.share, args.jobs, args.k, args.emulated)
     elif args.action == "record":
-        record(args.library, args.out, args.jobs, args.k)
+        record(args.library, args.out, args.jobs, args.k, args.new, args.seconds)
     else:
         matching, refused, differing = replay(args.library, args.k)
         for name, text in (refused | differing).items():

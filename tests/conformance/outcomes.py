@@ -15,9 +15,9 @@ TOLERANCE = 1e-9  # for doubles, and for Python's floats
 
 def describe(value):
     library = type(value).__module__.partition(".")[0]
-    if hasattr(value, "is_cuda") and hasattr(value, "stride"):
+    if "Tensor" in [kind.__name__ for kind in type(value).__mro__]:
         return _tensor(value)
-    if hasattr(value, "copy_to_host"):
+    if library.startswith("numba") and hasattr(value, "copy_to_host"):
         return _array("device", value.copy_to_host(), value.strides)
     if library == "cupy" and hasattr(value, "strides"):
         return _array("device", value.get(), value.strides)
@@ -69,10 +69,10 @@ def _tensor(tensor):
 
 
 def describe_error(error):
-    """The message is there for the reader. Only the class, and Python's own base of it, count."""
-    base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    """Only the class counts. The message is there for the reader."""
+    bases = [kind.__name__ for kind in type(error).__mro__[1:-3]]  # those below Exception
     message = str(error).strip().partition("\n")[0][:160]
-    return {"raises": type(error).__name__, "base": base.__name__, "message": message}
+    return {"raises": type(error).__name__, "bases": bases, "message": message}
 
 
 def difference(recorded, here):
@@ -85,12 +85,14 @@ def difference(recorded, here):
 def _same(recorded, here, tolerance, scale=0.0):
     if type(recorded) is not type(here):
         return False
+    if isinstance(recorded, dict) and "raises" in recorded:  # a subclass is caught alike
+        return recorded["raises"] in [here.get("raises"), *here.get("bases", ())]
     if isinstance(recorded, dict):
         tolerance = TOLERANCES.get(recorded.get("dtype"), TOLERANCE)
         # An element that cancelled to near zero has the error of the array's larger ones.
         sizes = [abs(v) for v in recorded.get("values", ()) if isinstance(v, float)]
         scale = max(filter(math.isfinite, sizes), default=0.0) / 8
-        keys = (recorded.keys() | here.keys()) - {"message"}
+        keys = recorded.keys() | here.keys()
         return all(_same(recorded.get(key), here.get(key), tolerance, scale) for key in keys)
     if isinstance(recorded, list):
         pairs = zip(recorded, here, strict=False)
