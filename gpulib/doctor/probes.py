@@ -3,19 +3,19 @@
 import importlib.metadata
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gpulib.array import asarray
+from gpulib.doctor import library_probes
+from gpulib.doctor.diagnosis import Facts, brief
 from gpulib.faults import CompileError
 from gpulib.isolation import lifeline
 from gpulib.isolation.isolate import isolate
@@ -23,24 +23,29 @@ from gpulib.runtime.backend import backend_name, driver_version, get_backend
 from gpulib.runtime.compiler import compile_kernel, nvrtc_version
 from gpulib.runtime.kernel import Kernel
 
-Facts = dict[str, Any]  # {"error": why} from a probe that failed
-
 HEADERS = ("cuda_fp16.h", "mma.h", "cuda/std/type_traits")
 _LIMIT = 120  # seconds for one probe
+# A cached kernel would prove nothing, and the user's IPython history is not ours to add to.
+_FOLDERS = "GPULIB_CACHE", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "IPYTHONDIR"
 
 
-def survey() -> dict[str, Facts]:
-    with ThreadPoolExecutor(len(_PROBES)) as pool:
-        return dict(zip(_PROBES, pool.map(_ask, _PROBES), strict=True))
+def survey(names: Iterable[str] | None = None) -> dict[str, Facts]:
+    """The driver's facts, and those of the probes named, or else of all."""
+    driver = ask("driver", {})
+    wanted = [*_PROBES, *_LIBRARY_PROBES] if names is None else names
+    others = [name for name in wanted if name != "driver"]
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(lambda name: ask(name, driver), others)
+        return {"driver": driver} | dict(zip(others, answers, strict=True))
 
 
-def _ask(name: str) -> Facts:
+def ask(name: str, driver: Facts) -> Facts:
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         answer = Path(scratch, "answer.json")
-        # A cached kernel would prove nothing, and the user's IPython history is not ours to add to.
-        settings = {"GPULIB_CACHE": scratch, "IPYTHONDIR": scratch, "GPULIB_SPARE": "0"}
+        settings = dict.fromkeys(_FOLDERS, scratch) | {"GPULIB_SPARE": "0"}
+        code = f"from {__name__} import main; main()"
         process = lifeline.spawn(
-            [sys.executable, "-P", "-m", __name__, name, str(answer)],
+            [sys.executable, "-P", "-c", code, name, json.dumps(driver), str(answer)],
             env=os.environ | settings,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -58,7 +63,7 @@ def _ask(name: str) -> Facts:
         return {"error": f"it crashed with status {status}. {last_words}".strip()}
 
 
-def _driver() -> Facts:
+def driver_facts() -> Facts:
     from cuda.bindings import driver
 
     try:
@@ -69,7 +74,7 @@ def _driver() -> Facts:
         return {"status": status.name, "visible": os.environ.get("CUDA_VISIBLE_DEVICES")}
     _, device = driver.cuDeviceGet(0)
 
-    def ask(name: str) -> int:
+    def read(name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return driver.cuDeviceGetAttribute(attribute, device)[1]
 
@@ -77,10 +82,10 @@ def _driver() -> Facts:
         "status": "ready",
         "version": driver_version(),
         "gpu": driver.cuDeviceGetName(256, device)[1].partition(b"\0")[0].decode(),
-        "capability": [ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR")],
-        "managed": bool(ask("MANAGED_MEMORY")),
-        "concurrent": bool(ask("CONCURRENT_MANAGED_ACCESS")),
-        "pageable": bool(ask("PAGEABLE_MEMORY_ACCESS")),
+        "capability": [read("COMPUTE_CAPABILITY_MAJOR"), read("COMPUTE_CAPABILITY_MINOR")],
+        "managed": bool(read("MANAGED_MEMORY")),
+        "concurrent": bool(read("CONCURRENT_MANAGED_ACCESS")),
+        "pageable": bool(read("PAGEABLE_MEMORY_ACCESS")),
     }
 
 
@@ -97,25 +102,8 @@ def _nvrtc() -> Facts:
     return facts | {"bad_headers": failures}
 
 
-def _cupy() -> Facts:
-    builds = {
-        package.name: package.version
-        for package in importlib.metadata.distributions()
-        if re.fullmatch(r"cupy([-_](cuda|rocm|core)[\w-]*)?", package.name or "")
-    }
-    try:
-        if builds:
-            importlib.import_module("cupy")
-    except Exception as error:
-        return {"builds": builds, "import_error": _brief(error)}
-    return {"builds": builds}
-
-
 def _nvcc() -> Facts:
-    nvcc = shutil.which("nvcc")
-    said = subprocess.check_output([nvcc, "--version"], encoding="utf-8") if nvcc else ""
-    release = re.search(r"release (\d+)\.(\d+)", said)
-    return {"version": release and [int(release[1]), int(release[2])]}
+    return {"version": library_probes.release(shutil.which("nvcc"))}
 
 
 def _cupti() -> Facts:
@@ -149,23 +137,27 @@ def _kernel() -> Facts:
     return {"backend": backend, "device": get_backend().device_name, "right": right}
 
 
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.300}"
-
-
 _PROBES: dict[str, Callable[[], Facts]] = {
-    "driver": _driver,
+    "driver": driver_facts,
     "nvrtc": _nvrtc,
-    "cupy": _cupy,
     "nvcc": _nvcc,
     "cupti": _cupti,
     "isolation": _isolation,
     "kernel": _kernel,
 }
+_LIBRARY_PROBES: dict[str, Callable[[Facts], Facts]] = {
+    "cupy": library_probes.cupy,
+    "torch": library_probes.torch,
+    "triton": library_probes.triton,
+    "numba": library_probes.numba,
+}
 
-if __name__ == "__main__":
+
+def main() -> None:
+    """The child's side of `ask`."""
+    name, driver, answer = sys.argv[1:]
     try:
-        found = _PROBES[sys.argv[1]]()
+        found = _PROBES[name]() if name in _PROBES else _LIBRARY_PROBES[name](json.loads(driver))
     except Exception as error:
-        found = {"error": _brief(error)}
-    Path(sys.argv[2]).write_text(json.dumps(found), encoding="utf-8")
+        found = {"error": brief(error)}
+    Path(answer).write_text(json.dumps(found), encoding="utf-8")

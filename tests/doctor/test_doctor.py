@@ -29,13 +29,18 @@ H100 = {
 
 
 def doctor(folder, **environment):
-    done = run([*GPULIB, "doctor", "--json"], folder, **environment)
+    """With `folder` first on the import path, and without the libraries that are slow to load."""
+    hide = "import sys; sys.modules.update(torch=None, triton=None, numba=None)"
+    (folder / "sitecustomize.py").write_text(hide)
+    path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
+    done = run([*GPULIB, "doctor", "--json"], folder, PYTHONPATH=path, **environment)
     return done.returncode, {found["check"]: found for found in json.loads(done.stdout)["checks"]}
 
 
 def test_this_machine_is_well(tmp_path):
     done = run([*GPULIB, "doctor"], tmp_path, COLUMNS="200")
     assert done.returncode == 0, done.stdout
+    assert all(f" {library} " in done.stdout for library in ("cupy", "torch", "triton", "numba"))
     assert f"the back end is {gpulib.backend_name()}" in done.stdout
 
 
@@ -46,7 +51,7 @@ def test_clashing_builds_and_another_nvcc(tmp_path):
         (folder / "METADATA").write_text(f"Name: {name}\nVersion: 13.0\n")
     (tmp_path / "nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 10.1, V10.1'")
     (tmp_path / "nvcc").chmod(0o755)
-    _, found = doctor(tmp_path, PYTHONPATH=str(tmp_path), PATH=f"{tmp_path}:{os.environ['PATH']}")
+    _, found = doctor(tmp_path, PATH=f"{tmp_path}:{os.environ['PATH']}")
     assert "pip uninstall cupy-cuda11x cupy-cuda12x" in found["cupy"]["cure"]
     assert found["nvcc"]["verdict"] == "note"
     assert "CUDA 10.1. That does not matter" in found["nvcc"]["finding"]
@@ -57,7 +62,7 @@ def test_bindings_that_abort_on_import(tmp_path):
     (tmp_path / "cuda" / "__init__.py").write_text(
         "import os; print('bad ELF', flush=True); os.abort()"
     )
-    status, found = doctor(tmp_path, PYTHONPATH=str(tmp_path))
+    status, found = doctor(tmp_path)
     assert status == 1
     assert {found[check]["verdict"] for check in ("driver", "nvrtc", "kernel")} == {"broken"}
     assert "status -6. bad ELF" in found["nvrtc"]["finding"]

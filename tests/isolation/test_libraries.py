@@ -198,6 +198,20 @@ def test_no_wait_succeeds_after_a_fault(library, name, tmp_path):
     assert fault.surfaced_at.text.startswith("np.save(file, y.")
 
 
+@pytest.mark.gpu
+def test_a_fault_beside_a_profiler():
+    pytest.importorskip("torch")
+
+    def job():
+        import torch
+
+        with torch.profiler.profile():
+            launch("gpulib", "gather")
+            torch.cuda.synchronize()
+
+    gpulib.expect(gpulib.isolate(job, timeout=40), "illegal_address", kernel="gather")
+
+
 @pytest.fixture
 def lost_dumps(dumps, monkeypatch):
     """New workers, whose dumps go nowhere."""

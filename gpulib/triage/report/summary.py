@@ -2,16 +2,13 @@
 
 import json
 import math
-import platform
 import re
 import shlex
 from dataclasses import asdict, fields
-from importlib.metadata import distributions
 from typing import Any
 
+from gpulib import doctor
 from gpulib.faults import Fault, Pointer, format_value, short_name
-from gpulib.runtime.compiler import nvrtc_version
-from gpulib.runtime.driver import driver_version
 from gpulib.triage.capture import FILE
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
@@ -119,16 +116,7 @@ def describe(reproducer: Reproducer) -> str:
 
 
 def versions(finding: Finding) -> str:
-    used = {"gpulib", "numpy", *finding.run.libraries}
-    found = {d.name: d.version for d in distributions() if (d.name or "").split("-")[0] in used}
-    rows = {"Python": platform.python_version(), **dict(sorted(found.items()))}
-    rows["NVRTC"] = "{}.{}".format(*nvrtc_version())
-    if finding.options.backend == "cuda":
-        from cuda.bindings import driver
-
-        rows["Driver"] = "for CUDA {}.{}".format(*driver_version())
-        rows["GPU"] = driver.cuDeviceGetName(256, 0)[1].partition(b"\0")[0].decode()
-    rows["System"] = f"{platform.system()} {platform.machine()}"
+    rows = doctor.versions(finding.run.libraries, finding.options.backend == "cuda")
     return "\n".join(f"- {name}: {version}" for name, version in rows.items())
 
 
