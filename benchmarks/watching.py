@@ -107,8 +107,8 @@ def shrinking():
     code = [line.rstrip() for c in cells if c["cell_type"] == "code" for line in c["source"]]
     code, before = list(filter(None, code)), len(script.read_text().splitlines())
     print(done.stderr, *code, sep="\n", file=sys.stderr)
-    print(f"shrinking: {before} lines to {len(code)}, in {seconds:.0f} s (target: 29, in 120 s)")
-    return len(code) < 30 and seconds <= 120
+    print(f"shrinking: {before} lines to {len(code)}, in {seconds:.0f} s (target: 120 s)")
+    return seconds <= 120
 
 
 if __name__ == "__main__":

@@ -5,13 +5,12 @@ import sys
 import traceback
 from textwrap import dedent
 
-import numpy as np
 import pytest
 
-from gpulib.triage.shrink import dependence
-from gpulib.triage.shrink.cutting import Cutter, cut_unconnected
-from gpulib.triage.shrink.inputs import VALUES, StatementInputs, Substitution, instrumented
-from gpulib.triage.shrink.outline import STOP, Outline
+from gpulib.triage.shrink.cutting import smaller_programs
+from gpulib.triage.shrink.inputs import StatementInputs, Substitution, instrumented
+from gpulib.triage.shrink.outline import Outline
+from gpulib.triage.shrink.slicing import Slicer
 
 
 def run(text, ran=None):
@@ -50,31 +49,24 @@ def noted(text, line, **options):
     return inputs, run(instrumented(text, line))
 
 
-def shrunk(text, vouched=False, lanes=1):
-    """As ProgramShrinker does it, either way."""
+def shrunk(text, trials=None):
+    """As ProgramShrinker does it. `trials` gets each program that is tried."""
     ran = set()
     kind, lines = run(text, ran)
     outline = Outline({"main.py": text}, ran)
     path = [outline.at(("main.py", line)) for line in lines]
     facts = noted(text, lines[0])[0].facts
-    facts = {name: fact for name, fact in facts.items() if not (vouched and name.endswith(VALUES))}
 
     def has_bug(program):
+        if trials is not None:
+            trials.append(program)
         (line,) = [new for (_, new), (_, old) in program.origins.items() if old == lines[0]]
         inputs, error = noted(program.texts["main.py"], line)
         same_error = error is not None and (error[0], error[1][0]) == (kind, line)
         return same_error and facts.items() <= inputs.facts.items()
 
-    def have_bug(programs):
-        return list(map(has_bug, programs))
-
-    results = [outline.render(frozenset())]
-    if vouched:
-        indices = {name for name in path[0].reads if name.text == "labels"}
-        cutter = Cutter(outline, dependence.only_the_path(outline, path, indices), have_bug, lanes)
-        cutter.cut_anywhere(lambda: results.append(cutter.best))
-    else:
-        cut_unconnected(outline, path, [], have_bug, lanes, results.append)
+    slicer = Slicer(outline, path, output_is_read="redirect_stdout" in text)
+    results = [outline.render(), *smaller_programs(outline, slicer, has_bug)]
     return results[-1].texts["main.py"]
 
 
@@ -88,9 +80,9 @@ COMPARISONS = {
                     x[i] = 1
         n = 4
         x = [0] * n
-        spare = [1] * n
+        spare = [1] * 4
         fill(x, n)
-        print("spare", x)
+        print("spare", spare)
         assert sum(x) == n
         spare_too = x
         """,
@@ -98,7 +90,8 @@ COMPARISONS = {
     ),
     "a step that changes nothing until then": (
         """
-        import numpy as np, os as spare
+        import numpy as np
+        spare = np.ones(4)
         x = np.zeros(4)
         x[:0] = 1
         view = x[1:]
@@ -134,8 +127,8 @@ COMPARISONS = {
                 else:
                     return False
                 return True
-            def spare(self):
-                self.count = 0
+        class Spare:
+            spare = 0
         def main():
             counter, other = Counter(), 3
             done = counter.bump(2)
@@ -147,7 +140,7 @@ COMPARISONS = {
     ),
     "a patch that needs an import": (
         """
-        import math, os as spare
+        import math
         blocks = int(100 / 32)
         assert blocks * 32 >= 100
         """,
@@ -157,8 +150,6 @@ COMPARISONS = {
         """
         rows, cols = 4, 8
         size = rows * cols
-        spare = [0] * rows
-        print("spare", size)
         x = [1] * rows
         assert sum(x) == 32
         """,
@@ -169,7 +160,6 @@ COMPARISONS = {
         import math
         shape = (10, 10)
         blocks = math.ceil(math.prod(shape) / 32)
-        spare = math.hypot(*shape)
         covered = 32 * len(shape)
         assert covered >= 100
         """,
@@ -179,8 +169,8 @@ COMPARISONS = {
         """
         x = [0]
         for step in range(4):
-            if step % 2 == 0 and "spare":
-                print(step, x)
+            if len("spare") > 2:
+                print("spare")
             if step > 4:
                 print(step)
                 x[0] += 1
@@ -218,7 +208,6 @@ COMPARISONS = {
             try:
                 each()
             except AssertionError:
-                print("spare")
                 failed += 1
         assert not failed
         """,
@@ -277,10 +266,43 @@ COMPARISONS = {
         """,
         ("2 + 3", "2 * 3"),
     ),
+    "a call that acts through a library": (
+        """
+        import random
+        seed = 1
+        random.seed(seed)
+        spare = 1
+        def check():
+            assert [random.random()].count(random.Random(2).random())
+        check()
+        """,
+        ("seed = 1", "seed = 2"),
+    ),
+    "a variable that only code in a string uses, after the failure": (
+        """
+        late = 1
+        spare = 2
+        def main():
+            assert 1 + 1 == 3
+            exec("late + 1")
+        main()
+        """,
+        ("== 3", "== 2"),
+    ),
+    "a default value that has its parameter's name": (
+        """
+        rates = []
+        rates += [1][:0]
+        def first(rates=rates):
+            assert rates
+        first()
+        """,
+        ("[1][:0]", "[1]"),
+    ),
 }
 TRAINING = """
 import numpy as np
-from math import pi as spare_pi, sqrt
+from math import sqrt
 
 def batches(count):
     for step in range(count):
@@ -290,27 +312,27 @@ def batches(count):
 
 class Model:
     def __init__(self, classes):
-        self.spare_weights = np.eye(3)
+        self.weights = np.eye(3)
         self.table = np.zeros((classes, 3))
 
     def __call__(self, x, labels):
-        x = x @ self.spare_weights
+        x = x @ self.weights
         rows = self.table[labels + {offset}]
         return x + rows
 
 def train(model):
-    spare_losses = []
+    losses = []
     for x, labels in batches(6):
         y = model(x, labels)
-        spare_losses.append(y.sum())
-    return spare_losses[-1], 0
+        losses.append(y.sum())
+    return losses[-1], 0
 
 def main():
     model = Model(classes=int(sqrt(25)))
     epoch = 0
     while epoch < 2:
         loss, _ = train(model)
-        print("spare", loss)
+        print("spare")
         epoch += 1
 
 main()
@@ -324,17 +346,43 @@ def test_nothing_that_a_comparison_depends_on_is_cut(text, patch):
     assert run(cut) is not None and run(cut.replace(*patch)) is None
 
 
-@pytest.mark.parametrize("lanes", [1, 4])
 @pytest.mark.parametrize("offset", [0, 5], ids=["at a later step", "at the first step"])
-def test_a_bad_index_keeps_its_making_and_loses_the_rest(offset, lanes):
-    cut = shrunk(TRAINING.format(first=1, offset=offset), vouched=True, lanes=lanes)
-    assert "spare" not in cut and cut.count(STOP) == 1
+def test_a_bad_index_keeps_its_making_and_takes_one_trial(offset):
+    trials = []
+    cut = shrunk(TRAINING.format(first=1, offset=offset), trials)
+    assert "spare" not in cut and len(trials) == 1
     assert run(cut)[0] is IndexError and run(cut.replace("sqrt(25)", "sqrt(400)")) is None
 
 
 def test_a_statement_that_was_meant_to_mend_the_indices_stays():
     text = "import numpy as np\nlabels = np.arange(9)\nlabels.clip(0, 4)\nnp.ones(5)[labels]\n"
-    assert run(shrunk(text, vouched=True).replace("labels.clip", "labels = labels.clip")) is None
+    assert run(shrunk(text).replace("labels.clip", "labels = labels.clip")) is None
+
+
+def test_what_a_trial_needs_stays_with_all_that_it_depends_on():
+    text = """
+    import random
+    spare = 1
+    seeds = [7]
+    seeds += [8][:0]
+    old = random.seed(seeds[-1])
+    spare_too = spare
+    assert random.random() == random.Random(8).random()
+    """
+    cut = shrunk(dedent(text))
+    assert "spare" not in cut and run(cut.replace("[8][:0]", "[8]")) is None
+
+
+@pytest.mark.parametrize(
+    ("names", "left"), [("used, spare", "import used\n"), ("spare", "from helpers import")]
+)
+def test_an_import_loses_the_names_that_are_cut(names, left):
+    main = f"from helpers import {names}\nimport helpers\nassert helpers.used\n"
+    outline = Outline({"main.py": main, "helpers.py": "used = []\nused += []\nspare = 2\n"})
+    slicer = Slicer(outline, [outline.at(("main.py", 3))])
+    (cut,) = smaller_programs(outline, slicer, lambda _: True)
+    assert left in cut.texts["main.py"] and "used += []" in cut.texts["helpers.py"]
+    assert "spare" not in str(cut.texts)
 
 
 LAYOUT = '''
@@ -381,7 +429,7 @@ def test_a_cut_deletes_whole_lines_and_leaves_valid_python(lines, gone, left):
 
 def test_a_function_that_never_ran_is_not_cut_inside():
     text = "def helper(x):\n    return x\n@jit\ndef kernel(x):\n    y = helper(x)\nkernel[1](2)\n"
-    outline = Outline({"main.py": text}, [("main.py", line) for line in (1, 3, 4, 6)])
+    outline = Outline({"main.py": text}, {("main.py", line) for line in (1, 3, 4, 6)})
     assert [each.lines.start for each in outline.statements] == [1, 3, 6]
     assert len(outline.with_consequences(outline.statements[:1])) == 3
 
@@ -390,7 +438,7 @@ def test_inputs_are_those_of_the_failing_step():
     text = "import numpy as np\nfor n in 2, 3, 6:\n    é = np.ones(5)[np.arange(n)[::-1]]\n"
     inputs, error = noted(text, 3)
     assert error[0] is IndexError and inputs.step == 3 and inputs.facts["n"] == 6
-    assert inputs.facts["np.arange(n)[::-1]: range"] == (0, 5)
+    assert inputs.facts["np.arange(n)[::-1]: type"] == ((6,), "int64")
     assert (inputs.extremes[-2].position, inputs.extremes[-2].value) == ((0,), 5)
 
 
@@ -398,4 +446,4 @@ def test_inputs_are_those_of_the_failing_step():
 def test_a_substitution_tells_which_end_is_bad(spared, fails):
     text = "import numpy as np\nids = np.array([1, -9, 2], 'i2')\nnp.ones(5)[ids]\n"
     inputs, error = noted(text, 3, change=Substitution("ids", spared))
-    assert (error is not None) == fails and inputs.facts["ids: dtype"] == str(np.dtype("i2"))
+    assert (error is not None) == fails and inputs.facts["ids: type"] == ((3,), "int16")

@@ -172,7 +172,7 @@ BUGS = {
             y[threadIdx.x] = x[order[threadIdx.x]];
         }"""
         n = 8
-        spare = gpulib.zeros(n)
+        spare = gpulib.zeros(8)
         order, x, y = gpulib.empty(n, "i4"), gpulib.ones(n, "f4"), gpulib.empty(n, "f4")
         gpulib.Kernel(SOURCE, "reverse")(1, n, (order, n))
         gpulib.Kernel(SOURCE, "take")(1, n, (x, order, y))
@@ -367,12 +367,13 @@ BUGS = {
         import numpy as np
         import gpulib
         def train(classes):
-            spare = []
+            spare = 0
+            batches = []
             for step in range(4):
                 labels = gpulib.asarray(np.array([0, 2 + step, 1]))
                 rows = gpulib.nn.one_hot(labels, classes)
-                spare.append(rows)
-            return spare[-1]
+                batches.append(rows)
+            return batches[-1]
         classes = 4
         print(train(classes).get())
         """,

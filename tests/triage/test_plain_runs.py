@@ -233,8 +233,8 @@ assert open(name).read() == "6"
 
 def test_a_result_from_before_triage_gets_a_note(tmp_path):
     (tmp_path / "total.txt").write_text("5")
-    fault = triage(script(tmp_path, SAVES_ITS_RESULT), tmp_path, "--budget", "0", RESULTS=".")
-    assert "`total.txt` was there before triage ran" in str(fault["notes"])
+    triage(script(tmp_path, SAVES_ITS_RESULT), tmp_path, "--budget", "0", RESULTS=".")
+    assert "takes these files as given: `total.txt`" in (tmp_path / "out/report.md").read_text()
 
 
 def test_a_result_that_a_copy_still_finds_gets_a_note(tmp_path, tmp_path_factory):

@@ -16,8 +16,8 @@ tells which arrays can safely become zeros, and provenance.py whether an earlier
 blame.
 
 A whole program (program.py): gathering.py collects its files, and copies.py gets them to fail in a
-folder of their own. outline.py lists the statements, dependence.py protects those that the failure
-may depend on, and cutting.py tries the rest away. inputs.py checks that the failing statement still
+folder of their own. outline.py lists the statements, slicing.py keeps those that the failure may
+depend on, and cutting.py tries the rest away. inputs.py checks that the failing statement still
 gets the same values.
 
 For both, trials.py runs the candidates in child processes, and elements.py finds a bad element.

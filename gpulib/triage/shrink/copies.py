@@ -86,9 +86,7 @@ def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> 
 
 def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> Verified | None:
     """A statement that fails in the copy alone is left out. Most likely it writes elsewhere."""
-    texts = attempt.copy.texts
-    every_line = [(file, n) for file, text in texts.items() for n in range(text.count("\n") + 2)]
-    outline, left_out = Outline(texts, every_line), list[Statement]()
+    outline, left_out = Outline(attempt.copy.texts), list[Statement]()
     while len(left_out) <= _MOST_LEFT_OUT:
         program = outline.render(outline.with_consequences(left_out))
         moved: dict[Site | None, Site] = {old: new for new, old in program.origins.items()}

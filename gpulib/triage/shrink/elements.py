@@ -15,7 +15,6 @@ from gpulib.runtime.lines import locate
 from gpulib.triage.notes import ordinal
 from gpulib.triage.shrink.inputs import Extreme, Substitution
 from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.shrink.trials import Trials
 from gpulib.triage.watch.writers import Writer
 
 _MOST_ARRAYS = 3  # of a statement's arrays of indices; each costs runs of the whole program
@@ -56,16 +55,14 @@ def within(values: np.ndarray, indices: range, filler: object) -> np.ndarray:
     return kept
 
 
-def bad_index(
-    extremes: list[Extreme], fails: Callable[[Substitution], bool], trials: Trials
-) -> Extreme | None:
+def bad_index(extremes: list[Extreme], fails: Callable[[Substitution], bool]) -> Extreme | None:
     """The same for the arrays that a library is given, where a bad index is an extreme one."""
     # A scalar, such as a launch's `np.int32(n)`, has no good values beside it.
     expressions = list(dict.fromkeys(each.expression for each in extremes if each.size > 1))
     for expression in expressions[:_MOST_ARRAYS]:
-        if trials.each(fails, [Substitution(expression, None)]) == [False]:
+        if not fails(Substitution(expression, None)):
             for extreme in (each for each in extremes if each.expression == expression):
-                if trials.each(fails, [Substitution(expression, extreme.end)]) == [True]:
+                if fails(Substitution(expression, extreme.end)):
                     return extreme
     return None
 

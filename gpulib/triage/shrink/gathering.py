@@ -21,8 +21,6 @@ from gpulib.triage.watch.run import Run
 
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
 _INCLUDED = re.compile(r"""#\s*include\s*\\?["<]([\w./+-]+)""")  # in C++, or in a Python string
-_LOOKS_FOR_FILE = re.compile(r"\b(exists|isfile|is_file)\(|\bexcept\b.*\b(FileNotFound|OS)Error")
-_SAVES = re.compile(r"\.(save\w*|dump|tofile|to_csv|write\w*)\(")
 _LARGEST_TEXT = 1 << 20  # bytes; a larger file is data, whatever it holds
 
 
@@ -118,17 +116,6 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
         program.stdin,
         places,
     )
-
-
-def old_results(copy: Copy) -> list[str]:
-    """The data files that may be results of a run before triage, which the program takes over.
-
-    No run shows that, so the code must tell: it names the file, looks for files, and saves some.
-    """
-    code = "\n".join(copy.texts.values())
-    if not (_LOOKS_FOR_FILE.search(code) and _SAVES.search(code)):
-        return []
-    return [name for name in copy.data if Path(name).name in code]
 
 
 def _python(

@@ -4,16 +4,14 @@ The statement `rows = one_hot(labels, classes())` is run as
 
     rows = __input__('one_hot', one_hot)(__input__('labels', labels), __input__('classes()', ...))
 
-and each value leaves a few facts, such as {"labels: shape": (4,), "labels: range": (0, 7)}.
+and each value leaves a few facts, such as {"classes()": 3, "labels": <a digest of its elements>}.
 """
 
 import ast
 import builtins
 import hashlib
-import multiprocessing
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from traceback import walk_stack
 from typing import Any, NamedTuple
@@ -25,7 +23,6 @@ from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.writers import Writer, Writers
 
 StatementFacts = dict[str, object]
-VALUES = ": values"  # ends the name of a fact that pins every element, or a float's value
 
 _FUNCTION = "__input__"
 _DEPTH, _BREADTH = 3, 16  # how far into containers and objects the facts go
@@ -61,7 +58,6 @@ class StatementInputs(Probe):
         self.facts: StatementFacts = {}
         self.extremes: list[Extreme] = []
         self.step = 0  # how often the statement was begun
-        self.on_main_thread = True  # of the main process
         self.stack: list[Site] = []  # the calls under way, innermost first
         self._seen: set[int] = set()
         self._folder = ""
@@ -79,10 +75,6 @@ class StatementInputs(Probe):
             )
             self.stack = [(file.removeprefix(self._folder), line) for file, line in calls]
         self._seen.add(position)
-        self.on_main_thread &= threading.current_thread() is threading.main_thread()
-        self.on_main_thread &= multiprocessing.parent_process() is None
-        tracer = sys.gettrace()
-        sys.settrace(None)
         try:
             self.facts |= _facts(expression, value, _DEPTH)
             if _is_array(value) and _is_integer(value) and (host := _on_host(value)) is not None:
@@ -91,8 +83,6 @@ class StatementInputs(Probe):
                     return _substituted(value, host, self._change.spared)
         except Exception:  # an object may refuse to be looked at, and the program must go on
             self.facts[expression] = "unreadable"
-        finally:
-            sys.settrace(tracer)
         return value
 
     def _extreme(self, expression: str, array: Any, host: np.ndarray, end: str) -> Extreme:
@@ -149,9 +139,11 @@ def _facts(name: str, value: Any, depth: int) -> StatementFacts:
     if value is None or isinstance(value, int):
         return {name: value}
     if isinstance(value, float | str | bytes):
-        return {name + VALUES: _digest(repr(value).encode())}
+        return {name: _digest(repr(value).encode())}
     if _is_array(value):
-        return _array_facts(name, value)
+        host = _on_host(value)
+        digest = None if host is None else _digest(host.tobytes())
+        return {f"{name}: type": (tuple(value.shape), str(value.dtype)), name: digest}
     if hasattr(type(value), "__self__"):  # a method stands for its object
         return _facts(name, value.__self__, depth)
     if depth == 0 or isinstance(value, type | type(sys)):
@@ -163,22 +155,6 @@ def _facts(name: str, value: Any, depth: int) -> StatementFacts:
     facts: StatementFacts = {}
     for key, member in list(members.items())[: 4 * _BREADTH]:
         facts |= _facts(f"{name}.{key}", member, depth - 1)
-    return facts
-
-
-def _array_facts(name: str, array: Any) -> StatementFacts:
-    facts: StatementFacts = {
-        f"{name}: shape": tuple(array.shape),
-        f"{name}: dtype": str(array.dtype),
-    }
-    host = _on_host(array)
-    if host is None:
-        return facts
-    facts[name + VALUES] = _digest(host.tobytes())
-    if _is_integer(array):
-        facts[f"{name}: range"] = int(host.min()), int(host.max())
-    elif host.dtype.kind == "f":
-        facts[f"{name}: finite"] = bool(np.isfinite(host).all())
     return facts
 
 

@@ -1,7 +1,7 @@
 """Replaying a captured launch, and making it smaller where that cannot change its bug."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import prod
 
@@ -101,7 +101,6 @@ class LaunchShrinker:
         """Trials run on the emulator if it shows the fault. The other back end has its say last."""
         if self._fault.kind == "timeout":
             return
-        self._trials.widen(lambda: bool(self._test(self.best)))
         # A kernel that reads the grid's size may do something else in a smaller one.
         needs_grid = self._signature.uses_grid_size or self._may_hide_a_wider_race()
         while not needs_grid and self._take(self._smaller_grids()):
@@ -111,7 +110,7 @@ class LaunchShrinker:
             if array.name not in zeroed.steering and not array.is_constant:
                 zeroed = zeroed.changed(array.name, values=np.zeros_like(array.values))
         if zeroed is not self.best:
-            self._take(iter([zeroed]))
+            self._take([zeroed])
         self.find_bad_elements()
 
     def conclude(self) -> None:
@@ -174,8 +173,7 @@ class LaunchShrinker:
 
     def _examine(self, array: CapturedArray) -> None:
         def faults(values: np.ndarray) -> bool:
-            changed = self.best.changed(array.name, values=values)
-            return any(self._trials.each(self._test, [changed]))
+            return bool(self._test(self.best.changed(array.name, values=values)))
 
         stretch = elements.needed_stretch(array.values, faults)
         if stretch is None:
@@ -200,11 +198,11 @@ class LaunchShrinker:
         zeros = np.zeros_like(array.values)
         with_fault = self.best.changed(array.name, written=needed)
         without = self.best.changed(array.name, written=needed, values=zeros)
-        if needed == range(zeros.size) or not any(self._trials.each(self._test, [with_fault])):
+        if needed == range(zeros.size) or not self._test(with_fault):
             return
         if self._run(without, "cpu", self._trials.limit(self._seconds)) is None:
             values = elements.within(array.values, needed, 0)
-            self._take(iter([self.best.changed(array.name, values=values)]))
+            self._take([self.best.changed(array.name, values=values)])
 
     def _is_the_fault(self, seen: Fault) -> bool:
         """A GPU knows no CUDA line, except an assertion's."""
@@ -243,8 +241,9 @@ class LaunchShrinker:
             return replay, seen
         return None
 
-    def _take(self, candidates: Iterator[Replay]) -> bool:
-        if not (found := self._trials.first(self._test, candidates)):
+    def _take(self, candidates: Iterable[Replay]) -> bool:
+        """Make the first of them that has the fault the best so far."""
+        if not (found := next(filter(None, map(self._test, candidates)), None)):
             return False
         self.best, fault = found
         self._faults = {self._backend: fault}

@@ -1,39 +1,33 @@
-"""The names that a piece of Python binds and reads."""
+"""The variables that a piece of Python binds and mentions."""
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpulib.triage.program import syntax_problem
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-IMPORTS = (ast.Import, ast.ImportFrom)
-
-# Two scopes that span all files. No types are known, so `a.size` and `b.size` are one name.
-ATTRIBUTE = "any attribute"
-OF_SELF = "an attribute of self"
-
-_STAPLES = ("cupy", "gpulib", "math", "numpy", "torch")
 
 
 class Name(NamedTuple):
-    scope: object  # a file's name, a function's node, ATTRIBUTE or OF_SELF
+    """Globals go by their spelling alone, so that one is the same in each file that imports it."""
+
     text: str
+    function: ast.AST | None = None  # whose local variable it is
 
 
-class FunctionScope(NamedTuple):
-    """A function, and its local variables."""
-
-    function: ast.AST
-    variables: frozenset[str]
+Locals = dict[str, Name]  # of all the functions around a statement
 
 
-def scope_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> FunctionScope:
-    bound, outer = set(), set()
-    for node in (node for root in (function.args, *function.body) for node in ast.walk(root)):
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            outer.update(node.names)
-        elif name := bound_by(node):
-            bound.add(name)
-    return FunctionScope(function, frozenset(bound - outer))
+def locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Locals:
+    nodes = [*ast.walk(function.args)]
+    nodes += [node for statement in function.body for node in _in_scope(statement)]
+    declarations = [node for node in nodes if isinstance(node, ast.Global | ast.Nonlocal)]
+    outer = {text for node in declarations for text in node.names}
+    # What a function imports is another file's global.
+    bound = {bound_by(node) for node in nodes if not isinstance(node, ast.alias)}
+    return {text: Name(text, function) for text in bound - outer if text}
 
 
 def bound_by(node: ast.AST) -> str | None:
@@ -49,9 +43,28 @@ def bound_by(node: ast.AST) -> str | None:
     return None
 
 
-def is_staple(node: ast.AST) -> bool:
-    """Whether it imports a library that a patch may well use, as in `np.float32(2)`."""
-    return isinstance(node, ast.alias) and node.name in _STAPLES
+def imported_by(node: ast.AST) -> list[str | None]:
+    """The names that this one node binds to a module, or to what has that name in its own file."""
+    if isinstance(node, ast.Import):
+        return [bound_by(alias) for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        return [alias.name for alias in node.names if not alias.asname]
+    return []
+
+
+def hinted_by(node: ast.AST) -> list[str]:
+    """The globals that this one node may stand for, though it is no variable.
+
+    `helpers.scale` and `from helpers import scale as s` may mean another file's `scale`. A string
+    that is Python may be run, as by `exec` or `%%time`.
+    """
+    if isinstance(node, ast.Attribute):
+        return [node.attr]
+    if isinstance(node, ast.alias) and node.asname:
+        return [node.name]
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return [] if syntax_problem(node.value, "") else re.findall(r"\w+", node.value)
+    return []
 
 
 def header(node: ast.AST) -> Iterator[ast.AST]:
@@ -62,8 +75,9 @@ def header(node: ast.AST) -> Iterator[ast.AST]:
             yield from header(child)
 
 
-def root_name(expression: ast.AST) -> str | None:
-    """The variable that an expression starts from: `log` in `log.getChild("a").info(x)[0]`."""
-    while isinstance(expression, ast.Attribute | ast.Subscript | ast.Call):
-        expression = expression.func if isinstance(expression, ast.Call) else expression.value
-    return expression.id if isinstance(expression, ast.Name) else None
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a statement, without those that have variables of their own."""
+    yield node
+    if not isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.Lambda, ast.comprehension)):
+        for child in ast.iter_child_nodes(node):
+            yield from _in_scope(child)

@@ -1,7 +1,6 @@
 """Cutting a program down while it keeps its bug."""
 
-import ast
-import re
+from collections.abc import Iterable
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -11,18 +10,13 @@ from gpulib.triage.finding import Finding
 from gpulib.triage.notes import on_symptom_alone
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
-from gpulib.triage.shrink import copies, dependence, elements
-from gpulib.triage.shrink.cutting import Cutter, cut_unconnected
-from gpulib.triage.shrink.gathering import gather, old_results
-from gpulib.triage.shrink.inputs import (
-    VALUES,
-    StatementFacts,
-    StatementInputs,
-    Substitution,
-    instrumented,
-)
+from gpulib.triage.shrink import copies, elements
+from gpulib.triage.shrink.cutting import smaller_programs
+from gpulib.triage.shrink.gathering import gather
+from gpulib.triage.shrink.inputs import StatementFacts, StatementInputs, Substitution, instrumented
 from gpulib.triage.shrink.listing import program_reproducer, uses_gpulib
-from gpulib.triage.shrink.outline import Outline, Rendered, Statement, count_lines
+from gpulib.triage.shrink.outline import Outline, Rendered, count_lines
+from gpulib.triage.shrink.slicing import Slicer
 from gpulib.triage.shrink.trials import Trials
 from gpulib.triage.watch.coverage import Coverage
 from gpulib.triage.watch.files import Reads, files_read
@@ -33,7 +27,6 @@ from gpulib.triage.watch.snapshot import Capturer
 from gpulib.triage.watch.writers import Writers
 
 _EMULATOR_LIMIT = 30  # seconds for the program of a GPU's fault to show it on the emulator too
-_TEST_RUNNERS = ("/_pytest/", "/unittest/case.py")  # parts of their files' paths
 
 
 class ProgramShrinker:
@@ -54,7 +47,6 @@ class ProgramShrinker:
         self._facts: StatementFacts = {}  # what the failing statement must still get
         self._reused = reused_files(finding.options.program, finding.run)
         self._notes: list[str] = []
-        self.old_results = old_results(original)
 
     @property
     def reproducer(self) -> Reproducer:
@@ -64,6 +56,12 @@ class ProgramShrinker:
             notes.append(
                 "The program is whole, and has not been seen to fail from this notebook. It may "
                 "need files, secrets or environment variables that are not here."
+            )
+        if copy.data:
+            notes.append(
+                f"It takes these files as given: {_listed(copy.data)}. If an earlier run of the "
+                "program made one, the bug may lie in the code that did: move the file away, and "
+                "run triage again."
             )
         has_secrets = len(copy.masked(self._masker)) > 1
         if has_secrets:
@@ -112,27 +110,26 @@ class ProgramShrinker:
         attempt, trials = self._attempt, self._trials
         trials.show(f"{count_lines(self._best)} lines")
         covered = self._whole.probes_of(Coverage)
-        outline = Outline(attempt.copy.texts, [line for each in covered for line in each.lines])
-        launch_sites = [site for each in covered for site in each.launches]
-        whole = outline.render(frozenset())
-        trials.widen(lambda: self._has_bug(whole))
+        outline = Outline(attempt.copy.texts, {line for each in covered for line in each.lines})
+        whole = outline.render()
         inputs = self._observe(whole, self._whole)
-        sites = [attempt.site, *(inputs.stack if inputs else self._whole.stack), attempt.symptom]
-        path = list(dict.fromkeys(filter(None, map(outline.at, filter(None, sites)))))
-        can_vouch = inputs is not None and not launch_sites and self._trials_can_vouch(path, inputs)
-        if inputs and (can_vouch or is_kernels(attempt.fault)) and not self._was_captured():
+        if inputs and not self._was_captured() and "AssertionError" not in attempt.fault.message:
             self._name_bad_index(whole, inputs)
-        if inputs and can_vouch:
-            self._facts = {k: fact for k, fact in self._facts.items() if not k.endswith(VALUES)}
-            words = re.findall(r"\w+", " ".join(each.expression for each in inputs.extremes))
-            indices = {name for name in path[0].reads if name.text in words}
-            protection = dependence.only_the_path(outline, path, indices)
-            cutter = Cutter(outline, protection, self._have_bug, trials.lanes)
-            cutter.cut_anywhere(lambda: self._accept(cutter.best))
-        elif path:
-            path += filter(None, map(outline.at, self._whole.stack))  # the parent process's too
-            launches = list(filter(None, map(outline.at, launch_sites)))
-            cut_unconnected(outline, path, launches, self._have_bug, trials.lanes, self._accept)
+        sites = [
+            attempt.site,
+            attempt.symptom,
+            *self._whole.stack,
+            *(inputs.stack if inputs else ()),
+        ]
+        path = list(filter(None, map(outline.at, filter(None, sites))))
+        if not path:
+            return
+        launches = filter(None, (outline.at(site) for each in covered for site in each.launches))
+        output_is_read = len(covered) > 1 or any(each.is_redirected for each in covered)
+        slicer = Slicer(outline, path, launches, output_is_read)
+        for program in smaller_programs(outline, slicer, self._has_bug):
+            self._best = program.texts
+            trials.show(f"{count_lines(self._best)} lines")
 
     def conclude(self) -> None:
         """Run the result as the notebook will, and leave out the files that it does not open."""
@@ -140,12 +137,9 @@ class ProgramShrinker:
         attempt, run = self._attempt, self._whole
         if self._best != attempt.copy.texts:
             best, self._best = self._best, attempt.copy.texts
-            filled = {name: text for name, text in best.items() if _is_needed(name, text)}
-            for texts in [best] if filled == best else [filled, best]:
-                final = attempt.run(self._trials, texts, self._limit, Reads())
-                if self._is_like(final.fault):
-                    self._best, run = texts, final
-                    break
+            final = attempt.run(self._trials, best, self._limit, Reads())
+            if self._is_like(final.fault):
+                self._best, run = best, final
         if run.ended and not attempt.symptom:  # on the way to its symptom it may open more
             opened = files_read(run, relative=True)
             data = {name: data for name, data in attempt.copy.data.items() if name in opened}
@@ -164,7 +158,7 @@ class ProgramShrinker:
             return noted[0] if noted and self._is_the_fault(run.fault, whole) else None
 
         writers = Writers(earlier.suspects) if earlier.suspects else None
-        first, second = self._trials.each(observe, [writers, None])
+        first, second = observe(writers), observe(None)
         if not (first and second and first.step):
             return None
         self._facts = dict(first.facts.items() & second.facts.items())
@@ -176,29 +170,8 @@ class ProgramShrinker:
             self._trials.check_time()  # a run that was cut short says nothing about the fault
             return self._is_the_fault(run.fault, whole)
 
-        if extreme := elements.bad_index(inputs.extremes, still_fails, self._trials):
+        if extreme := elements.bad_index(inputs.extremes, still_fails):
             self._finding.notes.append(elements.about_index(extreme, inputs.step, whole.texts))
-
-    def _trials_can_vouch(self, path: list[Statement], inputs: StatementInputs) -> bool:
-        """Whether the failure hangs on no more than the shapes and indices that a library gets."""
-        attempt, run = self._attempt, self._finding.run
-        capturers = run.probes_of(Capturer)
-        if not capturers or any(each.saw_users_kernel for each in capturers) or attempt.symptom:
-            return False
-        if self._reused:  # the run that the capturers saw may have skipped the user's kernels
-            return False
-        # The cut program may stop itself with SystemExit, which only a plain script takes well.
-        is_in_test = any(runner in file for file, _ in inputs.stack for runner in _TEST_RUNNERS)
-        if not inputs.on_main_thread or is_in_test:
-            return False
-        if any(map(dependence.is_in_handler, path)):  # the first failure lies elsewhere
-            return False
-        if is_kernels(attempt.fault):
-            is_index = attempt.fault.kind in ("device_assert", "illegal_address")
-            return is_index and attempt.setting.blocking and bool(inputs.extremes)
-        is_verdict = run.exit is not None and run.exit.exception in ("AssertionError", "SystemExit")
-        is_comparison = is_verdict or path[0].is_a(ast.Assert, ast.Raise)
-        return attempt.fault.kind == "exception" and not is_comparison and not attempt.fault.kernel
 
     def _reused_by_copy(self) -> list[str]:
         """The first run's files that the copy finds all the same, by a path that it works out."""
@@ -220,13 +193,6 @@ class ProgramShrinker:
         is_launch = is_kernels(self._attempt.fault) or bool(on_gpu.refused)
         if seen.kind != "timeout" and (is_launch or self._is_like(seen)):
             self._on_emulator = seen
-
-    def _accept(self, best: Rendered) -> None:
-        self._best = best.texts
-        self._trials.show(f"{count_lines(best.texts)} lines")
-
-    def _have_bug(self, programs: list[Rendered]) -> list[bool]:
-        return self._trials.each(self._has_bug, programs)
 
     def _has_bug(self, program: Rendered) -> bool:
         if not self._facts:
@@ -278,5 +244,5 @@ class ProgramShrinker:
         }
 
 
-def _is_needed(name: str, text: str) -> bool:
-    return bool(text.strip()) or name.endswith("__init__.py")
+def _listed(files: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in files)

@@ -17,11 +17,6 @@ _OLD_DRIVER = (
     "The reproducer holds the program, and not just the launch. To capture a launch of CuPy's, "
     "triage must ask the driver for the sizes of its parameters, which needs version 550 or later."
 )
-_OLD_RESULT = (
-    "`{}` was there before triage ran, so the reproducer takes it as given. If the program saved "
-    "it in an earlier run, the bug may lie in the code that made it: move the file away, and run "
-    "triage again."
-)
 _VARIABLES = (
     "The reproducer holds the program, and not just the launch, since the kernel uses "
     "`__constant__` or `__device__` variables that the program may set."
@@ -45,8 +40,6 @@ class Reduction:
     def run(self, on_progress: Callable[[], None]) -> None:
         """`on_progress` is called when there is a reproducer that has been seen to fail."""
         finding, trials = self._finding, self._trials
-        if old := self._program.old_results:
-            finding.notes.append(_OLD_RESULT.format(old[0]))
         launch = self._replayed_launch()
         reason = launch and launch.why_not_alone()
         if launch:

@@ -19,6 +19,7 @@ class Coverage(Probe):
     def __init__(self) -> None:
         self.lines: set[Site] = set()
         self.launches: set[Site] = set()
+        self.is_redirected = False  # a line ran with sys.stdout replaced, as by a test's capture
         self._inside = ""
 
     def start(self) -> None:
@@ -36,6 +37,7 @@ class Coverage(Probe):
             return None
         if event == "line":
             self.lines.add(self._relative(file, frame.f_lineno))
+            self.is_redirected |= sys.stdout is not sys.__stdout__
         return self._trace
 
     def _relative(self, file: str, line: int) -> Site:
