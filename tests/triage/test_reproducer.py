@@ -269,7 +269,7 @@ def test_no_copy_changes_a_file_elsewhere(tmp_path):
     with closing(sqlite3.connect(database)) as runs:
         assert set(runs.execute("select folder from runs")) == {(str(work),)}
     assert set(log.read_text().split()) == {str(work)}
-    assert "1 / 0" in reproducer(work) and "runs" not in reproducer(work)
+    assert "1 / 0" in reproducer(work) and "insert" not in reproducer(work)
 
 
 @pytest.mark.parametrize("answer", ["raises", "CUDA_ERROR_NOT_SUPPORTED"])
