@@ -137,7 +137,7 @@ WITHIN_A_BLOCK = [
     Plant("Unwritten global memory", UNWRITTEN, COPY,
           lambda lib: (lib.empty(32), lib.empty(32)), 32),
     Plant("Unwritten global memory, only copied", UNWRITTEN, MOVE,
-          lambda lib: (lib.empty(32), lib.empty(32)), 32),
+          lambda lib: (lib.empty(32), lib.empty(32)), 32, copies_back=True),
     Plant("Unwritten indices", UNWRITTEN, GATHER,
           lambda lib: (lib.array(np.ones(32, "f4")), lib.empty(32, "i4"), lib.empty(32)), 32),
     Plant("Unwritten shared memory", UNWRITTEN, staged(FILL, SYNC, REVERSE), ones(32), 32),

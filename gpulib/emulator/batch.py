@@ -131,6 +131,7 @@ class Batch:
                 )
             copies = {"shared": self.shape[0], "local": prod(self.shape), "param": 1}[space]
             region = Region(on_chip_base(window), size, space, variable.name, copies)
+            region.align = variable.align
             if variable is RESERVED:
                 region.written, region.internal = None, True
             elif space == "param":

@@ -129,17 +129,6 @@ def _flowing_into(
 
 
 @remembered
-def sets_bit_field(program: Program, load: Instruction) -> bool:
-    """Whether it fetches a word only to change some bits, and to store the rest back."""
-    if load.name != "ld":
-        return False
-    result, address = load.operands[:2]
-    users = {one.name for one, effect in program.effects.items() if result in effect.sources}
-    stores = (one.operands[0] for one in program.effects if one.name == "st")
-    return users <= {"and", "or", "bfi", "prmt"} and address in stores
-
-
-@remembered
 def stores_alone(program: Program, store: Instruction) -> bool:
     """Whether it stores one number with none beside it, and so cannot be copying a struct."""
     if store.name != "st" or isinstance(store.operands[1], list):
@@ -147,13 +136,3 @@ def stores_alone(program: Program, store: Instruction) -> bool:
     base, offset = store.operands[0]
     others = (one.operands[0] for one in program.effects if one.name == "st")
     return not any(other.base == base and other.offset != offset for other in others)
-
-
-@remembered
-def copies_struct(program: Program, load: Instruction) -> bool:
-    """Whether it is one of several that take neighbouring pieces, any of which may be padding."""
-    if load.name != "ld":
-        return load.name == "cp"
-    base, offset = load.operands[1]
-    others = (one.operands[1] for one in program.effects if one.name == "ld")
-    return any(other.base == base and 0 < abs(other.offset - offset) < 16 for other in others)

@@ -28,14 +28,13 @@ class Region:
     as long as all blocks have written alike.
     """
 
-    __slots__ = ("base", "size", "space", "name", "data", "written", "stored", "internal", "skip")
-
     def __init__(self, base: int, size: int, space: str, name: str = "", copies: int = 1) -> None:
         self.base, self.size, self.space, self.name = base, size, space, name
         pitch = -(-size // 16) * 16
         self.data = np.zeros((copies, pitch), np.uint8)
         self.written: Any = np.zeros((1, pitch), np.uint8) if size else None
         self.stored = 0  # bytes stored since `written` was last looked over
+        self.align = 16  # that a shared or local variable is declared with
         self.internal = False  # CUDA's own, and so not checked for races
         self.skip = 0  # host memory starts this far past `base`, which is aligned
 

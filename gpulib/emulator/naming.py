@@ -18,7 +18,7 @@ SPACE_NAMES = {"const": "constant", "param": "parameter"}
 
 
 class Argument(NamedTuple):
-    """An argument that points into an allocation. Only an array has the last four."""
+    """An argument that points into an allocation. Only an array has a layout."""
 
     name: str
     description: str  # such as "float32[100]"
@@ -27,6 +27,7 @@ class Argument(NamedTuple):
     itemsize: int = 0
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()  # in bytes
+    has_members: bool = False  # its elements are structs
 
 
 # Given an allocation's address and size, every argument that points into it.

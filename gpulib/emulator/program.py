@@ -25,7 +25,7 @@ from gpulib.emulator.ptx.parse import (
     malformed,
 )
 from gpulib.emulator.special import SPECIAL_REGISTERS
-from gpulib.emulator.undefined import padding
+from gpulib.emulator.undefined import copyable
 from gpulib.emulator.values import BOOL, DTYPES, F32, F64, SIGNED, UNSIGNED, Value, cast, resize
 from gpulib.faults import CompileError, EmulatorRefusal, Line
 
@@ -179,7 +179,7 @@ class Program:
         self.callees: set[str] = set()
         self.facts: dict[object, Any] = {}  # what analyses have found (see `idioms.remembered`)
         for name in self.blocks[0].live:
-            self.template[self.slots[name]] = padding(DTYPES[self.body.registers[name]])
+            self.template[self.slots[name]] = copyable(DTYPES[self.body.registers[name]])
         self.parameter_slots = [
             self.slots[word] if word in self.blocks[0].live else self.register_count
             for variable in function.parameters

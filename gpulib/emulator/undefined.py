@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from gpulib.emulator.batch import Batch
     from gpulib.emulator.group import Group, Stack
 
-# Zero, NaN or -1, and huge numbers of either sign. Bytes that could be padding differ in the last.
+# Zero, NaN or -1, and huge numbers of either sign. Bytes that may be copied differ in the last.
 GUESSES = np.array([0x00, 0xFF, 0x7F, 0xFE], U8)
-PADDING = np.array([0x00, 0xFF, 0x7F, 0xFD], U8)
+COPYABLE = np.array([0x00, 0xFF, 0x7F, 0xFD], U8)
 
 
 @dataclass(eq=False)
@@ -53,9 +53,9 @@ def _filled(guesses: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return guesses.repeat(dtype.itemsize).view(dtype).reshape(-1, 1, 1)
 
 
-def padding(dtype: np.dtype) -> Value:
-    """An undefined value that may be stored anywhere. Every register starts as one."""
-    return arbitrary(BOOL) if dtype is BOOL else _filled(PADDING, dtype)
+def copyable(dtype: np.dtype) -> Value:
+    """An undefined value that may be copied anywhere. Every register starts as one."""
+    return arbitrary(BOOL) if dtype is BOOL else _filled(COPYABLE, dtype)
 
 
 def arbitrary(dtype: np.dtype) -> Value:

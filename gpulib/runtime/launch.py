@@ -29,6 +29,7 @@ class ArrayArgument(NamedTuple):
     itemsize: int = 1
     strides: tuple[int, ...] | None = None  # in bytes; None for C order
     parameter: int | None = None  # where its pointer lies in the parameter buffer
+    has_members: bool = False  # the kernel takes its elements for structs
 
 
 @dataclass(slots=True)

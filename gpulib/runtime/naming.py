@@ -36,9 +36,12 @@ def array_arguments(launch: Launch) -> Iterator[ArrayArgument]:
             address = int.from_bytes(launch.params[position : position + 8], "little")
             name = f"{parameter.name}.{member}" if member else parameter.name
             if not member and _is_device_array(value):
-                yield _array_argument(name, address, value)._replace(parameter=position)
+                array = _array_argument(name, address, value)
             else:
-                yield ArrayArgument(name, address, parameter=position)
+                array = ArrayArgument(name, address)
+            pointee = parameter.type.pointee
+            has_members = pointee is not None and len(pointee.members) > 1
+            yield array._replace(parameter=position, has_members=has_members)
 
 
 def arguments_into(launch: Launch, start: int, nbytes: int) -> list[Argument]:
@@ -129,12 +132,14 @@ def _array_argument(name: str, address: int, array: Any) -> ArrayArgument:
 
 
 def _for_emulator(array: ArrayArgument, start: int, nbytes: int) -> Argument:
-    if not array.dtype:
-        return Argument(array.name, f"{nbytes} bytes", array.parameter, array.address)
-    text = describe_array(array.dtype, array.shape)
-    if prod(array.shape) * array.itemsize < nbytes:
-        text += f", a view at byte {array.address - start} of {nbytes}"
-    strides = array.strides or c_strides(array.shape, array.itemsize)
+    text = f"{nbytes} bytes"
+    layout: dict[str, Any] = {}
+    if array.dtype:
+        text = describe_array(array.dtype, array.shape)
+        if prod(array.shape) * array.itemsize < nbytes:
+            text += f", a view at byte {array.address - start} of {nbytes}"
+        strides = array.strides or c_strides(array.shape, array.itemsize)
+        layout = {"itemsize": array.itemsize, "shape": array.shape, "strides": strides}
     return Argument(
-        array.name, text, array.parameter, array.address, array.itemsize, array.shape, strides
+        array.name, text, array.parameter, array.address, has_members=array.has_members, **layout
     )

@@ -159,7 +159,7 @@ ALLOWED = {
     "race in global memory": ("race", "for (int i = 0; i < 3; i++) x[i * x[99] + 64] += t;"),
     "race in shared memory": ("race", "if (t < 32) x[t + 64] = s[t + 32]; else s[t] = t;"),
     "unwritten shared memory": ("uninitialized_read", "x[t + 64] = s[t];"),
-    "unwritten global memory": ("uninitialized_read", "x[t + 64] = fresh[t];"),
+    "unwritten global memory": ("uninitialized_read", "x[t + 64] = fresh[t] + 1;"),
     "skipped barrier": ("deadlock", "if (t < 16) __syncthreads();"),
     "two barriers": (
         "deadlock",

@@ -109,7 +109,7 @@ def test_unwritten_memory_stays_unwritten_on_its_way_to_a_worker():
     blank = gpulib.isolate(lambda: gpulib.empty(1, "float32"), backend="cpu").value
 
     def program(x):
-        peek(*ONE, (gpulib.zeros(1, "float32"), x, 0))
+        return (x + 1).get()
 
     gpulib.expect(gpulib.isolate(program, blank, backend="cpu"), "uninitialized_read")
 

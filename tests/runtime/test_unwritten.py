@@ -74,3 +74,65 @@ def test_a_read_in_gpulibs_own_kernel_names_the_users_array():
     fault = raised.value.fault
     assert (fault.kind, fault.argument) == ("uninitialized_read", "totals")
     assert f"`totals` (float32[8], allocated at {__file__}:" in fault.message
+
+
+def launch(body, *args, parameters="T* x, T* y", element="int"):
+    source = (
+        f"typedef {element} T;\n__global__ void k({parameters}) {{ int t = threadIdx.x; {body} }}"
+    )
+    gpulib.Kernel(source, "k")(1, 32, args)
+    gpulib.synchronize()
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("float", "f4"), ("short", "i2"), ("bool", "?")])
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "y[t] = x[31 - t];",
+        "__shared__ T s[32]; s[t] = x[t]; __syncthreads(); y[t] = s[31 - t];",
+    ],
+)
+def test_a_copy_carries_the_state_and_the_use_is_the_fault(copy, element, dtype):
+    x, y = gpulib.empty(32, dtype), gpulib.zeros(32, dtype)
+    x[:29] = 1
+    launch(copy, x, y, element=element)
+    assert y[3:].tolist() == [1] * 29
+    with pytest.warns(FaultWarning, match="nothing wrote 3 of its 32"):
+        y.get()
+    with pytest.raises(gpulib.DeviceError, match="`y`.* never written, and a branch"):
+        launch("if (y[t]) x[t] = 0;", x, y, element=element)
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("float", "f4"), ("int", "i4"), ("char", "i1")])
+@pytest.mark.parametrize("filled", ["s[t] = x[t];", "s[2 * t] = x[t];"])
+def test_shared_memory_that_the_kernel_missed_is_a_fault_in_any_type(filled, element, dtype):
+    body = f"__shared__ T s[64]; {filled} __syncthreads();"
+    body += "y[2 * t] = s[2 * t]; y[2 * t + 1] = s[2 * t + 1];"
+    with pytest.raises(gpulib.DeviceError, match="`s`.* never written, and a result"):
+        launch(body, gpulib.zeros(64, dtype), gpulib.zeros(64, dtype), element=element)
+
+
+def test_one_missed_element_of_dynamic_shared_memory_is_a_fault():
+    source = """__global__ void k(float* y) {
+      extern __shared__ float s[];
+      if (threadIdx.x != 5) s[threadIdx.x] = 1;
+      __syncthreads();
+      y[threadIdx.x] = s[31 - threadIdx.x];
+    }"""
+    gpulib.Kernel(source, "k")(1, 32, (gpulib.zeros(32, "f4"),), shared_mem=128)
+    with pytest.raises(gpulib.DeviceError, match="thread 26"):
+        gpulib.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("members", "setting", "pointee", "dtype"),
+    [
+        ("int key; float unset;", "", "T", "u1"),
+        ("int key; double value;", "s[t].value = 1;", "int", "i4"),  # padding, behind a cast
+    ],
+)
+def test_a_struct_with_gaps_may_leave_shared_memory(members, setting, pointee, dtype):
+    body = f"__shared__ T s[32]; s[t].key = t; {setting} __syncthreads(); ((T*)y)[t] = s[31 - t];"
+    y = gpulib.zeros(512, dtype)
+    launch(body, y, parameters=f"{pointee}* y", element=f"struct {{ {members} }}")
+    assert y[:1].tolist() == [31]

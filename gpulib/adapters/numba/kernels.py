@@ -61,7 +61,8 @@ def _words(name: str, kind: Any, value: Any, afterwards: list[Callable[[], Any]]
         array = _on_device(value, afterwards)
         address, itemsize = array.device_ctypes_pointer.value or 0, array.dtype.itemsize
         layout = str(array.dtype), array.shape, itemsize, array.strides
-        pointer = Word(address, ArrayArgument(name, address, *layout))
+        has_members = array.dtype.fields is not None
+        pointer = Word(address, ArrayArgument(name, address, *layout, has_members=has_members))
         if isinstance(kind, types.Record):
             yield pointer
             return

@@ -41,5 +41,6 @@ KERNEL(wmma_tile_past_the_end) {
 KERNEL(wmma_tile_never_written) {
   Sums c;
   load_matrix_sync(c, fresh, 8, mem_row_major);  // fault
+  c.x[0] *= 3;
   store_matrix_sync(y, c, 8, mem_row_major);  // other
 }

@@ -1,6 +1,6 @@
 // expect(uninitialized_read, thread=0, argument="fresh", says="never written")
-KERNEL(copy_of_fresh_memory) {
-  y[ME] = fresh[ME];  // fault
+KERNEL(result_from_fresh_memory) {
+  y[ME] = fresh[ME] + 1;  // fault
 }
 
 // expect(uninitialized_read, thread=0, argument="fresh")
@@ -14,17 +14,17 @@ KERNEL(atomic_sum_into_fresh_memory) {
 }
 
 // expect(uninitialized_read, thread=63, argument="fresh")
-KERNEL(copy_of_one_element_that_was_missed) {
+KERNEL(use_of_one_element_that_was_missed) {
   if (ME < n - 1) fresh[ME] = ME;
   __syncthreads();
-  y[ME] = fresh[ME];  // fault
+  y[ME] = -fresh[ME];  // fault
 }
 
 // expect(uninitialized_read, thread=1, argument="fresh")
-KERNEL(copy_of_every_other_element) {
+KERNEL(use_of_every_other_element) {
   if (ME % 2 == 0) fresh[ME] = ME;
   __syncthreads();
-  y[ME] = fresh[ME];  // fault
+  y[ME] = -fresh[ME];  // fault
 }
 
 // expect(uninitialized_read, thread=0, argument="fresh")
@@ -120,7 +120,7 @@ KERNEL(local_array_half_filled) {
 // expect(uninitialized_read, thread=0, says="an allocation of 16 bytes")
 KERNEL(memory_from_malloc) {
   volatile float* cells = static_cast<float*>(malloc(16));
-  out[ME] = cells[1];  // fault
+  out[ME] = 2 * cells[1];  // fault
 }
 
 // expect(uninitialized_read, thread=0, says="register")
