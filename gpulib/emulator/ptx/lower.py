@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpulib.emulator.ptx.atomics import narrow_atomics
 from gpulib.emulator.ptx.parse import (
     Address,
     Body,
@@ -22,6 +23,8 @@ UNSET = "#unset"  # a register that nothing writes
 
 def lower(function: PtxFunction, body: Body) -> LoweredCode:
     _separate_local_arrays(body)
+    if function.maps_tiles:  # the same loop, written by hand, does touch the whole word
+        narrow_atomics(body)
     body.registers |= {"%carry": "pred", UNSET: "b64"}
     return list(_Lowering(function, body).run())
 
