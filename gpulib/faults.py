@@ -1,7 +1,11 @@
 """What went wrong and where: faults, outcomes and the exceptions that carry them."""
 
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import PurePath
 from typing import Any
 
 Dim3 = tuple[int, int, int]
@@ -38,6 +42,10 @@ KIND_OF_CODE = {
     719: "crash",
     721: "crash",  # CUDA_ERROR_TENSOR_MEMORY_LEAK
 }
+
+# What may follow a kind in `allow`.
+_FILE_AND_LINE = re.compile(r"(.*[^./]):(\d+)")
+_KERNEL_PATTERN = re.compile(r"(?!\d)(::|[^\s:./<])+(<.*)?")
 
 _CALLERS_SHOWN, _ITEMS_SHOWN = 4, 8  # in a fault's text; its fields have them all
 
@@ -139,20 +147,48 @@ class Fault:
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """Whether the emulator looks for the first NaN, and the kinds that it only warns about."""
+    """What the emulator looks for, and what it only warns about."""
 
-    nan: bool = False
-    allow: frozenset[str] = frozenset()
+    nan: bool = False  # whether it looks for the first NaN
+    allow: frozenset[str] = frozenset()  # each is "KIND", "KIND:KERNEL" or "KIND:FILE:LINE"
+    autotune: int | None = None  # how many of an autotuner's configurations to check; None for all
+
+    def allows(self, kind: str, kernel: str, lines: Iterable[Line]) -> bool:
+        """Whether a fault in `kernel`, at any of `lines`, is only a warning."""
+        if kind in self.allow:
+            return True
+        places = list(lines)
+        patterns = (entry.partition(":")[2] for entry in self.allow if entry.startswith(f"{kind}:"))
+        return any(_matches(pattern, kernel, places) for pattern in patterns)
 
 
-def check_options(nan: bool = False, allow: str | Iterable[str] = ()) -> CheckOptions:
-    """The options as a user gave them, checked. One string may list several kinds, with commas."""
+def _matches(pattern: str, kernel: str, lines: list[Line]) -> bool:
+    place = _FILE_AND_LINE.fullmatch(pattern)
+    if place is None:  # a template's name stands for all its instances
+        return fnmatchcase(kernel, pattern) or fnmatchcase(kernel.partition("<")[0], pattern)
+    file, number = place[1], int(place[2])
+    paths = (os.path.abspath(line.file) for line in lines if line.number == number)
+    return any(path == os.path.abspath(file) or PurePath(path).match(file) for path in paths)
+
+
+def check_options(
+    nan: bool = False, allow: str | Iterable[str] = (), autotune: int | None = None
+) -> CheckOptions:
+    """The options as a user gave them, checked. One string may list several, with commas."""
     texts = [allow] if isinstance(allow, str) else list(allow)
-    kinds = {kind.strip() for text in texts for kind in str(text).split(",")} - {""}
-    for kind in sorted(kinds):
+    entries = {entry.strip() for text in texts for entry in str(text).split(",")} - {""}
+    for entry in sorted(entries):
+        kind, colon, pattern = entry.partition(":")
         if kind not in ALLOWABLE:
             raise ValueError(f"allow has {kind!r}. It takes {', '.join(ALLOWABLE)}.")
-    return CheckOptions(bool(nan), frozenset(kinds))
+        if colon and not (_FILE_AND_LINE.fullmatch(pattern) or _KERNEL_PATTERN.fullmatch(pattern)):
+            raise ValueError(
+                f"allow has {entry!r}. After the kind, give a kernel's name or a file and a line, "
+                f"as in {kind}:softmax_* or {kind}:kernels.py:12."
+            )
+    if autotune is not None and (type(autotune) is not int or autotune < 1):
+        raise ValueError(f"autotune takes a number of configurations, 1 or more, not {autotune!r}.")
+    return CheckOptions(bool(nan), frozenset(entries), autotune)
 
 
 @dataclass(frozen=True)
@@ -162,6 +198,7 @@ class Checked:
     launches: int = 0
     checks: tuple[str, ...] = ()  # the kinds of fault that it looked for in every launch
     warnings: tuple[Fault, ...] = ()
+    configs_left_out: int = 0  # autotuners' configurations that `autotune` kept from running
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,10 +211,17 @@ class Outcome:
     warnings: tuple[Fault, ...] = ()
     checks: tuple[str, ...] = ()  # the kinds of fault that were looked for in every launch
     launches: int = 0
+    configs_left_out: int = 0  # autotuners' configurations that `autotune` kept from running
 
     def __repr__(self) -> str:
         verdict = f"[{self.backend}] {self.fault or 'clean run'}"
+        if self.configs_left_out:
+            verdict += f"\n{describe_left_out(self.configs_left_out)}"
         return "\n".join([verdict, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def describe_left_out(count: int) -> str:
+    return f"autotune left {count:,} configuration{'' if count == 1 else 's'} unchecked."
 
 
 def short_name(kernel: str) -> str:

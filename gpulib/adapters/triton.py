@@ -10,10 +10,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, wraps
 from io import BytesIO
-from math import prod
+from math import inf, prod
 from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import ml_dtypes
 import numpy as np
@@ -245,6 +245,31 @@ def _adapt_autotuner() -> None:
     autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
 
 
+def _limit_autotuner() -> None:
+    """Serve the option `autotune`. A configuration that does not fit the GPU does not count."""
+    autotuner = triton.runtime.Autotuner
+    prune, bench = autotuner.prune_configs, autotuner._bench
+    checked = WeakKeyDictionary[Any, int]()
+
+    @wraps(prune)
+    def prune_and_begin(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        checked[tuner] = 0  # it is called once for each new key
+        return prune(tuner, *args, **kwargs)
+
+    @wraps(bench)
+    def bench_or_leave_out(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        limit, count = emulator().options.autotune, checked.get(tuner, 0)
+        if limit is not None and count >= limit:
+            emulator().configs_left_out += 1
+            return [inf, inf, inf]  # as for one that does not fit
+        timing = bench(tuner, *args, **kwargs)
+        if not np.isinf(timing).any():
+            checked[tuner] = count + 1
+        return timing
+
+    autotuner.prune_configs, autotuner._bench = prune_and_begin, bench_or_leave_out
+
+
 def _warn_of_trials(function: Any, changed: list[str]) -> None:
     message = (
         f"the autotuner launches `{function.__name__}` many times with the same arguments, and "
@@ -301,5 +326,6 @@ def adapt() -> None:
     triton.testing.do_bench = do_bench
     triton.testing.do_bench_cudagraph = unserved("a CUDA graph (triton.testing.do_bench_cudagraph)")
     _adapt_autotuner()
+    _limit_autotuner()
     _refuse_newer_features()
     _keep_files_apart()

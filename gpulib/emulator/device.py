@@ -122,6 +122,7 @@ class Device:
         shared_mem: int,
         describe: Describe,
         *,
+        name: str = "",
         options: CheckOptions = DEFAULT_OPTIONS,
         observers: Sequence[Observer] = (),
         blocks: Iterable[int] | None = None,
@@ -145,6 +146,7 @@ class Device:
         run = self.run = KernelRun(
             module=module,
             kernel=module.kernel(symbol),
+            name=name or symbol,
             grid=grid,
             block=block,
             parameters=bytes(params),

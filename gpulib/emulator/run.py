@@ -28,6 +28,7 @@ WarningKey = tuple[str, frozenset[Line | None]]  # a kind of fault, and its line
 class KernelRun:
     module: PtxModule
     kernel: DecodedKernel
+    name: str  # the kernel's, as the user knows it
     grid: Dim3
     block: Dim3
     parameters: bytes
@@ -57,10 +58,22 @@ class KernelRun:
         """In each block."""
         return prod(self.block)
 
+    def allows(self, kind: str, *lines: Line | None) -> bool:
+        """Whether the user allows such a fault: anywhere, in this kernel, or at one of `lines`."""
+        as_shown = (self.relocate(line) for line in lines if line)
+        return bool(self.options.allow) and self.options.allows(kind, self.name, as_shown)
+
+    def is_allowed(self, fault: Fault) -> bool:
+        return self.allows(fault.kind, fault.cuda_line, fault.other_line)
+
     def report(self, fault: Fault) -> None:
-        """Stop the launch with a fault or, if its kind is allowed, warn once for each place."""
-        if fault.kind not in self.options.allow:
+        """Stop the launch with a fault or, if it is allowed, warn of it."""
+        if not self.is_allowed(fault):
             raise DeviceError(fault)
+        self.warn(fault)
+
+    def warn(self, fault: Fault) -> None:
+        """Once for each place."""
         place = fault.kind, frozenset((fault.cuda_line, fault.other_line))
         self.warnings.setdefault(place, fault)
 

@@ -46,6 +46,7 @@ def isolate(
     backend: str | None = None,
     nan: bool = False,
     allow: str | Iterable[str] = (),
+    autotune: int | None = None,
 ) -> Outcome:
     """Call `fn(*args)` in a worker process, and give its value or its fault.
 
@@ -53,14 +54,15 @@ def isolate(
     own. `guard` places each GPU allocation against unmapped memory, at its "end" (or True) or its
     "start". To keep arrays 16-byte aligned, up to 15 bytes past the end stay mapped and unseen.
 
-    On the emulator, `nan` makes the first NaN that reaches memory a fault, and the kinds of fault
-    in `allow`, such as "race", only give warnings.
+    On the emulator, `nan` makes the first NaN that reaches memory a fault, and the faults in
+    `allow`, such as "race", "race:softmax_*" or "race:kernels.py:12", only give warnings.
+    `autotune` checks only so many configurations of each of Triton's autotuners.
     """
     if not callable(fn):
         raise TypeError(f"isolate() takes a function and its arguments, not a {type(fn).__name__}.")
     values = {getattr(fn, "__name__", "the function"): fn}
     values |= {f"argument {number}": value for number, value in enumerate(args, 1)}
-    settings = Settings(timeout, requires, guard, backend, check_options(nan, allow))
+    settings = Settings(timeout, requires, guard, backend, check_options(nan, allow, autotune))
     finished = run_job(CallJob(), values, vars(sys.modules["__main__"]), settings)
     if finished.results.unsendable:
         raise finished.results.unsendable[0]
@@ -102,7 +104,8 @@ def run_job(
         fault = replace(fault, surfaced_at=job.ending())
     checked = reply.checked
     value = bound.pop(RESULT, None)
-    outcome = Outcome(value, fault, backend, checked.warnings, checked.checks, checked.launches)
+    tally = checked.warnings, checked.checks, checked.launches, checked.configs_left_out
+    outcome = Outcome(value, fault, backend, *tally)
     for listener in listeners:
         listener(outcome)
     return Finished(outcome, bound, reply.results or Results())

@@ -7,7 +7,14 @@ import shlex
 import sys
 from typing import Any, NoReturn
 
-from gpulib.faults import Fault, GpulibError, Outcome, TransferError, check_options
+from gpulib.faults import (
+    Fault,
+    GpulibError,
+    Outcome,
+    TransferError,
+    check_options,
+    describe_left_out,
+)
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
 from gpulib.isolation.jobs import RESULT, CellJob
@@ -31,7 +38,8 @@ _PARSER.add_argument("--requires", action="append", default=[], metavar="SPEC")
 _PARSER.add_argument("--guard", nargs="?", const="end", default="False", metavar="end|start")
 _PARSER.add_argument("--backend", choices=["auto", "cuda", "cpu", "None"], metavar="auto|cuda|cpu")
 _PARSER.add_argument("--nan", action="store_true")
-_PARSER.add_argument("--allow", action="append", default=[], metavar="KIND")
+_PARSER.add_argument("--allow", action="append", default=[], metavar="KIND[:PATTERN]")
+_PARSER.add_argument("--autotune", type=int, metavar="N")
 
 # `--guard {guard}` can give any value that `isolate` takes.
 _GUARDS: dict[str, bool | str] = {"end": "end", "start": "start", "True": True, "False": False}
@@ -44,7 +52,7 @@ def register(shell: Any) -> None:
         """Run this cell in a worker process, so that a GPU fault or a crash loses nothing.
 
         %%isolate [NAME] [--timeout SECONDS|None] [--requires SPEC]... [--guard [end|start]]
-                  [--backend auto|cuda|cpu] [--nan] [--allow KIND]...
+                  [--backend auto|cuda|cpu] [--nan] [--allow KIND[:PATTERN]]... [--autotune N]
 
         NAME gets the Outcome. After a clean run, the names that the cell binds come back, and so
         does what it wrote to arrays.
@@ -113,6 +121,8 @@ def _run_cell(shell: Any, line: str, cell: str) -> Any:
     stale = _bring_back(finished, namespace, name)
     if outcome.fault or outcome.warnings:
         display(outcome, metadata={"gpulib": _for_check(outcome, name)})
+    if outcome.configs_left_out:
+        print(describe_left_out(outcome.configs_left_out))
     if stale:
         advice = "The notebook still has the earlier value. Use `del` before the cell's end."
         raise _without_traceback(TransferError(" ".join([*stale, advice])))
@@ -136,7 +146,7 @@ def _parse(line: str) -> tuple[str | None, Settings]:
     if options.timeout is not None and not options.timeout > 0:
         _PARSER.error(f"--timeout takes seconds above 0, or None, not {options.timeout:g}")
     try:
-        checks = check_options(options.nan, options.allow)
+        checks = check_options(options.nan, options.allow, options.autotune)
     except ValueError as error:
         _PARSER.error(f"--{error}")
     backend = None if options.backend == "None" else options.backend

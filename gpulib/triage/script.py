@@ -30,6 +30,7 @@ def run_script(
     marks: bool = True,
     nan: bool = False,
     allow: str | Iterable[str] = (),
+    autotune: int | None = None,
     stdin: str | bytes | np.ndarray = b"",
     confined: bool = False,
 ) -> Outcome:
@@ -37,8 +38,8 @@ def run_script(
 
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
     each launch is waited for, which leaves one suspect but may hide a matter of timing. If `marks`
-    is off too, no stream is held up, and a GPU's fault names no launch. `nan` and `allow` are as
-    for `isolate`. A `confined` script can change nothing outside its folder.
+    is off too, no stream is held up, and a GPU's fault names no launch. `nan`, `allow` and
+    `autotune` are as for `isolate`. A `confined` script can change nothing outside its folder.
     """
     from gpulib.triage.watch.runner import Runner
 
@@ -51,7 +52,7 @@ def run_script(
         "guard": end,
         "blocking": blocking,
         "marks": marks,
-        "checks": check_options(nan, allow),
+        "checks": check_options(nan, allow, autotune),
     }
     options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}
     backend = backend_name(backend)

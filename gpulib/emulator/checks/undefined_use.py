@@ -58,7 +58,7 @@ class UndefinedUse(Check):
     def undefined_used(
         self, group: Group, instruction: Instruction, lanes: Lanes, use: str
     ) -> None:
-        if self.held and self.held.kind not in self.run.options.allow:
+        if self.held and not self.run.is_allowed(self.held):
             return
         fault, region = _blame(group, instruction, lanes.first, use)
         if fault.kind != "uninitialized_read" or region is None:
@@ -93,7 +93,7 @@ class UndefinedUse(Check):
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         """What went wrong after the held read may be its doing."""
         held = self.held
-        if held is None or held.kind in self.run.options.allow:
+        if held is None or self.run.is_allowed(held):
             return fault
         same_read = held.cuda_line in (fault.cuda_line, fault.other_line)
         explains = fault.argument == held.argument and (same_read or self.holder)

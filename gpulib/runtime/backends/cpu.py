@@ -144,6 +144,7 @@ class CpuBackend(RunTally):
                     launch.params,
                     launch.shared_mem,
                     partial(self.describe, launch),
+                    name=launch.kernel.name,
                     options=self.options,
                     observers=observers,
                     blocks=launch.blocks,

@@ -20,6 +20,7 @@ class RunTally:
     def __init__(self) -> None:
         self.options = CheckOptions()
         self.fault_is_known = False  # whether the program, or a tool, has been told of the fault
+        self.configs_left_out = 0  # the adapter of an autotuner counts them
         self._fault: Fault | None = None
         self._raised: Fault | None = None
         self._launches = 0
@@ -28,10 +29,12 @@ class RunTally:
 
     def begin(self, options: CheckOptions) -> None:
         self.options, self._launches, self._checks, self._warnings = options, 0, set(KINDS), {}
+        self.configs_left_out = 0
 
     def checked(self) -> Checked:
         checks = tuple(kind for kind in KINDS if self._launches and kind in self._checks)
-        return Checked(self._launches, checks, tuple((self._warnings or {}).values()))
+        warnings = tuple((self._warnings or {}).values())
+        return Checked(self._launches, checks, warnings, self.configs_left_out)
 
     def warn(self, fault: Fault) -> None:
         """Add a warning to the tally, once for each place. With no tally it is Python's."""

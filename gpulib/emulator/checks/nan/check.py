@@ -11,7 +11,7 @@ import numpy as np
 from gpulib.emulator.access import ON_CHIP, MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import rules, words
-from gpulib.emulator.checks.nan.origins import TagOrigin
+from gpulib.emulator.checks.nan.origins import LANE_BITS, TagOrigin
 from gpulib.emulator.checks.nan.step import BatchTags, DeviceTags, LaunchTags, TaggedStep
 from gpulib.emulator.checks.nan.tags import NO_TAG, Tagged, Tags
 from gpulib.emulator.group import Group
@@ -107,8 +107,11 @@ class FirstNan(Check):
     def store(self, group: Group, access: MemoryAccess, element: int, tags: Tags) -> None:
         if access.region.space not in ON_CHIP:
             stored = [access.lanes.pick(tag) for tag in tags.values()]
-            if nans := [tag[tag > 0].min() for tag in stored if tag.max() > 0]:
-                self.report(group, access, int(min(nans)))
+            if nans := [tag[tag > 0] for tag in stored if tag.max() > 0]:
+                # The first of each origin, since an allowed one must not hide the others.
+                ordered = np.sort(np.concatenate(nans))
+                for first in np.unique(ordered >> LANE_BITS, return_index=True)[1]:
+                    self.report(group, access, int(ordered[first]))
             # An allowed NaN has had its warning. To a later launch it is an input like any other.
             tags = {piece: np.minimum(tag, NO_TAG) for piece, tag in tags.items()}
         self.tags.memory_of(access).store(access, element, tags)

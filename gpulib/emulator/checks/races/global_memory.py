@@ -13,7 +13,7 @@ from gpulib.emulator.checks.races.kinds import (
     Kind,
     Rival,
     is_strong,
-    kind_of,
+    kind_to_keep,
     report_race,
 )
 from gpulib.emulator.checks.races.shadow import (
@@ -170,7 +170,7 @@ class _Access:
         self, races: GlobalRaces, group: Group, access: MemoryAccess, shadow: Shadow
     ) -> None:
         self.races, self.group, self.access, self.shadow = races, group, access, shadow
-        self.kind, self.crowded = kind_of(group.program, access), False
+        self.kind, self.crowded = kind_to_keep(group, access), False
         self.order = group.batch.state(BlockOrder)
         self.order.in_use = True
         site, lanes = access.site, access.lanes
@@ -275,8 +275,18 @@ class _Access:
         if both_store and suspect.any():
             suspect &= self.changes[pairs]
         pairs, earlier = pairs[suspect], earlier[suspect]
+        if not batch.run.kernel.program.function.maps_tiles:
+            return self.report_first(kind, pairs, earlier)
+        # A race within a warp is only a warning there, and must not hide a wider one.
+        wide = (earlier ^ self.stamps[pairs]) >> stamps.shift + 5 != 0
+        parts = [self.report_first(kind, pairs[part], earlier[part]) for part in (wide, ~wide)]
+        return np.concatenate(parts)
+
+    def report_first(self, kind: Kind, pairs: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """Report the first pair that no flag orders. Gives `pairs` if there is none."""
         if not pairs.size:
             return pairs
+        stamps, batch = self.races.stamps, self.group.batch
         mine = self.stamps[pairs]
         rows, threads = stamps.block(mine) - batch.first, stamps.thread(mine)
         first: int | None = 0

@@ -18,6 +18,7 @@ from gpulib.faults import Line, format_index
 class Kind(NamedTuple):
     writes: bool
     strength: str  # "plain", "volatile", "atomic", or "block" if it is atomic only in its block
+    is_allowed: bool = False  # these are kept apart, so that they take the place of no others
 
     def races_in_block(self, other: Kind) -> bool:
         """PTX lets two volatile accesses race, but `*count += 1` loses updates all the same."""
@@ -46,6 +47,13 @@ def needs_fence(instruction: Instruction) -> bool:
     if instruction.has("cas") and operands[2] != operands[3] or instruction.has("exch"):
         return True  # it takes a lock; with equal operands it only looks
     return instruction.has("relaxed") or instruction.has("or") and operands[2] != "0"
+
+
+def kind_to_keep(group: Group, access: MemoryAccess) -> Kind:
+    kind = kind_of(group.program, access)
+    if group.batch.run.allows("race", group.line(access.site.instruction)):
+        return kind._replace(is_allowed=True)
+    return kind
 
 
 def kind_of(program: Program, access: MemoryAccess) -> Kind:
@@ -87,6 +95,7 @@ def report_race(
     argument, what = name_region(batch, region, through)
     element = name_element(batch, region, offset, site.dtype.itemsize, through)
     same_block = rival.block == batch.blocks[lane[0]]
+    same_warp = same_block and lane[1] >> 5 == rival.thread >> 5
     other_block, other_thread = run.block_index(rival.block), run.thread_index(rival.thread)
 
     message = f"{_verb(access.writes)} byte {offset - region.skip:,} of {what}, at {element}, "
@@ -101,11 +110,15 @@ def report_race(
         message += f" through `{alias}`, which is the same memory"
     if not same_block:
         message += f", with nothing to order the two blocks{advice}"
-    elif lane[1] >> 5 == rival.thread >> 5:
+    elif same_warp:
         message += ", with no __syncwarp() or __syncthreads() between them"
     else:
         message += ", with no __syncthreads() between them"
-    group.report(
+    # Triton's threads take no paths of their own, so in practice a warp stays in step.
+    is_mild = same_warp and run.kernel.program.function.maps_tiles and region.space != "shared"
+    if is_mild:
+        message += ".\nBoth are in one warp, which GPUs run in step here, but nothing promises that"
+    error = group.fault(
         "race",
         message,
         site.instruction,
@@ -115,6 +128,10 @@ def report_race(
         other_block=other_block,
         other_thread=other_thread,
     )
+    if is_mild:
+        run.warn(error.fault)
+    else:
+        run.report(error.fault)
 
 
 def _verb(writes: bool) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.block_order import BlockOrder
-from gpulib.emulator.checks.races.kinds import CodePlace, Kind, Rival, kind_of, report_race
+from gpulib.emulator.checks.races.kinds import CodePlace, Kind, Rival, kind_to_keep, report_race
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
 from gpulib.emulator.observer import Check, check
@@ -74,7 +74,7 @@ class SharedRaces(Check):
         """The number of an access's place in the code, and its kind."""
         instruction = access.site.instruction
         code = CodePlace(group.program, instruction, group.line(instruction))
-        return self.places.setdefault(code, len(self.places)), kind_of(group.program, access)
+        return self.places.setdefault(code, len(self.places)), kind_to_keep(group, access)
 
     def sync_block(self, group: Group, instruction: Instruction) -> None:
         passing = blocks_of(group.lanes.mask)
