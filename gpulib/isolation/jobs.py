@@ -21,7 +21,7 @@ from gpulib.isolation.transfer.changes import Before, Change
 from gpulib.isolation.transfer.pickling import Namespace, Pickler, is_definition, pack
 from gpulib.isolation.transfer.states import state_access
 from gpulib.runtime.backend import get_backend
-from gpulib.runtime.lines import cell_name, locate, runner_files, user_site
+from gpulib.runtime.lines import locate, runner_files, user_site
 
 RESULT = "the result"
 
@@ -114,7 +114,7 @@ class CellJob:
 
     def ending(self) -> Line | None:
         last = max((statement.end_lineno or 1 for statement in self.tree().body), default=1)
-        return Line(cell_name(self.file) or self.file, last, "# the end of the cell")
+        return locate((self.file, last))
 
     def run(self, values: Namespace, namespace: Namespace, twins: list[Any]) -> Delivery:
         for module in self.submodules:

@@ -3,6 +3,7 @@
 import argparse
 import keyword
 import linecache
+import re
 import shlex
 import sys
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ from gpulib.faults import (
 from gpulib.isolation import magics
 from gpulib.isolation.isolate import Finished, Settings, run_job
 from gpulib.isolation.jobs import RESULT, CellJob
+from gpulib.runtime.backend import gpu_problem
 from gpulib.runtime.lines import cell_name, cell_names
 
 
@@ -44,6 +46,12 @@ _PARSER.add_argument("--autotune", type=int, metavar="N")
 # `--guard {guard}` can give any value that `isolate` takes.
 _GUARDS: dict[str, bool | str] = {"end": "end", "start": "start", "True": True, "False": False}
 
+# How CuPy, Numba and PyTorch say that they found no GPU.
+_NO_DRIVER = re.compile(
+    "cudaErrorInsufficientDriver|cudaErrorNoDevice|Error at driver init"
+    "|Found no NVIDIA driver|not compiled with CUDA"
+)
+
 
 def register(shell: Any) -> None:
     """Give an IPython shell the magic, and cards for faults."""
@@ -60,6 +68,7 @@ def register(shell: Any) -> None:
         return _run_cell(shell, line, cell)
 
     shell.register_magic_function(isolate, "cell")
+    shell.events.register("post_run_cell", _explain_a_missing_driver)
     html = shell.display_formatter.formatters["text/html"]
     html.for_type(Fault, _fault_html)
     html.for_type(Outcome, _outcome_html)
@@ -77,6 +86,18 @@ def cache_cell(shell: Any, source: str) -> str:
         if other != file and cell_name(other) == cell_names[file]:
             linecache.cache[other] = linecache.cache.pop(other)
     return file
+
+
+def _explain_a_missing_driver(result: Any) -> None:
+    """With no GPU, a library that is used in an ordinary cell blames the driver."""
+    error = result and result.error_in_exec
+    if error and _NO_DRIVER.search(str(error)) and gpu_problem():
+        print(
+            "note: there is no usable GPU here, and CuPy, Numba, Triton and PyTorch run on the "
+            "emulator only under %%isolate. Start this cell with that line. In an ordinary cell, "
+            "x.get() gives the values of a CuPy array that came back.",
+            file=sys.stderr,
+        )
 
 
 def _fault_html(fault: Fault) -> str:

@@ -9,6 +9,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from gpulib.isolation.names import names_read
+from gpulib.runtime.backend import gpu_problem
 
 
 class Notebook:
@@ -246,6 +247,24 @@ def test_cupys_kernels_and_arrays_pass_from_cell_to_cell(notebook):
     notebook.run("%%isolate\nx = cp.zeros(3, 'float32'); tail = x[1:]")
     assert notebook.run("%%isolate\nput((1,), (2,), (x,)); y = twice(x, x)") == []
     assert notebook.value("tail.get().tolist(), y.get().tolist()") == ([3, 0], [6, 6, 0])
+
+
+def test_cupy_in_an_ordinary_cell_says_what_to_do(notebook):
+    if not find_spec("cupy") or not gpu_problem():
+        pytest.skip("needs CuPy, and no GPU")
+    notebook.run("%%isolate\nimport cupy as cp\ny = cp.arange(3.0)")
+    for cell in ("cp.asnumpy(y)", "cp.allclose(y, y)"):
+        (error,) = notebook.run(cell)
+        assert "%%isolate" in error["evalue"] and ".get()" in error["evalue"]
+    assert "only under %%isolate" in notebook.run("cp.zeros(3)")[-1]["text"]
+    notebook.run("put = gpulib.Kernel('__global__ void put(double* y) { *y = 7; }', 'put')")
+    assert notebook.value("put(1, 1, (y,)); y.get().tolist()") == [7, 1, 2]
+
+
+def test_a_fault_that_no_line_waits_for_is_noticed_at_the_cells_last_line(notebook):
+    launch = "gpulib.Kernel('__global__ void k(int* x) { *x = 1; }', 'k')(1, 1, (None,))"
+    notebook.run(f"%%isolate o\n{launch}\ndone = True")
+    assert notebook.value("o.fault.surfaced_at.text") == "done = True"
 
 
 def test_a_module_that_only_the_worker_has(notebook, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpulib.adapters import dlpack
+from gpulib.adapters import dlpack, installed
 from gpulib.adapters.cupy.pointers import BaseMemory, Device, MemoryPointer
 from gpulib.adapters.memory import (
     SharedBuffer,
@@ -94,6 +94,11 @@ class ndarray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not installed():  # it came back to a notebook, whose libraries would ask a real driver
+            raise TypeError(
+                "this array lies in the emulator's memory, which CuPy and other libraries reach "
+                "only in a %%isolate cell. Move this code into one, or take the values with .get()."
+            )
         return {
             "shape": self.shape,
             "typestr": self.dtype.str,
