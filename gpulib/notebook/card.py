@@ -37,6 +37,7 @@ class _Place(NamedTuple):
 
 def card(fault: Fault, backend: str | None = None, warning: bool = False) -> str:
     rows = _source_rows(fault)
+    places = [*_in_the_kernel(fault, rows), *_cause_in_python(fault, warning)]
     callers = [_Place("called at", line) for line in _python_callers(fault)]
     return _TEMPLATE.render(
         fault=fault,
@@ -47,7 +48,7 @@ def card(fault: Fault, backend: str | None = None, warning: bool = False) -> str
         buffer=_BUFFER,
         mark=_MARK,
         misses=_misses(fault.access) if fault.access else [],
-        places=[*_in_the_kernel(fault, rows), *_cause_in_python(fault), *callers[:_CALLERS]],
+        places=[*places, *callers[:_CALLERS]],
         folded=callers[_CALLERS:],
         noticed=_noticed(fault),
     )
@@ -107,11 +108,13 @@ def _who(block: Dim3 | None, thread: Dim3 | None) -> str:
     return ", ".join(f"{name} {format_index(index)}" for name, index in indices.items() if index)
 
 
-def _cause_in_python(fault: Fault) -> list[_Place]:
+def _cause_in_python(fault: Fault, warning: bool) -> list[_Place]:
     if fault.python_line is None:
         return []
     if fault.kernel:
         return [_Place("launched at", fault.python_line)]
+    if warning:  # the program went on
+        return [_Place("found at", fault.python_line)]
     return [_Place("raised at" if fault.kind == "exception" else "stopped at", fault.python_line)]
 
 

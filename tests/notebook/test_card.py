@@ -105,5 +105,12 @@ def test_a_line_outside_the_source_is_shown_alone():
     assert words(card(fault)) == "nan model.py > 2 y = a / b"
 
 
+def test_a_warning_on_the_host_is_a_sentence_and_stopped_nothing():
+    warning = Fault("uninitialized_read", "`y` is unwritten", python_line=Line("cell 2", 1, "f(y)"))
+    html = card(warning, warning=True)
+    assert words(html).endswith("y is unwritten found at cell 2, line 1 f(y)")
+    assert "pre" not in Page(html).tags
+
+
 def test_a_warning_says_that_it_is_one():
     assert words(card(Fault("race", "harmless"), warning=True)) == "warning: race harmless"
