@@ -13,7 +13,7 @@ from gpulib.emulator.values import at, spread
 from gpulib.faults import Dim3
 from gpulib.tracing.arguments import Arguments
 from gpulib.tracing.recording import LineNumber, MemoryRow, Position, Recording, index_of
-from gpulib.tracing.steps import Store, Track
+from gpulib.tracing.steps import Access, Track
 from gpulib.tracing.touches import NOBODY, TracedArray
 from gpulib.tracing.view import TraceView
 
@@ -142,11 +142,10 @@ def _pieces(recording: Recording, address: int, size: int) -> Iterator[_Piece]:
 
 
 def _bytes_stored(
-    track: Track, store: Store, address: int, size: int
+    track: Track, store: Access, address: int, size: int
 ) -> Iterator[tuple[Position, dict[int, int]]]:
     shape = len(track.blocks), track.threads
-    width = sum(value.itemsize for value in store.values)
-    overlaps = (store.addresses < address + size) & (address < store.addresses + width)
+    overlaps = (store.addresses < address + size) & (address < store.addresses + store.width)
     for row, thread in np.argwhere(spread(store.mask & overlaps, shape))[::-1].tolist():
         stored = b"".join(spread(value, shape)[row, thread].tobytes() for value in store.values)
         placed = enumerate(stored, at(store.addresses, (row, thread)) - address)

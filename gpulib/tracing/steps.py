@@ -27,12 +27,13 @@ MAX_BYTES = 64 << 20  # for the steps of one trace
 OBJECT_BYTES = 300  # about what Python adds to a segment, and to each new value in it
 
 
-class Store(NamedTuple):
-    """To global memory."""
+class Access(NamedTuple):
+    """A load or a store, in global memory."""
 
     mask: Value
     addresses: Value
-    values: list[Value]  # a vector's elements
+    width: int
+    values: list[Value]  # a store's, one for each element of a vector; none for a load
 
 
 class Segment(NamedTuple):
@@ -40,8 +41,12 @@ class Segment(NamedTuple):
     stack: Stack
     mask: Value
     snapshot: VariableValues
-    stores: tuple[Store, ...]
+    accesses: tuple[Access, ...]
     nbytes: int
+
+    @property
+    def stores(self) -> list[Access]:
+        return [access for access in self.accesses if access.values]
 
 
 class JoinedStep(NamedTuple):
@@ -138,7 +143,7 @@ class StepRecorder(VariableFollower):
         self.bytes_for_a_block = bytes_for_a_block
         self.tracks: list[Track] = []
         self.open: dict[Followed, Track] = {}
-        self.stores: dict[Followed, list[Store]] = {}  # those of lines that are under way
+        self.accesses: dict[Followed, list[Access]] = {}  # those of lines that are under way
         self.counted: dict[object, object] = {}  # each variable's last value
         self.storing: Lanes | None = None  # in the access that is under way
 
@@ -148,13 +153,13 @@ class StepRecorder(VariableFollower):
             blocks = batch.blocks[followed.rows].tolist()
             limit = self.bytes_for_a_block * len(blocks)
             self.open[followed] = Track(blocks, batch.shape[1], limit, self.pointers)
-            self.stores[followed] = []
+            self.accesses[followed] = []
             self.tracks.append(self.open[followed])
 
     def end_batch(self, batch: Batch) -> None:
         if followed := self.followed.get(batch):
             self.open.pop(followed).close()
-            del self.stores[followed]
+            del self.accesses[followed]
         super().end_batch(batch)
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
@@ -164,12 +169,14 @@ class StepRecorder(VariableFollower):
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         super().after_access(group, access)
         followed = self.followed.get(group.batch)
-        if followed and self.storing:
-            mask = followed.select(self.storing.mask)
-            if mask.any():
-                addresses = followed.select(access.offsets) + access.region.base
-                values = [followed.select(value) for value in access.peek()]
-                self.stores[followed].append(Store(mask, addresses, values))
+        if followed is None or access.region.space not in ("global", "host"):
+            return
+        addresses, width = followed.select(access.offsets) + access.region.base, access.site.width
+        if access.reads and (mask := followed.select(access.lanes.mask)).any():
+            self.accesses[followed].append(Access(mask, addresses, width, []))
+        if self.storing and (mask := followed.select(self.storing.mask)).any():
+            values = [followed.select(value) for value in access.peek()]
+            self.accesses[followed].append(Access(mask, addresses, width, values))
 
     def line_ended(self, group: Group, followed: Followed, mask: Value, view: View) -> None:
         snapshot = followed.snapshot(view, group.program, len(group.callers))
@@ -178,24 +185,24 @@ class StepRecorder(VariableFollower):
             if bits is not None and self.counted.get(variable) is not bits.value:
                 self.counted[variable] = bits.value
                 nbytes += OBJECT_BYTES + bits.value.nbytes + bits.known.nbytes
-        stores = self.take_stores(followed, mask)
-        for store in stores:
-            nbytes += OBJECT_BYTES + sum(each.nbytes for each in (store.addresses, *store.values))
+        accesses = self.take_accesses(followed, mask)
+        for access in accesses:
+            nbytes += OBJECT_BYTES + sum(each.nbytes for each in (access.addresses, *access.values))
         stack = view.stack
         for frame in reversed(group.callers):
             if call := hooks_of(frame.program).views[frame.block.code[-1]]:
                 stack = call.stack + stack
-        self.open[followed].add(Segment(view, stack, mask, snapshot, stores, nbytes))
+        self.open[followed].add(Segment(view, stack, mask, snapshot, accesses, nbytes))
 
-    def take_stores(self, followed: Followed, mask: Value) -> tuple[Store, ...]:
+    def take_accesses(self, followed: Followed, mask: Value) -> tuple[Access, ...]:
         """Those of these lanes. Others may be in a library's function, with their line unended."""
-        pending = self.stores[followed]
+        pending = self.accesses[followed]
         if not pending:
             return ()
-        theirs = (store._replace(mask=store.mask & mask) for store in pending)
-        others = (store._replace(mask=store.mask & ~mask) for store in pending)
-        self.stores[followed] = [store for store in others if store.mask.any()]
-        return tuple(store for store in theirs if store.mask.any())
+        theirs = (access._replace(mask=access.mask & mask) for access in pending)
+        others = (access._replace(mask=access.mask & ~mask) for access in pending)
+        self.accesses[followed] = [access for access in others if access.mask.any()]
+        return tuple(access for access in theirs if access.mask.any())
 
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         """The line that was under way becomes a last step."""

@@ -104,6 +104,10 @@ def step_and_pick(trace):
         trace.page.keyboard.press(key)
     expect(variables).to_contain_text("wrote y[4, 19]")
 
+    trace.get_by_label("Map of x").click(position={"x": 2, "y": 2})
+    expect(status).to_have_text("step 5 of 6: transpose.cu:5")
+    expect(variables).to_contain_text("read x[0, 0]")
+
 
 def use_the_keys_on_each_control(trace):
     page, status = trace.page, trace.locator(".status")
@@ -128,6 +132,16 @@ def use_the_keys_on_each_control(trace):
     trace.get_by_role("button", name="Forward").focus()
     page.keyboard.press("Enter")
     expect(status).to_contain_text("step 3 of 6")
+    trace.get_by_title("lane 2:").click()
+    page.keyboard.press("ArrowRight")
+    expect(status).to_contain_text("step 4 of 6")
+
+    thread.focus()
+    with page.expect_request(lambda sent: sent.method == "PUT" and "/api/contents/" in sent.url):
+        page.keyboard.press("Control+s")
+    page.keyboard.press("Escape")
+    page.keyboard.press("ArrowUp")
+    expect(page.locator(".jp-Cell").first).to_be_focused()
 
 
 def broken_cells(trace):
@@ -141,6 +155,7 @@ def test_stepping_a_thread_and_picking_an_element(lab):  # noqa: F811
     trace = run_in_notebook(lab, "stepping", CELL)
     step_and_pick(trace)
     lab.screenshot("trace", part=trace)
+    expect(trace).not_to_contain_text("Trust Notebook")
     use_the_keys_on_each_control(trace)
     lab.save()
     lab.reopen()
@@ -150,6 +165,7 @@ def test_stepping_a_thread_and_picking_an_element(lab):  # noqa: F811
 
     open_as_foreign(lab, "foreign")
     expect(trace).to_contain_text("24 never written")
+    expect(trace).to_contain_text("Trust Notebook")
     expect(trace.get_by_role("button")).to_have_count(0)
     expect(trace.get_by_role("img")).to_have_count(2)
     expect(trace.locator(".variables")).to_contain_text("value = 0")

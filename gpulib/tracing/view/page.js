@@ -72,7 +72,7 @@
 
     stepsOf(thread) {
       const { track, place } = this.places.get(thread);
-      return track.paths[track.pathOf[place]].map(([stop, lanes, storing, followsGap]) => ({
+      return track.paths[track.pathOf[place]].map(([stop, lanes, accessing, followsGap]) => ({
         stop, lanes, followsGap,
         stack: track.stops[stop].stack,
         isOpening: stop === track.opening,
@@ -80,8 +80,8 @@
           .map(([name, number]) => [name, track.columns[number]])
           .map(([name, column]) => [name, Array.isArray(column) ? column[place] : column])
           .filter(([, text]) => text !== null)),
-        stores: storing.flatMap((segment) => track.stores[segment])
-          .map(({ array, width, offsets }) => ({ array, width, offset: offsets[place] }))
+        accesses: accessing.flatMap((segment) => track.accesses[segment])
+          .map(({ offsets, ...access }) => ({ ...access, offset: offsets[place] }))
           .filter(({ offset }) => offset !== null),
       }));
     }
@@ -95,6 +95,8 @@
       }
       for (const row of this.source.children) row.style.display = "";
       this.source.tabIndex = 0;
+      root.tabIndex = -1; // a click on a lane or a variable then leaves the keys with the stepper
+      root.style.outline = "none";
       this.source.setAttribute("aria-label", "Source. The left and right arrow keys step.");
       this.marked = [...this.source.querySelectorAll("[data-key]")]
         .find((row) => row.style.backgroundColor);
@@ -225,11 +227,12 @@
       const rows = [...step.variables()].map(([name, text]) => make("div",
         { textContent: `${name} = ${text}` },
         this.step && before.get(name) !== text ? `background-color:${MARK}` : ""));
-      for (const { array, offset } of step.stores.slice(0, 8)) {
+      const first = (verb) => step.accesses.filter((each) => each.verb === verb).slice(0, 8);
+      for (const { verb, array, offset } of [...first("read"), ...first("wrote")]) {
         const { name, shape, itemsize, inOrder } = this.launch.maps[array];
         const element = Math.floor(offset / itemsize), size = shape.reduce((a, b) => a * b, 1);
         if (inOrder && element >= 0 && element < size) {
-          const textContent = `wrote ${name}[${indexOf(element, shape).join(", ")}]`;
+          const textContent = `${verb} ${name}[${indexOf(element, shape).join(", ")}]`;
           rows.push(make("div", { textContent }, "opacity:0.7"));
         }
       }
@@ -326,19 +329,25 @@
       }
       const start = indexOf(this.cells.element[this.cell], this.shape)
         .reduce((offset, part, axis) => offset + part * this.strides[axis], 0);
-      const overlaps = ({ array, offset, width }) =>
+      const wanted = writer === NOBODY ? "read" : "wrote";
+      const overlaps = ({ verb, array, offset, width }) => verb === wanted &&
         array === this.number && offset < start + this.itemsize && start < offset + width;
-      const wrote = (steps) => steps.findLastIndex((step) => step.stores.some(overlaps));
-      const isKnown = wrote(launch.stepsOf(thread)) >= 0;
-      stepper.follow(thread, isKnown ? wrote : undefined);
-      if (writer !== NOBODY && !isKnown) this.info.textContent += ". That step was left out.";
+      const lastAccess = (steps) => steps.findLastIndex((step) => step.accesses.some(overlaps));
+      const isKnown = lastAccess(launch.stepsOf(thread)) >= 0;
+      stepper.follow(thread, isKnown ? lastAccess : undefined);
+      if (!isKnown) this.info.textContent += ". That step was left out.";
     }
   }
 
   async function start(root) {
     root.dataset.started = "true";
-    // JupyterLab takes the keys for itself, unless the very element that has the focus says no.
-    root.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = "true"));
+    root.querySelector(".no-script").remove();
+    // JupyterLab would take the arrows, Enter and letters for its shortcuts. It keeps the others.
+    root.addEventListener("keydown", (event) => {
+      const isCombined = event.ctrlKey || event.metaKey || event.altKey || event.shiftKey;
+      if (event.key === "Escape") root.closest(".jp-Cell")?.focus();
+      else if (!isCombined) event.stopPropagation();
+    });
     const { packed, control } = root.querySelector(".data").dataset;
     const launch = new Launch(await unpack(packed), control);
     const stepper = launch.opening && new Stepper(root.querySelector(".stepper"), launch);

@@ -89,7 +89,7 @@ def _costs(track: Track) -> list[int]:
     """For each segment, about how many values it adds for one warp."""
     costs, counted = [], set()
     for segment in track.segments:
-        cost = 1 + 32 * len(segment.stores) + SEGMENT_COST * segment.mask.ndim
+        cost = 1 + 32 * len(segment.accesses) + SEGMENT_COST * segment.mask.ndim
         for bits in segment.snapshot.contents:
             if bits is not None and id(bits.value) not in counted:
                 counted.add(id(bits.value))
@@ -155,23 +155,23 @@ class _TrackPage:
             "pathOf": path_of,
             "paths": paths,
             "stops": {end: self.stop(track.segments[end], line_key) for end in ends},
-            "stores": {
-                position: self.stores(segment, arrays)
+            "accesses": {
+                position: self.accesses(segment, arrays)
                 for position, segment in enumerate(track.segments)
-                if segment.stores
+                if segment.accesses
             },
             "columns": self.columns,
             "opening": next((n for n in ends if track.segments[n] is opening), None),
         }
 
     def path(self, lane: tuple[int, int], positions: list[int]) -> list[Any]:
-        """Each step's stop, active lanes as bits, segments with stores, and if it follows a gap."""
+        """Each step's stop, active lanes as bits, segments with accesses, and if after a gap."""
         steps = []
         for step in self.track.join(positions):
             lanes = np.packbits(self.track.active_lanes(lane, step), bitorder="little")
-            storing = [n for n in step.segments if self.track.segments[n].stores]
+            accessing = [n for n in step.segments if self.track.segments[n].accesses]
             active = int.from_bytes(lanes.tobytes(), "little")
-            steps.append([step.segments[-1], active, storing, int(step.follows_gap)])
+            steps.append([step.segments[-1], active, accessing, int(step.follows_gap)])
         return steps
 
     def stop(self, segment: Segment, line_key: Callable[[Line], int]) -> dict[str, Any]:
@@ -206,11 +206,11 @@ class _TrackPage:
         value = decode_bits(bits, lane, ctype, self.track.pointers)
         return None if value is None else format_value(value)
 
-    def stores(self, segment: Segment, arrays: list[TracedArray]) -> list[dict[str, Any]]:
+    def accesses(self, segment: Segment, arrays: list[TracedArray]) -> list[dict[str, Any]]:
         """Each lane's byte offset from an array's first element, or None."""
         found = []
-        for store in segment.stores:
-            addresses, active = self.pick(store.addresses), self.pick(store.mask)
+        for access in segment.accesses:
+            addresses, active = self.pick(access.addresses), self.pick(access.mask)
             for number, array in enumerate(arrays):
                 offsets = addresses - array.address
                 near = active & (abs(offsets) < 1 << WINDOW_BITS - 2)
@@ -218,7 +218,8 @@ class _TrackPage:
                     found.append(
                         {
                             "array": number,
-                            "width": sum(value.itemsize for value in store.values),
+                            "verb": "wrote" if access.values else "read",
+                            "width": access.width,
                             "offsets": np.ma.array(offsets, mask=~near).tolist(),
                         }
                     )
