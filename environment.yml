@@ -16,7 +16,6 @@ dependencies:
   - cupy-core>=14
   - cloudpickle>=3
   - ipykernel>=6.17
-  - ipywidgets>=7.7
   - jinja2>=3.1
   - jupyterlab>=4.2
   - llvmlite>=0.44

@@ -60,10 +60,16 @@ class Lab:
         self.page.keyboard.press("Control+Enter")
         return cell.locator(".jp-Cell-outputArea")
 
-    def restart_kernel(self):
-        self.menu("Kernel", "Restart Kernel…")
-        with self.page.expect_response(lambda response: "/restart" in response.url):
-            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+    def run_cell(self, number):
+        self.page.locator(".jp-CodeCell .cm-content").nth(number).click()
+        self.page.keyboard.press("Control+Enter")
+
+    def ask(self, path, method="GET"):
+        """The server's answer to a request of its REST API."""
+        headers = {"Authorization": f"token {self.token}"}
+        response = self.page.request.fetch(f"{self.url}api/{path}", method=method, headers=headers)
+        assert response.ok
+        return response.json() if method == "GET" else None
 
     def save(self):
         """Save the notebook, and give what the file then holds."""
@@ -76,9 +82,8 @@ class Lab:
     def reopen(self):
         """Close the page without saving, end its kernel, and open the file with a new one."""
         self.page.goto("about:blank")
-        sessions, token = f"{self.url}api/sessions", {"Authorization": f"token {self.token}"}
-        for session in self.page.request.get(sessions, headers=token).json():
-            assert self.page.request.delete(f"{sessions}/{session['id']}", headers=token).ok
+        for session in self.ask("sessions"):
+            self.ask(f"sessions/{session['id']}", "DELETE")
         self.open(self.path)
 
     def use_theme(self, theme):

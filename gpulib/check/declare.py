@@ -2,7 +2,6 @@
 
 import os
 import sys
-from pathlib import Path
 
 from gpulib.notebook import step
 from gpulib.notebook.parameters import Allowed, checked_values, describe
@@ -16,11 +15,11 @@ def parameters(**allowed: Allowed) -> None:
     """
     values = checked_values(allowed, namespace=sys._getframe(1).f_globals)
     print(describe(values))
-    if shell := current_shell():
+    shell = current_shell()
+    if shell:
         step.register(shell, allowed)
     # Jupyter's server tells each kernel which file it serves. papermill and nbval do not.
-    file = os.environ.get("JPY_SESSION_NAME")
-    if allowed and file:
-        from gpulib.check.panel import Panel  # ipywidgets is slow to import
+    if allowed and hasattr(shell, "kernel") and os.environ.get("JPY_SESSION_NAME"):
+        from gpulib.check import panel  # Jinja and nbformat are slow to import
 
-        Panel(Path(file), allowed, values).show()
+        panel.show(allowed, values)

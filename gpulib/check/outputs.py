@@ -1,18 +1,13 @@
 """Where a check writes. It replaces what an earlier check wrote, and nothing of the user's."""
 
-import copy
 import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from textwrap import indent
-from typing import Any
 
-from nbformat import NotebookNode, v4
+from nbformat import NotebookNode
 
 from gpulib.check import report
 from gpulib.check.report import Verdict
@@ -33,7 +28,7 @@ class Outputs:
     junit: Path | None = None
     html: Path | None = None
     _taken: set[Path] = field(default_factory=set)
-    _pages: dict[str | None, str] = field(default_factory=dict)
+    _pages: dict[str | None, str] = field(default_factory=dict)  # by executed notebook
 
     def prepare(self, inputs: list[Path]) -> None:
         """Refuse a destination that cannot be used before any case has run, not after."""
@@ -57,14 +52,14 @@ class Outputs:
                 raise GpulibError(f"{folder} cannot be written to. Name another folder.")
 
     def keep(self, notebook: NotebookNode, stem: str) -> Path:
-        """Save an executed notebook, and its page."""
+        """Save an executed notebook, and remember its page for the HTML report."""
         notebook.metadata.setdefault("gpulib", {})["executed"] = _digest(notebook)
-        path = self._free(self.out, stem, ".ipynb", is_executed)
+        path = self._free(stem)
         form.save(notebook, path)
         if self.html:
-            page = self._free(self.html, stem, ".html", _is_our_page)
-            write_whole(page, _page(notebook, stem).encode(errors="replace") + SIGNATURE)
-            self._pages[str(path)] = page.name
+            from gpulib.check.rendering import as_page  # nbconvert is slow to load
+
+            self._pages[str(path)] = as_page(notebook)
         return path
 
     def write_reports(self, verdicts: list[Verdict], final: bool) -> None:
@@ -81,12 +76,11 @@ class Outputs:
             pages = [self._pages.get(verdict.executed) for verdict in verdicts]
             write_whole(self.html / "index.html", report.as_html(verdicts, pages) + SIGNATURE)
 
-    def _free(self, folder: Path, stem: str, suffix: str, ours: Callable[[Path], bool]) -> Path:
+    def _free(self, stem: str) -> Path:
         names = itertools.chain([stem], (f"{stem}.{number}" for number in itertools.count(2)))
-        paths = (folder / f"{name}{suffix}" for name in names)
-        path = next(
-            p for p in paths if p.resolve() not in self._taken and (not p.exists() or ours(p))
-        )
+        paths = (self.out / f"{name}.ipynb" for name in names)
+        unused = (path for path in paths if path.resolve() not in self._taken)
+        path = next(path for path in unused if not path.exists() or is_executed(path))
         self._taken.add(path.resolve())
         return path
 
@@ -125,19 +119,3 @@ def _may_replace(path: Path, suffix: str) -> bool:
     opening = OPENINGS[suffix]  # how a report of ours begins
     with path.open("rb") as file:
         return file.read(len(opening)) in (b"", opening)
-
-
-def _page(notebook: NotebookNode, title: str) -> str:
-    shown = copy.deepcopy(notebook)
-    for index, cell in enumerate(shown.cells):
-        if cell.cell_type == "raw":  # nbconvert would paste its text into the page as HTML
-            shown.cells[index] = v4.new_markdown_cell(indent(cell.source, "    "), id=cell.id)
-    return _exporter().from_notebook_node(shown, {"metadata": {"name": title}})[0]
-
-
-@cache
-def _exporter() -> Any:
-    from nbconvert import HTMLExporter
-
-    # Without these addresses, the pages load nothing from elsewhere.
-    return HTMLExporter(mathjax_url="", require_js_url="", mermaid_js_url="")

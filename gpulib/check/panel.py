@@ -1,167 +1,128 @@
-"""The JupyterLab panel: a control for each parameter, and a button that runs the notebook."""
+"""The JupyterLab panel: a control for each parameter, and a button that runs the notebook.
 
+`show` writes the panel as a form. At a click on Run, `panel.js` has the Jupyter server start a new
+kernel, and calls `run` there with what the form holds. The notebook's own kernel takes no part, so
+it may be busy, or gone.
+"""
+
+import base64
 import json
-import threading
-from html import escape
+import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import ipywidgets as widgets
+import cloudpickle
+from ipykernel import get_connection_file
 from IPython.display import display
+from jinja2 import Template
 from nbformat import NotebookNode
-from traitlets import CUnicode
 
 from gpulib.faults import GpulibError
 from gpulib.notebook import form, values
 from gpulib.notebook.cases import Case
-from gpulib.notebook.parameters import Allowed, check_value, describe, describe_range
-from gpulib.notebook.saving import PANEL_METADATA, WIDGET_VIEW
+from gpulib.notebook.parameters import (
+    Allowed,
+    ParameterError,
+    check_value,
+    describe,
+    describe_range,
+)
+from gpulib.notebook.saving import NOTE, PANEL_METADATA
 
-WRAPPED = {"flex_flow": "row wrap", "grid_gap": "0 1.5em"}
-COLOURS = {"passed": "success", "failed": "error"}
-PASSED = "Every check in the notebook held, so a bug that it expects did reproduce."
-
-# A widget dies with its kernel, but its output stays in the notebook. After a restart it would
-# look alive, and in a reopened file it would be an error. This note then takes its place.
-NOTE = """
-<p class="gpulib-note">Run this cell to get a panel that reruns the notebook with other values.</p>
-<style>
-.jp-OutputArea:has(.gpulib-panel:not(.jupyter-widgets-disconnected))
-  > :has(.gpulib-note),
-.jp-OutputArea
-  > :has(.gpulib-note) + :not(:has(.gpulib-panel:not(.jupyter-widgets-disconnected)))
-  :is(.jupyter-widgets, .lm-Panel.jp-OutputArea-output)
-{ display: none !important }
-</style>
-"""
+NEWS = "application/vnd.gpulib.panel+json"  # the type of the outputs that `panel.js` reads
 
 
-class TextField(widgets.Text):
-    """Holds a value as it was typed. A slider or a number box would change a wrong one silently."""
+class Control(NamedTuple):
+    """A parameter, as a field of the form. A list's field holds a position in the list."""
 
-    value = CUnicode().tag(sync=True)
+    name: str
+    rule: Allowed
+    default: Any
 
+    @property
+    def kind(self) -> str:
+        if self.rule is bool:
+            return "checkbox"
+        if isinstance(self.rule, list | tuple):
+            return "list"
+        return "range" if isinstance(self.rule, range) else "text"
 
-class Panel:
-    """Runs the saved notebook in a kernel of its own, so this one stays free and unchanged."""
+    @property
+    def text(self) -> str:
+        return self.default if self.rule is str else json.dumps(self.default, default=str)
 
-    def __init__(self, file: Path, allowed: dict[str, Allowed], values: dict[str, Any]) -> None:
-        self.file, self.allowed, self.values = file, allowed, values
-        self.running = False
-        self.stopping = threading.Event()
-        self.controls = {name: _control(name, allowed[name], values[name]) for name in allowed}
-        self.run_button = widgets.Button(description="Run", icon="play", button_style="primary")
-        self.run_button.on_click(self.start)
-        self.stop_button = widgets.Button(description="Stop", icon="stop", disabled=True)
-        self.stop_button.on_click(lambda _: self.stopping.set())
-        self.verdict = widgets.HTML("Runs the notebook as last saved, with these values.")
-        self.output = widgets.Output()
-
-    def show(self) -> None:
-        controls = [_with_slider(self.controls[name], rule) for name, rule in self.allowed.items()]
-        rows = [
-            widgets.HBox(controls, layout=WRAPPED),
-            widgets.HBox([self.run_button, self.stop_button]),
-            self.verdict,
-            self.output,
-        ]
-        frame = {"border": "1px solid var(--jp-border-color2)", "padding": "6px"}
-        box = widgets.VBox(rows, layout=frame)
-        box.add_class("gpulib-panel")
-        view = {"model_id": box.model_id, "version_major": 2, "version_minor": 0}
-        for data in ({"text/html": NOTE}, {WIDGET_VIEW: view}):
-            display(data, raw=True, metadata=PANEL_METADATA)
-
-    def start(self, _button: object = None) -> None:
-        if self.running:  # a double click is sent before the browser disables the button
-            return
-        self._set_running(True)
-        self.stopping.clear()
-        self.verdict.value = "Running&hellip;"
-        self.output.outputs = ()
-        threading.Thread(target=self.run, daemon=True).start()
-
-    def run(self) -> None:
+    def read(self, typed: str) -> Any:
+        """The field's value, read as in the `cases` cell and held to the parameter's rule."""
+        if self.rule is str:
+            return typed
+        if isinstance(self.rule, list | tuple):
+            return self.rule[int(typed)]
+        example = 0.0 if self.rule is float else self.default  # its type says how to read the text
         try:
-            self._run({name: self._chosen(name) for name in self.controls})
-        except form.NotebookError as error:
-            advice = "Save the notebook, and restart its kernel if it was renamed."
-            self._announce("not run:", f"{self.file.name}: {error} {advice}")
-        except GpulibError as error:
-            self._announce("not run:", str(error))
-        finally:
-            self._set_running(False)
-
-    def _run(self, chosen: dict[str, Any]) -> None:
-        from gpulib.check.runner import run_case, with_values_in_place  # papermill is slow to load
-
-        case = with_values_in_place(Case(self.file, form.load(self.file), chosen))
-        result = run_case(case, watch=self._follow, abandoned=self.stopping.is_set)
-        where = f"on {result.backend} in {result.seconds:.1f} s, with {describe(chosen)}."
-        if self.stopping.is_set():
-            self._announce("stopped", where)
-        else:
-            warnings = [f"warning: {warning}" for warning in result.warnings]
-            self._announce(result.status, "\n".join([where, result.reason or PASSED, *warnings]))
-
-    def _set_running(self, running: bool) -> None:
-        self.running = running
-        self.run_button.disabled = running
-        self.stop_button.disabled = not running
-
-    def _follow(self, cell: NotebookNode) -> None:
-        self.verdict.value = f"Running&hellip; cell {cell.execution_count} is done."
-        # The verdict gives an error's cell and message. Its traceback would bury them.
-        self.output.outputs += tuple(out for out in cell.outputs if out.output_type != "error")
-
-    def _chosen(self, name: str) -> Any:
-        """A control's value, read as in the `cases` cell and held to the parameter's rule."""
-        rule, control = self.allowed[name], self.controls[name]
-        if rule is str or not isinstance(control, TextField):
-            return control.value
-        default = 0.0 if rule is float else self.values[name]  # its type says how to read the text
-        try:
-            value = values.convert(values.compose(control.value) or values.NOTHING, default)
-        except form.NotebookError as error:
-            raise GpulibError(f"{name}: {error}") from None
+            value = values.convert(values.typed_value(typed), example)
         except ValueError as error:
-            raise GpulibError(f"{name} {error}.") from None
-        check_value(name, value, rule)
+            raise ParameterError(f"{self.name} {error}.") from None
+        check_value(self.name, value, self.rule)
         return value
 
-    def _announce(self, status: str, text: str) -> None:
-        colour = f"var(--jp-{COLOURS.get(status, 'warn')}-color1)"
-        self.verdict.value = (
-            '<div style="white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.5">'
-            f'<b style="color: {colour}">{status}</b> {escape(text)}</div>'
-        )
+
+def show(allowed: dict[str, Allowed], defaults: dict[str, Any]) -> None:
+    controls = [Control(name, rule, defaults[name]) for name, rule in allowed.items()]
+    folder = Path(__file__).parent
+    source = (folder / "panel.html").read_text(encoding="utf-8")
+    html = Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
+        controls=controls,
+        packed=base64.b64encode(cloudpickle.dumps(controls)).decode(),
+        kernel=Path(get_connection_file()).stem.removeprefix("kernel-"),
+        note=NOTE,
+        describe_range=describe_range,
+        script=(folder / "panel.js").read_text(encoding="utf-8"),
+    )
+    display({"text/html": html, "text/plain": NOTE}, raw=True, metadata=PANEL_METADATA)
 
 
-def _control(name: str, rule: Allowed, value: Any) -> widgets.Widget:
-    label = {"description": name, "style": {"description_width": "initial"}}
-    if rule is bool:
-        return widgets.Checkbox(value=value, **label)
-    if isinstance(rule, list | tuple):
-        options = [(str(choice), choice) for choice in rule]
-        return widgets.Dropdown(options=options, index=list(rule).index(value), **label)
-    # The text is sent once, as the field loses the focus, and so always ahead of a click on Run.
-    text = value if rule is str else json.dumps(value, default=str)
-    hint = describe_range(rule) if isinstance(rule, range) else ""
-    return TextField(value=text, placeholder=hint, continuous_update=False, **label)
+def run(file: str, packed: str, typed: list[str]) -> None:
+    """Run a saved notebook. `packed` holds the controls, and `typed` the text of each."""
+    from gpulib.check.runner import run_case, with_values_in_place  # papermill is slow to load
+
+    controls: list[Control] = pickle.loads(base64.b64decode(packed))
+    try:
+        chosen = {each.name: each.read(text) for each, text in zip(controls, typed, strict=True)}
+        case = with_values_in_place(Case(Path(file), form.load(Path(file)), chosen))
+    except form.NotebookError as error:
+        return _tell(status="not run:", text=f"{file}: {error} Save the notebook, and try again.")
+    except GpulibError as error:
+        return _tell(status="not run:", text=str(error))
+
+    def follow(cell: NotebookNode) -> None:
+        progress = f"with {describe(chosen)}. Cell {cell.execution_count} is done."
+        _tell(status="running", text=progress, html=_outputs_as_html(cell))
+
+    _tell(status="running", text=f"with {describe(chosen)}.")
+    result = run_case(case, watch=follow)
+    if refusal := _refusal_of_a_value(result.executed):
+        return _tell(status="not run:", text=refusal)
+    lines = [f"on {result.backend} in {result.seconds:.1f} s, with {describe(chosen)}."]
+    lines.append(result.reason or "Every check that ran held.")
+    lines += [f"warning: {warning}" for warning in result.warnings]
+    _tell(status=result.status, text="\n".join(lines))
 
 
-def _with_slider(control: widgets.Widget, rule: Allowed) -> widgets.Widget:
-    """A range's field gets a slider. It only writes into the field, which is what Run reads."""
-    if not isinstance(rule, range):
-        return control
-    low, high = sorted((rule[0], rule[-1]))
-    slider = widgets.IntSlider(int(control.value), low, high, abs(rule.step), readout=False)
+def _tell(**news: str) -> None:
+    display({NEWS: news}, raw=True)
 
-    def follow_field(_change: object) -> None:
-        if control.value.isdecimal() and int(control.value[:20]) in rule:
-            slider.value = int(control.value[:20])
 
-    slider.observe(lambda change: setattr(control, "value", change.new), "value")
-    control.observe(follow_field, "value")
-    control.layout.width, slider.layout.width = f"{len(control.description) + 14}ch", "12em"
-    return widgets.HBox([control, slider])
+def _outputs_as_html(cell: NotebookNode) -> str:
+    from gpulib.check.rendering import outputs_as_html  # nbconvert is slow to load
+
+    # The verdict gives an error's cell and message. Its traceback would bury them.
+    return outputs_as_html([output for output in cell.outputs if output.output_type != "error"])
+
+
+def _refusal_of_a_value(executed: NotebookNode | None) -> str | None:
+    """A notebook may hold its parameters to rules of its own. Breaking one fails no check."""
+    for cell in executed.cells if executed else []:
+        for output in cell.get("outputs", []):
+            if output.get("ename") == ParameterError.__name__:
+                return output.evalue
+    return None

@@ -1,13 +1,11 @@
 """The verdicts of a check as a table, JSON, JUnit XML and a page."""
 
 import json
-import os
 import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 from xml.etree import ElementTree
 
 import jinja2
@@ -169,11 +167,10 @@ def as_junit(verdicts: list[Verdict]) -> bytes:
 
 
 def as_html(verdicts: list[Verdict], pages: list[str | None]) -> bytes:
-    """The grid of notebooks and cases. `pages` holds each verdict's link."""
+    """The grid of notebooks and cases. `pages` holds each verdict's executed notebook."""
     rows: dict[str, list[tuple[Verdict, str | None]]] = {}
     for verdict, page in zip(verdicts, pages, strict=True):
-        link = quote(os.fsencode(page)) if page else None  # a file's name need not be UTF-8
-        rows.setdefault(verdict.notebook, []).append((verdict, link))
+        rows.setdefault(verdict.notebook, []).append((verdict, page))
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = template.render(rows=rows, names=_names(verdicts), summary=summary(verdicts))

@@ -37,7 +37,7 @@ def check(
     ),
     json: Annotated[Path | None, Option(metavar="FILE", help="Write JSON.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    html: Annotated[Path | None, Option(metavar="DIR", help="Write a static site.")] = None,
+    html: Annotated[Path | None, Option(metavar="DIR", help="Write DIR/index.html.")] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the cases on this Dask cluster.")
     ] = None,

@@ -48,4 +48,5 @@ def lab(folder: Path, options: list[str]) -> None:
     if os.geteuid() == 0 and "--allow-root" not in options:  # as in most GPU containers
         print("JupyterLab will run as root.", flush=True)
         command += ["--allow-root"]
+    os.chdir(folder)  # where terminals start
     os.execve(sys.executable, [*command, *options], environment)

@@ -55,7 +55,7 @@ def read_cases(path: Path) -> list[Case]:
 def read_case(path: Path, typed: Mapping[str, str]) -> Case:
     """The case whose values were typed on a command line."""
     notebook = form.load(path)
-    given = [(name, values.compose(text) or values.NOTHING) for name, text in typed.items()]
+    given = [(name, values.typed_value(text)) for name, text in typed.items()]
     try:
         return Case(path, notebook, _parameters(given, read_defaults(notebook)))
     except ValueError as error:

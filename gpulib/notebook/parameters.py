@@ -29,7 +29,10 @@ def checked_values(allowed: dict[str, Allowed], namespace: dict[str, Any]) -> di
         if not isinstance(rule, list | tuple | range | type):
             raise ParameterError(f"{name}={rule!r}: give a list of values, a range or a type.")
         if name not in namespace:
-            raise ParameterError(f"{name} has no default. Set it in the cell tagged `parameters`.")
+            raise ParameterError(
+                f"{name} is not set. Run the cell tagged `parameters` first, as Run All Cells "
+                "does. Each parameter needs a default there."
+            )
         check_value(name, namespace[name], rule)
     return {name: namespace[name] for name in allowed}
 

@@ -12,8 +12,8 @@ REPORT = """
 
 This skeleton reproduces a small bug of its own. Put yours in its place, a cell at a time.
 
-In JupyterLab, a panel below reruns the notebook with other values. *Passed* there means that every
-check held, so the bug reproduced, or the fix worked.
+Once its cells have run in JupyterLab, a panel below reruns the notebook with other values. *Passed*
+there means that every check that ran held, whether it expects the bug or the fix.
 """
 
 KERNEL = '''

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml.parser import ParserError
+from yaml.scanner import ScannerError
 
 from gpulib.notebook.form import NotebookError
 
@@ -21,6 +23,7 @@ TRUTH = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no
 NULLS = ("null", "none", "~")
 NOTHING = ScalarNode("", "")
 SHAPES = {ScalarNode: "a single value", SequenceNode: "a list", MappingNode: "a mapping"}
+ADVICE = "Write a case as `- {name: value}`, and close every bracket and quote up to that line."
 
 
 def compose(text: str) -> Node | None:
@@ -33,12 +36,19 @@ def compose(text: str) -> Node | None:
     try:
         _check_limits(text)
         return yaml.compose(text, LOADER)
-    except yaml.MarkedYAMLError as error:
+    except (ScannerError, ParserError) as error:  # their own words speak of tokens and flow nodes
         mark = error.problem_mark or error.context_mark
-        cause = " ".join(filter(None, [error.problem, error.context]))
-        raise NotebookError(f"line {mark.line + 1 if mark else 1}: not YAML: {cause}.") from None
+        raise NotebookError(f"line {mark.line + 1 if mark else 1}: not YAML. {ADVICE}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise NotebookError(f"not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def typed_value(text: str) -> Node:
+    """One value from a field or a command line. What is not YAML is taken as plain text."""
+    try:
+        return compose(text) or NOTHING
+    except NotebookError:
+        return ScalarNode("", text)
 
 
 class _Extent(NamedTuple):
@@ -132,7 +142,10 @@ def convert(node: Node, default: Any) -> Any:
     if default is None:
         return text if quoted else _guess(text)
     if isinstance(default, list | tuple | dict):
-        raise ValueError(f"is {text!r:.60}, but its default is {default!r}. Use brackets")
+        example = "{name: value}" if isinstance(default, dict) else "[1, 2]"
+        raise ValueError(
+            f"is {text!r:.60}, but its default is {default!r}. Use brackets, as in {example}"
+        )
     return _scalar(text.strip(), type(default))
 
 

@@ -1,7 +1,9 @@
 """`gpulib check` from the command line. One run holds most kinds of case, to save kernel starts."""
 
+import html
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -119,14 +121,13 @@ def test_junit_agrees_with_json(mixed):
     assert tags == [[], ["failure"], ["skipped"]]
 
 
-def test_the_page_links_each_executed_notebook_and_keeps_text_as_text(mixed):
+def test_the_page_holds_each_executed_notebook_and_keeps_text_as_text(mixed):
     site = mixed.folder / "site"
     index = (site / "index.html").read_text()
     assert index.count("<tr>") == 3 and index.count("<td") == 8
     assert "<script" not in index and "&lt;script&gt;" in index
-    for number in range(1, 6):
-        assert f'href="story%20%7B1%7D-{number}.html"' in index
-        assert "<script>alert" not in (site / f"story {{1}}-{number}.html").read_text()
+    pages = [html.unescape(page) for page in re.findall(r'srcdoc="(.*?)"', index, re.DOTALL)]
+    assert len(pages) == 5 and not any("<script>alert" in page for page in pages)
     assert "[red]" in mixed.done.stdout and "\x1b" not in mixed.done.stdout
 
 

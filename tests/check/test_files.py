@@ -1,12 +1,13 @@
 """What a check reads and writes, and in which order it starts. No kernel runs here."""
 
+import html
 import json
 import os
 import re
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 import pytest
+from nbformat import v4
 from notebook_tools import write_notebook
 
 from gpulib.check import command as check
@@ -103,21 +104,21 @@ def test_an_interrupt_keeps_the_verdicts_so_far(tmp_path, monkeypatch):
     assert [case["status"] for case in cases] == ["failed", "passed"]
 
 
-def test_the_site_tells_notebooks_apart_and_links_any_name(tmp_path, monkeypatch, instant):
+def test_the_site_tells_notebooks_apart_and_holds_each_case(tmp_path, monkeypatch, instant):
     monkeypatch.chdir(tmp_path)
-    cases = "- {}  # <script>alert(1)</script>\n- {}"
     for name in ("a/repro.ipynb", "b/repro.ipynb", os.fsdecode(b"caf\xe9.ipynb")):
-        write_notebook(tmp_path / name, "1", cases=cases)
+        notebook = form.load(write_notebook(tmp_path / name, "1", cases="- {}\n- {}"))
+        notebook.cells.append(v4.new_raw_cell("<script>alert(1)</script>"))
+        form.save(notebook, tmp_path / name)
     site = tmp_path / "site"
     outputs = Outputs(tmp_path / "out", tmp_path / "r.json", tmp_path / "r.xml", site)
     assert check.check([Path(".")], outputs, "cpu", 60) == 0
     index = (site / "index.html").read_text()
     assert re.findall(r"<th .*>(.*)</th>", index) == ["a/repro.ipynb", "b/repro.ipynb", "caf\ufffd"]
-    links = re.findall(r'href="(.*?)"', index)
-    assert len(set(links)) == 6
-    for link in links:
-        page = (site / os.fsdecode(unquote_to_bytes(link))).read_text()
-        assert "<code>- {}  # &lt;script&gt;alert(1)&lt;/script&gt;\n- {}" in page
+    pages = [html.unescape(page) for page in re.findall(r'srcdoc="(.*?)"', index, re.DOTALL)]
+    assert len(pages) == 6 and "href" not in re.sub(r'(?s)srcdoc=".*?"', "", index)
+    for page in pages:
+        assert "<code>&lt;script&gt;alert(1)&lt;/script&gt;" in page and "- {}" not in page
 
 
 def test_the_json_is_strict_json():

@@ -103,7 +103,7 @@ REFUSED = {
     "aliases expand": BOMB,
     "no finished anchor": "&a [*a]",
     "20 levels": "[" * 21 + "]" * 21,
-    "nest": "[" * 500_000,
+    "close every bracket": "[" * 500_000,
     "nests past": CHAIN,
 }
 

@@ -1,19 +1,22 @@
 """`gpulib.parameters` under plain papermill and nbval, and its panel."""
 
+import base64
+import pickle
 import shutil
 import sys
 
 import pytest
-from notebook_tools import run, wait_for, write_notebook
+from notebook_tools import run, write_notebook
 
 import gpulib
-from gpulib.check.panel import Panel
-from gpulib.check.refresh import refresh
+from gpulib.check import panel
 from gpulib.check.runner import run_case
 from gpulib.notebook import form
 from gpulib.notebook.bundle import bundled_folder
 from gpulib.notebook.cases import Case
 from gpulib.notebook.parameters import ParameterError
+from gpulib.notebook.refresh import refresh
+from gpulib.notebook.saving import NOTE
 
 DECLARE = "import gpulib\ngpulib.parameters(variant=['reported', 'fixed'], n=range(1, 11))"
 DEFAULTS = "variant = 'reported'\nn = 3"
@@ -80,6 +83,7 @@ def test_nbval_is_strict_but_for_addresses_and_times(tmp_path):
     good = write_notebook(folder / "good.ipynb", DECLARE, varying, parameters=DEFAULTS)
     assert refresh(good) is None
     assert "papermill" not in good.read_text() and "iopub" not in good.read_text()
+    assert form.load(good).cells[1].outputs[-1].data["text/plain"] == NOTE
     (folder / "stale.ipynb").write_text(good.read_text().replace("n=3", "n=4"))
     unavailable = "raise type('PackageUnavailable', (Exception,), {})('no such wheel')"
     write_notebook(folder / "unavailable.ipynb", unavailable, "1 / 0")
@@ -92,51 +96,62 @@ def test_nbval_is_strict_but_for_addresses_and_times(tmp_path):
     assert "no such wheel" in done.stdout
 
 
-def test_the_panel_runs_the_saved_notebook_with_the_chosen_values(tmp_path):
-    source = "print(repr((variant, n, shape)))\nassert n < 5, '<b>big</b>'"
+@pytest.fixture
+def click_run(monkeypatch):
+    """Do what the panel's kernel does at a click, and give the news that it sends."""
+
+    def click(path, *fields):
+        news = []
+        monkeypatch.setattr(panel, "display", lambda data, raw: news.append(data[panel.NEWS]))
+        controls = [panel.Control(*field[:3]) for field in fields]
+        packed = base64.b64encode(pickle.dumps(controls)).decode()
+        panel.run(str(path), packed, [field[3] for field in fields])
+        return news
+
+    return click
+
+
+def test_the_panel_runs_the_saved_notebook_with_the_chosen_values(tmp_path, click_run):
+    source = "print(variant, n, shape, quick, '<i>')\nassert n < 5, 'big'"
     path = write_notebook(tmp_path / "a.ipynb", source, parameters=DEFAULTS)
-    allowed = {"variant": ["reported", "fixed"], "n": range(1, 11), "shape": tuple}
-    panel = Panel(path, allowed, {"variant": "reported", "n": 3, "shape": (2, 3)})
-    for name, value in {"variant": "fixed", "n": 7, "shape": "[4, 5]"}.items():
-        panel.controls[name].value = value
-    panel.run()
-    assert panel.output.outputs[0]["text"] == "('fixed', 7, (4, 5))\n"
-    assert ">failed<" in panel.verdict.value and "&lt;b&gt;big" in panel.verdict.value
+    fields = [
+        ("variant", ["reported", "fixed"], "reported", "1"),
+        ("n", int, 3, "1e3"),
+        ("shape", tuple, (2, 3), "[4, 5]"),
+        ("quick", bool, True, "false"),
+    ]
+    *_, last_cell, verdict = click_run(path, *fields)
+    assert "fixed 1000 (4, 5) False &lt;i&gt;" in last_cell["html"]
+    assert "Traceback" not in last_cell["html"]
+    assert verdict["status"] == "failed" and "cell 2: AssertionError: big" in verdict["text"]
     path.unlink()
-    panel.run()
-    assert "Save the notebook" in panel.verdict.value
+    assert "Save the notebook" in click_run(path, *fields)[-1]["text"]
 
 
 @pytest.mark.parametrize(
-    ("typed", "message"),
+    ("rule", "default", "typed", "message"),
     [
-        ("0", "n is 0, which is not a whole number from 1 to 10"),
-        ("1e3", "n is 1000, which is not"),
-        ("2.5", "must be a whole number"),
-        ("abc", "must be a whole number"),
-        ("", "n has no value"),
-        ("[", "not YAML"),
+        (range(1, 11), 3, "0", "n is 0, which is not a whole number from 1 to 10"),
+        (range(1, 11), 3, "1e3", "n is 1000, which is not"),
+        (range(1, 11), 3, "2.5", "must be a whole number"),
+        (range(1, 11), 3, "", "n has no value"),
+        (range(1, 11), 3, "{", "n is '{', but must be a whole number"),
+        (list, [1], "[1,", "Use brackets, as in [1, 2]"),
     ],
 )
-def test_the_panel_runs_nothing_with_a_wrong_number(tmp_path, typed, message):
+def test_the_panel_runs_nothing_with_a_wrong_value(
+    tmp_path, click_run, rule, default, typed, message
+):
     path = write_notebook(tmp_path / "a.ipynb", "open('ran', 'w')", parameters=DEFAULTS)
-    panel = Panel(path, {"n": range(1, 11)}, {"n": 3})
-    panel.controls["n"].value = typed
-    panel.run()
-    assert ">not run:<" in panel.verdict.value and message in panel.verdict.value
-    assert panel.controls["n"].value == typed and not (tmp_path / "ran").exists()
+    (verdict,) = click_run(path, ("n", rule, default, typed))
+    assert verdict["status"] == "not run:" and message in verdict["text"]
+    assert not (tmp_path / "ran").exists()
 
 
-def test_the_panel_starts_one_run_and_numbers_cells_as_the_notebook_does(tmp_path):
-    source = "open('runs', 'a').write('x')\nraise KeyError(n)"
-    path = write_notebook(tmp_path / "a.ipynb", source, parameters=DEFAULTS)
-    panel = Panel(path, {"n": int}, {"n": 3})
-    panel.controls["n"].value = "1e3"
-    panel.run_button.click()
-    panel.run_button.click()
-    wait_for(lambda: not panel.running)
-    assert "cell 2: KeyError: 1000" in panel.verdict.value
-    assert panel.output.outputs == () and (tmp_path / "runs").read_text() == "x"
+def test_a_value_that_the_notebook_refuses_is_no_failed_check(click_run):
+    path = bundled_folder() / "02_address_space_abort.ipynb"
+    verdict = click_run(path, ("llvmlite", str, "0.47.0", "old"))[-1]
+    assert verdict["status"] == "not run:" and "such as 0.47.0" in verdict["text"]
 
 
 def test_a_case_can_run_with_packages_in_front(tmp_path):
