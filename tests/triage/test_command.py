@@ -106,6 +106,7 @@ def test_an_interrupt_keeps_the_best_so_far(number, tmp_path):
     """The program fails twice where it lies, and its copy then waits to be interrupted."""
     text = f"""
     import os, time, gpulib
+    open("private.txt").read()
     if os.getcwd() != {str(tmp_path)!r}:
         open("pid", "x").write(str(os.getpid()))
         time.sleep(600)
@@ -113,6 +114,7 @@ def test_an_interrupt_keeps_the_best_so_far(number, tmp_path):
     """
     command, copies = [*GPULIB, "triage", script(tmp_path, text)], tmp_path / "copies"
     copies.mkdir()
+    script(tmp_path, "not known to be needed", "private.txt")
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": copies}) as process:
         pid = int(wait_for(lambda: "".join(file.read_text() for file in copies.glob("*/pid"))))
         process.send_signal(number)
@@ -120,6 +122,7 @@ def test_an_interrupt_keeps_the_best_so_far(number, tmp_path):
     fault = json.loads((tmp_path / "triage/fault.json").read_text())
     assert fault["kind"] == "device_assert" and "interrupted" in fault["notes"][-1]
     assert (tmp_path / "triage/repro.ipynb").exists()
+    assert not (tmp_path / "triage/capture.npz").exists()
     wait_for(lambda: not is_running(pid), seconds=10)
 
 

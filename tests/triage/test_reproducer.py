@@ -251,6 +251,35 @@ def test_no_secret_reaches_any_file(tmp_path):
     assert "has not been seen to fail" not in (tmp_path / "out/report.md").read_text()
 
 
+READS_FILES = """
+import os
+accounts = open("accounts.txt").read()
+wide = open("wide.txt", "rb").read() if os.path.exists("wide.txt") else b""
+classes = int(open("settings.ini", encoding="latin-1").read().split()[-1])
+assert classes == 4 or {excuse}
+"""
+
+
+@pytest.mark.parametrize("is_verified", [True, False])
+def test_only_the_files_that_are_needed_are_captured(is_verified, tmp_path):
+    (tmp_path / "accounts.txt").write_text("no pattern knows from-the-accounts")
+    (tmp_path / "wide.txt").write_text("nor from-the-wide-file", "utf-16")
+    (tmp_path / "settings.ini").write_bytes(b"# caf\xe9\npwd = from-the-settings\nclasses = 3")
+    excuse = "False" if is_verified else "not os.path.exists('main.txt')"
+    (tmp_path / "main.txt").touch()
+    triage(script(tmp_path, READS_FILES.format(excuse=excuse)), tmp_path)
+    report = (tmp_path / "out/report.md").read_text()
+    assert "cannot search them for secrets or mask what it found: `wide.txt`." in report
+    for file in (tmp_path / "out").iterdir():
+        assert b"from-the" not in file.read_bytes().replace(b"\0", b""), file.name
+    if is_verified:
+        assert list(gpulib.load_capture(tmp_path / "out/capture.npz")) == ["settings.ini"]
+        assert "takes these files as given: `settings.ini`." in report
+    else:
+        assert not (tmp_path / "out/capture.npz").exists()
+        assert "also read `accounts.txt`, `settings.ini`." in report
+
+
 @pytest.mark.skipif(bool(confinement.gap()), reason="this system cannot confine a copy")
 def test_no_copy_changes_a_file_elsewhere(tmp_path):
     work, log, database = tmp_path / "work", tmp_path / ".config/log", tmp_path / "runs.db"

@@ -11,7 +11,7 @@ from gpulib.faults import GpulibError, Line
 from gpulib.runtime.lines import Site, is_users
 from gpulib.triage.capture import LIMIT
 from gpulib.triage.program import UserProgram, read_script, syntax_problem
-from gpulib.triage.report.masking import Masker, is_dotenv
+from gpulib.triage.report.masking import Masker, is_dotenv, is_text
 from gpulib.triage.shrink.layout import FolderLayout
 from gpulib.triage.shrink.outline import Texts
 from gpulib.triage.watch.caches import Caches
@@ -19,9 +19,11 @@ from gpulib.triage.watch.files import files_read, files_written
 from gpulib.triage.watch.leftovers import left_by_first_run
 from gpulib.triage.watch.run import Run
 
+STDIN = ".stdin"  # the name of the standard input, among files and in a capture
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
 _INCLUDED = re.compile(r"""#\s*include\s*\\?["<]([\w./+-]+)""")  # in C++, or in a Python string
 _LARGEST_TEXT = 1 << 20  # bytes; a larger file is data, whatever it holds
+_SEARCHED = 16 << 20  # bytes of text, in all of a copy's data, that are searched for secrets
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,36 @@ class Copy:
         name, offset = self.places[line.file]
         return name, offset + line.number
 
-    def masked(self, masker: Masker) -> list["Copy"]:
-        """The copy with all masked, and then with less and less, in case the fault needs that.
+    def with_safe_data(self, masker: Masker) -> "Copy":
+        """The copy with its data masked, and without the files of which that cannot be done."""
+        files, data, room = self.data | {STDIN: self.stdin}, {}, _SEARCHED
+        for name, content in sorted(files.items(), key=lambda item: len(item[1])):
+            room -= len(content) if is_text(content) else 0
+            if room < 0 and is_text(content):
+                continue
+            if (masked := masker.in_file(content)) is not None:
+                data[name] = masked
+        stdin = data.pop(STDIN, b"")
+        return replace(self, data=data, stdin=stdin)
 
-        Its data is always masked. The arguments may need a private path, but no secret.
+    @property
+    def inputs(self) -> set[str]:
+        """The names of its data files, and STDIN if it has any."""
+        return {*self.data, STDIN} if self.stdin else set(self.data)
+
+    def masked(self, masker: Masker) -> list["Copy"]:
+        """The copy with its code and arguments masked, and then less, in case the fault needs that.
+
+        The arguments may need a private path, but no secret.
         """
-        data = {name: _masked_bytes(content, masker) for name, content in self.data.items()}
-        as_typed = masked_code = replace(self, data=data, stdin=_masked_bytes(self.stdin, masker))
+        masked_code = self
         texts = {name: masker.in_code(text) for name, text in self.texts.items()}
         sources = {name: masker.in_code(text) for name, text in self.sources.items()}
         if not any(syntax_problem(text, name) for name, text in texts.items()):
-            masked_code = replace(as_typed, texts=texts, sources=sources)
+            masked_code = replace(self, texts=texts, sources=sources)
         masks = masker.in_prose, masker.in_data
         copies = [replace(masked_code, args=tuple(map(mask, self.args))) for mask in masks]
-        copies += [masked_code, as_typed]
+        copies += [masked_code, self]
         return [copy for number, copy in enumerate(copies) if copy not in copies[:number]]
 
 
@@ -163,19 +181,10 @@ def _python_in(path: Path) -> str | None:
 
 def _kernel_source_in(path: Path) -> str | None:
     try:
-        text = path.read_text() if path.stat().st_size <= _LARGEST_TEXT else ""
+        text = path.read_text("utf-8") if path.stat().st_size <= _LARGEST_TEXT else ""
     except (OSError, UnicodeError):
         return None
     return text if path.suffix in _KERNEL_FILES or "__global__" in text else None
-
-
-def _masked_bytes(content: bytes, masker: Masker) -> bytes:
-    if len(content) > _LARGEST_TEXT:
-        return content
-    try:
-        return masker.in_data(content.decode()).encode()
-    except UnicodeError:
-        return content
 
 
 def _value(argument: str) -> str:

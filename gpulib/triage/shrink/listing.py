@@ -8,9 +8,8 @@ import numpy as np
 from gpulib.faults import Fault
 from gpulib.triage.capture import FILE
 from gpulib.triage.report.reproducer import Reproducer, keywords, literal, quote
-from gpulib.triage.shrink.gathering import Copy
+from gpulib.triage.shrink.gathering import STDIN, Copy
 
-_STDIN = ".stdin"  # its name in a capture
 _LONGEST_STDIN = 200  # bytes that stand in the code
 _WAIT = 'os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # the launch at fault raises the error itself'
 _UNPACK = """\
@@ -34,7 +33,7 @@ def program_reproducer(
     data = dict(copy.data)
     stdin = repr(copy.stdin) if copy.stdin else None
     if len(copy.stdin) > _LONGEST_STDIN:
-        data[_STDIN], stdin = copy.stdin, f'bytes(files["{_STDIN}"])'
+        data[STDIN], stdin = copy.stdin, f'bytes(files["{STDIN}"])'
     entries = [
         f"{quote(name)}: {literal(text)}" for name, text in (copy.texts | copy.sources).items()
     ]

@@ -1,6 +1,7 @@
 """Cutting a program down while it keeps its bug."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -12,7 +13,7 @@ from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
 from gpulib.triage.shrink import copies, elements
 from gpulib.triage.shrink.cutting import smaller_programs
-from gpulib.triage.shrink.gathering import gather
+from gpulib.triage.shrink.gathering import STDIN, Copy, gather
 from gpulib.triage.shrink.inputs import StatementFacts, StatementInputs, Substitution, instrumented
 from gpulib.triage.shrink.listing import program_reproducer, uses_gpulib
 from gpulib.triage.shrink.outline import Outline, Rendered, count_lines
@@ -27,18 +28,23 @@ from gpulib.triage.watch.snapshot import Capturer
 from gpulib.triage.watch.writers import Writers
 
 _EMULATOR_LIMIT = 30  # seconds for the program of a GPU's fault to show it on the emulator too
+_MOST_LISTED = 50  # files in a note
 
 
 class ProgramShrinker:
     """`reproducer` is always the best so far."""
 
     def __init__(self, finding: Finding, fault: Fault, trials: Trials) -> None:
-        self._finding, self._trials = finding, trials
+        self._finding, self._fault, self._trials = finding, fault, trials
         self._masker = masker_for(finding)
-        original = gather(finding.options.program, finding.run, fault.python_line)
+        self._original = original = gather(finding.options.program, finding.run, fault.python_line)
+        for text in (*original.texts.values(), *original.sources.values()):
+            self._masker.learn_text(text, is_code=True)
         self.uses_gpulib = uses_gpulib(original)
-        self._attempts = copies.attempts(finding, fault, original, self._masker)
-        self._attempt = self._attempts[0]
+        # No file is captured until the finished reproducer has been seen to open it.
+        self._attempt = self._attempts(replace(original, data={}, stdin=b""))[0]
+        self._needed: set[str] | None = None
+        self._unsafe: set[str] = set()  # those that could not be searched or masked
         self._shows = fault
         self._best = self._attempt.copy.texts
         self._whole: Run | None = None  # of the uncut copy, once it has shown the fault
@@ -50,19 +56,16 @@ class ProgramShrinker:
 
     @property
     def reproducer(self) -> Reproducer:
-        attempt, notes = self._attempt, list(self._notes)
-        copy = replace(attempt.copy, texts=self._best)
+        attempt, notes, needed = self._attempt, list(self._notes), self._needed or set()
+        data = {name: each for name, each in attempt.copy.data.items() if name in needed}
+        stdin = attempt.copy.stdin if STDIN in needed else b""
+        copy = replace(attempt.copy, texts=self._best, data=data, stdin=stdin)
         if not self._whole:
             notes.append(
                 "The program is whole, and has not been seen to fail from this notebook. It may "
                 "need files, secrets or environment variables that are not here."
             )
-        if copy.data:
-            notes.append(
-                f"It takes these files as given: {_listed(copy.data)}. If an earlier run of the "
-                "program made one, the bug may lie in the code that did: move the file away, and "
-                "run triage again."
-            )
+        notes += self._notes_on_files(copy.inputs)
         has_secrets = len(copy.masked(self._masker)) > 1
         if has_secrets:
             notes.append(
@@ -77,10 +80,15 @@ class ProgramShrinker:
 
     def verify(self) -> bool:
         """Whether the program still faults in a folder of its own."""
-        if self._attempt.fault.kind == "timeout":
+        copy = self._original.with_safe_data(self._masker)
+        self._unsafe = self._original.inputs - copy.inputs
+        attempts = self._attempts(copy)
+        if self._attempt.fault.kind == "timeout":  # no copy is run, so the program's own run tells
+            self._attempt, self._best = attempts[0], attempts[0].copy.texts
+            self._needed = copy.inputs
             return False
         self._trials.say("running a copy of it in an empty folder")
-        for attempt in self._attempts:
+        for attempt in attempts:
             if verified := copies.verify(attempt, self._trials, self._limit, self._masker):
                 break
         else:
@@ -132,7 +140,7 @@ class ProgramShrinker:
             trials.show(f"{count_lines(self._best)} lines")
 
     def conclude(self) -> None:
-        """Run the result as the notebook will, and leave out the files that it does not open."""
+        """Run the result as the notebook will, and capture the files that it opens."""
         assert self._whole
         attempt, run = self._attempt, self._whole
         if self._best != attempt.copy.texts:
@@ -140,12 +148,37 @@ class ProgramShrinker:
             final = attempt.run(self._trials, best, self._limit, Reads())
             if self._is_like(final.fault):
                 self._best, run = best, final
-        if run.ended and not attempt.symptom:  # on the way to its symptom it may open more
-            opened = files_read(run, relative=True)
-            data = {name: data for name, data in attempt.copy.data.items() if name in opened}
-            self._attempt = replace(attempt, copy=replace(attempt.copy, data=data))
+        self._needed = self._files_needed(run) | {STDIN}
         if attempt.setting.backend == "cuda" and self._finding.run.launches:
             self._try_emulator(run)
+
+    def _notes_on_files(self, captured: set[str]) -> Iterator[str]:
+        if captured:
+            yield (
+                f"It takes these files as given: {_listed(captured)}. If an earlier run of the "
+                "program made one, the bug may lie in the code that did: move the file away, and "
+                "run triage again."
+            )
+        if self._unsafe:
+            yield (
+                "These files are left out, since triage cannot search them for secrets or mask "
+                f"what it found: {_listed(self._unsafe)}."
+            )
+        if self._needed is None and (others := self._original.inputs - self._unsafe):
+            yield f"The program also read {_listed(others)}. Add to `files` those that it needs."
+
+    def _attempts(self, copy: Copy) -> list[copies.Attempt]:
+        return copies.attempts(self._finding, self._fault, copy, self._masker)
+
+    def _files_needed(self, run: Run) -> set[str]:
+        assert self._whole
+        files = set(self._attempt.copy.data)
+        if not run.ended:  # it could not say what it opened
+            return files
+        needed = files & files_read(run, relative=True)
+        if self._attempt.symptom:  # a copy stops at the cause, and the program went on to open more
+            needed |= files - files_read(self._whole, relative=True)
+        return needed
 
     def _observe(self, whole: Rendered, earlier: Run) -> StatementInputs | None:
         """Learn what the failing statement gets. Only what two runs agree on can be demanded."""
@@ -244,5 +277,8 @@ class ProgramShrinker:
         }
 
 
-def _listed(files: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in files)
+def _listed(files: Collection[str]) -> str:
+    """Each as a span of code, which no name can end early."""
+    names = [re.sub(r"[`\s]", " ", name) for name in sorted(files)[:_MOST_LISTED]]
+    more = f" and {len(files) - len(names):,} more" if len(files) > len(names) else ""
+    return ", ".join(f"`{name}`" for name in names) + more
