@@ -12,6 +12,7 @@ from gpulib.emulator.memory import Heap
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.observer import Check, Observer
 from gpulib.emulator.rewind import Rewind
+from gpulib.emulator.run import WarningKey
 from gpulib.emulator.scheduler import execute
 from gpulib.faults import Fault
 
@@ -42,6 +43,7 @@ def run_again(
     blocks: Collection[int] | None,
     seconds: float,
     checks: Sequence[type[Check]] | None = None,
+    stop_at: WarningKey | None = None,
 ) -> Fault | None:
     """Run `blocks`, or all, of the launch that `rewind` saw. It may raise RerunTooSlow.
 
@@ -55,6 +57,7 @@ def run_again(
         kernel=build.kernel(run.kernel.program.function.name),
         blocks=range(prod(run.grid)) if blocks is None else sorted(set(blocks)),
         quiet=True,
+        stop_at=stop_at,
     )
     with rewind.rewound(), _without_new_allocations(build.heap):
         try:

@@ -39,6 +39,7 @@ class KernelRun:
     quiet: bool  # `printf` prints nothing
     relocate: Callable[[Line], Line]  # to where the user sees it, for the words of a message
     cooperative: bool
+    stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
     grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at
     room: int = field(init=False)  # how many blocks can be on the GPU at once
@@ -74,8 +75,9 @@ class KernelRun:
 
     def warn(self, fault: Fault) -> None:
         """Once for each place."""
-        place = fault.kind, frozenset((fault.cuda_line, fault.other_line))
-        self.warnings.setdefault(place, fault)
+        if warning_key(fault) == self.stop_at:
+            raise DeviceError(fault)
+        self.warnings.setdefault(warning_key(fault), fault)
 
     def has_warned(self, kind: str, line: Line | None) -> bool:
         return any(kind == warned and line in lines for warned, lines in self.warnings)
@@ -90,6 +92,10 @@ class KernelRun:
 
     def thread_index(self, number: int) -> Dim3:
         return _index(number, self.block)
+
+
+def warning_key(fault: Fault) -> WarningKey:
+    return fault.kind, frozenset((fault.cuda_line, fault.other_line))
 
 
 def _index(number: int, extent: Dim3) -> Dim3:

@@ -20,6 +20,7 @@ from gpulib.emulator.debugger.rerun import (
     blocks_communicate,
     build_with_variables,
     flat_number,
+    with_variables,
 )
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.rerun import RerunTooSlow, run_again
@@ -32,6 +33,7 @@ from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.naming import array_arguments
 from gpulib.tracing import steps, touches
 from gpulib.tracing.arguments import Arguments
+from gpulib.tracing.overrun import FinishAccess
 from gpulib.tracing.recording import LineNumber, MemoryRow, Recording, number_of
 from gpulib.tracing.result import Trace
 from gpulib.tracing.steps import StepRecorder, Track
@@ -51,7 +53,7 @@ class Recorder:
             self.asked = {number_of("block", index, launch.grid) for index in blocks}
         self.rewind, self.traffic = Rewind(is_limited=False), Traffic()
         self.touches = TouchRecorder(list(array_arguments(launch)))
-        self.observers = [self.rewind, self.traffic, self.touches]
+        self.observers = [self.rewind, self.traffic, self.touches, FinishAccess()]
         self.notes: list[str] = []
         self.start = time.thread_time()
 
@@ -59,7 +61,8 @@ class Recorder:
         run, kernel = self.rewind.run, self.launch.kernel
         assert run is not None
         arrays = self.touches.results()
-        warnings = tuple(map(kernel.blame, run.warnings.values()))
+        explained = (with_variables(self.rewind, warning) for warning in run.warnings.values())
+        warnings = tuple(map(kernel.blame, explained))
         tracks = self.record_steps(run, fault, warnings, arrays)
         arrays = [replace(array, lines=list(self.touches.lines)) for array in arrays]
         for array in arrays:
@@ -67,7 +70,10 @@ class Recorder:
                 limit = f"{touches.MAX_ELEMENTS:,} elements"
                 self.notes.append(f"`{array.name}` has no map: maps hold {limit} in all.")
         if fault:
-            self.notes.append("The fault stopped the launch, so maps and counts end there.")
+            self.notes.append(
+                "The fault stopped the launch, and the counts end there. The steps of other blocks "
+                "go on, and the maps show what those steps read and write."
+            )
         stacks = {segment.stack for track in tracks for segment in track.segments}
         used = {line for stack in stacks for line in stack} | set(self.touches.lines)
         used |= {line for line, _ in self.traffic.totals}
@@ -122,12 +128,12 @@ class Recorder:
         was_corrected = False
         for blocks in filter(None, [chosen] if together else [guilty, chosen - guilty]):
             follower = StepRecorder(blocks, steps.MAX_BYTES / len(chosen))
-            writers = DebugWriters(self.touches)
+            writers = DebugWriters(self.touches, has_faulted=fault is not None)
             try:
                 again = run_again(
                     self.rewind,
                     build or run.module,
-                    [follower, writers] if build else [follower],
+                    [follower, FinishAccess(), *([writers] if build or fault else [])],
                     None if together else blocks,
                     seconds,
                 )
@@ -152,7 +158,7 @@ class Recorder:
     def correct_writers(
         self, run: KernelRun, fault: Fault | None, writers: DebugWriters, arrays: list[TracedArray]
     ) -> bool:
-        was_corrected = writers.correct(arrays, has_faulted=fault is not None)
+        was_corrected = writers.correct(arrays)
         # Part of a launch leaves other values as a matter of course, as in a sum by atomics.
         if not fault and writers.differing and len(writers.blocks) == prod(run.grid):
             names = ", ".join(f"`{name}`" for name in writers.differing)
@@ -170,7 +176,7 @@ class Recorder:
         arrays: list[TracedArray],
         seconds: float,
     ) -> None:
-        writers, is_whole = DebugWriters(self.touches), False
+        writers, is_whole = DebugWriters(self.touches, has_faulted=fault is not None), False
         checks = None if fault else [Bounds]  # the others are only needed to stop at a fault
         with suppress(RerunTooSlow, EmulatorRefusal):
             is_whole = not run_again(self.rewind, build, [writers], None, seconds, checks)

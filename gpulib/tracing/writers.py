@@ -3,6 +3,9 @@
 The optimiser makes one store of the two in `if (c) y[t] = 1; else y[t] = 2;`, under one of their
 lines. It drops the first of `y[t] = 1; y[t] = 2;`, and keeps a loop's `y[t] += j` in a register.
 The debug build makes each store where the source has it.
+
+A fault stops the launch in every block, while the steps of other blocks go on. The maps then also
+take in the elements that only those steps reach.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ from gpulib.emulator.debugger.hooks import hooks_of
 from gpulib.emulator.group import Group
 from gpulib.emulator.run import KernelRun
 from gpulib.faults import Fault, Line
-from gpulib.tracing.touches import NOBODY, TouchRecorder, TracedArray
+from gpulib.tracing.touches import NOBODY, Touches, TouchRecorder, TracedArray
 
 BFLOAT16_EPSILON = 2.0**-7
 
@@ -25,8 +28,9 @@ BFLOAT16_EPSILON = 2.0**-7
 class DebugWriters(TouchRecorder):
     """Watches a run of the debug build. `launched` watched the launch itself."""
 
-    def __init__(self, launched: TouchRecorder) -> None:
+    def __init__(self, launched: TouchRecorder, has_faulted: bool) -> None:
         super().__init__(launched.arguments)
+        self.has_faulted = has_faulted
         self.lines = launched.lines  # so that both number a line alike
         self.written: dict[int, TracedArray] = {}  # by position among the launch's arrays
         self.differing: list[str] = []  # the names of those that it left with other values
@@ -36,7 +40,7 @@ class DebugWriters(TouchRecorder):
         self.blocks, self.threads = np.array(run.blocks), run.threads
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
-        if access.writes:
+        if access.writes or self.has_faulted:
             super().after_access(group, access)
 
     def line_of(self, group: Group, access: MemoryAccess) -> Line | None:
@@ -55,7 +59,7 @@ class DebugWriters(TouchRecorder):
         self.end_launch(batch.run)
         return fault
 
-    def correct(self, arrays: list[TracedArray], has_faulted: bool) -> bool:
+    def correct(self, arrays: list[TracedArray]) -> bool:
         """Change the launch's maps where this run left the same values. Say if they changed."""
         has_changed = False
         for position, again in self.written.items():
@@ -64,7 +68,9 @@ class DebugWriters(TouchRecorder):
             assert launched and debug
             # A block that did not run again may have had the last word.
             comparable = np.isin(launched.writer // self.threads, self.blocks)
-            if not has_faulted:  # or else the launch may never have come to this store
+            if self.has_faulted:
+                _add_later_accesses(launched, debug, comparable)
+            else:
                 comparable |= launched.writer == NOBODY
             comparable &= debug.writer != NOBODY
             same = np.zeros(array.shape, bool)
@@ -79,6 +85,14 @@ class DebugWriters(TouchRecorder):
             np.copyto(launched.line, debug.line, where=same)
             np.maximum(launched.writes, debug.writes, out=launched.writes, where=same)
         return has_changed
+
+
+def _add_later_accesses(launched: Touches, debug: Touches, ran_again: np.ndarray) -> None:
+    """`ran_again` marks the elements whose last writer in the launch is in the debug run too."""
+    went_further = (debug.writes > launched.writes) & (ran_again | (launched.writer == NOBODY))
+    for table in ("writer", "line", "writes", "contents"):
+        getattr(launched, table)[went_further] = getattr(debug, table)[went_further]
+    np.copyto(launched.reader, debug.reader, where=launched.reader == NOBODY)
 
 
 def _alike(array: TracedArray, launched: np.ndarray, debug: np.ndarray) -> np.ndarray:

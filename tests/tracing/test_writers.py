@@ -139,13 +139,13 @@ def test_writers_agree_with_the_steps_before_a_fault():
     assert [found.writer("y", i).line for i in range(4)] == [6, 4, 6, 4]
 
 
-def test_a_store_that_a_fault_forestalled_is_not_taken_from_the_steps():
+def test_a_store_that_a_fault_forestalled_is_taken_from_the_steps():
     source = """__global__ void k(int* y) {
       assert(blockIdx.x != 0);
       y[blockIdx.x] = 0;
     }"""
     found = trace(source, 2, 1, zeros(2))
-    assert found.thread(1, 0)[-1].line == 3 and found.writer("y", 1) is None
+    assert found.thread(1, 0)[-1].line == found.writer("y", 1).line == 3
 
 
 def test_a_later_block_without_steps_stays_the_writer():

@@ -9,7 +9,7 @@ from gpulib.emulator.debugger.witness import Witness
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
-from gpulib.emulator.run import KernelRun
+from gpulib.emulator.run import KernelRun, warning_key
 from gpulib.faults import CompileError, Dim3, EmulatorRefusal, Fault
 
 SECONDS_FOR_A_FAULT = 5.0  # of CPU time; a fault's variables are not worth a longer wait
@@ -59,7 +59,7 @@ def _lost_its_line(fault: Fault, again: Fault) -> bool:
 
 
 def with_variables(rewind: Rewind, fault: Fault) -> Fault:
-    """`fault` with its thread's variables, if the debug build gives the same fault."""
+    """A fault or a warning with its thread's variables, if the debug build gives the same."""
     run = rewind.run
     if not (run and rewind.is_complete and fault.cuda_line and fault.block and fault.thread):
         return fault
@@ -72,7 +72,9 @@ def with_variables(rewind: Rewind, fault: Fault) -> Fault:
     witness = Witness(blocks[0], flat_number(fault.thread, run.block), fault.cuda_line)
     chosen = None if blocks_communicate(run) else blocks
     try:
-        again = run_again(rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT)
+        again = run_again(
+            rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT, stop_at=warning_key(fault)
+        )
     except (RerunTooSlow, EmulatorRefusal):
         return fault
     if again and _lost_its_line(fault, again):

@@ -165,6 +165,8 @@ class CpuBackend(RunTally):
         self.launches_ever += 1
         self._looked_only_for(checked.checks)
         for warning in checked.warnings:
+            if self.is_new(launched.blame(warning)):  # a loop of launches pays for one second run
+                warning = with_variables(rewind, warning)
             self.warn(launched.blame(warning))
 
     @contextmanager

@@ -41,9 +41,11 @@ class RunTally:
         if self._warnings is None:
             warn_user(str(fault), FaultWarning)
         else:
-            lines = fault.cuda_line, fault.other_line, fault.python_line
-            subject = fault.message if fault.kind == "unchecked" else fault.argument
-            self._warnings.setdefault((fault.kind, fault.kernel, subject, lines), fault)
+            self._warnings.setdefault(_place(fault), fault)
+
+    def is_new(self, warning: Fault) -> bool:
+        """Whether `warn` would add this to the tally."""
+        return self._warnings is not None and _place(warning) not in self._warnings
 
     def _looked_only_for(self, kinds: Iterable[str]) -> None:
         self._checks.intersection_update(kinds)
@@ -55,3 +57,9 @@ class RunTally:
             error.args = (f"{fault}\n{_RESTART}",)
         self._raised, self.fault_is_known = fault, True
         return error
+
+
+def _place(warning: Fault) -> object:
+    lines = warning.cuda_line, warning.other_line, warning.python_line
+    subject = warning.message if warning.kind == "unchecked" else warning.argument
+    return warning.kind, warning.kernel, subject, lines

@@ -58,12 +58,18 @@ class Map:
         return table.ravel()[self.elements]
 
 
-def summary(touches: Touches) -> str:
+def unwritten(recording: Recording) -> str:
+    """What to call an element that has no writer."""
+    return "not written before the fault" if recording.fault else "never written"
+
+
+def summary(recording: Recording, touches: Touches) -> str:
     total, writes = touches.writes.size, touches.writes
     written, read = np.count_nonzero(writes), np.count_nonzero(touches.reader != NOBODY)
     parts = []
     if written:
-        parts.append("all written" if written == total else f"{total - written:,} never written")
+        left = total - written
+        parts.append(f"{left:,} {unwritten(recording)}" if left else "all written")
     if twice := np.count_nonzero(writes > 1):
         parts.append(f"{twice:,} written more than once")
     if read:

@@ -302,7 +302,7 @@
       let text = `${this.name}[${indexOf(cells.element[cell], this.shape).join(", ")}]`;
       if (cell in this.values) text += ` = ${this.values[cell]}`;
       if (cells.writer[cell] === NOBODY) {
-        text += ", never written";
+        text += `, ${launch.unwritten}`;
       } else {
         const line = launch.lines[this.lineKeys[cells.line[cell]]], writes = cells.writes[cell];
         text += writes > 1 ? `, written ${writes} times, last by ` : ", written by ";

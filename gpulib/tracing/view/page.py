@@ -69,7 +69,7 @@ class TraceView:
         if recording.fault:
             lines.append(repr(recording.fault))
         lines += [f"warning: {warning}" for warning in recording.warnings]
-        lines += map(text.describe_map, self._arrays)
+        lines += [text.describe_map(recording, array) for array in self._arrays]
         if "memory" in self._parts and recording.rows:
             lines += text.memory_lines(recording)
         return "\n".join([*lines, *recording.notes])
@@ -104,6 +104,7 @@ class TraceView:
         data = {
             "grid": recording.grid,
             "block": recording.block,
+            "unwritten": maps.unwritten(recording),
             "recorded": recording.blocks,
             "lines": [[str(line), line.text[:MAX_LINE_LENGTH]] for line in self._keys],
             "tracks": stepper.tracks,
@@ -117,7 +118,8 @@ class TraceView:
             heading=text.heading(recording),
             faults=[recording.fault, *recording.warnings[:4]],
             stepper=opening and self._stepper_at_rest(opening),
-            maps=[(each, text.describe_map(each.array)) for each in drawn],
+            maps=[(each, text.describe_map(recording, each.array)) for each in drawn],
+            unwritten=maps.unwritten(recording),
             colours={"twice": maps.TWICE_COLOUR, "never": maps.NEVER_COLOUR},
             table=table[:MAX_TABLE_ROWS],
             notes=notes + stepper.notes,

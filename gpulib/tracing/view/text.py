@@ -38,9 +38,9 @@ def name_thread(recording: Recording, position: Position) -> str:
     return f"block {block}, thread {thread}"
 
 
-def describe_map(array: TracedArray) -> str:
+def describe_map(recording: Recording, array: TracedArray) -> str:
     text = f"`{array.name}` ({describe_array(array.dtype, array.shape)})"
-    return f"{text}: {summary(array.touches)}" if array.touches else text
+    return f"{text}: {summary(recording, array.touches)}" if array.touches else text
 
 
 def table_row(row: MemoryRow) -> TableRow:
