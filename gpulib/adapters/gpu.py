@@ -10,8 +10,10 @@ import time
 from typing import Any
 
 from gpulib.adapters.memory import emulator
+from gpulib.emulator.run import blocks_each
 from gpulib.runtime.backends.cpu import CpuBackend
 from gpulib.runtime.launch import MAX_THREADS
+from gpulib.runtime.loading import KernelDescription
 
 NAME = "gpulib emulator"
 COMPUTE_CAPABILITY = (8, 0)
@@ -42,6 +44,11 @@ def filling_launch(*kernel: Any, **options: Any) -> tuple[int, int]:
 
 def blocks_per_multiprocessor(kernel: Any, threads: int, *rest: Any) -> int:
     return min(32, THREADS_PER_MULTIPROCESSOR // threads)
+
+
+def blocks_that_fit(kernel: KernelDescription, threads: int, dynamic_shared: int = 0) -> int:
+    """On one multiprocessor at once. Registers are not counted."""
+    return blocks_each(threads, kernel.function.static_shared + dynamic_shared)
 
 
 def synchronize(*args: Any, **kwargs: Any) -> None:

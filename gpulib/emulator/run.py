@@ -24,6 +24,12 @@ SHARED_RESERVED = 1024  # for the system, in each block
 WarningKey = tuple[str, frozenset[Line | None]]  # a kind of fault, and its lines in either order
 
 
+def blocks_each(threads: int, shared: int) -> int:
+    """How many blocks fit on a multiprocessor, given the threads and the shared bytes of one."""
+    whole_warps = -(-threads // 32) * 32
+    return min(BLOCKS_EACH, THREADS_EACH // whole_warps, SHARED_EACH // (shared + SHARED_RESERVED))
+
+
 @dataclass(eq=False)
 class KernelRun:
     module: PtxModule
@@ -49,9 +55,7 @@ class KernelRun:
     unchecked: set[str] = field(init=False, default_factory=set)  # kinds that a limit turned off
 
     def __post_init__(self) -> None:
-        threads = -(-self.threads // 32) * 32
-        shared = self.kernel.static_shared + self.dynamic_shared + SHARED_RESERVED
-        fit = min(BLOCKS_EACH, THREADS_EACH // threads, SHARED_EACH // shared)
+        fit = blocks_each(self.threads, self.kernel.static_shared + self.dynamic_shared)
         self.room = MULTIPROCESSORS * max(fit, 1)
 
     @property

@@ -10,6 +10,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv import devicearray, devices
 from numba.cuda.cudadrv import driver as numba_driver
+from numba.cuda.cudadrv.driver import CudaAPIError, binding
+from numba.cuda.memory_management import nrt
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import (
@@ -66,6 +68,22 @@ class Stream(numba_driver.Stream):
         callback(self, 0, arg)
 
 
+class Event(gpu.Event):
+    def __init__(self, timing: bool = True) -> None:
+        super().__init__()
+        self._timing, self._has_time = timing, False
+
+    def record(self, stream: Any = None) -> None:
+        super().record()
+        self._has_time = self._timing
+
+    def elapsed_time(self, end: Any) -> float:
+        if not (self._has_time and end._has_time):
+            reason = "an event was not recorded, or has timing=False"
+            raise CudaAPIError(binding.CUresult.CUDA_ERROR_INVALID_HANDLE, reason)
+        return super().elapsed_time(end)
+
+
 class MemoryInfo(NamedTuple):
     free: int
     total: int
@@ -93,17 +111,33 @@ class Context:
     synchronize = gpu.synchronize
     push = pop = reset = prepare_for_use = gpu.ignore
     defer_cleanup = staticmethod(nullcontext)
-    create_event = staticmethod(gpu.Event)
+    create_event = staticmethod(Event)
     get_ipc_handle = unserved_method("an IPC handle of a Numba array")
-    get_max_potential_block_size = staticmethod(gpu.filling_launch)
-    get_active_blocks_per_multiprocessor = staticmethod(gpu.blocks_per_multiprocessor)
+    create_module_ptx = create_module_image = unserved_method("loading a module through Numba")
     deallocations = SimpleNamespace(clear=gpu.ignore)
     device = Device()
 
+    def get_active_blocks_per_multiprocessor(
+        self, func: Any, blocksize: int, memsize: int, flags: Any = None
+    ) -> int:
+        return gpu.blocks_that_fit(func.description, blocksize, memsize)
+
+    def get_max_potential_block_size(
+        self, func: Any, b2d_func: Any, memsize: int, blocksizelimit: int, flags: Any = None
+    ) -> tuple[int, int]:
+        threads = min(func.maxthreads, blocksizelimit or MAX_THREADS)
+        blocks = gpu.MULTIPROCESSORS * gpu.blocks_that_fit(func.description, threads, memsize)
+        return blocks, threads
+
     def memalloc(self, nbytes: int) -> Any:
+        if nbytes < 0:
+            raise OverflowError(f"an allocation cannot have {nbytes:,} bytes.")
+        if nbytes > (free := self.get_memory_info().free):
+            reason = f"CUDA_ERROR_OUT_OF_MEMORY: {nbytes:,} bytes, of {free:,} that are free"
+            raise CudaAPIError(binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY, reason)
         buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
         buffer.mark_unwritten()
-        address = numba_driver.binding.CUdeviceptr(buffer.ptr)
+        address = binding.CUdeviceptr(buffer.ptr)
         return numba_driver.MemoryPointer(self, address, nbytes, owner=buffer)
 
     def memhostalloc(self, nbytes: int, **options: Any) -> HostMemory:
@@ -121,15 +155,19 @@ class Context:
         return MemoryInfo(*gpu.memory_info())
 
     def create_stream(self) -> Stream:
-        return Stream(gpu.new_stream_handle())
+        return Stream(binding.CUstream(gpu.new_stream_handle()))
 
     def create_external_stream(self, handle: int) -> Stream:
-        return Stream(handle, external=True)
+        return Stream(binding.CUstream(handle), external=True)
 
     def get_default_stream(self) -> Stream:
-        return Stream(0)
+        return Stream(binding.CUstream(0))
 
-    get_legacy_default_stream = get_per_thread_default_stream = get_default_stream
+    def get_legacy_default_stream(self) -> Stream:
+        return Stream(binding.CUstream(binding.CU_STREAM_LEGACY))
+
+    def get_per_thread_default_stream(self) -> Stream:
+        return Stream(binding.CUstream(binding.CU_STREAM_PER_THREAD))
 
 
 CONTEXT = Context()
@@ -147,7 +185,8 @@ _DRIVER = {
 
 
 def _context(index: Any = None) -> Context:
-    gpu.check_device(int(index or 0))
+    if index and int(index) != 0:
+        raise IndexError(f"the emulator has device 0, and no {index}.")
     return CONTEXT
 
 
@@ -159,6 +198,7 @@ def _unserved_call(driver: Any, name: str) -> Any:
 
 def _warn_on_copies() -> None:
     copy_to_host = devicearray.DeviceNDArrayBase.copy_to_host
+    get_item = devicearray.DeviceNDArray._do_getitem
 
     @wraps(copy_to_host)
     def copy_and_warn(array: Any, *args: Any, **kwargs: Any) -> Any:
@@ -167,7 +207,16 @@ def _warn_on_copies() -> None:
         warn_if_unwritten(data, str(array.dtype), buffer, array)
         return copied
 
+    @wraps(get_item)
+    def get_and_warn(array: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+        item = get_item(array, key, *args, **kwargs)
+        if isinstance(item, np.generic):
+            data, buffer = view_of_interface(array)
+            warn_if_unwritten(data[(*np.index_exp[key], None)], str(array.dtype), buffer, item)
+        return item
+
     devicearray.DeviceNDArrayBase.copy_to_host = copy_and_warn
+    devicearray.DeviceNDArray._do_getitem = get_and_warn
 
 
 def adapt() -> None:
@@ -179,5 +228,6 @@ def adapt() -> None:
         get_or_create_context=_context, ensure_context=nullcontext, reset=gpu.ignore
     )
     type(devices.gpus).current = property(lambda gpus: gpus[0])
-    cuda.event_elapsed_time = gpu.Event.elapsed_time
+    cuda.event_elapsed_time = Event.elapsed_time
+    nrt.rtsys._compile_memsys_module = unserved("the count of NRT's allocations")
     _warn_on_copies()

@@ -1,24 +1,30 @@
 """Launching a compiled Numba kernel on the emulator."""
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from cuda.core._utils.cuda_utils import CUDAError
+from llvmlite import ir
 from numba import cuda
-from numba.cuda import dispatcher, types, vectorizers
+from numba.cuda import debuginfo, dispatcher, types, vectorizers
 from numba.cuda.args import ArgHint, In, Out
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.errors import NumbaDebugInfoWarning
 from numba.cuda.cudadrv import devicearray
-from numba.cuda.cudadrv.driver import CudaAPIError, is_device_memory
+from numba.cuda.cudadrv.driver import is_device_memory
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.numba.debug import NumbaModule
 from gpulib.adapters.numba.linking import kernel_ptx
-from gpulib.adapters.refusals import unserved
+from gpulib.adapters.refusals import refuse
+from gpulib.emulator.run import MULTIPROCESSORS
+from gpulib.faults import Dim3
 from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry, start
 from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.source import Source
@@ -31,18 +37,69 @@ class Word(NamedTuple):
     array: ArrayArgument | None = None  # if it is the address of one
 
 
+class LoadedKernel:
+    """Stands for Numba's function in a loaded module, and for the attributes of that."""
+
+    def __init__(self, description: KernelDescription) -> None:
+        self.description, self.attrs = description, self
+        self.shared = description.function.static_shared
+        self.maxthreads = description.function.max_threads
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f"`{name}` of a Numba kernel's machine code")
+
+
+class ObjectCode:
+    """What the `setup_callback` and the `teardown_callback` of linked code are given."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        refuse(f"`{name}` of the module that a setup_callback or a teardown_callback is given")
+
+
 def _describe(kernel: Any) -> KernelDescription:
-    if "_gpulib_description" not in vars(kernel):
+    """Load the kernel, if this is its first use."""
+    library = kernel._codelibrary
+    if "_gpulib_loaded" not in vars(library):
         name = kernel.py_func.__name__
-        source = Source(kernel_ptx(kernel._codelibrary), f"{name}.ptx", compiler=None)
-        kernel._gpulib_description = KernelDescription(
+        source = Source(kernel_ptx(library), f"{name}.ptx", compiler=None)
+        description = KernelDescription(
             NumbaModule(source, emulator(), kernel),
             name,
             symbol=kernel.entry_name,
             wording={"__sync": "cuda.sync", "__threadfence": "cuda.threadfence"},
             cooperative=kernel.cooperative,
         )
-    return kernel._gpulib_description
+        code = ObjectCode()
+        for setup in library._setup_functions:
+            setup(code)
+        for teardown in library._teardown_functions:
+            weakref.finalize(description, teardown, code)
+        library._gpulib_loaded = LoadedKernel(description)
+    return library._gpulib_loaded.description
+
+
+def _checked_sizes(
+    description: KernelDescription, grid: Any, block: Any, shared_mem: int
+) -> tuple[Dim3, Dim3, int]:
+    """cuda.core raises ValueError for what it checks itself, and CUDAError for the driver."""
+    try:
+        sizes = check_geometry(description, grid, block, shared_mem, gpu.SHARED_WITHOUT_OPT_IN)
+    except ValueError as error:
+        if min(*grid, *block) < 1:
+            raise
+        raise CUDAError(f"CUDA_ERROR_INVALID_VALUE: {error}") from None
+    if description.cooperative:
+        room = MULTIPROCESSORS * gpu.blocks_that_fit(description, prod(block), shared_mem)
+        if prod(grid) > room:
+            raise ValueError(
+                f"{description.name}(): a cooperative grid of {prod(grid):,} blocks exceeds the "
+                f"limit of {room:,}. Launch no more than max_cooperative_grid_blocks() gives."
+            )
+    return sizes
 
 
 def _on_device(value: Any, afterwards: list[Callable[[], Any]]) -> Any:
@@ -94,11 +151,7 @@ def _launch(
     kernel: Any, args: Sequence[Any], grid: Any, block: Any, stream: Any = 0, shared_mem: int = 0
 ) -> None:
     description = _describe(kernel)
-    try:
-        sizes = check_geometry(description, grid, block, shared_mem, gpu.SHARED_WITHOUT_OPT_IN)
-    except ValueError as error:
-        raise CudaAPIError(1, f"CUDA_ERROR_INVALID_VALUE: {error}") from None
-    grid, block, shared_mem = sizes
+    grid, block, shared_mem = _checked_sizes(description, grid, block, shared_mem)
     afterwards: list[Callable[[], Any]] = []
     words: list[Word] = []
     for name, kind, value in zip(kernel.fndesc.args, kernel.argument_types, args, strict=True):
@@ -177,10 +230,21 @@ def _compile_apart(vectorizer: Any, signature: Any) -> tuple[Any, Any]:
     return function, function.overloads[signature.args].signature.return_type
 
 
+def _describe_empty_types() -> None:
+    """With lines switched on, Numba divides by the size of a tuple's items, which may be 0."""
+    describe = debuginfo.DIBuilder._var_type
+
+    @wraps(describe)
+    def describe_any(self: Any, lltype: Any, size: int, datamodel: Any = None) -> Any:
+        return describe(self, lltype, size, datamodel) if size else describe(self, ir.IntType(8), 1)
+
+    debuginfo.DIBuilder._var_type = describe_any
+
+
 def adapt() -> None:
     vectorizers.CUDAVectorize._compile_core = _compile_apart
     dispatcher._Kernel.bind = _describe
     dispatcher._Kernel.launch = _launch
-    function = unserved("the machine code of a Numba kernel")
-    CUDACodeLibrary.get_cufunc = lambda library: function
+    CUDACodeLibrary.get_cufunc = lambda library: library._gpulib_loaded
+    _describe_empty_types()
     _adapt_dispatcher()

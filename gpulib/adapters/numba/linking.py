@@ -18,6 +18,7 @@ from gpulib.runtime.compiler import compile_source, nvrtc_version
 from gpulib.runtime.source import Source
 
 _FILE_NUMBER = re.compile(r"(\.file|\.loc|inlined_at)(\s+)(\d+)")
+_DECLARED_WITH_RESULT = re.compile(r"\.extern\s+\.func\s+(\([^)]*\))\s*([\w$]+)")
 _FILES_PER_MODULE = 1000
 _SUFFIXES = {cuda.CUSource: ".cu", cuda.PTXSource: ".ptx"}
 
@@ -26,7 +27,12 @@ def kernel_ptx(library: Any) -> str:
     """`library` is the kernel's `CUDACodeLibrary`. It is compiled for the emulator's target."""
     modules = [*library.get_asm_strs(cc=gpu.COMPUTE_CAPABILITY)]
     modules += sorted(map(_linked_ptx, library._linking_files))
-    return "\n".join(_apart(ptx, number) for number, ptx in enumerate(modules))
+    whole = "\n".join(_apart(ptx, number) for number, ptx in enumerate(modules))
+    # Numba calls a void C function as if it gave a result, and a GPU's linker lets that pass.
+    for result, name in _DECLARED_WITH_RESULT.findall(whole):
+        without_result = rf"(\.visible\s+\.func\s+)(?={re.escape(name)}\s*\()"
+        whole = re.sub(without_result, rf"\1{result} ", whole)
+    return whole
 
 
 def _linked_ptx(linked: Any) -> str:
@@ -44,7 +50,7 @@ def _linked_ptx(linked: Any) -> str:
     # Numba's own call of NVRTC would ask the driver for its version.
     folder = Path(cuda.__file__).parent
     extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
-    headers = [folder / "include" / str(nvrtc_version()[0]), *extra]
+    headers = [folder / "include" / str(nvrtc_version()[0]), folder / "memory_management", *extra]
     options = ("-rdc=true", *(f"-I{each}" for each in headers))
     return compile_source(Source(code, name, options=options), CpuBackend.arch).ptx
 

@@ -262,6 +262,52 @@ def test_mapped_array(x):
     assert_allclose(y, x + 1)
 
 
+def test_a_void_c_function_and_its_setup_callback():
+    modules = []
+    code = 'extern "C" __device__ void put(long long at) { *(int*)at = 5; }'
+    source = cuda.CUSource(code, setup_callback=modules.append)
+    put = cuda.declare_device("put", "void(int64)", link=source, abi="c")
+
+    @cuda.jit
+    def call(address):
+        put(address)
+
+    y = cuda.to_device(np.zeros(1, np.int32))
+    for _ in range(2):
+        call[1, 1](y.device_ctypes_pointer.value)
+    assert (y[0], len(modules)) == (5, 1)
+
+
+def test_a_tuple_of_empty_tuples():
+    @cuda.jit
+    def length(y, shapes):
+        y[0] = len(shapes)
+
+    y = np.zeros(1)
+    length[1, 1](y, ((), ()))
+    assert y[0] == 2
+
+
+def test_the_device_runtime(x, monkeypatch):
+    monkeypatch.setattr(cuda.config, "CUDA_ENABLE_NRT", True)
+
+    @cuda.jit
+    def total(x, y):
+        y[0] = x.sum()
+
+    y = np.zeros(1)
+    total[1, 1](x, y)
+    assert_allclose(y[0], x.sum(), rtol=1e-4, atol=1e-4)
+
+
+def test_a_launch_that_cannot_start(x):
+    with pytest.raises(ValueError):
+        axpy[0, 64](1.0, x, x)
+    with pytest.raises(Exception, match="CUDA_ERROR_INVALID_VALUE") as raised:
+        axpy[1, 2048](1.0, x, x)
+    assert raised.type.__name__ == "CUDAError"
+
+
 def test_device_facts():
     device = cuda.get_current_device()
     assert device.compute_capability >= (8, 0) and device.WARP_SIZE == 32
