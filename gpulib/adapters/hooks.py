@@ -1,4 +1,4 @@
-"""Running a function once a module has been imported, without importing it."""
+"""Running a function before or after a module is imported, without importing it."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +8,16 @@ from types import ModuleType
 from typing import Any
 
 _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
+_checks: dict[str, Callable[[str], None]] = {}
+
+
+def before_import(name: str, check: Callable[[str], None]) -> None:
+    """Call `check(name)` at each try to import `name`, or now if it has been. It may raise."""
+    if name in sys.modules:
+        check(name)
+    else:
+        _checks[name] = check
+        after_import(name, lambda module: _checks.pop(name))
 
 
 def after_import(name: str, callback: Callable[[ModuleType], object]) -> None:
@@ -49,6 +59,8 @@ class _CallingLoader(Loader):
         return self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
+        if self._name in _checks:
+            _checks[self._name](self._name)
         self._loader.exec_module(module)
         for callback in _waiting.pop(self._name, []):
             callback(sys.modules[self._name])

@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
-from gpulib.adapters.hooks import after_import
+from gpulib.adapters.hooks import after_import, before_import
 
 # CuPy is compiled against the driver through and through, so a stand-in takes its place.
 REPLACED = ("cupy", "cupyx", "cupy_backends")
@@ -37,12 +37,17 @@ def install() -> None:
             del sys.modules[name]
     sys.meta_path.insert(0, _FINDER)
     for name, adapter in ADAPTED.items():
+        before_import(name, _check_version)
         after_import(name, partial(_adapt, adapter))
 
 
 def installed() -> bool:
     """Whether `install` has been called in this process."""
     return _FINDER in sys.meta_path
+
+
+def _check_version(name: str) -> None:
+    import_module("gpulib.adapters.versions").check_version(name)  # late, as it is slow to import
 
 
 def _adapt(adapter: str, library: ModuleType) -> None:

@@ -14,9 +14,9 @@ recorded: list[str] = []
 listeners: list[Callable[[], None]] = []  # each is called once a refusal is in `recorded`
 
 
-def refuse(what: str) -> NoReturn:
+def refuse(what: str, cure: str = "Run this on a GPU.") -> NoReturn:
     """Refuse a feature, named as the user's code spells it."""
-    message = f"{what} is not served by the emulator. Run this on a GPU."
+    message = f"{what} is not served by the emulator. {cure}"
     line = locate(user_site())
     recorded.append(f"{line}: {message}" if line else message)
     for listener in listeners:

@@ -62,11 +62,17 @@ def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterato
             parts = {f"{name}[{index}]": part for index, part in enumerate(kind)}
             yield from flatten_arguments(parts, value)
         elif kind.startswith("tensordesc"):
-            base, *numbers = nvidia.make_tensordesc_arg(value, None)
+            base, *numbers = _descriptor_parts(value)
             yield PtxValue(name, "*", base)
             yield from (PtxValue(name, "i64", number) for number in numbers)
         elif kind != "constexpr":
             yield PtxValue(str(name), kind, value)
+
+
+def _descriptor_parts(descriptor: Any) -> list[Any]:
+    if hasattr(triton.backends.driver, "decompose_descriptor"):  # from Triton 3.8
+        return triton.backends.driver.decompose_descriptor(descriptor)
+    return nvidia.make_tensordesc_arg(descriptor, None)
 
 
 def describe(name: str, ptx: str, backend: Backend, cooperative: bool = False) -> KernelDescription:
@@ -158,7 +164,7 @@ class Launcher:
 class Utilities:
     """What Triton, and kernels that size their grids by occupancy, ask of the driver."""
 
-    set_printf_fifo_size = staticmethod(gpu.ignore)
+    set_printf_fifo_size = unload_module = staticmethod(gpu.ignore)
 
     def get_device_properties(self, index: int) -> dict[str, int]:
         return {

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gpulib
+from gpulib.emulator import Device
 from gpulib.faults import KINDS
 
 FOLDER = Path(__file__).parent / "kernels"
@@ -109,3 +110,25 @@ def test_only_the_used_part_of_a_widened_load_can_race(emulator, written, races)
     kernel(1, 64, (gpulib.asarray(np.ones(64, "f4")),))
     with pytest.raises(gpulib.DeviceError, match="race") if races else nullcontext():
         gpulib.synchronize()
+
+
+def test_lines_within_an_asm_string_do_not_count_as_lines_of_the_file():
+    ptx = """.version 8.0
+    .target sm_80
+    .address_size 64
+    .entry k() {
+      .reg .b32 %r<2>;
+      .loc 1 5 9
+      // begin inline asm
+      mov.u32 %r1, 0;
+      .loc 1 6 9
+      trap;
+      // end inline asm
+    }
+    .file 1 "k.py"
+    """
+    device = Device()
+    with pytest.raises(gpulib.DeviceError) as raised:
+        module = device.load(ptx, "k.py", lambda path: path)
+        device.launch(module, "k", (1, 1, 1), (1, 1, 1), b"", 0, lambda start, size: [])
+    assert raised.value.fault.cuda_line.number == 5

@@ -39,6 +39,9 @@ LOCATION = re.compile(
 #     .loc 2 43 30    // standard.py:43:30 @[ helpers.py:5:8 @[ kernel.py:10:19 ] ]
 LLVM_CALLERS = re.compile(r"(\.loc\s[\d \t]*)//[^\n]*?(@\[)")
 LLVM_CALLER = re.compile(r"@\[ (.*?):(\d+)(?::(\d+))?(?= @\[| \])")
+# From Triton 3.9, each line of an `asm` string gets a `.loc` one line further down the file.
+INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.S)
+LOC_LINE = re.compile(r"\.loc\s.*")
 SPACES = ("global", "const", "shared", "local", "param", "reg")
 MAX_REGISTERS = 1 << 20
 TYPE_NAME = re.compile(r"pred|[bsuf]\d+(x2)?|bf16(x2)?|tf32|e\dm\d(x2)?")
@@ -219,6 +222,7 @@ class PtxSource:
         self.declarations: dict[str, str] = {}
         self.prototypes: set[str] = set()  # the functions that are declared, with or without a body
         self.paths: dict[int, str] = {}  # by the number in `.file`
+        ptx = INLINE_ASM.sub(lambda found: LOC_LINE.sub("", found[0]), ptx)
         ptx = LLVM_CALLERS.sub(r"\1 \2", ptx)
         text = COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), ptx).rstrip()
         position = 0

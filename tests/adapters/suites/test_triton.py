@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 from torch.testing import assert_close
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICE = triton.runtime.driver.active.get_active_torch_device()
@@ -199,9 +200,21 @@ def test_host_tensor_is_refused(x):
         axpy(2.0, x, x.cpu())
 
 
+def test_a_descriptor_from_the_host():
+    @triton.jit
+    def add_one(source, target):
+        target.store([0, 0], source.load([0, 0]) + 1)
+
+    x = torch.ones(16, 16, device="cuda")
+    y = torch.zeros_like(x)
+    add_one[(1,)](*(TensorDescriptor.from_tensor(each, [16, 16]) for each in (x, y)))
+    assert y.sum().item() == 512
+
+
 def test_compile_error_reaches_the_caller(x):
-    with pytest.raises(triton.CompilationError, match="power of 2"):
+    with pytest.raises(triton.CompilationError) as raised:
         axpy_kernel[(1,)](x, None, x, 2.0, 10, BLOCK=100)
+    assert "power of 2" in f"{raised.value} {raised.value.__cause__}"
 
 
 def test_tensors_know_where_they_are(x):
