@@ -89,10 +89,10 @@ def _array(argument: PtxValue, position: int) -> ArrayArgument:
         address = value.data_ptr()
         if emulator().reaches(address):
             return ArrayArgument(argument.name, address)
-    elif storage.is_on_device(tensor) or storage.is_pinned(tensor) or not tensor.numel():
+    elif tensor.is_cuda or tensor.is_pinned() or not tensor.numel():
         size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
         strides = tuple(size * stride for stride in tensor.stride())
-        address = storage.device_address(tensor)
+        address = tensor.data_ptr()
         return ArrayArgument(argument.name, address, dtype, tuple(tensor.shape), size, strides)
     raise ValueError(
         f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?). "
@@ -238,7 +238,7 @@ def _adapt_autotuner() -> None:
             return timing
         repeated.add(tuner)
         named = (tuner.nargs | kwargs).items()
-        buffers = {name: storage.buffer_of(v) for name, v in named if isinstance(v, torch.Tensor)}
+        buffers = {name: storage.buffer_of(v) for name, v in named if getattr(v, "is_cuda", False)}
         before = {name: buffer.host.copy() for name, buffer in buffers.items()}
         bench(tuner, *args, **kwargs)
         changed = [name for name in buffers if not np.array_equal(buffers[name].host, before[name])]

@@ -117,7 +117,7 @@ def test_what_training_scripts_call():
     assert torch.ones(1).type(torch.cuda.LongTensor).type() == "torch.cuda.LongTensor"
     x.record_stream(torch.cuda.current_stream())
     with torch.Stream(device="cuda") as stream:
-        assert torch.cuda.current_stream() is stream and isinstance(stream, torch.Stream)
+        assert torch.cuda.current_stream().stream_id == stream.stream_id
         assert stream.record_event(torch.Event()).query()
     assert torch.Stream("cpu").device.type == "cpu"
     assert torch.mm(x.half(), x.half().T, out_dtype=torch.float32).item() == 65537
@@ -152,8 +152,8 @@ def test_torchscript_keeps_the_device():
     assert torch.allclose(twice_op(x), 2 * x) and x.is_cuda
     assert torch.jit.trace(lambda x: x + 1, torch.ones(4))(x).is_cuda
 
-def test_memory_stats():
-    torch.cuda.memory_stats()
+def test_memory_history():
+    torch.cuda.memory_snapshot()
 
 def test_graph():
     torch.cuda.CUDAGraph()
@@ -178,7 +178,7 @@ def test_a_race_is_told_in_tritons_words(session):
     "test, reason",
     [
         ("hopper_only", "needs a newer GPU"),
-        ("memory_stats", "torch.cuda.memory_stats"),
+        ("memory_history", "torch.cuda.memory.memory_snapshot"),
         ("graph", "torch.cuda.CUDAGraph"),
         ("no_cpu_version", "aten::cudnn_grid_sampler"),
         ("the_driver", "torch.cuda.set_sync_debug_mode"),

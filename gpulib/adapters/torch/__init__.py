@@ -1,14 +1,25 @@
-"""PyTorch with a "cuda" device whose tensors live on the CPU, where the emulator reaches them.
+"""A real "cuda" device in PyTorch, whose memory is the emulator's.
 
-PyTorch's own operations run on the CPU. `storage.py` keeps track of which tensors count as being
-on the device, `mode.py` makes each operation act accordingly, and `cuda.py` serves `torch.cuda`.
+Its tensors are plain tensors on `cuda:0`, in C++ too, so PyTorch applies its own rules to them, as
+for autocast and autograd. Their addresses are the emulator's, which only a kernel can follow. So
+an operation runs on twins: tensors on the CPU over the same bytes.
+
+Start at `operations.py`. `device.cpp` is the part that PyTorch takes only from C++.
 """
 
-from gpulib.adapters.torch import cuda, mode, operators, storage
+import warnings
+
+import torch
+
+from gpulib.adapters.torch import allocator, cuda, glue, operations
 
 
 def adapt() -> None:
-    storage.adapt()
-    mode.adapt()
-    operators.adapt()
+    glue.load()
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # a CUDA build says that its kernels are replaced
+        torch.ops.gpulib.take_over()
+        allocator.adapt()
+        operations.adapt()
     cuda.adapt()

@@ -1,10 +1,8 @@
-"""`torch.cuda` and `torch.accelerator`, as ordinary programs use them."""
+"""`torch.cuda` and `torch.accelerator`. Their own Python runs, over stand-ins for its bindings."""
 
+import ctypes
 import os
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from functools import wraps
 from types import SimpleNamespace
 from typing import Any
@@ -12,69 +10,80 @@ from typing import Any
 import torch
 
 from gpulib.adapters import gpu
-from gpulib.adapters.refusals import refuse, unserved
-from gpulib.adapters.torch.mode import CUDA
+from gpulib.adapters.hooks import after_import
+from gpulib.adapters.refusals import refuse, unserved, unserved_method
+from gpulib.adapters.torch import glue, storage
+from gpulib.adapters.torch.allocator import usage
 from gpulib.runtime.compiler import nvrtc_version
 
+_CUDA_TYPE = torch._C._autograd.DeviceType.CUDA.value
 
-class Stream:
-    synchronize = gpu.synchronize
-    wait_event = wait_stream = gpu.ignore
-    device, device_index, priority = CUDA, 0, 0
 
-    def __init__(self, device: Any = None, priority: int = 0, **identity: Any) -> None:
-        self.cuda_stream = self.stream_id = gpu.new_stream_handle()
+class Stream(torch.Stream):
+    priority = 0
+    cuda_stream = property(lambda stream: stream.stream_id)
+    _as_parameter_ = property(lambda stream: ctypes.c_void_p(stream.stream_id))
 
-    def __enter__(self) -> "Stream":
-        _current.stack.append(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _current.stack.pop()
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: Any) -> "Stream":
+        with torch.cuda.device(device):
+            stream = super().__new__(cls, **identity or {"device": "cuda"})
+        stream.priority = priority
+        return stream
 
     def record_event(self, event: Any = None) -> Any:
-        event = event or gpu.Event()
+        event = event or Event()
         event.record(self)
         return event
 
-    def query(self) -> bool:
-        return True
+    def wait_event(self, event: Any) -> None:
+        event.wait(self)
 
-    def is_capturing(self) -> bool:
-        return False
-
-
-_DEFAULT_STREAM = object.__new__(Stream)
-_DEFAULT_STREAM.cuda_stream = _DEFAULT_STREAM.stream_id = 0
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream_id
 
 
-class _Current(threading.local):
-    def __init__(self) -> None:
-        self.stack = [_DEFAULT_STREAM]
+class ExternalStream(Stream):
+    def __new__(cls, stream_ptr: int, device: Any = None) -> Any:
+        return super().__new__(
+            cls, device, stream_id=stream_ptr, device_index=0, device_type=_CUDA_TYPE
+        )
 
 
-_current = _Current()
+class Event:
+    """It holds a `torch.Event`, whose own methods would refuse a subclass."""
+
+    ipc_handle = from_ipc_handle = unserved_method("an event that processes share")
+    device = torch.device("cuda", 0)
+
+    def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
+        self._event = event = torch.Event("cuda", enable_timing=enable_timing)
+        self.record, self.wait = event.record, event.wait
+        self.query, self.synchronize = event.query, event.synchronize
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        return self._event.elapsed_time(end_event._event)
 
 
-def _set_stream(stream: Stream) -> None:
-    _current.stack[-1] = stream
+def _current_stream(device: int = 0) -> int:
+    return torch._C._accelerator_getStream(0).stream_id
 
 
-def _select(place: Any) -> None:
-    """Check a device that a program selects. None, -1 and the CPU select nothing."""
-    if isinstance(place, str | torch.device):
-        place = torch.device(place).index
-    if isinstance(place, int) and place >= 0:
-        gpu.check_device(place)
+def _select(index: int) -> int:
+    """Make a device the current one, and give the one that was. -1 selects nothing."""
+    if index < 0:
+        return -1
+    try:
+        gpu.check_device(index)
+    except RuntimeError as error:
+        raise torch.AcceleratorError(f"CUDA error: {error}") from None
+    return 0
 
 
-class _DeviceContext(nullcontext[None]):
-    def __init__(self, place: Any) -> None:
-        super().__init__()
-        _select(place)
+def _check_device(index: int) -> None:
+    _select(index)
 
 
-def _properties(place: Any = None) -> SimpleNamespace:
+def _properties(index: int) -> SimpleNamespace:
     return SimpleNamespace(
         name=gpu.NAME,
         major=gpu.COMPUTE_CAPABILITY[0],
@@ -94,171 +103,152 @@ def _properties(place: Any = None) -> SimpleNamespace:
     )
 
 
-def _used_bytes(place: Any = None) -> int:
-    free, total = gpu.memory_info()
-    return total - free
-
-
-def _open_driver() -> None:
-    """Each function of `torch.cuda` that is not served here begins with a call of this."""
-    caller = sys._getframe(1)
-    if caller.f_globals["__name__"].startswith("torch.cuda"):
-        refuse(f"torch.cuda.{caller.f_code.co_qualname}")
-    refuse("a call for which PyTorch needs the CUDA driver")
-
-
-def _seed(seed: int) -> None:
-    torch.default_generator.manual_seed(int(seed))  # one generator serves both devices
-
-
-@contextmanager
-def _range(*args: Any, **kwargs: Any) -> Iterator[None]:
-    yield
-
-
-_EITHER_MODULE = {
-    "is_available": lambda: True,
-    "device_count": lambda: 1,
-    "synchronize": gpu.synchronize,
-    "current_stream": lambda device=None: _current.stack[-1],
-    "set_stream": _set_stream,
-    **dict.fromkeys(("empty_cache", "reset_peak_memory_stats"), gpu.ignore),
-    **dict.fromkeys(("memory_allocated", "max_memory_allocated"), _used_bytes),
-    **dict.fromkeys(("memory_reserved", "max_memory_reserved"), _used_bytes),
+# By their names in `torch._C`. Any other `_cuda_*` there is refused.
+_BINDINGS = {
+    "_has_cuda": True,
+    "_has_cudnn": False,
+    "_cuda_getDeviceCount": lambda: 1,
+    "_cuda_getDevice": lambda: 0,
+    "_cuda_hasPrimaryContext": lambda device: torch.cuda.is_initialized(),
+    "_cuda_getArchFlags": lambda: "sm_{}{}".format(*gpu.COMPUTE_CAPABILITY),
+    "_cuda_setDevice": _check_device,
+    "_cuda_exchangeDevice": _select,
+    "_cuda_maybeExchangeDevice": _select,
+    "_cuda_synchronize": gpu.synchronize,
+    "_cuda_getCurrentRawStream": _current_stream,
+    "_cuda_getCurrentStream": lambda device: (_current_stream(), 0, _CUDA_TYPE),
+    "_cuda_getDefaultStream": lambda device: (0, 0, _CUDA_TYPE),
+    "_cuda_getStreamFromExternal": lambda handle, device: (handle, 0, _CUDA_TYPE),
+    "_cuda_setStream": lambda **identity: torch._C._accelerator_setStream(Stream(**identity)),
+    "_cuda_getAllocatorBackend": lambda: "native",
+    "_cuda_getMemoryFraction": lambda device: usage.fraction,
+    "_cuda_setMemoryFraction": lambda fraction, device: setattr(usage, "fraction", fraction),
+    "_accelerator_isAllocatorInitialized": torch.cuda.is_initialized,
+    "_accelerator_getMemoryInfo": gpu.memory_info,
+    **dict.fromkeys(("_cuda_memoryStats", "_accelerator_getDeviceStats"), usage.stats),
+    **dict.fromkeys(("_cuda_emptyCache", "_accelerator_emptyCache"), usage.fit_reserve),
+    "_cuda_resetPeakMemoryStats": usage.reset_peaks,
+    "_accelerator_resetPeakStats": usage.reset_peaks,
+    "_cuda_resetAccumulatedMemoryStats": usage.reset_totals,
+    "_accelerator_resetAccumulatedStats": usage.reset_totals,
+    "_cuda_init": gpu.ignore,
+    "_cuda_sleep": gpu.ignore,
+    "_cuda_ipc_collect": gpu.ignore,
+    "_cuda_clearCublasWorkspaces": gpu.ignore,
 }
+# By their names in `torch.cuda`, which has bound some of the above already.
 _CUDA = {
-    **_EITHER_MODULE,
-    "_lazy_init": _open_driver,
-    "default_generators": (torch.default_generator,),
-    "memory_summary": lambda *args, **kwargs: f"{_used_bytes():,} bytes on the {gpu.NAME}",
-    "is_initialized": lambda: True,
-    "is_bf16_supported": lambda including_emulation=True: True,
-    "is_current_stream_capturing": lambda: False,
-    "current_device": lambda: 0,
-    "set_device": _select,
-    "device": _DeviceContext,
-    "device_of": lambda tensor: nullcontext(),
-    "get_device_name": lambda device=None: gpu.NAME,
-    "get_device_capability": lambda device=None: gpu.COMPUTE_CAPABILITY,
-    "get_device_properties": lambda device=None: _properties(),
-    "mem_get_info": lambda device=None: gpu.memory_info(),
     "Stream": Stream,
-    "Event": gpu.Event,
-    "default_stream": lambda device=None: _DEFAULT_STREAM,
-    "stream": lambda stream: stream or nullcontext(),
-    "manual_seed": _seed,
-    "manual_seed_all": _seed,
-    "initial_seed": torch.initial_seed,
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
-    "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
-    "get_rng_state_all": lambda: [torch.get_rng_state()],
-    "set_rng_state_all": lambda states: torch.set_rng_state(states[0]),
-    **dict.fromkeys(("init", "_sleep", "ipc_collect", "reset_max_memory_allocated"), gpu.ignore),
+    "ExternalStream": ExternalStream,
+    "Event": Event,
+    "device_count": lambda: 1,  # PyTorch's own asks NVML, which would find a real GPU
+    "_exchange_device": _select,
+    "_maybe_exchange_device": _select,
+    "_get_device_properties": _properties,
+    "_cudart": unserved("torch.cuda.cudart()"),
+    "mem_get_info": lambda device=None: gpu.memory_info(),
+    "memory_summary": usage.summary,
     **{
         name: unserved(f"torch.cuda.{name}")
-        for name in (
-            "CUDAGraph",
-            "graph",
-            "make_graphed_callables",
-            "current_blas_handle",
-            "cudart",
-            "memory_stats",
-            "memory_stats_as_nested_dict",
-        )
+        for name in ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables", "MemPool")
     },
 }
-_ACCELERATOR = {
-    **_EITHER_MODULE,
-    "current_accelerator": lambda check_available=False: torch.device("cuda"),
-    "current_device_index": lambda: 0,
-    "set_device_index": _select,
-    "device_index": _DeviceContext,
-}
-_NVTX = {**dict.fromkeys(("range_push", "range_pop", "mark"), gpu.ignore), "range": _range}
+
+
+def _unserved_binding(name: str) -> Any:
+    """The `__getattr__` of `torch._C`. A refusal names the public function that met it."""
+    if not name.startswith("_cuda_"):
+        raise AttributeError(f"module 'torch._C' has no attribute '{name}'")
+
+    def binding(*args: Any, **kwargs: Any) -> None:
+        caller = sys._getframe(1)
+        if caller.f_globals["__name__"].startswith("torch.cuda"):
+            refuse(f"{caller.f_globals['__name__']}.{caller.f_code.co_qualname}")
+        refuse(f"torch._C.{name}")
+
+    return binding
+
+
+def _after_fork() -> None:
+    """A forked process cannot use its parent's GPU, as in a `DataLoader`'s workers."""
+    if torch.cuda._initialized:
+        torch.cuda._is_in_bad_fork = lambda: True
 
 
 class _TensorType(type):
     """The type of the old constructors, such as `torch.cuda.FloatTensor`."""
 
     is_cuda = True
-    dtype = property(lambda cls: getattr(torch, cls.__name__).dtype)
+    dtype = property(lambda cls: cls.on_host.dtype)
+    on_host: Any
 
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
-        return getattr(torch, cls.__name__)(*args).cuda()
+        return cls.on_host(*args).cuda()
 
     def __instancecheck__(cls, value: Any) -> bool:
         return torch.is_tensor(value) and value.is_cuda and value.dtype == cls.dtype
 
 
-class _DeviceGenerator(torch._C.Generator):
-    """A generator on the CPU, which is where it will be used."""
+def _adapt_storages() -> None:
+    """Their C++ goes straight to the allocator of a CUDA build."""
+    base = torch._C.StorageBase
 
-    device = CUDA
+    def new(cls: type, *args: Any, **options: Any) -> Any:
+        device = options.get("device")
+        if device is None or torch.device(device).type != "cuda":
+            return base.__new__(cls, *args, **options)
+        if args and not isinstance(args[0], int):
+            return base.__new__(cls, *args).cuda()
+        return storage.new_storage(args[0] if args else 0)
 
+    def resize(self: Any, nbytes: int) -> Any:
+        return storage.resize_storage(self, nbytes) if self.is_cuda else base.resize_(self, nbytes)
 
-class _GeneratorType(type):
-    def __call__(cls, device: Any = "cpu") -> Any:
-        return torch._C.Generator() if torch.device(device).type == "cpu" else _DeviceGenerator()
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, torch._C.Generator)
-
-    def __getattr__(cls, name: str) -> Any:
-        return getattr(torch._C.Generator, name)
-
-
-class _StreamType(type):
-    """The type of `torch.Stream` and `torch.Event`, which are the accelerator's by default."""
-
-    original: Any
-    served: Any
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        place = args[0] if args else kwargs.get("device")
-        on_host = isinstance(place, str | torch.device) and torch.device(place).type == "cpu"
-        return (cls.original if on_host else cls.served)(*args, **kwargs)
-
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, cls.original | cls.served)
+    torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = staticmethod(new), resize
+    torch.UntypedStorage._share_cuda_ = unserved_method("a CUDA tensor that processes share")
 
 
-def _adapt_autocast() -> None:
-    """Autocast for "cuda" switches on the CPU's too, since that is where operations run."""
-    enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
+def _refuse_nccl(distributed: Any) -> None:
+    new_group = distributed._new_process_group_helper
 
-    @wraps(enter)
-    def enter_both(autocast: Any) -> Any:
-        if autocast.device == "cuda":
-            on_cpu = torch.autocast("cpu", autocast.fast_dtype, autocast._enabled)
-            vars(autocast).setdefault("_gpulib_on_cpu", []).append(enter(on_cpu))
-        return enter(autocast)
+    @wraps(new_group)
+    def new_group_or_refuse(
+        size: int, rank: int, ranks: Any, backend: str, *args: Any, **kw: Any
+    ) -> Any:
+        if "nccl" in distributed.BackendConfig(backend).get_device_backend_map().values():
+            refuse("NCCL")
+        return new_group(size, rank, ranks, backend, *args, **kw)
 
-    @wraps(leave)
-    def leave_both(autocast: Any, *exception: Any) -> None:
-        leave(autocast, *exception)
-        if autocast.device == "cuda":
-            leave(autocast._gpulib_on_cpu.pop(), *exception)
-
-    torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both
+    distributed._new_process_group_helper = new_group_or_refuse
 
 
 def adapt() -> None:
-    vars(torch.cuda).update(_CUDA)
-    for kind in ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double"):
-        name = f"{kind}Tensor"
-        setattr(torch.cuda, name, _TensorType(name, (), {"__module__": "torch.cuda"}))
-    torch.version.cuda = torch.version.cuda or "{}.{}".format(*nvrtc_version())
+    glue.serve("synchronize() -> ()", gpu.synchronize)
+    glue.serve("new_stream() -> int", gpu.new_stream_handle)
+    glue.serve("check_device(int index) -> ()", _check_device)
+    for name in [name for name in vars(torch._C) if name.startswith("_cuda_")]:
+        delattr(torch._C, name)
+    vars(torch._C).update(_BINDINGS, __getattr__=_unserved_binding)
+    for module in torch.cuda, torch.cuda.streams, torch.cuda.memory, torch.cuda.graphs:
+        vars(module).update({name: _CUDA[name] for name in _CUDA.keys() & vars(module).keys()})
+    vars(torch.cuda).update(_CUDA, default_generators=(torch.ops.gpulib.default_generator(),))
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
+    marks = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
+    torch.cuda.nvtx._nvtx = SimpleNamespace(**dict.fromkeys(marks, gpu.ignore))
+    if not torch.version.cuda:  # what a CPU build leaves out
+        torch.version.cuda = "{}.{}".format(*nvrtc_version())
+        for kind in ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double"):
+            members = {"on_host": getattr(torch, f"{kind}Tensor")}
+            setattr(
+                torch.cuda, f"{kind}Tensor", _TensorType(f"torch.cuda.{kind}Tensor", (), members)
+            )
+    _adapt_storages()
+    os.register_at_fork(after_in_child=_after_fork)
     # `DataParallel` deals a batch out to the devices, of which there is one.
     torch.nn.parallel.comm.scatter = lambda tensor, *args, **kwargs: (tensor.cuda(),)
-    torch.nn.parallel._functions._get_stream = lambda device: None
-    vars(torch.cuda.nvtx).update(_NVTX)
-    if hasattr(torch, "accelerator"):
-        vars(torch.accelerator).update(_ACCELERATOR)
-    torch.Tensor.record_stream = gpu.ignore  # PyTorch's own takes only its own streams
-    torch.Generator = _GeneratorType("Generator", (), {})
-    for name, served in (("Stream", Stream), ("Event", gpu.Event)):
-        members = {"original": getattr(torch, name), "served": served, "__module__": "torch"}
-        setattr(torch, name, _StreamType(name, (), members))
     torch.backends.cudnn.is_acceptable = lambda tensor: False
-    _adapt_autocast()
+    torch._C._jit_override_can_fuse_on_gpu(False)  # TorchScript would compile for a real GPU
+    # In autograd's own thread, a fault's stack would lack the line that called `backward()`.
+    torch.autograd.set_multithreading_enabled(False)
+    after_import("torch.distributed.distributed_c10d", _refuse_nccl)
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # `torch.compile` leaves a function as it is

@@ -1,111 +1,140 @@
-"""Which tensors are on the device, and their addresses in the emulator.
+"""A device tensor's twin, which is a tensor on the CPU over the same bytes, and the way back."""
 
-The mark is an attribute of a tensor's storage, so views and `.data` share it, as they would share
-a real device.
-"""
-
-import threading
-import weakref
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor, UntypedStorage
 
-from gpulib.adapters.memory import SharedBuffer, bytes_at
+from gpulib.adapters.memory import SharedBuffer, buffer_at, copy_bytes
+from gpulib.adapters.torch.allocator import DeviceMemory, allocate, hand_over, usage
 
-
-class _State(threading.local):
-    # Autograd makes gradients in C++, where nothing marks them. While it runs for tensors on the
-    # device, a tensor that is seen for the first time is taken to be on the device too.
-    in_backward = False
-
-
-state = _State()
+_NO_MEMORY = SharedBuffer(np.empty(0, np.uint8))
+HOST_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
 
-def _holder(tensor: torch.Tensor) -> Any:
-    with torch._C.DisableTorchFunction():
-        while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # as inside `vmap`
-            tensor = torch._C._functorch.get_unwrapped(tensor)
-        try:
-            return tensor.untyped_storage()
-        except (NotImplementedError, RuntimeError):  # a sparse tensor
-            return tensor
+@cache
+def _in_cpp(name: str) -> Callable[..., Any]:
+    """A function of `device.cpp`, called past the dispatcher, which would resolve a conjugate."""
+    return partial(getattr(torch.ops.gpulib, name).default.redispatch, HOST_KERNEL)
 
 
-def is_on_device(tensor: torch.Tensor) -> bool:
-    return vars(_holder(tensor)).setdefault("_gpulib_device", state.in_backward)
+def buffer_of(tensor: Tensor) -> SharedBuffer:
+    """The allocation that a dense device tensor lies in."""
+    address = tensor.untyped_storage().data_ptr()
+    return buffer_at(address) if address else _NO_MEMORY
 
 
-def place(tensor: torch.Tensor, on_device: bool) -> None:
-    """Say where a new tensor is. One that is a view of an older one stays where that is."""
-    vars(_holder(tensor)).setdefault("_gpulib_device", on_device)
+def layout_in(buffer: SharedBuffer, tensor: Tensor) -> np.ndarray:
+    """A tensor's elements as a NumPy view of its buffer, for their places and not their values."""
+    size = tensor.element_size()
+    strides = [stride * size for stride in tensor.stride()]
+    return np.ndarray(
+        tensor.shape, f"V{size}", buffer.host, tensor.data_ptr() - buffer.ptr, strides
+    )
 
 
-def move(tensor: torch.Tensor, on_device: bool) -> None:
-    _holder(tensor)._gpulib_device = on_device
+def new_storage(nbytes: int) -> UntypedStorage:
+    address, owner = allocate(nbytes)
+    return _in_cpp("storage_at")(address, nbytes, owner, True)
 
 
-def is_pinned(tensor: torch.Tensor) -> bool:
-    return getattr(_holder(tensor), "_gpulib_pinned", False)
-
-
-def pin(tensor: torch.Tensor) -> None:
-    _holder(tensor)._gpulib_pinned = True
-
-
-class _StorageBuffer(SharedBuffer):
-    """A storage's bytes. `resize_` may move them, and then this buffer is stale."""
-
-    __slots__ = ("_storage",)
-
-    def __init__(self, storage: torch.UntypedStorage) -> None:
-        super().__init__(bytes_at(storage.data_ptr(), storage.nbytes()))
-        self._storage = weakref.ref(storage)
-
-    @property
-    def is_stale(self) -> bool:
-        storage = self._storage()
-        if storage is None or storage.nbytes() != self.nbytes:
-            return True
-        return bool(self.nbytes) and storage.data_ptr() != self.host_address
-
-    def scan(self) -> None:
-        if not self.is_stale:
-            super().scan()
-
-
-def buffer_of(tensor: torch.Tensor) -> SharedBuffer:
-    storage = _holder(tensor)
-    buffer = getattr(storage, "_gpulib_buffer", None)
-    if buffer is None or (isinstance(buffer, _StorageBuffer) and buffer.is_stale):
-        buffer = storage._gpulib_buffer = _StorageBuffer(storage)
-    return buffer
-
-
-def device_address(tensor: torch.Tensor) -> int:
-    """What `data_ptr()` gives for a tensor on the device."""
-    buffer = buffer_of(tensor)
-    with torch._C.DisableTorchFunction():
-        return buffer.ptr + tensor.data_ptr() - buffer.host_address if tensor.numel() else 0
-
-
-def lend(tensor: torch.Tensor, buffer: SharedBuffer) -> None:
-    """Mark a tensor that was made over another library's device array."""
-    move(tensor, True)
-    _holder(tensor)._gpulib_buffer = buffer
-
-
-def _location(storage: Any) -> str | None:
-    return "cuda:0" if getattr(storage, "_gpulib_device", False) else None
-
-
-def _restore(storage: Any, location: str) -> Any:
-    if not location.startswith("cuda"):
-        return None
-    storage._gpulib_device = True
+def resize_storage(storage: UntypedStorage, nbytes: int) -> UntypedStorage:
+    if not storage.resizable():
+        raise RuntimeError("Trying to resize storage that is not resizable")
+    resized = new_storage(nbytes)
+    copy_bytes(resized.data_ptr(), storage.data_ptr(), min(nbytes, storage.nbytes()))
+    _in_cpp("take_memory")(storage, resized)
     return storage
 
 
-def adapt() -> None:
-    """Let `torch.save`, `torch.load` and pickle keep a tensor's device."""
-    torch.serialization.register_package(1, _location, _restore)
+def _adopt(host: UntypedStorage) -> UntypedStorage:
+    """A device storage that takes a CPU storage's memory, with no copy."""
+    if not host.nbytes():
+        return new_storage(0)
+    usage.check_room(host.nbytes())
+    memory = DeviceMemory(host)
+    return _in_cpp("storage_at")(memory.ptr, memory.nbytes, hand_over(memory), True)
+
+
+def _host_address(storage: UntypedStorage) -> int:
+    if not (address := storage.data_ptr()):
+        return 0
+    buffer = buffer_at(address)
+    return buffer.host_address + address - buffer.ptr
+
+
+class Twins:
+    """The twins of one operation. They share storages just as the device's tensors do."""
+
+    def __init__(self) -> None:
+        self._storages: dict[UntypedStorage, UntypedStorage] = {}  # each side's, by the other's
+
+    def on_host(self, value: Any) -> Any:
+        """The twin of a device tensor, or of each in a list. Anything else stays as it is."""
+        if isinstance(value, Tensor):
+            return _by_parts(self._twin, value) if value.is_cuda else value
+        return [self.on_host(item) for item in value] if type(value) is list else value
+
+    def on_device(self, value: Any) -> Any:
+        """An operation's results, made the device's."""
+        if isinstance(value, Tensor):
+            return _by_parts(self._adopted, value)
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.on_device, value))
+        return value
+
+    def update(self, tensor: Tensor, twin: Tensor) -> None:
+        """An operation has written `twin`, and may have resized it, as `out=` allows."""
+        if not is_dense(tensor):
+            if not tensor.is_nested:  # a sparse tensor may have got new indices and values
+                tensor.resize_as_sparse_(twin := self.on_device(twin)).copy_(twin)
+            return
+        storage, host = tensor.untyped_storage(), twin.untyped_storage()
+        if host.data_ptr() != _host_address(storage):
+            _in_cpp("take_memory")(storage, _adopt(host))
+        layout = twin.storage_offset(), twin.shape, twin.stride()
+        if layout != (tensor.storage_offset(), tensor.shape, tensor.stride()):
+            torch.ops.aten.set_.source_Storage_storage_offset(tensor, storage, *layout)
+
+    def _twin(self, tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        if storage not in self._storages:
+            host = _in_cpp("storage_at")(_host_address(storage), storage.nbytes(), 0, False)
+            self._storages[storage], self._storages[host] = host, storage
+        return _in_cpp("tensor_over")(self._storages[storage], tensor)
+
+    def _adopted(self, result: Tensor) -> Tensor:
+        host = result.untyped_storage()
+        if host not in self._storages:
+            self._storages[host] = _adopt(host)
+        return _in_cpp("tensor_over")(self._storages[host], result)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def _by_parts(move: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+    """A sparse or nested tensor is made of dense ones, which change sides one by one."""
+    if is_dense(tensor):
+        return move(tensor)
+    if tensor.is_nested:
+        sizes, strides = tensor._nested_tensor_size(), tensor._nested_tensor_strides()
+        offsets = tensor._nested_tensor_storage_offsets()
+        return torch._nested_view_from_buffer(move(tensor.values()), sizes, strides, offsets)
+    if tensor.is_sparse:
+        parts = move(tensor._indices()), move(tensor._values())
+        moved = torch.ops.aten._sparse_coo_tensor_unsafe(
+            *parts, tensor.shape, dtype=tensor.dtype, layout=tensor.layout, device=parts[0].device
+        )
+        return moved._coalesced_(tensor.is_coalesced())
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        indices = move(tensor.crow_indices()), move(tensor.col_indices())
+    else:
+        indices = move(tensor.ccol_indices()), move(tensor.row_indices())
+    options = {"dtype": tensor.dtype, "layout": tensor.layout, "device": indices[0].device}
+    make = torch.ops.aten._sparse_compressed_tensor_unsafe
+    return make(*indices, move(tensor.values()), tensor.shape, **options)
