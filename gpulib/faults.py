@@ -20,6 +20,7 @@ KINDS = (
     "deadlock",
     "nan",
     "division_by_zero",
+    "launch_error",
     "crash",
     "timeout",
     "exception",

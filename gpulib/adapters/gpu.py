@@ -12,7 +12,7 @@ from typing import Any
 from gpulib.adapters.memory import emulator
 from gpulib.emulator.run import blocks_each
 from gpulib.runtime.backends.cpu import CpuBackend
-from gpulib.runtime.launch import MAX_THREADS
+from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from gpulib.runtime.loading import KernelDescription
 
 NAME = "gpulib emulator"
@@ -35,6 +35,58 @@ def total_memory() -> int:
 def memory_info(*device: Any) -> tuple[int, int]:
     """The bytes that are free, and the bytes in all."""
     return emulator().free_memory(), total_memory()
+
+
+def attributes() -> dict[str, int]:
+    """As `cudaDeviceGetAttribute` gives them, by their names after "cudaDevAttr"."""
+    return {
+        "ComputeCapabilityMajor": COMPUTE_CAPABILITY[0],
+        "ComputeCapabilityMinor": COMPUTE_CAPABILITY[1],
+        "MaxThreadsPerBlock": MAX_THREADS,
+        **{f"MaxBlockDim{axis}": size for axis, size in zip("XYZ", MAX_BLOCK, strict=True)},
+        **{f"MaxGridDim{axis}": size for axis, size in zip("XYZ", MAX_GRID, strict=True)},
+        "MaxSharedMemoryPerBlock": SHARED_WITHOUT_OPT_IN,
+        "MaxSharedMemoryPerBlockOptin": SHARED_WITH_OPT_IN,
+        "MaxSharedMemoryPerMultiprocessor": SHARED_WITH_OPT_IN + 1024,
+        "TotalConstantMemory": 65536,
+        "WarpSize": 32,
+        "MaxRegistersPerBlock": REGISTERS,
+        "MaxRegistersPerMultiprocessor": REGISTERS,
+        "MultiProcessorCount": MULTIPROCESSORS,
+        "MaxThreadsPerMultiProcessor": THREADS_PER_MULTIPROCESSOR,
+        "MaxBlocksPerMultiprocessor": 32,
+        "L2CacheSize": L2_BYTES,
+        "ClockRate": 1_410_000,  # in kHz
+        "MemoryClockRate": 1_215_000,
+        "GlobalMemoryBusWidth": 5120,
+        "AsyncEngineCount": 3,
+        **dict.fromkeys(("CooperativeLaunch", "ManagedMemory", "ConcurrentManagedAccess"), 1),
+        **dict.fromkeys(("CanMapHostMemory", "UnifiedAddressing", "ConcurrentKernels"), 1),
+        **dict.fromkeys(("GpuOverlap", "MemoryPoolsSupported", "HostRegisterSupported"), 1),
+        **dict.fromkeys(("ComputeMode", "Integrated", "KernelExecTimeout", "TccDriver"), 0),
+        **dict.fromkeys(("PageableMemoryAccess", "PciBusId", "PciDeviceId", "PciDomainId"), 0),
+    }
+
+
+def properties() -> dict[str, Any]:
+    """The fields of `cudaDeviceProp`. Most have an attribute's name, with a small first letter."""
+    known = attributes()
+    return {name[0].lower() + name[1:]: value for name, value in known.items()} | {
+        "name": NAME.encode(),
+        "major": COMPUTE_CAPABILITY[0],
+        "minor": COMPUTE_CAPABILITY[1],
+        "totalGlobalMem": total_memory(),
+        "totalConstMem": known["TotalConstantMemory"],
+        "sharedMemPerBlock": known["MaxSharedMemoryPerBlock"],
+        "sharedMemPerBlockOptin": known["MaxSharedMemoryPerBlockOptin"],
+        "sharedMemPerMultiprocessor": known["MaxSharedMemoryPerMultiprocessor"],
+        "regsPerBlock": known["MaxRegistersPerBlock"],
+        "regsPerMultiprocessor": known["MaxRegistersPerMultiprocessor"],
+        "maxBlocksPerMultiProcessor": known["MaxBlocksPerMultiprocessor"],
+        "memoryBusWidth": known["GlobalMemoryBusWidth"],
+        "maxThreadsDim": MAX_BLOCK,
+        "maxGridSize": MAX_GRID,
+    }
 
 
 def filling_launch(*kernel: Any, **options: Any) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
+from gpulib.adapters import cudart
 from gpulib.adapters.hooks import after_import, before_import
 
 # CuPy is compiled against the driver through and through, so a stand-in takes its place.
@@ -20,6 +21,10 @@ ADAPTED = {
     "torch": "gpulib.adapters.torch",
     "triton": "gpulib.adapters.triton",
     "numba.cuda": "gpulib.adapters.numba",
+}
+# The same for parts of a library that few programs import.
+ADAPTED_PARTS = {
+    "torch.utils.cpp_extension": "gpulib.adapters.cudart.extensions",
 }
 
 
@@ -36,8 +41,10 @@ def install() -> None:
         if name.partition(".")[0] in REPLACED:
             del sys.modules[name]
     sys.meta_path.insert(0, _FINDER)
-    for name, adapter in ADAPTED.items():
+    cudart.install()
+    for name in ADAPTED:
         before_import(name, _check_version)
+    for name, adapter in (ADAPTED | ADAPTED_PARTS).items():
         after_import(name, partial(_adapt, adapter))
 
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from gpulib.faults import Line
 from gpulib.runtime.lines import Site, cell_name, cell_names, is_users, locate, users_modules
+from gpulib.runtime.source import Source
 
 CUDA_FILES = ("*.cu", "*.cuh", "*/*.cu", "*/*.cuh")
 SIMILAR = 0.7  # a line that was formatted still resembles its template this much
@@ -66,6 +67,13 @@ def find_origins(code: str, sites: tuple[Site, ...]) -> dict[int, Line]:
             break
     lines = {index + 1: locate(site) for index, site in found.items()}
     return {number: line for number, line in lines.items() if line}
+
+
+def of_written_file(source: Source, sites: tuple[Site, ...]) -> dict[int, Line]:
+    """The same for a file that a program may have written from a string, only to compile it."""
+    path = Path(source.file)
+    is_written = path.name == "cuda.cu" or not path.exists()  # the first is `load_inline`'s name
+    return find_origins(source.code, sites) if is_written and source.compiler else {}
 
 
 def _mostly_new(match: _Match, found: dict[int, Site], wanted: list[str]) -> bool:

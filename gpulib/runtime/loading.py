@@ -74,7 +74,7 @@ class LoadedModule:
             symbol
             for symbol, declaration in self._variables().items()
             if not _A_NAME.search(declaration.partition("=")[2])
-            and not _plain_name(symbol).startswith(_LIBRARY_SCOPES)
+            and not plain_name(symbol).startswith(_LIBRARY_SCOPES)
         ]
 
     def _variables(self) -> dict[str, str]:
@@ -90,7 +90,7 @@ class LoadedModule:
         for exact in (name, f"&{name}"):  # a variable's name expression is its address
             if (symbol := self.compiled.symbols.get(exact, exact)) in symbols:
                 return symbol
-        plain = {symbol: _plain_name(symbol) for symbol in symbols}
+        plain = {symbol: plain_name(symbol) for symbol in symbols}
         found = [each for each in symbols if plain[each].replace(" ", "") == name.replace(" ", "")]
         if len(found) == 1:
             return found[0]
@@ -105,7 +105,7 @@ class LoadedModule:
         )
 
 
-def _plain_name(symbol: str) -> str:
+def plain_name(symbol: str) -> str:
     return _INTERNAL.sub("", demangle(symbol))
 
 

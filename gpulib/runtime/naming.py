@@ -83,7 +83,7 @@ def users_files(paths: dict[int, str], file: str) -> dict[str, str]:
     """
     real = {written: _unescaped(written) for _, written in sorted(paths.items())}
     readable = [path for path in real.values() if path == file or _can_quote(path)]
-    own = [path for path in readable if path == file or _is_users_source(path)]
+    own = [path for path in readable if path == file or is_users_source(path)]
     if not own:
         own = [path for path in readable[:1] if path.endswith(".py")]
     return {
@@ -109,7 +109,7 @@ def _can_quote(path: str) -> bool:
     return path in linecache.cache or os.path.isfile(path)  # a cell is only in the cache
 
 
-def _is_users_source(path: str) -> bool:
+def is_users_source(path: str) -> bool:
     path = os.path.abspath(path)
     if not is_users(path) or path.startswith((*installed_folders(), *_SYSTEM_FOLDERS)):
         return False

@@ -14,7 +14,7 @@ from gpulib.emulator import Argument, Device, KernelFault, Observer, PtxModule
 from gpulib.emulator.debugger import Rewind, with_variables
 from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
 from gpulib.emulator.ptx.parse import read_source
-from gpulib.faults import EmulatorRefusal, Fault, Line
+from gpulib.faults import DeviceError, EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Function
 from gpulib.runtime.backends.verdict import RunTally
 from gpulib.runtime.entry import Entry
@@ -55,6 +55,7 @@ class CpuBackend(RunTally):
         self.launches_ever = self.faults_ever = 0  # neither `begin` nor `reset` clears these
         self.origins: dict[int, Site | Line | None] = {}  # where each allocation was made
         self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
+        self.pending: BaseException | None = None  # met under C++, and left for the next wait
         self.progress: Callable[[str, int, int], None] | None = None  # kernel, blocks done, of
         self._constants: WeakKeyDictionary[PtxModule, dict[str, _Allocation]] = WeakKeyDictionary()
         self._running: Launched | None = None
@@ -192,13 +193,28 @@ class CpuBackend(RunTally):
             argument = argument._replace(description=description)
         return [argument]
 
+    def report(self, fault: Fault) -> None:
+        """Keep a fault that the host's own code has made, as a kernel's is kept."""
+        if self._fault is None:
+            self._fault, self.fault_is_known = fault, False
+            self.faults_ever += 1
+
+    def _take_pending(self) -> BaseException | None:
+        error, self.pending = self.pending, None
+        if isinstance(error, DeviceError):
+            self.report(error.fault)
+        return error
+
     def synchronize(self) -> None:
+        if self.pending and (error := self._take_pending()) and not self._fault:
+            raise error
         if self._fault:
             if self._fault.surfaced_at is None and (noticed := locate(user_site())):
                 self._fault = replace(self._fault, surfaced_at=noticed)
             raise self._device_error(self._fault)
 
     def fault(self) -> Fault | None:
+        self._take_pending()
         self.fault_is_known = self._fault is not None
         return self._fault
 

@@ -171,15 +171,15 @@ def _run(source: Source, arguments: list[str]) -> str:
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-        env=os.environ | {"LC_ALL": "C"},  # `_explain` reads English
+        env=os.environ | {"LC_ALL": "C"},  # `explain` reads English
     )
     log = result.stdout.strip()
     if result.returncode:
-        raise CompileError(_explain(source, log))
+        raise CompileError(explain(source, log))
     return log
 
 
-def _explain(source: Source, log: str) -> str:
+def explain(source: Source, log: str) -> str:
     """The compiler's log, with advice where a kind of error has a known cure."""
     first_error = re.search(r"^(.*?)\(\d+\): error: (.*)", log, re.MULTILINE)
     if first_error and first_error[1] == _NAMES_FILE:

@@ -1,0 +1,94 @@
+"""Has PyTorch's `load`, `load_inline` and `CUDAExtension` build for the emulator."""
+
+import os
+import sys
+from functools import cache, wraps
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gpulib.adapters.cudart import nvcc, toolkit
+from gpulib.faults import CompileError
+from gpulib.runtime.compilers.headers import include_folders
+
+FOLDER = "gpulib-emulator"  # inside a real build's, which it leaves as it is
+
+
+@cache
+def _libraries() -> str:
+    """A folder with stand-ins for the two libraries that PyTorch links a CUDA extension with."""
+    source, headers = toolkit.NATIVE / "c10_cuda.cpp", Path(torch.__file__).with_name("include")
+
+    def make(folder: Path) -> None:
+        folders = (headers, *include_folders(), nvcc.HEADERS)
+        toolkit.archive(source, folder / "libc10_cuda.a", [f"-I{each}" for each in folders])
+        (folder / "libtorch_cuda.a").symlink_to("libc10_cuda.a")
+
+    build = str(torch.__version__), torch.version.git_version, include_folders()
+    return str(toolkit.cached_folder(make, source.read_bytes(), *build))
+
+
+def adapt() -> None:
+    building: Any = sys.modules["torch.utils.cpp_extension"]
+    include_paths, jit_compile = building.include_paths, building._jit_compile
+    prepare_ldflags, cuda_extension = building._prepare_ldflags, building.CUDAExtension
+
+    @wraps(include_paths)
+    def paths_with_fallbacks(*args: Any, **options: Any) -> list[str]:
+        paths = include_paths(*args, **options)
+        return [*paths, nvcc.HEADERS] if any(map(_is_toolkits, paths)) else paths
+
+    @wraps(prepare_ldflags)
+    def link_with_stand_ins(flags: list[str], with_cuda: bool, *rest: Any, **options: Any) -> Any:
+        first = [f"-L{_libraries()}", f"-L{toolkit.home()}/lib"] if with_cuda else []
+        return prepare_ldflags([*first, *flags], with_cuda, *rest, **options)
+
+    @wraps(jit_compile)
+    def compile_apart(*args: Any, **options: Any) -> Any:
+        call = signature(jit_compile).bind(*args, **options)
+        given = call.arguments
+        if given["with_cuda"] or any(map(building._is_cuda_file, given["sources"])):
+            given["build_directory"] = os.path.join(given["build_directory"], FOLDER)
+            os.makedirs(given["build_directory"], exist_ok=True)
+        return jit_compile(*call.args, **call.kwargs)
+
+    @wraps(cuda_extension)
+    def extension_with_stand_ins(name: str, *args: Any, **options: Any) -> Any:
+        extension = cuda_extension(name, *args, **options)
+        extension.library_dirs[:0] = [_libraries(), f"{toolkit.home()}/lib"]
+        toolkit.warn_of_build(name)
+        return extension
+
+    building.include_paths, building._jit_compile = paths_with_fallbacks, compile_apart
+    building._prepare_ldflags, building.CUDAExtension = (
+        link_with_stand_ins,
+        extension_with_stand_ins,
+    )
+    building._get_cuda_arch_flags = lambda flags=None: []  # `nvcc.py` names the emulator's GPU
+    building._check_cuda_version = lambda *compiler: None  # none of PyTorch's CUDA is linked
+    # Many programs import this module and build nothing, so the toolkit is made at its first use.
+    del building.CUDA_HOME
+    building._join_cuda_home = lambda *parts: str(toolkit.home().joinpath(*parts))
+    other_names = vars(building).get("__getattr__")
+
+    def get_name(name: str) -> Any:
+        if name == "CUDA_HOME":
+            return _home_if_any()
+        if other_names is None:
+            raise AttributeError(f"module {building.__name__!r} has no attribute {name!r}")
+        return other_names(name)
+
+    building.__getattr__ = get_name
+
+
+def _home_if_any() -> str | None:
+    try:
+        return str(toolkit.home())
+    except CompileError:  # there is no nvcc, which a build will say
+        return None
+
+
+def _is_toolkits(path: str) -> bool:
+    return os.path.exists(os.path.join(path, "cuda_runtime.h"))

@@ -1,0 +1,1 @@
+#include "gpulib_library_types.h"

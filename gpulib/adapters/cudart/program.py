@@ -1,0 +1,119 @@
+"""Building a .cu file that has a main(), and running that in this process, on either back end."""
+
+import _ctypes
+import ctypes
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpulib import adapters
+from gpulib.adapters.cudart import host_lines, nvcc, toolkit
+from gpulib.adapters.memory import emulator
+from gpulib.adapters.refusals import refuse
+from gpulib.faults import CompileError, DeviceError
+from gpulib.runtime.backend import backend_name
+from gpulib.runtime.cache import cache_path, read_cached, write_cached
+from gpulib.runtime.compiler import inputs_of
+from gpulib.runtime.compilers.nvcc import explain, find_nvcc
+from gpulib.runtime.lines import runner_files
+from gpulib.runtime.source import Source
+
+# A name from one of CUDA's libraries, in the compiler's complaint.
+_LIBRARY = re.compile(
+    r'(?:identifier "|undefined reference to .|fatal error: )'
+    r"((?:cu(?:blas|fft|rand|solver|sparse|dnn)|nvrtc|nccl|cu[A-Z])[\w.]*)"
+)
+_LINK_FLAGS = (
+    "-shared",
+    "-Xcompiler=-fPIC,-fno-gnu-unique",
+    "-Xlinker=--wrap=exit,-Bsymbolic,-z,defs",
+)
+
+runner_files.add(__file__)
+sources: dict[host_lines.Library, Source] = {}  # of the programs that this process has loaded
+
+
+def run_main(path: str, arguments: Sequence[str]) -> int:
+    """Gives the program's exit status. `arguments` begins with the program's name."""
+    on_gpu = backend_name() == "cuda"
+    if not on_gpu:
+        adapters.install()
+    source = Source(Path(path).read_text("utf-8", "surrogateescape"), os.path.abspath(path), "nvcc")
+    descriptor = os.memfd_create("gpulib-program")  # it stays open, so that its name is not reused
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(_built(source, on_gpu))
+    library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    loaded = host_lines.library_at(ctypes.cast(library.gpulib_main, ctypes.c_void_p).value or 0)
+    assert loaded is not None
+    host_lines.follow(loaded)
+    sources[loaded] = source
+    words = (ctypes.c_char_p * (len(arguments) + 1))(*map(os.fsencode, arguments))
+    sys.stdout.flush()
+    # Python's handlers would run only once main() has returned.
+    handlers = {
+        each: signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGPIPE)
+    }
+    try:
+        status = library.gpulib_main(len(arguments), words)
+        if not on_gpu:
+            _ctypes.dlclose(
+                library._handle
+            )  # its destructors run, while the emulator is still there
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if not on_gpu and not isinstance(emulator().pending, DeviceError | None):
+        emulator().synchronize()  # raises what was refused
+    return status & 0xFF
+
+
+def _built(source: Source, on_gpu: bool) -> bytes:
+    words = [source.file, str(toolkit.NATIVE / "main.cpp"), *_LINK_FLAGS]
+    if on_gpu:
+        runtime = f"-L{toolkit.runtime_library().parent}"
+        command = [find_nvcc(), *words, "-arch=native", *nvcc.LINE_FLAGS, runtime]
+        command += ["-isystem", nvcc.HEADERS]
+    else:
+        command = toolkit.command(words)
+    inputs = inputs_of(source)
+    glue = (toolkit.NATIVE / "main.cpp").read_bytes()
+    path = cache_path("programs", source, command, inputs, glue, on_gpu and _card())
+    if inputs and (cached := read_cached(path)):
+        return cached
+    with tempfile.TemporaryDirectory(prefix="gpulib-") as folder:
+        output = Path(folder, "program.so")
+        done = subprocess.run(
+            [*command, "-o", str(output)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"LC_ALL": "C"},
+        )
+        if done.returncode:
+            raise _problem(source, (done.stdout + done.stderr).strip(), on_gpu)
+        built = output.read_bytes()
+    if inputs and inputs == inputs_of(source):
+        write_cached(path, built)
+    return built
+
+
+def _card() -> str:
+    from gpulib.runtime.backend import get_backend
+
+    return get_backend().arch
+
+
+def _problem(source: Source, log: str, on_gpu: bool) -> CompileError:
+    if not on_gpu and (library := _LIBRARY.search(log)):
+        refuse(f"{library[1]}, which {source.file} uses,")
+    if re.search(r"undefined reference to .main'", log):
+        return CompileError(f"{source.file} has no main(). Launch its kernels with gpulib.Module.")
+    advice = explain(source, log)
+    return CompileError(re.sub(r"options=\('(.*?)',\)", r"NVCC_APPEND_FLAGS=\1", advice))
