@@ -38,7 +38,7 @@ pins:  ## bring requirements.txt up to date with pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "gpulib needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
-	$(UV_PIP) install -q --python $(BIN)/python --compile-bytecode --no-deps -r requirements.txt
+	UV_COMPILE_BYTECODE=$${UV_COMPILE_BYTECODE:-1} $(UV_PIP) install -q --python $(BIN)/python --no-deps -r requirements.txt
 	$(UV_PIP) install -q --python $(BIN)/python --no-deps -e .
 	$(BIN)/python -m compileall -q gpulib
 	touch $@

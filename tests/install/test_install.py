@@ -1,14 +1,18 @@
-"""gpulib in environments of its own: a wheel, a git URL, conda, Google Colab's, and CUDA 12's."""
+"""gpulib in environments of its own: a clone, a wheel, a git URL, conda, Colab's, and CUDA 12's."""
 
 import json
+import os
+import re
 import shutil
 import sys
+import urllib.request
 import zipfile
 from pathlib import Path
 
 import pytest
-from notebook_tools import run
+from notebook_tools import run, wait_for
 
+from gpulib.isolation import lifeline
 from gpulib.isolation.installer import uv_pip
 from gpulib.runtime.backend import CUDA_12_CURE
 
@@ -78,6 +82,51 @@ def assert_runs_its_own_notebooks(programs, empty):
     assert [path.name for path in bundled] == sorted(p.name for p in ROOT.glob("notebooks/*.ipynb"))
     assert bundled[0].is_relative_to(programs.parent)
     assert_passes([programs / "gpulib", "check", bundled[0], "--html", "site"], empty)
+
+
+def assert_serves_jupyterlab(command, clone, home):
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR")
+    settings = dict.fromkeys(folders, str(home)) | {"BROWSER": "true"}
+    server = lifeline.spawn(command, cwd=clone, env=os.environ | settings)
+    try:
+        text = wait_for(lambda: "".join(f.read_text() for f in home.glob("jpserver-*.json")))
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open("{url}?token={token}".format(**json.loads(text))) as page:
+            assert "00_start_here" in page.url
+    finally:
+        lifeline.kill(server)
+
+
+def test_the_readmes_commands_work_as_typed(source, empty, monkeypatch):
+    """The clone keeps one notebook and one file of tests: CI runs the others in its own clone."""
+    clone = empty.parent / "env"
+    shutil.copytree(ROOT, clone, ignore=shutil.ignore_patterns("__pycache__", ".*", "results"))
+    for path in [*clone.glob("notebooks/*.ipynb"), *clone.glob("tests/**/test_*.py")]:
+        if path.name not in ("00_start_here.ipynb", "test_supervisor.py"):
+            path.unlink()
+    # A new shell has neither this environment nor the variables of a make that runs this test.
+    folders = [folder for folder in os.get_exec_path() if not Path(folder, "gpulib").exists()]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+    for name in ("VIRTUAL_ENV", "MAKEFLAGS", "PYTEST_ADDOPTS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("GPULIB_BACKEND", "cpu")
+    monkeypatch.setenv("UV_COMPILE_BYTECODE", "0")  # or else that takes most of the time
+
+    readme = (clone / "README.md").read_text("utf-8")
+    blocks = re.findall(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", readme, re.M | re.S)
+    assert len(blocks) == readme.count("```sh") > 0
+    activation = ""
+    for lines, output in blocks:
+        for line in lines.splitlines():
+            command = ["bash", "-ec", activation + line]
+            if line.startswith("make lab"):
+                assert_serves_jupyterlab(command, clone, empty)
+                continue
+            done = run(command, clone)
+            assert done.returncode == ("status 1" in line), f"{line}\n{done.stdout}{done.stderr}"
+            if line.startswith("source "):
+                activation = f"{line}\n"
+        assert output in done.stdout + done.stderr
 
 
 def test_the_wheel(source, empty):
