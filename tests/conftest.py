@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import gpulib
 
+collect_ignore_glob = ["*.ipynb"]  # stored notebooks have tests; nbval would run them again
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,8 +1,13 @@
-"""Describes what users can call. `python surface.py NOTEBOOKS > FILE` records it for a release."""
+"""Records the checkout that is imported as a release: `python record.py COMMIT`, in here.
+
+Then add what its triage writes, with `gpulib triage gather.py --out COMMIT/triage`.
+"""
 
 import dataclasses
 import inspect
 import json
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -61,10 +66,8 @@ def members(cls):
 
 
 def flags():
-    from gpulib import cli
+    from gpulib.cli.app import app
 
-    # In the first release `cli` was one module, and held the app itself.
-    app = cli.app if isinstance(cli.app, typer.Typer) else cli.app.app
     commands = typer.main.get_command(app).commands
     return {
         name: sorted(flag for p in command.params for flag in p.opts if flag.startswith("-"))
@@ -83,12 +86,55 @@ def notebook_parameters(folder):
     return found
 
 
-if __name__ == "__main__":
-    surface = {"names": names(), "flags": flags(), "notebooks": notebook_parameters(sys.argv[1])}
+def examples(root):
+    """Each page's Python examples, as one program."""
+    found = {}
+    for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+        if blocks:
+            found[page.name] = "\n".join(blocks)
+    return found
+
+
+def without_prose_and_outputs(path):
+    notebook = json.loads(path.read_bytes())
+    notebook["cells"] = [
+        cell | {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else cell
+        for cell in notebook["cells"]
+        if cell["cell_type"] == "code" or cell["metadata"].get("tags")
+    ]
+    return json.dumps(notebook, indent=1) + "\n"
+
+
+def record_notebooks(root, folder):
+    """The tour is kept whole, as a sample of what notebooks hold beside their code."""
+    for path in root.glob("notebooks/*.ipynb"):
+        is_tour = path.name == "00_start_here.ipynb"
+        text = path.read_text("utf-8") if is_tour else without_prose_and_outputs(path)
+        (folder / path.name).write_text(text, "utf-8")
+    for path in root.glob("notebooks/programs/*.py"):
+        (folder / "programs").mkdir(exist_ok=True)
+        shutil.copy(path, folder / "programs")
+
+
+def record_surface(root, file):
+    surface = {
+        "names": names(),
+        "flags": flags(),
+        "notebooks": notebook_parameters(root / "notebooks"),
+        "examples": examples(root),
+    }
     sections = [
         f'"{section}": {{\n'
         + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
         + "\n}"
         for section, entries in surface.items()
     ]
-    print("{\n" + ",\n".join(sections) + "\n}")
+    file.write_text("{\n" + ",\n".join(sections) + "\n}\n")
+
+
+if __name__ == "__main__":
+    checkout, folder = Path(gpulib.__file__).parents[1], Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    record_notebooks(checkout, folder)
+    record_surface(checkout, folder.with_name("surface.json"))
