@@ -136,10 +136,10 @@ def test_the_driver():
 def test_race():
     @triton.jit
     def reverse(x):
-        at = tl.arange(0, 32)
-        tl.store(x + 31 - at, tl.load(x + at))
+        at = tl.arange(0, 64)
+        tl.store(x + 63 - at, tl.load(x + at))
 
-    reverse[(1,)](torch.arange(32).cuda(), num_warps=1)
+    reverse[(1,)](torch.arange(64).cuda(), num_warps=2)
 
 def test_hopper_only():
     twice[(1,)](torch.ones(4).to("cuda", torch.float8_e4m3fn), torch.ones(4).cuda(), 4)

@@ -1,8 +1,9 @@
 """The device, the context and the driver's copies, as Numba's arrays and streams use them."""
 
 import ctypes
+import os
 from contextlib import nullcontext
-from functools import wraps
+from functools import cache, wraps
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,16 +11,17 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv import devicearray, devices
 from numba.cuda.cudadrv import driver as numba_driver
-from numba.cuda.cudadrv.driver import CudaAPIError, binding
+from numba.cuda.cudadrv.driver import CudaAPIError, CudaDriverError, binding
 from numba.cuda.memory_management import nrt
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import (
     SharedBuffer,
+    buffer_at,
     bytes_at,
     copy_bytes,
     set_bytes,
-    view_of_interface,
+    view_of,
     warn_if_unwritten,
 )
 from gpulib.adapters.refusals import refuse, unserved, unserved_method
@@ -97,8 +99,8 @@ class HostMemory(np.ndarray):
     free = gpu.ignore
 
     @property
-    def device_ctypes_pointer(self) -> ctypes.c_void_p:
-        return ctypes.c_void_p(self.buffer.ptr)
+    def device_ctypes_pointer(self) -> ctypes.c_size_t:
+        return ctypes.c_size_t(self.buffer.ptr)
 
 
 def _mapped(buffer: SharedBuffer) -> HostMemory:
@@ -184,7 +186,15 @@ _DRIVER = {
 }
 
 
+@cache
+def _first_user() -> int:
+    """The process that first asked for the context. A fork inherits the answer."""
+    return os.getpid()
+
+
 def _context(index: Any = None) -> Context:
+    if _first_user() != os.getpid():
+        raise CudaDriverError("CUDA initialized before forking")
     if index and int(index) != 0:
         raise IndexError(f"the emulator has device 0, and no {index}.")
     return CONTEXT
@@ -196,6 +206,13 @@ def _unserved_call(driver: Any, name: str) -> Any:
     return unserved(f"the driver's {name}, which Numba calls here,")
 
 
+def _view_of(array: Any) -> tuple[np.ndarray, SharedBuffer]:
+    """Not by `__cuda_array_interface__`, which gives no strides for a broadcast array."""
+    address = array.device_ctypes_pointer.value
+    buffer = buffer_at(address, array)
+    return view_of(buffer, address - buffer.ptr, array.shape, array.dtype, array.strides), buffer
+
+
 def _warn_on_copies() -> None:
     copy_to_host = devicearray.DeviceNDArrayBase.copy_to_host
     get_item = devicearray.DeviceNDArray._do_getitem
@@ -203,15 +220,16 @@ def _warn_on_copies() -> None:
     @wraps(copy_to_host)
     def copy_and_warn(array: Any, *args: Any, **kwargs: Any) -> Any:
         copied = copy_to_host(array, *args, **kwargs)
-        data, buffer = view_of_interface(array)
-        warn_if_unwritten(data, str(array.dtype), buffer, array)
+        if array.size:
+            data, buffer = _view_of(array)
+            warn_if_unwritten(data, str(array.dtype), buffer, array)
         return copied
 
     @wraps(get_item)
     def get_and_warn(array: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
         item = get_item(array, key, *args, **kwargs)
         if isinstance(item, np.generic):
-            data, buffer = view_of_interface(array)
+            data, buffer = _view_of(array)
             warn_if_unwritten(data[(*np.index_exp[key], None)], str(array.dtype), buffer, item)
         return item
 

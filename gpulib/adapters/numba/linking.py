@@ -8,11 +8,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from cuda.core._utils.cuda_utils import NVRTCError
 from numba import cuda
 from numba.cuda.core import config
 
 from gpulib.adapters import gpu
 from gpulib.adapters.refusals import refuse
+from gpulib.faults import CompileError
 from gpulib.runtime.backends.cpu import CpuBackend
 from gpulib.runtime.compiler import compile_source, nvrtc_version
 from gpulib.runtime.source import Source
@@ -52,7 +54,10 @@ def _linked_ptx(linked: Any) -> str:
     extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
     headers = [folder / "include" / str(nvrtc_version()[0]), folder / "memory_management", *extra]
     options = ("-rdc=true", *(f"-I{each}" for each in headers))
-    return compile_source(Source(code, name, options=options), CpuBackend.arch).ptx
+    try:
+        return compile_source(Source(code, name, options=options), CpuBackend.arch).ptx
+    except CompileError as error:
+        raise NVRTCError(f"NVRTC_ERROR_COMPILATION: {error}") from None
 
 
 def _apart(ptx: str, number: int) -> str:

@@ -1,8 +1,9 @@
 import math
+import os
 
 import numpy as np
 import pytest
-from numba import cuda, float32, int32
+from numba import cuda, float32, int32, vectorize
 from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -306,6 +307,26 @@ def test_a_launch_that_cannot_start(x):
     with pytest.raises(Exception, match="CUDA_ERROR_INVALID_VALUE") as raised:
         axpy[1, 2048](1.0, x, x)
     assert raised.type.__name__ == "CUDAError"
+
+
+def test_a_ufunc_broadcasts_device_arrays():
+    @vectorize(["f8(f8, f8)"], target="cuda")
+    def subtract(a, b):
+        return a - b
+
+    a = np.arange(6.0).reshape(3, 2, 1)
+    assert_array_equal(subtract(cuda.to_device(a), cuda.to_device(a.T)).copy_to_host(), a - a.T)
+
+
+def test_a_fork_cannot_use_the_device():
+    cuda.current_context()
+    if not (child := os.fork()):
+        try:
+            cuda.device_array(1)
+        except Exception as error:
+            os._exit(7 if "before forking" in str(error) else 1)
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
 def test_device_facts():
