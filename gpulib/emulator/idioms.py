@@ -57,7 +57,7 @@ def can_end_by_itself(program: Program, latch: BasicBlock) -> bool:
         return one in inside and one.name not in ("ld", "atom", "call")
 
     def feeding(one: Instruction) -> set[Instruction]:
-        return _flowing_into(program, program.effects[one].sources, computes) & inside
+        return program.dataflow.flowing_into(program.effects[one].sources, computes) & inside
 
     def reads_clock(one: Instruction) -> bool:
         code = program.module.code_under(one.operands[1]) if one.name == "call" else [one]
@@ -86,7 +86,7 @@ def _deciding(program: Program) -> set[Instruction]:
             names += effect.sources
         elif one.name == "st" and one.has("shared") and _is_fixed(program, one.operands[0].base):
             names += [name for name in effect.sources if name != one.operands[0].base]
-    return _flowing_into(program, names, lambda one: one.name not in ("ld", "atom"))
+    return program.dataflow.flowing_into(names, lambda one: one.name not in ("ld", "atom"))
 
 
 def _is_fixed(program: Program, base: str) -> bool:
@@ -110,22 +110,7 @@ def _guessing(program: Program) -> set[Instruction]:
             inner.has("cas") for inner in program.module.code_under(one.operands[1])
         ):
             names += effect.sources  # a debug build calls atomicCAS
-    return _flowing_into(program, names, lambda one: one.name in (*_REPACKS, "call"))
-
-
-def _flowing_into(
-    program: Program, names: list[str], passes_on: Callable[[Instruction], bool]
-) -> set[Instruction]:
-    """The instructions that write these registers and, through those that pass values on, more."""
-    found: set[Instruction] = set()
-    pending = list(names)
-    while pending:
-        for writer in program.writers.get(pending.pop(), []):
-            if writer not in found:
-                found.add(writer)
-                if passes_on(writer):
-                    pending += program.effects[writer].sources
-    return found
+    return program.dataflow.flowing_into(names, lambda one: one.name in (*_REPACKS, "call"))
 
 
 @remembered

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpulib.emulator.memory import Region
-from gpulib.emulator.pointers import Pointers
+from gpulib.emulator.ptx.dataflow import Pointers
 from gpulib.emulator.ptx.names import source_name
 from gpulib.faults import Line
 

@@ -1,59 +1,18 @@
-"""Follows an address back through the code, to the parameter or the variable that it came from."""
+"""The parameters and the variables through which a kernel's accesses reach global memory."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gpulib.emulator.idioms import remembered
-from gpulib.emulator.ptx.parse import Address, Instruction, names_in
+from gpulib.emulator.ptx.dataflow import Pointers
+from gpulib.emulator.ptx.parse import Address, Instruction
 
 if TYPE_CHECKING:
     from gpulib.emulator.memory import Region
     from gpulib.emulator.program import Program
     from gpulib.emulator.run import KernelRun
-
-_KEEPS_POINTER = ("mov", "cvta", "add", "sub", "selp", "and", "or", "xor", "min", "max", "cvt")
-_MAKES_OFFSET = ("mul", "shl", "shr", "neg", "not", "div", "rem", "abs", "bfe")
-
-
-@dataclass
-class Pointers:
-    parameters: set[int] = field(default_factory=set)  # their places in the packed parameters
-    variables: set[str] = field(default_factory=set)
-    unknown: bool = False  # one may have come from memory, or from a caller
-
-
-def _follow(program: Program, names: Iterable[str]) -> Pointers:
-    found, seen, pending = Pointers(), set(), list(names)
-    while pending:
-        name = pending.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        if name not in program.slots:
-            found.variables.add(name.partition("+")[0])
-        elif program.size(name) == 8:
-            for writer in program.writers.get(name, []):
-                pending += _step_back(program, writer, found)
-    return found
-
-
-def _step_back(program: Program, writer: Instruction, found: Pointers) -> list[str]:
-    """The operands of `writer` that could be the pointer which it passes on."""
-    operands = writer.operands
-    if writer.name == "mad":
-        return [operands[3]]
-    if writer.name in _KEEPS_POINTER and isinstance(operands[1], str):
-        return list(names_in(operands[1:]))
-    offsets = program.function.offsets if program.function.is_kernel else {}
-    if writer.name == "ld" and operands[1].base in offsets:
-        start = offsets[operands[1].base] + operands[1].offset
-        found.parameters.update(range(start, start + 8 * len(program.effects[writer].results), 8))
-    elif writer.name not in _MAKES_OFFSET:
-        found.unknown = True
-    return []
 
 
 def _global_address(instruction: Instruction) -> list[str]:
@@ -64,7 +23,7 @@ def _global_address(instruction: Instruction) -> list[str]:
 
 @remembered
 def accessed_through(program: Program, instruction: Instruction) -> Pointers:
-    return _follow(program, _global_address(instruction))
+    return program.dataflow.pointers(_global_address(instruction))
 
 
 @remembered
@@ -75,7 +34,7 @@ def written_through(program: Program) -> Pointers:
         stores = one.name in ("st", "atom", "red") or one.name == "wmma" and one.has("store")
         if stores and not one.which("shared", "shared::cta", "local", "param"):
             names += _global_address(one)
-    return _with_unknown_calls(program, _follow(program, names))
+    return _with_unknown_calls(program, program.dataflow.pointers(names))
 
 
 def is_device_atomic(instruction: Instruction) -> bool:
@@ -89,7 +48,7 @@ def _accessed_without_atomics(program: Program) -> Pointers:
         on_chip = one.which("shared", "shared::cta", "local", "param") and not one.has("global")
         if not (on_chip or is_device_atomic(one)):
             names += _global_address(one)
-    return _with_unknown_calls(program, _follow(program, names))
+    return _with_unknown_calls(program, program.dataflow.pointers(names))
 
 
 def _with_unknown_calls(program: Program, found: Pointers) -> Pointers:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gpulib.emulator.idioms import decides_branch
 from gpulib.emulator.ptx import flow
+from gpulib.emulator.ptx.dataflow import DataFlow
 from gpulib.emulator.ptx.forms import check_operands, fits, has_form
-from gpulib.emulator.ptx.lower import listed, lower, words
+from gpulib.emulator.ptx.lower import listed, words
 from gpulib.emulator.ptx.parse import (
     DECIMAL,
     FLOAT_BITS,
@@ -159,15 +159,11 @@ class Program:
         for instruction in self.body.code:
             if isinstance(instruction, Instruction):
                 self.check(instruction)
-        self.blocks = flow.build_blocks(lower(function, self.body))
+        self.dataflow = DataFlow(function, self.body)
+        self.blocks, self.effects = self.dataflow.blocks, self.dataflow.effects
         first_rank = len(module.programs) << 32  # so that no two functions' blocks share one
         for block in self.blocks:
             block.rank += first_rank
-        self.effects = {
-            instruction: flow.effects(instruction, self.body.registers)
-            for block in self.blocks
-            for instruction in block.code
-        }
         self.read = {name for _, sources in self.effects.values() for name in sources}
         flow.find_live(self.blocks, self.effects)
         self.slots = flow.assign_slots(self.blocks, self.effects)
@@ -188,14 +184,9 @@ class Program:
         for block in self.blocks:
             self.decode_block(block)
 
-    @cached_property
+    @property
     def writers(self) -> dict[str, list[Instruction]]:
-        """The instructions that write each register."""
-        writers: dict[str, list[Instruction]] = {}
-        for instruction, effect in self.effects.items():
-            for name in effect.results:
-                writers.setdefault(name, []).append(instruction)
-        return writers
+        return self.dataflow.writers
 
     def new_frame(self, batch: Batch, depth: int) -> Registers:
         registers = self.template.copy()

@@ -21,6 +21,24 @@ KERNELS = {
     ),
     "shuffled": ("out[__shfl_xor_sync(~0, ids[i], 1)] = x[i];", {"ids"}, {"out"}),
     "appended": ("out[atomicAdd(counts, ids[i])] = x[i];", {"ids", "counts"}, {"out", "counts"}),
+    "copied": (
+        "__shared__ int s[32]; unsigned to = __cvta_generic_to_shared(s + i);"
+        'asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"'
+        ':: "r"(to), "l"(ids + i) : "memory");'
+        "__syncthreads(); out[s[n]] = x[i];",
+        {"ids"},
+        {"out"},
+    ),
+    "through_memory": (
+        "counts[i] = ids[i]; __syncthreads(); out[counts[n]] = x[i];",
+        {"ids", "counts"},
+        {"out", "counts"},
+    ),
+    "lost_pointer": (
+        "out[*(int*)__shfl_sync(~0, (long long)(ids + i), 0)] = 1;",
+        {"x", "ids", "out", "counts"},
+        {"out"},
+    ),
     "called": ("out[i] = far(x, i);", {"x"}, {"x", "out"}),
 }
 SOURCE = """

@@ -8,7 +8,7 @@ header costs one compile when it changes, whereas a missed one would run stale c
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -83,7 +83,18 @@ def find_headers(source: Source, also: tuple[str, ...] = ()) -> tuple[Header, ..
     words = _words(source)
     home = os.path.dirname(source.file) or "."
     folders = [".", *filter(os.path.isdir, words), *installed_folders(), *also]
-    pending = [(name, home) for name in (*_included(source.code), *words)]
+    found, complete = follow_includes([*included(source.code), *words], home, folders)
+    return tuple(Header(*item) for item in sorted(found.items())) if complete else None
+
+
+def follow_includes(
+    names: Iterable[str | None], home: str, folders: list[str]
+) -> tuple[dict[str, str], bool]:
+    """The versions, by path, of all that a file in `home` gets by including `names`.
+
+    Also whether those are all, as they are unless a macro names one.
+    """
+    pending = [(name, home) for name in names]
     found: dict[str, str] = {}
     complete = True
     while pending:
@@ -91,7 +102,7 @@ def find_headers(source: Source, also: tuple[str, ...] = ()) -> tuple[Header, ..
         if name is None:
             complete = False
             continue
-        for path in _existing(name, [beside, *folders]):
+        for path in paths_of(name, [beside, *folders]):
             if path in found:
                 continue
             if path.startswith(installed_folders()):  # an upgrade replaces all of these at once
@@ -99,13 +110,13 @@ def find_headers(source: Source, also: tuple[str, ...] = ()) -> tuple[Header, ..
                 continue
             data = Path(path).read_bytes()
             found[path] = hashlib.sha256(data).hexdigest()
-            names = _included(data.decode(errors="replace"))
+            inner = included(data.decode(errors="replace"))
             if is_users(path):
                 files_read.add(path)
             else:
-                names = tuple(filter(None, names))
-            pending += [(inner, os.path.dirname(path)) for inner in names]
-    return tuple(Header(*item) for item in sorted(found.items())) if complete else None
+                inner = tuple(filter(None, inner))
+            pending += [(each, os.path.dirname(path)) for each in inner]
+    return found, complete
 
 
 def _words(source: Source) -> list[str]:
@@ -122,13 +133,14 @@ def _words(source: Source) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def _included(text: str) -> tuple[str | None, ...]:
+def included(text: str) -> tuple[str | None, ...]:
     """The names that `text` includes, with None for one that a macro gives."""
     text = _COMMENT.sub(lambda found: found[1] or " ", re.sub(r"\\\r?\n", "", text))
     return tuple(found[1] for found in _INCLUDE.finditer(text))
 
 
-def _existing(name: str, folders: list[str]) -> Iterator[str]:
+def paths_of(name: str, folders: list[str]) -> Iterator[str]:
+    """The files that an included name may mean, in the order of `folders`."""
     for folder in folders:
         path = os.path.join(folder, name)
         if os.path.isfile(path) and os.access(path, os.R_OK):

@@ -17,7 +17,7 @@ from gpulib.runtime.signature import CType, Field, Parameter, read_parameters
 from gpulib.triage.report.reproducer import quote
 from gpulib.triage.shrink.arrays import CapturedArray, number
 from gpulib.triage.shrink.replay import Replay, Spellings
-from gpulib.triage.shrink.steering import DataFlow, data_flow
+from gpulib.triage.shrink.steering import ParameterUses, data_flow
 from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.snapshot import Snapshot
 from gpulib.triage.watch.writers import WORD
@@ -31,7 +31,7 @@ _BYTES = (None, "char", "uint8", "float8_e4m3fn", "float8_e5m2")  # what a uint8
 class KernelFacts(NamedTuple):
     parameters: tuple[Parameter, ...]
     slots: tuple[Slot, ...]
-    flow: DataFlow
+    flow: ParameterUses
     uses_grid_size: bool
 
 

@@ -1,13 +1,12 @@
 """What a program needs of its surroundings in order to run somewhere else."""
 
-import glob
+import ast
 import os
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpulib.faults import GpulibError, Line
+from gpulib.runtime.compilers.headers import follow_includes, included
 from gpulib.runtime.lines import Site, is_users
 from gpulib.triage.capture import LIMIT
 from gpulib.triage.program import UserProgram, read_script, syntax_problem
@@ -21,7 +20,6 @@ from gpulib.triage.watch.run import Run
 
 STDIN = ".stdin"  # the name of the standard input, among files and in a capture
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
-_INCLUDED = re.compile(r"""#\s*include\s*\\?["<]([\w./+-]+)""")  # in C++, or in a Python string
 _LARGEST_TEXT = 1 << 20  # bytes; a larger file is data, whatever it holds
 _SEARCHED = 16 << 20  # bytes of text, in all of a copy's data, that are searched for secrets
 
@@ -111,7 +109,7 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
         elif name and path.stat().st_size <= room:
             data[name] = path.read_bytes()
             room -= len(data[name])
-    for path in _headers(layout, [*texts.values(), *sources.values()], opened):
+    for path in _headers(layout, texts, sources, opened):
         if str(path) in leftovers or path in caches:
             continue
         if (name := layout.name_of(path)) and (source := _kernel_source_in(path)):
@@ -153,22 +151,22 @@ def _python(
     return texts, places
 
 
-def _headers(layout: FolderLayout, texts: list[str], opened: set[Path]) -> Iterator[Path]:
-    """The headers nearby that `texts` include. The compiler opens them without Python's knowing."""
-    folders = {layout.home, *layout.roots, *(path.parent for path in opened)}
-    folders = {folder for folder in folders if any(map(folder.is_relative_to, layout.roots))}
-    found: set[Path] = set()
-    for text in texts:  # grows
-        for name in set(_INCLUDED.findall(text)):
-            patterns = [f"{levels}{glob.escape(name)}" for levels in ("", "*/", "*/*/")]
-            if os.path.isabs(name):
-                paths = {Path(name)}
-            else:
-                paths = {path for f in folders for pattern in patterns for path in f.glob(pattern)}
-            for path in {Path(os.path.normpath(path)) for path in paths} - found:
-                found.add(path)
-                texts.append(_kernel_source_in(path) or "")
-                yield path
+def _headers(
+    layout: FolderLayout, texts: Texts, sources: dict[str, str], opened: set[Path]
+) -> list[Path]:
+    """The headers nearby that the code includes. The compiler opens them, and not Python."""
+    nodes = (node for text in texts.values() for node in ast.walk(ast.parse(text)))
+    strings = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    code = [text for text in (*strings, *sources.values()) if isinstance(text, str)]
+    names = {name for text in code for name in included(text) if name}
+    if not names:
+        return []
+    # The include path is not known, so it is taken to be the folders nearby, two levels deep.
+    near = {layout.home, *layout.roots, *(path.parent for path in opened)}
+    near = {folder for folder in near if any(map(folder.is_relative_to, layout.roots))}
+    near |= {inner for folder in near for depth in ("*/", "*/*/") for inner in folder.glob(depth)}
+    found, _ = follow_includes(names, str(layout.home), [str(folder) for folder in near])
+    return [Path(file) for file in sorted(found)]
 
 
 def _python_in(path: Path) -> str | None:

@@ -11,16 +11,17 @@ The analysis ignores the order of the instructions. So it can call harmless data
 only keeps real data in a reproducer, but not the reverse.
 """
 
-from collections import defaultdict
-from typing import Any, NamedTuple
+from bisect import bisect
+from typing import NamedTuple
 
-from gpulib.emulator.ptx.parse import Address, Instruction, read_source
+from gpulib.emulator.ptx.dataflow import DataFlow, Pointers
+from gpulib.emulator.ptx.parse import SPACES, Address, Instruction, PtxFunction, read_source
 
-_ON_CHIP = "shared or local memory"  # stands for a parameter where an address comes from none
+_OTHER = -1  # stands for a parameter, for all memory that comes from none: shared, local, variables
 _CONTROL = ("bra", "brx", "call", "bar", "barrier", "nanosleep")
 
 
-class DataFlow(NamedTuple):
+class ParameterUses(NamedTuple):
     """Parameters are given by their positions."""
 
     steering: set[int]
@@ -28,16 +29,10 @@ class DataFlow(NamedTuple):
     has_variables: bool  # it uses a `__device__` or `__constant__` variable of its module
 
 
-def data_flow(ptx: str, symbol: str) -> DataFlow:
+def data_flow(ptx: str, symbol: str) -> ParameterUses:
     source = read_source(ptx)
     kernel = source.kernel(symbol)
-    code = [each for each in source.parse(kernel, "", {}).code if isinstance(each, Instruction)]
-    flow = _Flow([variable.name for variable in kernel.parameters if variable.size >= 8])
-    size = -1
-    while size != flow.size():
-        size = flow.size()
-        for instruction in code:
-            flow.follow(instruction)
+    memory = _Memory(kernel, DataFlow(kernel, source.parse(kernel, "", {})))
     # The compiler's own tables and strings have names that start with $ or __.
     variables = [
         name
@@ -46,72 +41,80 @@ def data_flow(ptx: str, symbol: str) -> DataFlow:
     ]
     reachable = [each for each in source.functions.values() if each is kernel or not each.is_kernel]
     is_used = any(name in function.text for name in variables for function in reachable)
-    steering, written = (
-        {position for position, each in enumerate(kernel.parameters) if each.name in names}
-        for names in (flow.steering, flow.written)
-    )
-    return DataFlow(steering, written, is_used)
+    return ParameterUses(memory.steering() - {_OTHER}, memory.written() - {_OTHER}, is_used)
 
 
-class _Flow:
-    def __init__(self, parameters: list[str]) -> None:
-        """`parameters` are those that are wide enough to hold a pointer."""
-        # By register: the parameters that it may point into, and whose data it may be made from.
-        self.points: dict[str, set[str]] = defaultdict(set, {name: {name} for name in parameters})
-        self.data: dict[str, set[str]] = defaultdict(set)
-        self.stored: dict[str, set[str]] = defaultdict(set)  # whose data went where
-        self.steering: set[str] = set()
-        self.written: set[str] = set()
+class _Memory:
+    """Follows data through memory. A *place* is all that one parameter points to, or _OTHER."""
 
-    def size(self) -> int:
-        tables = (self.points, self.data, self.stored)
-        return sum(len(names) for table in tables for names in table.values()) + len(self.steering)
+    def __init__(self, kernel: PtxFunction, flow: DataFlow) -> None:
+        self._flow = flow
+        self._starts = list(kernel.offsets.values())
+        self._wide = {n for n, each in enumerate(kernel.parameters) if each.size >= 8}
+        self._calls = [one for one in flow.effects if one.name == "call"]
+        self._stores = {one: self._places(one, 0) for one in flow.effects if _is_store(one)}
 
-    def follow(self, instruction: Instruction) -> None:
-        operands = instruction.operands
-        addresses = [operand.base for operand in operands if isinstance(operand, Address)]
-        is_store = bool(operands) and isinstance(operands[0], Address)
-        has_result = not is_store and instruction.name not in _CONTROL
-        sources = _registers(operands[1:] if has_result else operands)
-        points, data = _union(self.points, sources), _union(self.data, sources)
-        self.steering |= _union(self.data, [*addresses, instruction.guard.lstrip("! ")])
-        is_division = instruction.name in ("div", "rem") and instruction.types[0][0] in "su"
-        if is_division or instruction.name in _CONTROL:
-            self.steering |= data
-        if instruction.has("param"):
-            points |= _union(self.points, addresses)
-            if is_store:  # an argument of a call, which may do anything with it
-                self.steering |= points | data
-                self.written |= points
-        else:
-            places = [self._places(instruction, base) for base in addresses]
-            for place in places[1:] if is_store else places:
-                data |= place | _union(self.stored, list(place))
-            if is_store or instruction.name == "atom":
-                self.written |= places[0]
-                self.steering |= points  # once a pointer is in memory, it cannot be followed
-                for name in places[0]:
-                    self.stored[name] |= data
-        for register in _registers(operands[:1]) if has_result else ():
-            self.points[register] |= points
-            self.data[register] |= data
+    def written(self) -> set[int]:
+        return self._passed_on(self._calls).union(*self._stores.values())
 
-    def _places(self, instruction: Instruction, base: str) -> set[str]:
-        """What an address may point into. A copy to shared memory names both spaces."""
-        is_on_chip = any(word.startswith(("shared", "local")) for word in instruction.modifiers)
-        if is_on_chip and not instruction.has("global"):
-            return {_ON_CHIP}
-        if instruction.has("global") and not is_on_chip:
-            return self.points[base] or {_ON_CHIP}
-        return self.points[base] | {_ON_CHIP}
+    def steering(self) -> set[int]:
+        effects = self._flow.effects
+        names = [base for one in effects for base in _bases(one)]
+        names += [name for one in effects if _decides(one) for name in effects[one].sources]
+        # A callee may do anything with a pointer, and one that is in memory cannot be followed.
+        found = self._passed_on([*self._calls, *self._stores])
+        pending = dict(self._stores)
+        while True:
+            loads = (one for one in self._flow.flowing_into(names, lambda _: True) if _bases(one))
+            found = found.union(*(self._places(one, -1) for one in loads))
+            # What is stored where steering data is loaded from steers too.
+            stores = [one for one, places in pending.items() if places & found]
+            if not stores:
+                return found
+            for store in stores:
+                del pending[store]
+                names += effects[store].sources
+                found |= self._places(store, -1)  # a copy's source
+
+    def _places(self, instruction: Instruction, which: int) -> set[int]:
+        """What its first or its last address may point into."""
+        # A copy names two spaces, in the order of its addresses.
+        words = (word.partition("::")[0] for word in instruction.modifiers)
+        spaces = [word for word in words if word in SPACES] or ["generic"]
+        if spaces[which] in ("shared", "local"):
+            return {_OTHER}
+        pointers = self._flow.pointers([_bases(instruction)[which]])
+        places = self._positions(pointers)
+        if pointers.unknown or (spaces[which] == "global" and not places):
+            return {*self._wide, _OTHER}
+        return places if spaces[which] == "global" else {*places, _OTHER}
+
+    def _passed_on(self, instructions: list[Instruction]) -> set[int]:
+        """The parameters whose pointers these take as data."""
+        names = [
+            name
+            for one in instructions
+            for name in self._flow.effects[one].sources
+            if name not in _bases(one)
+        ]
+        return self._positions(self._flow.pointers(names))
+
+    def _positions(self, pointers: Pointers) -> set[int]:
+        return {bisect(self._starts, offset) - 1 for offset in pointers.parameters}
 
 
-def _registers(operands: list[Any]) -> list[str]:
-    """The names in operands. One may be a vector, or a pair such as `%r1|%p1`."""
-    texts = [each for operand in operands if type(operand) is list for each in operand]
-    texts += [operand for operand in operands if isinstance(operand, str)]
-    return [name.strip("! ") for text in texts for name in text.split("|")]
+def _bases(instruction: Instruction) -> list[str]:
+    """The registers or variables of its addresses. A parameter is no memory."""
+    if instruction.has("param"):
+        return []
+    return [operand.base for operand in instruction.operands if isinstance(operand, Address)]
 
 
-def _union(table: dict[str, set[str]], keys: list[str]) -> set[str]:
-    return set().union(*(table[key] for key in keys))
+def _is_store(instruction: Instruction) -> bool:
+    is_first = bool(_bases(instruction)) and isinstance(instruction.operands[0], Address)
+    return is_first or instruction.name == "atom"
+
+
+def _decides(instruction: Instruction) -> bool:
+    is_division = instruction.name in ("div", "rem") and instruction.types[0][0] in "su"
+    return is_division or instruction.name in _CONTROL

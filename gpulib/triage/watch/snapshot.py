@@ -8,9 +8,9 @@ from typing import Any
 from gpulib.faults import Dim3
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.launch import Launch
+from gpulib.triage.shrink.headers import self_contained
 from gpulib.triage.watch import cupy_calls, regions, sources
 from gpulib.triage.watch.files import Reads
-from gpulib.triage.watch.headers import self_contained
 from gpulib.triage.watch.probe import Probe
 from gpulib.triage.watch.regions import SavedAllocation
 from gpulib.triage.watch.run import LaunchRecord

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpulib.adapters.cupy.compiling import cupy_source
+from gpulib.runtime.compilers.headers import included, paths_of
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import is_users
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](.+?)[>"].*', re.MULTILINE)
 _FOLDER = re.compile(r"(?:-I|--include-path=)\s*(.+)")
 _PRE_INCLUDE = re.compile(r"--?(?:pre-)?include[= ]\s*(.+)")
 
@@ -19,7 +19,7 @@ def self_contained(code: str, name: str, options: Sequence[str], file: str = "")
 
     The folders of CUDA and of CuPy are left out too. gpulib finds those itself.
     """
-    folders = [Path(file).parent] if os.path.isabs(file) else []
+    folders = [os.path.dirname(file)] if os.path.isabs(file) else []
     kept = []
     for option in _joined(options):
         if found := _FOLDER.fullmatch(option):
@@ -27,30 +27,30 @@ def self_contained(code: str, name: str, options: Sequence[str], file: str = "")
             if _is_found_anyway(folder):
                 continue
             if is_users(f"{folder}/"):
-                folders.append(folder)
+                folders.append(str(folder))
             else:
                 kept.append(option)
         elif found := _PRE_INCLUDE.fullmatch(option):
             code = f'#include "{found[1]}"\n{code}'
         else:
             kept.append(option)
-    done: set[Path] = set()
+    return Kernel(_inlined(code, "/", folders, set()), name, kept)
 
-    def expand(text: str, nearby: list[Path]) -> str:
-        def inline(line: re.Match[str]) -> str:
-            places = [Path(line[1])] if os.path.isabs(line[1]) else [f / line[1] for f in nearby]
-            path = next((place.resolve() for place in places if place.is_file()), None)
-            if path is None:
-                return line[0]
-            if path in done:
-                return ""
+
+def _inlined(text: str, home: str, folders: list[str], done: set[str]) -> str:
+    """`text`, which lies in `home`, with each header that is not yet `done` in its line's place."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        is_directive = line.lstrip("# \t").startswith("include")  # and no `#if __has_include`
+        name = next(iter(included(line)), None) if is_directive else None
+        if not name or not (path := next(paths_of(name, [home, *folders]), None)):
+            continue
+        lines[number], path = "", os.path.realpath(path)
+        if path not in done:
             done.add(path)
-            header = path.read_text(errors="replace").replace("#pragma once", "")
-            return expand(header, [path.parent, *folders])
-
-        return _INCLUDE.sub(inline, text)
-
-    return Kernel(expand(code, folders), name, kept)
+            header = Path(path).read_text("utf-8", "replace").replace("#pragma once", "")
+            lines[number] = _inlined(header, os.path.dirname(path), folders, done)
+    return "\n".join(lines)
 
 
 def _joined(options: Sequence[str]) -> list[str]:
