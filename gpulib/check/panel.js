@@ -59,14 +59,12 @@
     });
   }
 
-  // Resolves at a click on Stop, or once the panel's cell is run again or its notebook closed.
+  // Resolves at a click on Stop, or once the panel has left the page.
   function untilStopped(signal) {
-    const [area, tab] = [".jp-OutputArea", ".jp-MainAreaWidget"].map((each) => root.closest(each));
     return new Promise((resolve) => {
       const stop = () => resolve({ status: "stopped", text: "before it had a verdict." });
       stopButton.addEventListener("click", stop, { signal });
-      // JupyterLab may take a cell that is out of sight off the page, so that alone means nothing.
-      const timer = setInterval(() => (area.contains(root) && tab.isConnected) || stop(), 300);
+      const timer = setInterval(() => root.isConnected || stop(), 300);
       signal.addEventListener("abort", () => clearInterval(timer));
     });
   }
