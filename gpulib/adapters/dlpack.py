@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulib.adapters.memory import SharedBuffer, buffer_at
-from gpulib.array.exchange import DLPACK_CUDA, tensor_in
+from gpulib.array.exchange import DLPACK_BFLOAT, DLPACK_CUDA, DLPACK_UINT, tensor_in
 
 HOST, DEVICE = (1, 0), (DLPACK_CUDA, 0)
 
@@ -40,6 +40,23 @@ def export(
     return capsule
 
 
+class _Twin(np.ndarray):
+    """A capsule keeps this alive, and this the device array, whose address then stays valid."""
+
+    owner: Any
+
+
+def export_array(host: np.ndarray, buffer: SharedBuffer, owner: Any, **options: Any) -> Any:
+    """`export` for a NumPy array. NumPy exports no bfloat16, so that goes as uint16."""
+    is_bfloat16 = host.dtype.name == "bfloat16"
+    twin = host.view(np.uint16 if is_bfloat16 else host.dtype, _Twin)
+    twin.owner = owner
+    capsule = export(twin, buffer, **options)
+    if is_bfloat16:
+        tensor_in(capsule).type_code = DLPACK_BFLOAT
+    return capsule
+
+
 class Taken:
     """A producer's capsule, rewritten for a consumer on the CPU.
 
@@ -61,6 +78,16 @@ class Taken:
         self.buffer = buffer_at(tensor.data) if tensor.data else SharedBuffer(np.empty(0, "u1"))
         tensor.data = self.buffer.host_address + (tensor.data or 0) - self.buffer.ptr
         tensor.device_type, tensor.device_id = HOST
+
+    def as_array(self) -> np.ndarray:
+        """The tensor as a NumPy array. It is read-only, and keeps the producer's memory alive."""
+        tensor = tensor_in(self.capsule)
+        if tensor.type_code != DLPACK_BFLOAT:
+            return np.from_dlpack(self)
+        import ml_dtypes
+
+        tensor.type_code = DLPACK_UINT
+        return np.from_dlpack(self).view(ml_dtypes.bfloat16)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.capsule

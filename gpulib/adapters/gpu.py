@@ -89,15 +89,6 @@ def properties() -> dict[str, Any]:
     }
 
 
-def filling_launch(*kernel: Any, **options: Any) -> tuple[int, int]:
-    """The blocks that fill the device, and their threads."""
-    return MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR // MAX_THREADS, MAX_THREADS
-
-
-def blocks_per_multiprocessor(kernel: Any, threads: int, *rest: Any) -> int:
-    return min(32, THREADS_PER_MULTIPROCESSOR // threads)
-
-
 def blocks_that_fit(kernel: KernelDescription, threads: int, dynamic_shared: int = 0) -> int:
     """On one multiprocessor at once. Registers are not counted."""
     return blocks_each(threads, kernel.function.static_shared + dynamic_shared)

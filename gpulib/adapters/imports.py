@@ -12,6 +12,7 @@ from types import ModuleType
 
 from gpulib.adapters import cudart
 from gpulib.adapters.hooks import after_import, before_import
+from gpulib.adapters.unadapted import REFUSED
 
 # CuPy is compiled against the driver through and through, so a stand-in takes its place.
 REPLACED = ("cupy", "cupyx", "cupy_backends")
@@ -46,6 +47,8 @@ def install() -> None:
         before_import(name, _check_version)
     for name, adapter in (ADAPTED | ADAPTED_PARTS).items():
         after_import(name, partial(_adapt, adapter))
+    for name, refuse_its_gpu in REFUSED.items():
+        after_import(name, refuse_its_gpu)
 
 
 def installed() -> bool:

@@ -131,11 +131,16 @@ class SharedBuffer(Buffer):
         """`source_view` was copied to `view`, perhaps with broadcasting or a cast."""
         if source.all_written:
             self.mark_written(view)
-        elif view.itemsize != source_view.itemsize:
+            return
+        self.inherit_origin(source)
+        if view.itemsize != source_view.itemsize:
             self.mark_written(view, source.written_elements(source_view))
         elif view.size:
-            self._origin = self._origin or source._origin
             self._set_marks(view, source._marks(source_view))
+
+    def inherit_origin(self, source: "SharedBuffer") -> None:
+        """What is unwritten here came from `source`, so a warning names the line that made that."""
+        self._origin = self._origin or source._origin
 
     def written_elements(self, view: np.ndarray) -> np.ndarray:
         """For each element of `view`, whether it has a value. Do not change the result."""

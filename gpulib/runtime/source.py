@@ -14,6 +14,7 @@ class Source:
     options: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # C++ names to instantiate and look up, such as "scale<float>"
     arch: str | None = None  # the back end's own, unless given
+    standard_headers: bool = True  # whether NVRTC gets stand-ins for <stdint.h> and the like
 
     @property
     def has_line_flag(self) -> bool:

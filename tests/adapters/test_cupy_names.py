@@ -1,15 +1,21 @@
 """What libraries use of CuPy besides its kernels: each name is served, or refused by name."""
 
+import inspect
+import subprocess
+import sys
+
 import pytest
 from adapter_tools import run_tests
 
+from gpulib.adapters.cupy import modules, surface
+
 TESTS = """
-import os, pickle
+import os
 import cupy as cp, cupyx.scipy, pytest
-from cupy import cudnn
+from cupy import cublas
 from cupy.typing import NDArray
 from cupyx.scipy.fft import get_fft_plan
-from cupyx.scipy.fftpack import no_such_function
+from cupyx.scipy.sparse import csr_matrix
 
 def annotated(x: NDArray[cp.float32]) -> cp.ndarray[int, cp.float32]: ...
 
@@ -33,21 +39,50 @@ def test_older_and_private_names():
     assert cp.in1d(cp.eye(2), cp.ones(1)).tolist() == [True, False, False, True]
     assert cp._default_memory_pool is cp.get_default_memory_pool()
     assert cupyx.scipy.get_array_module(cp.ones(1)) is cupyx.scipy
-    assert os.path.exists(cp.__file__) and not hasattr(cp, "no_such_name")
-    assert pickle.loads(pickle.dumps(cudnn)) is cudnn
+    assert os.path.exists(cp.__file__)
 
 def test_a_librarys_header_gets_its_cure():
     with pytest.raises(cp.cuda.compiler.CompileException, match=r"cuda-toolkit.curand"):
         cp.RawKernel("#include <curand_absent.h>", "f").compile()
 
-def test_imported_function():
-    no_such_function()
+def test_a_function_of_the_users_is_called_once_for_each_row():
+    rows = []
+    double = cp.ElementwiseKernel("T x", "T y", "y = 2 * x")
+    result = cp.apply_along_axis(lambda row: rows.append(row) or double(row), 1, cp.ones((2, 3)))
+    assert len(rows) == 2 and result.tolist() == [[2, 2, 2]] * 2
+
+def test_imported_class():
+    csr_matrix((2, 2))
 
 def test_device_property():
-    cp.cuda.runtime.getDeviceProperties(0)["memoryBusWidth"]
+    cp.cuda.runtime.getDeviceProperties(0)["maxTexture1D"]
 
-def test_scipy_class():
-    cupyx.scipy.interpolate.CubicSpline(cp.arange(4), cp.arange(4))
+def test_member():
+    cp.cuda.Device().cublas_handle
+
+def test_cuda_core():
+    pytest.importorskip("cuda.core").Device().set_current()
+"""
+
+# Hides the real CuPy from the stand-in, which looks for it on the disk.
+WITHOUT_CUPY = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "cupy" else find(name, *rest)
+import gpulib.adapters
+gpulib.adapters.install()
+import cupy as cp, numpy as np
+
+x = cp.arange(6, dtype="float16").reshape(2, 3)
+halve = cp.ElementwiseKernel("T x", "int32 y", "y = _floor_divide((int)x - 3, 2)")
+cp.testing.assert_array_equal(halve(x), [[-2, -1, -1], [0, 0, 1]])
+total = cp.ReductionKernel("T x", "T y", "x", "a + b", "y = a", "0")
+assert total(x.T, axis=0).tolist() == cp.sum(x, axis=1).tolist() == [3, 12]
+assert cp.roll(x, 1).tolist() == [[5, 0, 1], [2, 3, 4]] and not hasattr(cp, "insert")
+for wrong in (lambda: cp.sum(x, where=True), lambda: cp.concatenate([x, x.get()])):
+    np.testing.assert_raises(TypeError, wrong)
+assert not any("site-packages/cupy" in str(m) for m in list(__import__("sys").modules.values()))
+cp.testing.for_all_dtypes()
 """
 
 
@@ -57,17 +92,45 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "= 5 passed, 3 skipped" in session.output, session.output
+    assert "= 6 passed, 4 skipped" in session.output, session.output
 
 
 @pytest.mark.parametrize(
     "test, name",
     [
-        ("imported_function", "cupyx.scipy.fftpack.no_such_function"),
-        ("device_property", "memoryBusWidth"),
-        ("scipy_class", "cupyx.scipy.interpolate.CubicSpline"),
+        ("imported_class", "csr_matrix"),
+        ("device_property", "maxTexture1D"),
+        ("member", "Device.cublas_handle"),
+        ("cuda_core", "cuda.core"),
     ],
 )
 def test_what_is_refused(session, test, name):
     result = session.results[f"test_it::test_{test}"]
     assert result.outcome == "skipped" and name in result.text
+
+
+def test_cupy_need_not_be_installed():
+    done = subprocess.run([sys.executable, "-c", WITHOUT_CUPY], capture_output=True)
+    last_line = done.stderr.decode().splitlines()[-1]
+    assert "cupy.testing.for_all_dtypes, unless CuPy 14 is installed," in last_line
+
+
+def test_the_tables_have_only_cupys_names():
+    for module, table in modules.TABLES.items():
+        assert not table.keys() - surface.MODULES[module].keys(), module
+
+
+def test_the_classes_have_only_cupys_members():
+    for (module, name), kind in modules._SERVED.items():
+        members = surface.entry_of(module, name).get("members")
+        if members and kind.__module__.startswith(("cupy", "gpulib")):
+            public = {each for each in vars(kind) if not each.startswith("_")}
+            assert not public - members.keys(), name
+
+
+def test_the_functions_take_cupys_keywords():
+    for (module, name), function in modules._SERVED.items():
+        parameters = surface.entry_of(module, name).get("signature")
+        if parameters and module == "cupy" and "*args" not in parameters:
+            wanted = list(surface.signature_of(parameters).parameters)
+            assert list(inspect.signature(function).parameters) == wanted, name

@@ -9,8 +9,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import gpulib
 from gpulib.adapters.cupy.arguments import ArgumentMismatch
+from gpulib.adapters.cupy.creation import asarray, empty
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
-from gpulib.adapters.cupy.functions import asarray, empty
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.origins import calling_sites, find_origins

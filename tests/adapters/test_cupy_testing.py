@@ -1,4 +1,4 @@
-"""`cupy.testing`'s decorators, and arrays where CuPy's rules are not NumPy's."""
+"""`cupy.testing`, which is CuPy's own, and arrays where CuPy's rules are not NumPy's."""
 
 import pytest
 from adapter_tools import run_tests
@@ -24,14 +24,8 @@ def test_each_combination_ran():
     kinds = [(t, xp) for t in ("float64", "float32") for xp in ("cupy", "numpy")]
     assert seen == [(n, *kind) for n in (2, 3) for kind in kinds]
 
-def test_the_families():
-    def letters(decorator):
-        found = []
-        decorator(lambda **types: found.extend(np.dtype(t).char for t in types.values()))()
-        return "".join(found)
-    assert letters(testing.for_all_dtypes(no_bool=True)) == "dfebhilqBHILQFD"
-    assert letters(testing.for_int_dtypes("t", True)) == "bhilqBHILQ"
-    assert letters(testing.for_dtypes_combination("fi", names=["a", "b"])) == "fffiifii"
+def test_it_is_cupys_own():
+    assert testing.__file__ == cp.__file__.replace("__init__", "testing/__init__")
     assert testing.shaped_reverse_arange((2, 2)).tolist() == [[4, 3], [2, 1]]
 
 @pytest.mark.parametrize("n", [3])
@@ -51,13 +45,6 @@ def test_wrong_value(xp, dtype):
 @testing.numpy_cupy_array_equal()
 def test_wrong_type(xp):
     return xp.ones(2), xp.ones(2, "f" if xp is cp else "d")
-
-@testing.numpy_cupy_allclose()
-def test_wrong_shape(xp):
-    return xp.ones(2 if xp is cp else ())
-
-@testing.numpy_cupy_allclose()
-def test_no_result(xp): ...
 
 @testing.numpy_cupy_allclose(accept_error=True)
 def test_one_raises(xp):
@@ -108,10 +95,8 @@ def test_a_subclass():
 
 FAILURES = {
     "wrong_value": "numpy.float64",
-    "wrong_type": "CuPy gave float32(2,), and NumPy float64(2,)",
-    "wrong_shape": "CuPy gave float64(2,), and NumPy float64()",
-    "no_result": "nothing to compare",
-    "one_raises": "and NumPy AttributeError",
+    "wrong_type": "ndarrays of different dtypes",
+    "one_raises": "Only numpy raises error",
     "fault": "illegal_address",
 }
 

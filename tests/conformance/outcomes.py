@@ -70,7 +70,7 @@ def _tensor(tensor):
 
 def describe_error(error):
     """Only the class counts. The message is there for the reader."""
-    bases = [kind.__name__ for kind in type(error).__mro__[1:-3]]  # those below Exception
+    bases = [kind.__name__ for kind in type(error).__mro__[1:-2]]
     message = str(error).strip().partition("\n")[0][:160]
     return {"raises": type(error).__name__, "bases": bases, "message": message}
 

@@ -7,6 +7,7 @@ reaches an `int` intact, and 2.0 reaches a `float` as 0.0. Only the second is re
 Arrays are read by their attributes alone, so this serves real CuPy arrays too.
 """
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,9 @@ def pack_arguments(
         )
     packed, problems = bytearray(), {}
     # The driver reads as many arguments as the kernel has, so further ones do no harm.
+    for value in args[len(parameters) :]:
+        if _device_address(value) is None and _as_scalar(value) is None:
+            raise TypeError(f"Unsupported type {type(value)}: CuPy cannot pass it to {name}().")
     for number, (parameter, slot, value) in enumerate(zip(parameters, slots, args, strict=False)):
         data, problem = _pass(value, parameter, slot.size)
         packed += bytes(slot.offset - len(packed)) + _as_read(data, slot.size)
@@ -49,6 +53,12 @@ def pack_arguments(
     return bytes(packed)
 
 
+def pack_array(array: Any) -> bytes:
+    """An array as CuPy's `CArray` struct. A pointer parameter reads only its first member."""
+    numbers = array.data.ptr, array.size, *array.shape, *array.strides
+    return struct.pack(f"<{len(numbers)}q", *numbers)
+
+
 def _as_read(data: bytes, size: int) -> bytes:
     return data[:size].ljust(size, b"\0")
 
@@ -57,10 +67,12 @@ def _pass(value: Any, parameter: Parameter, size: int) -> tuple[bytes, str | Non
     """The bytes that CuPy hands over, and what is wrong with them, if anything."""
     ctype = parameter.type
     address = _device_address(value)
+    if address is not None and ctype.spelling.removeprefix("const ").startswith("CArray<"):
+        return pack_array(value), None
     if address is not None:
         return address.to_bytes(8, "little"), _pointer_problem(value, parameter, size)
     if isinstance(value, np.ndarray) and (
-        value.size != 1 or ctype.pointee and not _is_address(value)
+        np.asarray(value).size != 1 or ctype.pointee and not _is_address(value)
     ):
         return b"", "got a NumPy array, which is host memory. Copy it with cupy.asarray()."
     scalar = _as_scalar(value)

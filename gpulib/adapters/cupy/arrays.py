@@ -4,13 +4,18 @@ It wraps the NumPy array and is no subclass of it, since programs tell the two a
 where their data lives. Its operators and most of its methods come from `members.py`.
 """
 
+from dataclasses import dataclass
+from importlib import import_module
+from math import prod
 from operator import index
 from typing import Any, Self
 
 import numpy as np
 
-from gpulib.adapters import dlpack, installed
-from gpulib.adapters.cupy.pointers import BaseMemory, Device, MemoryPointer
+from gpulib.adapters import dlpack, imports
+from gpulib.adapters.cupy import pools
+from gpulib.adapters.cupy.pointers import BaseMemory, MemoryPointer
+from gpulib.adapters.cupy.streams import LEGACY_STREAM, Device, handle_of
 from gpulib.adapters.memory import (
     SharedBuffer,
     address_of,
@@ -19,6 +24,19 @@ from gpulib.adapters.memory import (
     warn_if_unwritten,
 )
 from gpulib.runtime.memory import c_strides
+
+
+@dataclass(frozen=True)
+class Flags:
+    c_contiguous: bool
+    f_contiguous: bool
+    owndata: bool
+
+    fnc = property(lambda self: self.f_contiguous and not self.c_contiguous)
+    forc = property(lambda self: self.f_contiguous or self.c_contiguous)
+
+    def __getitem__(self, name: Any) -> Any:
+        return {field.upper(): value for field, value in vars(self).items()}[name]
 
 
 class ndarray:
@@ -53,18 +71,17 @@ class ndarray:
         strides: tuple[int, ...] | None = None,
         order: Any = "C",
     ) -> None:
-        shape = tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
-        if memptr is None:
-            if strides is not None:
-                raise ValueError("memptr is required if strides is given.")
-            self._host, self._buffer = _owned(np.zeros(shape, dtype, order or "C"))
-            self._buffer.poison()
-            return
-        dtype = np.dtype(dtype)
-        if strides is None and order == "F":
+        shape, dtype = as_shape(shape), as_dtype(dtype)
+        if strides is None and is_fortran(order):
             strides = c_strides(shape[::-1], dtype.itemsize)[::-1]
-        self._buffer, self._owner = memptr.mem.buffer, memptr
-        self._host = view_of(self._buffer, memptr.mem.start + memptr.offset, shape, dtype, strides)
+        if memptr is None:
+            check_dtype(dtype)
+            memptr = pools.alloc(prod(shape) * dtype.itemsize)
+        elif not isinstance(memptr, MemoryPointer):
+            raise TypeError(f"memptr is a MemoryPointer, and not a {type(memptr).__name__}.")
+        self._buffer, self._owner = memptr.mem._buffer, memptr
+        offset = memptr.mem._start + memptr._offset
+        self._host = view_of(self._buffer, offset, shape, dtype, strides)
 
     dtype = property(lambda self: self._host.dtype)
     strides = property(lambda self: self._host.strides)
@@ -72,7 +89,7 @@ class ndarray:
     size = property(lambda self: self._host.size)
     itemsize = property(lambda self: self._host.itemsize)
     nbytes = property(lambda self: self._host.nbytes)
-    flags = property(lambda self: self._host.flags)
+    flags = property(lambda self: Flags(self._c_contiguous, self._f_contiguous, self.base is None))
     _c_contiguous = property(lambda self: self._host.flags.c_contiguous)
     _f_contiguous = property(lambda self: self._host.flags.f_contiguous)
 
@@ -94,7 +111,9 @@ class ndarray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if not installed():  # it came back to a notebook, whose libraries would ask a real driver
+        if (
+            not imports.installed()
+        ):  # it came back to a notebook, whose libraries would ask a real driver
             raise TypeError(
                 "this array lies in the emulator's memory, which CuPy and other libraries reach "
                 "only in a %%isolate cell. Move this code into one, or take the values with .get()."
@@ -105,7 +124,7 @@ class ndarray:
             "descr": self.dtype.descr,
             "strides": None if self._c_contiguous else self.strides,
             "data": (self.data.ptr if self.size else 0, False),
-            "stream": None,
+            "stream": handle_of(None) or LEGACY_STREAM,
             "version": 3,
         }
 
@@ -113,10 +132,9 @@ class ndarray:
         return dlpack.DEVICE
 
     def __dlpack__(self, **options: Any) -> Any:
-        array = self.copy() if options.get("copy") else self  # type: ignore[attr-defined]
-        twin = array._host.view(_Twin)
-        twin.array = array
-        return dlpack.export(twin, array._buffer, **options)
+        if options.get("copy") and options.get("dl_device") != dlpack.HOST:
+            raise BufferError("CuPy takes copy=True only for a copy to the CPU.")
+        return dlpack.export_array(self._host, self._buffer, self, **options)
 
     toDlpack = __dlpack__
 
@@ -128,13 +146,14 @@ class ndarray:
         warn_if_unwritten(self._host, str(self.dtype), self._buffer, self)
         if out is None:
             return self._host.copy(order)
-        _check_alike(self, out)
+        _check_alike(self, out, out)
         out[...] = self._host
         return out
 
     def set(self, arr: np.ndarray, stream: Any = None) -> None:
-        _check_alike(self, arr)
+        _check_alike(self, arr, self)
         self._host[...] = arr
+        self._buffer.mark_written(self._host)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise TypeError(
@@ -149,30 +168,61 @@ class ndarray:
         return repr(self._host)
 
     def __reduce__(self) -> Any:
+        """As CuPy pickles an array, so that either can load what the other wrote."""
+        if not imports.installed():  # a notebook that a worker sent this to
+            return self._reduce_as_view()
+        return import_module("cupy._core.core").array, (self.get(order="A"),)
+
+    def _reduce_as_view(self) -> Any:
+        """For a worker: views still share their memory, and what is unwritten stays so."""
         return _rebuild, (self._buffer, self._offset, self.shape, self.dtype, self.strides)
-
-
-class _Twin(np.ndarray):
-    """A capsule keeps this alive, and this the device array, whose address then stays valid."""
-
-    array: ndarray
 
 
 def _rebuild(buffer: SharedBuffer, offset: int, *layout: Any) -> ndarray:
     return view(view_of(buffer, offset, *layout), buffer)
 
 
-def _check_alike(array: ndarray, host: Any) -> None:
+def _check_alike(array: ndarray, host: Any, target: Any) -> None:
     if not isinstance(host, np.ndarray):
         raise TypeError(f"only a numpy.ndarray can be copied here, and not {type(host)}.")
     if host.dtype != array.dtype:
         raise TypeError(f"the host array is {host.dtype}, and the device array {array.dtype}.")
     if host.shape != array.shape:
         raise ValueError(f"the host array has shape {host.shape}, and the device's {array.shape}.")
+    if not target.flags.forc:
+        raise RuntimeError("a copy between host and device needs a contiguous target.")
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    sizes = tuple(map(index, shape if np.iterable(shape) else [shape]))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"Negative dimensions are not allowed: {sizes}.")
+    return sizes
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, list | dict):
+        raise TypeError(f"CuPy takes no {type(dtype).__name__} as a dtype. Pass numpy.dtype(...).")
+    return np.dtype(dtype)
+
+
+def is_fortran(order: str | None) -> bool:
+    """For a new array, CuPy takes every order but "C" as Fortran's."""
+    if order is not None and order.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order not understood: {order!r}")
+    return order not in (None, "C", "c")
+
+
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject or dtype.char in "SUTmMgG" or not dtype.isnative:
+        raise ValueError(f"Unsupported dtype {dtype}")
 
 
 def view(host: np.ndarray, buffer: SharedBuffer, base: ndarray | None = None) -> ndarray:
     """The device array for `host`, which lies in `buffer`."""
+    if not host.flags.writeable:  # NumPy's diagonal, for one. Any of CuPy's views can be written.
+        offset = address_of(host) - buffer.host_address
+        host = view_of(buffer, offset, host.shape, host.dtype, host.strides)
     array = object.__new__(ndarray)
     array._host, array._buffer, array.base = host, buffer, base
     return array
@@ -184,41 +234,55 @@ def view_as(kind: type[ndarray], array: ndarray, template: ndarray) -> ndarray:
         return array
     result = object.__new__(kind)
     result._host, result._buffer, result.base = array._host, array._buffer, array.base
+    result._owner = array._owner
     result.__array_finalize__(template)
     return result
 
 
 def new_array(host: np.ndarray) -> ndarray:
     """A device array that takes `host` over, as an allocation of exactly its size."""
-    return view(*_owned(host))
-
-
-def _owned(host: np.ndarray) -> tuple[np.ndarray, SharedBuffer]:
-    if host.dtype.hasobject or host.dtype.kind in "SUTmM":
-        raise ValueError(f"Unsupported dtype {host.dtype}")
-    if not host.dtype.isnative:
-        host = host.astype(host.dtype.newbyteorder("="))
+    check_dtype(host.dtype)
     # An array that NumPy allocated for itself is dense, and aligned as the emulator needs.
     if not host.flags.owndata or not host.flags.writeable:
         host = np.array(host, order="K")
-    return host, SharedBuffer(host.ravel("K").view(np.uint8))
+    buffer = SharedBuffer(host.ravel("K").view(np.uint8))
+    if pools.adopt(buffer):
+        return view(host, buffer)
+    array = ndarray(host.shape, host.dtype, strides=host.strides)
+    array._host[...] = host
+    array._buffer.mark_written(array._host)
+    return array
 
 
-def from_dlpack(producer: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
-    taken = dlpack.Taken(producer)
+def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
+    if not hasattr(array, "__dlpack__") and type(array).__name__ != "PyCapsule":
+        raise ValueError(f"this {type(array).__name__} has no __dlpack__, and is no capsule.")
+    taken = dlpack.Taken(array)
     if taken.buffer is None:
-        raise BufferError("this DLPack tensor is not on the GPU. Copy it with cupy.asarray().")
-    host = np.from_dlpack(taken)  # read-only, so only its layout is used
+        raise TypeError("this DLPack tensor is not on the GPU. Copy it with cupy.asarray().")
+    host = taken.as_array()
     if copy:
         return new_array(host.copy())
-    offset = address_of(host) - taken.buffer.host_address
-    array = view(view_of(taken.buffer, offset, host.shape, host.dtype, host.strides), taken.buffer)
-    array._owner = host
-    return array
+    result = view(host, taken.buffer)
+    result._owner = host
+    return result
 
 
 def from_interface(owner: Any) -> ndarray:
     """A view of another library's device array."""
+    if owner.__cuda_array_interface__.get("mask") is not None:
+        raise ValueError("CuPy does not support masked arrays.")
     array = view(*view_of_interface(owner))
     array._owner = owner
     return array
+
+
+def on_device(value: Any) -> ndarray | None:
+    """`value` as a CuPy array, if it is any library's device array."""
+    if isinstance(value, ndarray):
+        return value
+    if isinstance(value, int | float | type):
+        return None
+    if hasattr(value, "__cupy_get_ndarray__"):
+        return value.__cupy_get_ndarray__()
+    return from_interface(value) if hasattr(value, "__cuda_array_interface__") else None

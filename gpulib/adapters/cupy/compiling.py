@@ -1,26 +1,24 @@
-"""Compiling as CuPy does, and the errors that CuPy's users catch."""
+"""Compiling as CuPy does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from gpulib.adapters.cupy.errors import CompileException
+from gpulib.adapters.memory import emulator
+from gpulib.faults import CompileError
 from gpulib.runtime.compilers.headers import installed_folders
+from gpulib.runtime.loading import LoadedModule, load
 from gpulib.runtime.source import Source, source_file
 
-# Our own versions of CuPy's headers. An installed CuPy's come first, but for generated kernels.
-ARRAY_HEADERS = Path(__file__).parent / "include" / "arrays"
-COMPLEX_HEADERS = Path(__file__).parent / "include" / "complex"
+# Our own versions of CuPy's headers, for where it is not installed.
+OWN_HEADERS = Path(__file__).parent / "include"
+# CuPy puts these before the code of each kernel that it generates.
+PRELUDE = ("cupy/complex.cuh", "cupy/carray.cuh", "cupy/atomics.cuh", "cupy/math_constants.h")
 
-# The emulator models one architecture, and CuPy always flushes subnormal floats to zero.
+# The emulator chooses the architecture, and CuPy always flushes subnormal floats to zero.
 _OVERRULED = ("ftz", "arch=", "gpu-architecture=")
-
-
-class CUDADriverError(RuntimeError):
-    """A launch or a look-up that the driver would refuse."""
-
-
-class CUDARuntimeError(RuntimeError):
-    """Never raised: a kernel's fault is a DeviceError. Programs name this in `except`."""
 
 
 def cupy_source(
@@ -32,6 +30,15 @@ def cupy_source(
 ) -> Source:
     """`code` with the flags and the headers that CuPy would give it. `name` names its file."""
     kept = [flag for flag in options if not flag.lstrip("-").startswith(_OVERRULED)]
-    folders = [*installed_folders(), ARRAY_HEADERS, COMPLEX_HEADERS]
+    folders = [*installed_folders(), OWN_HEADERS]
     flags = (*kept, "-ftz=true", *(f"-I{folder}" for folder in folders))
     return Source(code, source_file(name), compiler, flags, tuple(name_expressions))
+
+
+def load_source(source: Source, jitify: bool = False) -> LoadedModule:
+    """Only Jitify gives CuPy's kernels the standard headers, such as <stdint.h>."""
+    try:
+        return load(replace(source, standard_headers=jitify), emulator())
+    except CompileError as error:
+        parts = source.code, source.file, source.options, source.compiler or "nvrtc"
+        raise CompileException(str(error), *parts) from None

@@ -1,132 +1,138 @@
-"""The functions of `cupy`, `cupy.random` and `cupyx` that are not just NumPy's."""
+"""CuPy's functions and its arrays' methods, apart from the ufuncs.
 
-import time
+Where CuPy is installed, a function's own Python runs first, at its `home`. Many need no more than
+other functions, and the rest at least check their arguments. Once that Python reaches a kernel or
+one of CUDA's libraries, the call starts over with NumPy's function, held to CuPy's `signature` and
+to its `operands`: what CuPy did on a GPU with a host array, a list or a number for each parameter.
+"""
+
+import builtins
 from collections.abc import Callable
-from contextlib import ContextDecorator, nullcontext
-from functools import cache, partial
+from functools import cached_property
 from importlib import import_module
-from typing import Any, NamedTuple
+from inspect import Signature
+from types import FunctionType, MethodType
+from typing import Any
 
 import numpy as np
 
-from gpulib.adapters import gpu
-from gpulib.adapters.cupy.arrays import from_interface, ndarray, new_array
-from gpulib.adapters.cupy.forwarding import call
+from gpulib.adapters.cupy.arrays import ndarray
+from gpulib.adapters.cupy.forwarding import DeviceFunction, call, leaves
+from gpulib.adapters.cupy.routines import ROUTINES
+from gpulib.adapters.cupy.rules import KEEP_ORDER
+from gpulib.adapters.cupy.surface import Entry, NeedsGpu, refuse, running, signature_of
+
+_ADVICE = {
+    "host": "a host array. Copy it to the device with cupy.asarray()",
+    "list": "a list. Make it an array with cupy.asarray()",
+    "number": "a number. Make it an array with cupy.asarray()",
+}
 
 
-def empty(shape: Any, dtype: Any = float, order: str = "C") -> ndarray:
-    return ndarray(shape, dtype, order=order)
+class Function(DeviceFunction):
+    def __init__(self, path: str, entry: Entry, by_numpy: Callable[..., Any] | None) -> None:
+        self._path, self._entry, self._by_numpy = path, entry, by_numpy
+        self.__module__, _, self.__name__ = path.rpartition(".")
+        self.__doc__ = getattr(by_numpy, "__doc__", None)
+
+    @property
+    def __signature__(self) -> Signature:
+        return signature_of(self._entry.get("signature") or "*args, **kwargs")
+
+    @cached_property
+    def _own(self) -> Callable[..., Any] | None:
+        if "home" not in self._entry:
+            return None
+        module, name = self._entry["home"].split(":")
+        try:
+            return getattr(import_module(module), name)
+        except (ImportError, AttributeError):  # another release of CuPy keeps it elsewhere
+            return None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "home" in self._entry:
+            # Starting over would call a function of the user's a second time.
+            if (
+                any(isinstance(arg, FunctionType) for arg in (*args, *kwargs.values()))
+                and self._own
+            ):
+                return self._own(*args, **kwargs)
+            outer, running.function = running.function, running.function or self.__name__
+            try:
+                if self._own:
+                    return self._own(*args, **kwargs)
+            except NeedsGpu:
+                pass
+            finally:
+                running.function = outer
+        if self._by_numpy is None:
+            refuse(self._path)
+        arguments = self._bind(args, kwargs)
+        stays_on_host = self._check_operands(arguments)
+        args, kwargs = self._for_numpy(arguments)
+        if self._by_numpy in ROUTINES.values():
+            return self._by_numpy(*args, **kwargs)
+        if stays_on_host and not any(isinstance(each, ndarray) for each in leaves(args)):
+            return self._by_numpy(*args, **kwargs)
+        name = self.__name__
+        return call(self._by_numpy, name, args, kwargs, keep_order=name in KEEP_ORDER)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self.__signature__.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}() {error}") from None
+
+    def _for_numpy(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """NumPy has other names for what is required, and another order for what is optional."""
+        parameters, args = self.__signature__.parameters, []
+        kwargs: dict[str, Any] = {}
+        for name, value in arguments.items():
+            parameter = parameters[name]
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                args += value
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                kwargs |= value
+            elif parameter.default is parameter.empty:
+                args.append(value)
+            elif value is not parameter.default and name != "plan":  # NumPy's FFTs need no plan
+                kwargs[name] = value
+        return tuple(args), kwargs
+
+    def _check_operands(self, arguments: dict[str, Any]) -> bool:
+        """Raise what CuPy would. Says whether CuPy would leave this call's result on the host."""
+        stays_on_host = False
+        rules = {"out": {"host": "TypeError"}} | self._entry.get("operands", {})
+        for parameter, outcomes in rules.items():
+            value = arguments.get(parameter.lstrip("*"))
+            is_several = parameter.startswith("*") and isinstance(value, tuple | list)
+            for operand in value if is_several else [value]:  # type: ignore[union-attr]
+                kind = _kind_of(operand)
+                if outcomes.get(kind) == "host":
+                    stays_on_host = True
+                elif kind in outcomes:
+                    error = getattr(builtins, outcomes[kind], np.linalg.LinAlgError)
+                    raise error(
+                        f"Unsupported type {type(operand)}: `{parameter.lstrip('*')}` of "
+                        f"{self.__name__}() got {_ADVICE[kind]}."
+                    )
+        return stays_on_host
+
+    def __repr__(self) -> str:
+        return f"<function {self._path}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
-def empty_like(
-    prototype: Any, dtype: Any = None, order: str = "K", subok: Any = None, shape: Any = None
-) -> ndarray:
-    array = call(np.zeros_like, "zeros_like", (prototype, dtype, order), {"shape": shape})
-    array._buffer.poison()
-    return array
+class Method(Function):
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
 
-def array(obj: Any, *args: Any, blocking: bool = False, **kwargs: Any) -> ndarray:
-    if kwargs.get("copy") is False:  # a host array has to be copied all the same
-        kwargs["copy"] = None
-    return call(np.array, "array", (obj, *args), kwargs)
-
-
-def asarray(a: Any, *args: Any, blocking: bool = False, **kwargs: Any) -> ndarray:
-    return call(np.asarray, "asarray", (a, *args), kwargs)
-
-
-def asnumpy(
-    a: Any, stream: Any = None, order: Any = "C", out: Any = None, *, blocking: bool = True
-) -> np.ndarray:
-    if isinstance(a, ndarray):
-        return a.get(order=order, out=out)
-    if hasattr(a, "__cuda_array_interface__"):
-        return from_interface(a).get(order=order, out=out)
-    if out is None:
-        return np.asarray(a, order=order)
-    out[...] = a
-    return out
-
-
-def get_array_module(*args: Any) -> Any:
-    return import_module("cupy") if any(isinstance(arg, ndarray) for arg in args) else np
-
-
-def get_scipy_module(*args: Any) -> Any:
-    return import_module("scipy" if get_array_module(*args) is np else "cupyx.scipy")
-
-
-def memoize(for_each_device: bool = False) -> Callable[[Any], Any]:
-    return cache
-
-
-def fuse(*args: Any, kernel_name: str | None = None) -> Any:
-    """Fusing changes no result, so the function stays as it is."""
-    return args[0] if args else fuse
-
-
-class RandomState:
-    """NumPy's generator, with results on the device. The numbers differ from CuPy's."""
-
-    def __init__(self, seed: Any = None, method: Any = None) -> None:
-        self._generator: Any = np.random.RandomState(_as_seed(seed))
-
-    def seed(self, seed: Any = None) -> None:
-        self._generator.seed(_as_seed(seed))
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return partial(_draw, getattr(self._generator, name), name)
-
-
-class Generator(RandomState):
-    def __init__(self, bit_generator: Any = None) -> None:
-        self._generator = np.random.default_rng(bit_generator)
-
-
-def _as_seed(seed: Any) -> int | None:
-    return None if seed is None else int(seed) % 2**32
-
-
-def _draw(method: Any, name: str, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-    """Each of CuPy's distributions takes a dtype, which few of NumPy's do."""
-    if args and isinstance(args[-1], type | np.dtype | str):
-        args, dtype = args[:-1], args[-1]
-    if dtype is not None and (name in ("randint", "integers") or "out" in kwargs):
-        kwargs["dtype"] = dtype
-    drawn = call(method, name, args, kwargs)
-    if isinstance(drawn, int | float):
-        drawn = new_array(np.array(drawn))
-    return drawn if dtype is None else drawn.astype(dtype, copy=False)
-
-
-class Inert(nullcontext[None], ContextDecorator):
-    """A context that changes no result, such as a profiler's range or an FFT's plan."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-
-
-class Benchmark(NamedTuple):
-    name: str
-    cpu_times: np.ndarray
-    gpu_times: np.ndarray
-
-    def to_str(self, show_gpu: bool = False) -> str:
-        return f"{self.name}: {self.cpu_times[0] * 1e6:.0f} us, for one run on the emulator"
-
-    def __str__(self) -> str:
-        return self.to_str()
-
-
-def benchmark(
-    func: Any, args: Any = (), kwargs: Any = None, *counts: Any, name: str = "", **options: Any
-) -> Benchmark:
-    """Runs `func` once. More runs would check nothing more, and time only the emulator."""
-    started = time.perf_counter()
-    func(*args, **(kwargs or {}))
-    gpu.synchronize()
-    seconds = np.array([time.perf_counter() - started])
-    return Benchmark(name or func.__name__, seconds, seconds[None])
+def _kind_of(operand: Any) -> str:
+    if isinstance(operand, np.ndarray):
+        return "host"
+    if isinstance(operand, tuple | list):
+        return "list"
+    return "number" if isinstance(operand, int | float | complex) else "device"

@@ -2,26 +2,29 @@
 
 The user's snippets are set into a CUDA kernel, which is compiled for the dtypes and the numbers of
 dimensions in the call. Arrays reach it as structs of a pointer, a shape and strides: see
-`include/arrays/cupy/carray.cuh`.
+CuPy's `carray.cuh`, or ours in `include/`.
 """
 
 import re
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.adapters.cupy.arrays import from_interface, ndarray, view
-from gpulib.adapters.cupy.compiling import ARRAY_HEADERS, cupy_source
-from gpulib.adapters.memory import emulator
+from gpulib.adapters.cupy.arguments import pack_array
+from gpulib.adapters.cupy.arrays import ndarray, view
+from gpulib.adapters.cupy.compiling import PRELUDE, cupy_source, load_source
+from gpulib.adapters.cupy.surface import NeedsGpu, running
+from gpulib.adapters.cupy.ufuncs import as_operand
 from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import Line
 from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry
-from gpulib.runtime.loading import KernelDescription, load
+from gpulib.runtime.loading import KernelDescription
 
 C_TYPES = {
     "bool": "bool",
@@ -34,6 +37,7 @@ C_TYPES = {
     "uint32": "unsigned int",
     "uint64": "unsigned long long",
     "float16": "float16",
+    "bfloat16": "bfloat16",
     "float32": "float",
     "float64": "double",
     "complex64": "complex<float>",
@@ -41,13 +45,18 @@ C_TYPES = {
 }
 
 
-class Declared(NamedTuple):
+@dataclass(frozen=True)
+class Declared:
     """One parameter of a list such as "raw T x, float32 y"."""
 
     name: str
     type: str  # a dtype's name, or one letter that stands for the dtype of an argument
     raw: bool  # the code indexes it by itself
     is_output: bool
+
+    # As CuPy's ParameterInfo has them.
+    dtype = property(lambda self: np.dtype(self.type) if len(self.type) > 1 else None)
+    ctype = property(lambda self: C_TYPES.get(self.type, self.type))
 
 
 class Bound(NamedTuple):
@@ -78,7 +87,7 @@ class Bound(NamedTuple):
             return f"{const}{self.c_type} {self.declared.name}"
         name = f"_raw_{self.declared.name}" if self.is_walked else self.declared.name
         in_order = str(self.value._c_contiguous).lower()
-        return f"{const}CArray<{self.c_type}, {self.value.ndim}, {in_order}> {name}"
+        return f"{const}CArray<{self.c_type}, {self.value.ndim}, {in_order}, true> {name}"
 
     def element(self, indexer: str) -> str:
         """The statement that gives the code this array's element at an indexer's position."""
@@ -86,19 +95,11 @@ class Bound(NamedTuple):
         return f"{const}{self.c_type} &{name} = _raw_{name}[{indexer}.get()];"
 
     def pack(self) -> bytes:
-        if not self.is_array:
-            return self.value.tobytes()
-        array = self.value
-        return _words(array.data.ptr, array.size, *(array.shape or (1,)), *(array.strides or (0,)))
-
-
-def _words(*numbers: int) -> bytes:
-    return struct.pack(f"<{len(numbers)}q", *numbers)
+        return pack_array(self.value) if self.is_array else self.value.tobytes()
 
 
 def pack_indexer(shape: tuple[int, ...]) -> bytes:
-    sizes = shape or (1,)
-    return _words(prod(shape), *sizes, *(0 for _ in sizes))
+    return struct.pack(f"<{1 + len(shape)}q", prod(shape), *shape)
 
 
 def _declare(text: str, is_output: bool) -> tuple[Declared, ...]:
@@ -125,14 +126,15 @@ class GeneratedKernel:
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise ValueError(f'Invalid kernel name: "{name}"')
         self.in_params, self.out_params = _declare(in_params, False), _declare(out_params, True)
-        self.params = self.in_params + self.out_params
+        self._declared = self.in_params + self.out_params
+        self.params = (*self._declared, Declared("_ind", "CIndexer", False, True))
         self.nin, self.nout, self.nargs = (
             len(self.in_params),
             len(self.out_params),
-            len(self.params),
+            len(self._declared),
         )
         self.name = self.__name__ = name
-        self.reduce_dims, self.options = reduce_dims, tuple(options)
+        self.reduce_dims, self._options = reduce_dims, tuple(options)
         self._snippets, self._sites = snippets, calling_sites()
         self._kernels: dict[str, KernelDescription] = {}
 
@@ -150,23 +152,17 @@ class GeneratedKernel:
                 f"Wrong number of arguments for {self.name!r}: it takes {self.nin}, or "
                 f"{self.nargs} with its outputs, and got {len(args)}."
             )
-        values = []
-        for declared, value in zip(self.params, args, strict=False):
-            if not isinstance(value, ndarray) and hasattr(value, "__cuda_array_interface__"):
-                value = from_interface(value)
-            is_number = isinstance(value, int | float | complex | np.generic)
-            if not isinstance(value, ndarray) and (declared.is_output or not is_number):
-                raise TypeError(
-                    f"Unsupported type {type(value)} for `{declared.name}` of {self.name}(). "
-                    "Pass a CuPy array."
-                )
-            values.append(value)
+        values = [as_operand(value, self.name) for value in args]
+        if not all(isinstance(value, ndarray) for value in values[self.nin :]):
+            raise TypeError(f"The outputs of {self.name}() must be CuPy arrays.")
+        if running.function:  # the kernel is one of CuPy's own
+            raise NeedsGpu
         return values
 
     def _dtypes(self, values: Sequence[Any]) -> dict[str, np.dtype[Any]]:
         """The dtype that each type stands for. Arrays decide it, and scalars are converted."""
-        dtypes = {each.type: np.dtype(each.type) for each in self.params if len(each.type) > 1}
-        for declared, value in zip(self.params, values, strict=False):
+        dtypes = {each.type: np.dtype(each.type) for each in self._declared if len(each.type) > 1}
+        for declared, value in zip(self._declared, values, strict=False):
             if isinstance(value, ndarray):
                 wanted = dtypes.setdefault(declared.type, value.dtype)
                 if wanted != value.dtype:
@@ -174,17 +170,17 @@ class GeneratedKernel:
                         f"Type is mismatched: `{declared.type} {declared.name}` of {self.name}() "
                         f"is {wanted}, and got an array of {value.dtype}."
                     )
-        for declared in self.params:
+        for declared in self._declared:
             if declared.type not in dtypes:
                 raise KeyError(f"no array decides the type {declared.type} of {self.name}().")
         return dtypes
 
     def _bind(self, values: Sequence[Any], dtypes: dict[str, Any]) -> list[Bound]:
         bound = []
-        for declared, value in zip(self.params, values, strict=True):
+        for declared, value in zip(self._declared, values, strict=True):
             if not isinstance(value, ndarray):
                 with np.errstate(all="ignore"):
-                    value = np.array(value).astype(dtypes[declared.type])[()]
+                    value = np.array(value, dtypes[declared.type])[()]
             bound.append(Bound(declared, value, value))
         return bound
 
@@ -199,10 +195,12 @@ class GeneratedKernel:
     ) -> Launch:
         """`template` is the kernel's code, with a line such as `@operation` for each snippet."""
         parameters = [each.declaration() for each in bound]
-        parameters += [f"CIndexer<{len(shape)}> {name}" for name, shape in indexers.items()]
+        parameters += [f"CIndexer<{len(shape)}, true> {name}" for name, shape in indexers.items()]
         letters = {key: C_TYPES.get(dtype.name) for key, dtype in dtypes.items() if len(key) == 1}
+        halves = sorted({each.c_type for each in bound} & {"float16", "bfloat16"})
         head = [
-            "#include <cupy/carray.cuh>",
+            *(f"#include <{header}>" for header in PRELUDE),
+            *(f"#include <cupy/{half}.cuh>" for half in halves),
             *(f"typedef {c} {key};" for key, c in letters.items()),
         ]
         signature = f'extern "C" __global__ void {self.name}({", ".join(parameters)})'
@@ -210,7 +208,7 @@ class GeneratedKernel:
         parts = [each.pack() for each in bound] + list(map(pack_indexer, indexers.values()))
         params = bytearray()
         for slot, part in zip(kernel.slots, parts, strict=True):
-            params += bytes(slot.offset - len(params)) + part
+            params += bytes(slot.offset - len(params)) + part.ljust(slot.size, b"\0")
         arrays = [_described(each) for each in bound if each.is_array]
         grid3, block3, _ = check_geometry(kernel, grid, block, 0)
         return Launch(kernel, grid3, block3, bytes(params), arrays=arrays)
@@ -226,8 +224,7 @@ class GeneratedKernel:
                     lines += self._snippets[key].split("\n")
                 else:
                     lines.append(line)
-            options = (f"-I{ARRAY_HEADERS}", *self.options)
-            module = load(cupy_source("\n".join(lines), self.name, options), emulator())
+            module = load_source(cupy_source("\n".join(lines), self.name, self._options))
             self._kernels[template] = KernelDescription(module, self.name, origins=origins)
         return self._kernels[template]
 

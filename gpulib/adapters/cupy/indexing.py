@@ -1,7 +1,5 @@
 """Indexing NumPy arrays by CuPy's rules, under which an index array is never out of range."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,10 @@ def _wrapped_index(key: Any, shape: tuple[int, ...]) -> Any:
             part = _around(part, shape[axis])
         axis += len(shape) - sum(widths) if part is Ellipsis else width
         wrapped.append(part)
+    # Index arrays that do not broadcast raise ValueError in CuPy, as any operands do.
+    np.broadcast_shapes(
+        *(p.shape for p in wrapped if isinstance(p, np.ndarray) and p.dtype != bool)
+    )
     return tuple(wrapped)
 
 
@@ -30,17 +32,29 @@ def as_tuple(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def _with_int_bounds(key: Any) -> Any:
-    """CuPy takes whatever `int` takes as a slice's bound, such as the 0-d array `x.argmax()`."""
+def is_basic(key: Any) -> bool:
+    """Whether it has no index array and no mask, and so selects a view."""
+    return all(
+        part is None or part is ... or isinstance(part, slice) or _is_number(part)
+        for part in as_tuple(key)
+    )
+
+
+def _is_number(part: Any) -> bool:
+    return np.isscalar(part) and not isinstance(part, bool | np.bool_)
+
+
+def _with_ints(key: Any, host: np.ndarray) -> Any:
+    """CuPy takes whatever `int` takes as an index or a bound, such as the 0-d `x.argmax()`."""
     if isinstance(key, tuple):
-        return tuple(map(_with_int_bounds, key))
+        return tuple(_with_ints(part, host) for part in key)
     if isinstance(key, slice):
         return slice(*(None if n is None else int(n) for n in (key.start, key.stop, key.step)))
-    return key
+    return int(key) if _is_number(key) and not (host.dtype.names and type(key) is str) else key
 
 
 def get_item(host: np.ndarray, key: Any) -> Any:
-    key = _with_int_bounds(key)
+    key = _with_ints(key, host)
     try:
         result = host[key]
     except IndexError:
@@ -50,7 +64,7 @@ def get_item(host: np.ndarray, key: Any) -> Any:
 
 
 def set_item(host: np.ndarray, key: Any, value: Any) -> None:
-    key = _with_int_bounds(key)
+    key = _with_ints(key, host)
     try:
         host[key] = value
     except IndexError:
@@ -62,39 +76,17 @@ def _around(indices: Any, length: int) -> Any:
     return array.astype(np.int64) % length if length and array.dtype.kind in "iu" else indices
 
 
-def _take(a: np.ndarray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+def take(a: np.ndarray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     return a.take(_around(indices, np.size(a, axis)), axis, out)
 
 
-def _take_along_axis(a: np.ndarray, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(a: np.ndarray, indices: Any, axis: int | None = -1) -> Any:
     return np.take_along_axis(a, _around(indices, np.size(a, axis)), axis)
 
 
-def _put(a: np.ndarray, ind: Any, v: Any, mode: Any = "wrap") -> None:
+def put(a: np.ndarray, ind: Any, v: Any, mode: Any = "wrap") -> None:
     a.put(_around(ind, a.size) if mode == "wrap" else ind, v, mode)
 
 
-def _put_method(a: np.ndarray, indices: Any, values: Any, mode: Any = "wrap") -> None:
-    _put(a, indices, values, mode)
-
-
-def _at(function: np.ufunc, a: np.ndarray, key: Any, *values: Any) -> None:
-    function.at(a, _wrapped_index(key, a.shape), *values)
-
-
-def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> np.ndarray:
-    """CuPy's sort always keeps equal elements in their order."""
-    return np.argsort(a, axis, kind="stable")
-
-
-# What stands for each of NumPy's functions that takes or gives indices by other rules.
-BY_CUPYS_RULES: dict[Any, Callable[..., Any]] = {
-    np.argsort: _argsort,
-    np.ndarray.argsort: _argsort,
-    np.take: _take,
-    np.ndarray.take: _take,
-    np.take_along_axis: _take_along_axis,
-    np.put: _put,
-    np.ndarray.put: _put_method,
-    **{function.at: partial(_at, function) for function in (np.add, np.maximum, np.minimum)},
-}
+def at(function: Any, a: np.ndarray, key: Any, values: Any) -> None:
+    function.at(a, _wrapped_index(key, a.shape), values)

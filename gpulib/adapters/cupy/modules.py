@@ -1,36 +1,57 @@
 """The stand-in's modules, and where each of their names comes from.
 
-A name is looked for in this order: in the module's own table; among its submodules; in the NumPy
-or SciPy module that it mirrors. In a module that mirrors none, any other name is a placeholder,
-which is refused when it is called.
+It has the modules and the names of `surface.py`, and no others. A name is served by the first of
+these that has it: its module's table here; its entry, if that is a constant or an exception; CuPy's
+own Python, or the NumPy or SciPy module that it mirrors. Any other name is a placeholder, which is
+refused when it is called.
 """
 
-from functools import cache
+import builtins
+from functools import cache, partial
 from importlib import import_module, metadata
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec as find_installed
+from importlib.util import spec_from_file_location
+from math import prod
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
-import numpy.typing
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gpulib.adapters import gpu
-from gpulib.adapters.cupy import cuda, functions, testing
-from gpulib.adapters.cupy.arrays import from_dlpack, ndarray
+from gpulib.adapters import gpu, imports
+from gpulib.adapters.cupy import (
+    arrays,
+    creation,
+    errors,
+    numerics,
+    pointers,
+    pools,
+    routines,
+    rules,
+    runtime,
+    streams,
+    ufuncs,
+)
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
-from gpulib.adapters.cupy.forwarding import ForwardedFunction, Indexed, forwarded, ufunc, words
+from gpulib.adapters.cupy.forwarding import words
+from gpulib.adapters.cupy.functions import Function
+from gpulib.adapters.cupy.members import flatiter
+from gpulib.adapters.cupy.random import RANDOM
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
-from gpulib.adapters.refusals import refuse, unserved, unserved_decorator
-
-MODELLED_VERSION = "14.2.0"
+from gpulib.adapters.cupy.surface import MODULES, Entry, complete, entry_of, missing
+from gpulib.adapters.refusals import unserved_decorator
+from gpulib.faults import CompileError
+from gpulib.runtime.compiler import nvrtc_version
+from gpulib.runtime.compilers.headers import include_folders
+from gpulib.runtime.compilers.nvcc import find_nvcc
 
 MIRRORS = {
     "cupy": "numpy",
-    **{f"cupy.{name}": f"numpy.{name}" for name in ("fft", "linalg", "exceptions")},
-    "cupy.lib.stride_tricks": "numpy.lib.stride_tricks",
+    **{f"cupy.{name}": f"numpy.{name}" for name in words("fft linalg lib.stride_tricks typing")},
+    "cupy.testing": "numpy.testing",  # its assertions, where CuPy is not installed
     **{
         f"cupyx.scipy.{name}": f"scipy.{name}"
         for name in words("""
@@ -39,191 +60,253 @@ MIRRORS = {
         """)
     },
 }
+# Where CuPy is installed, these modules are its own, and so are their functions' homes.
+OWN_MODULES = ("cupy.testing", "cupy.typing", "cupy.exceptions", "cupy.polynomial")
 
-_KERNELS = {
-    "ndarray": ndarray,
-    "RawKernel": RawKernel,
-    "RawModule": RawModule,
-    "ElementwiseKernel": ElementwiseKernel,
-    "ReductionKernel": ReductionKernel,
-}
-_CUPY = {
-    **_KERNELS,
-    "ufunc": ufunc,
-    "array": functions.array,
-    "asarray": functions.asarray,
-    "asanyarray": functions.asarray,
-    "asnumpy": functions.asnumpy,
-    "empty": functions.empty,
-    "empty_like": functions.empty_like,
-    "from_dlpack": from_dlpack,
-    "fromDlpack": from_dlpack,
-    "vectorize": unserved_decorator("cupy.vectorize"),
-    "get_array_module": functions.get_array_module,
-    "memoize": functions.memoize,
-    "clear_memo": gpu.ignore,
-    "fuse": functions.fuse,
-    "is_available": lambda: True,
-    "show_config": lambda: print(f"CuPy is served by the {gpu.NAME}."),
-    "get_default_memory_pool": lambda: cuda.DEFAULT_POOL,
-    "get_default_pinned_memory_pool": lambda: cuda.DEFAULT_PINNED_POOL,
-    "broadcast": ForwardedFunction(np.broadcast, "broadcast"),
-    **{name: Indexed(getattr(np, name), name) for name in ("r_", "c_", "mgrid", "ogrid")},
-    "_default_memory_pool": cuda.DEFAULT_POOL,
-    "_default_pinned_memory_pool": cuda.DEFAULT_PINNED_POOL,
-    # NumPy 2 has dropped these, and CuPy has kept them.
-    "float_": np.float64,
-    "singlecomplex": np.complex64,
-    **dict.fromkeys(("complex_", "cfloat"), np.complex128),
-    **dict.fromkeys(("Inf", "Infinity", "infty", "PINF"), np.inf),
-    **dict.fromkeys(("NaN", "NAN"), np.nan),
-    "NINF": -np.inf,
-    "AxisError": np.exceptions.AxisError,
-    "ComplexWarning": np.exceptions.ComplexWarning,
-    "alltrue": ForwardedFunction(np.all, "all"),
-    "sometrue": ForwardedFunction(np.any, "any"),
-    "product": ForwardedFunction(np.prod, "prod"),
-    "round_": ForwardedFunction(np.round, "round"),
-    "trapz": ForwardedFunction(np.trapezoid, "trapz"),
-    "in1d": ForwardedFunction(
-        lambda x, *args, **kwargs: np.isin(x.ravel(), *args, **kwargs), "isin"
-    ),
-}
+
+def _library_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
+    """CuPy's own Python makes its ufuncs and reductions as it is imported."""
+    public = name.removeprefix("cupy_")
+    is_served = entry_of("cupy", public).get("ufunc") == name
+    return ufuncs.named(public) if is_served else missing(f"the kernel {name}")
+
+
+def _normalized_axes(axes: Any, ndim: int, sort_axes: bool = True) -> tuple[int, ...]:
+    normalized = normalize_axis_tuple(range(ndim) if axes is None else axes, ndim)
+    return tuple(sorted(normalized)) if sort_axes else normalized
+
+
+def _nvcc_path() -> str | None:
+    try:
+        return find_nvcc()
+    except CompileError:
+        return None
+
+
 # NumPy's transforms need no plans, so there are none to cache.
 _PLAN_CACHE = SimpleNamespace(**dict.fromkeys(("clear", "set_size", "set_memsize"), gpu.ignore))
-_GLOBAL_RANDOM = functions.RandomState()
-_DISTRIBUTIONS = [name for name in dir(np.random.RandomState) if not name.startswith("_")]
-_RANDOM = {
-    **{name: getattr(_GLOBAL_RANDOM, name) for name in _DISTRIBUTIONS},
-    **dict.fromkeys(("ranf", "sample"), _GLOBAL_RANDOM.random_sample),
-    **dict.fromkeys(("default_rng", "Generator"), functions.Generator),
-    **dict.fromkeys(("XORWOW", "MRG32k3a", "Philox4x3210"), np.random.PCG64),
-    "RandomState": functions.RandomState,
-    "get_random_state": lambda: _GLOBAL_RANDOM,
-}
-_CUPYX = {
-    "scatter_add": ForwardedFunction(np.add.at, "scatter_add"),
-    "scatter_max": ForwardedFunction(np.maximum.at, "scatter_max"),
-    "scatter_min": ForwardedFunction(np.minimum.at, "scatter_min"),
-    "rsqrt": ForwardedFunction(lambda x: 1 / np.sqrt(x), "rsqrt"),
-    **dict.fromkeys(("empty_pinned", "zeros_pinned"), np.zeros),
-    **dict.fromkeys(("empty_like_pinned", "zeros_like_pinned"), np.zeros_like),
-    "errstate": functions.Inert,
-}
+_FFT_CONFIG = SimpleNamespace(
+    get_plan_cache=lambda: _PLAN_CACHE, clear_plan_cache=gpu.ignore, set_plan_cache_size=gpu.ignore
+)
+
+
+def _by_name(*values: Any) -> dict[str, Any]:
+    return {value.__name__: value for value in values}
+
 
 TABLES: dict[str, dict[str, Any]] = {
-    "cupy": _CUPY,
-    **dict.fromkeys(("cupy._core", "cupy._core.core", "cupy._core.raw"), _KERNELS),
-    "cupy._util": {"memoize": functions.memoize},
-    "cupy.fft.config": {
-        "get_plan_cache": lambda: _PLAN_CACHE,
-        **dict.fromkeys(("clear_plan_cache", "set_plan_cache_size"), gpu.ignore),
+    "cupy": {
+        **_by_name(arrays.ndarray, arrays.from_dlpack, flatiter, ufuncs.ufunc),
+        **_by_name(RawKernel, RawModule, ElementwiseKernel, ReductionKernel),
+        **_by_name(creation.array, creation.asarray, creation.asnumpy, creation.load),
+        **_by_name(creation.ascontiguousarray, creation.asfortranarray),
+        **_by_name(creation.empty, creation.empty_like, creation.zeros),
+        "get_array_module": routines.get_array_module,
+        **_by_name(routines.memoize, routines.fuse, routines.broadcast),
+        **{name: routines.Indexed(name) for name in ("r_", "c_", "mgrid", "ogrid")},
+        "asanyarray": creation.asarray,
+        "fromDlpack": lambda dltensor: arrays.from_dlpack(dltensor),
+        "vectorize": unserved_decorator("cupy.vectorize"),
+        "clear_memo": lambda: None,
+        "is_available": lambda: True,
+        "show_config": lambda *, _full=False: print(f"CuPy is served by the {gpu.NAME}."),
+        "get_default_memory_pool": lambda: pools.DEFAULT_POOL,
+        "get_default_pinned_memory_pool": lambda: pools.DEFAULT_PINNED_POOL,
+        "_default_memory_pool": pools.DEFAULT_POOL,
+        "_default_pinned_memory_pool": pools.DEFAULT_PINNED_POOL,
     },
-    "cupy.lib": {},
-    "cupy.typing": {name: getattr(numpy.typing, name) for name in numpy.typing.__all__},
-    "cupy.random": _RANDOM,
-    "cupy.testing": testing.TESTING,
-    "cupy.cuda": cuda.CUDA,
-    "cupy.cuda.compiler": cuda.COMPILER,
-    "cupy.cuda.device": cuda.DEVICE,
-    "cupy.cuda.memory": cuda.MEMORY,
-    "cupy.cuda.nvtx": cuda.NVTX,
-    "cupy.cuda.pinned_memory": cuda.PINNED_MEMORY,
-    "cupy.cuda.profiler": cuda.PROFILER,
-    "cupy.cuda.stream": cuda.STREAM,
-    **dict.fromkeys(("cupy.cuda.runtime", "cupy_backends.cuda.api.runtime"), cuda.RUNTIME),
-    **dict.fromkeys(("cupy.cuda.driver", "cupy_backends.cuda.api.driver"), cuda.DRIVER),
-    **dict.fromkeys(("cupy.cuda.nvrtc", "cupy_backends.cuda.libs.nvrtc"), cuda.NVRTC),
-    "cupy.cublas": {},
-    "cupyx": _CUPYX,
+    "cupy.fft": {"config": _FFT_CONFIG},
+    "cupy.random": RANDOM,
+    "cupy.cuda": {
+        **_by_name(streams.Device, streams.Event, streams.Stream, streams.ExternalStream),
+        **_by_name(streams.get_current_stream, streams.get_elapsed_time),
+        **_by_name(pointers.BaseMemory, pointers.Memory, pointers.ManagedMemory),
+        **_by_name(pointers.UnownedMemory, pointers.MemoryPointer, pointers.PinnedMemoryPointer),
+        **_by_name(pointers.malloc_managed, pointers.alloc_pinned_memory),
+        **_by_name(pools.MemoryPool, pools.MemoryAsyncPool, pools.PinnedMemoryPool),
+        **_by_name(pools.alloc, pools.get_allocator, pools.set_allocator, pools.using_allocator),
+        "malloc_async": pointers.malloc,
+        "set_pinned_memory_allocator": gpu.ignore,
+        "get_device_id": lambda: 0,
+        "is_available": lambda: True,
+        "get_cuda_path": lambda: str(Path(include_folders()[0]).parent),
+        "get_nvcc_path": _nvcc_path,
+        "get_local_runtime_version": runtime.cuda_version,
+    },
+    "cupy.cuda.compiler": _by_name(errors.CompileException),
+    "cupy.cuda.device": {"get_compute_capability": lambda: streams.Device().compute_capability},
+    "cupy.cuda.memory": _by_name(errors.OutOfMemoryError),
+    "cupy.cuda.nvtx": dict.fromkeys(words("Mark MarkC RangePush RangePushC RangePop"), gpu.ignore),
+    "cupy.cuda.profiler": dict.fromkeys(("start", "stop"), gpu.ignore),
+    "cupy.cuda.runtime": runtime.RUNTIME,
+    "cupy_backends.cuda.api.driver": runtime.DRIVER,
+    "cupy_backends.cuda.libs.nvrtc": {"getVersion": nvrtc_version},
+    "cupyx": {
+        "scatter_add": lambda a, slices, value: ufuncs.named("add").at(a, slices, value),
+        "scatter_max": lambda a, slices, value: ufuncs.named("maximum").at(a, slices, value),
+        "scatter_min": lambda a, slices, value: ufuncs.named("minimum").at(a, slices, value),
+        **dict.fromkeys(("empty_pinned", "zeros_pinned"), creation.zeros_pinned),
+        **dict.fromkeys(("empty_like_pinned", "zeros_like_pinned"), creation.zeros_like_pinned),
+        "errstate": rules.errstate,
+    },
     "cupyx.jit": {"rawkernel": unserved_decorator("cupyx.jit.rawkernel")},
-    "cupyx.scipy": {"get_array_module": functions.get_scipy_module},
-    **dict.fromkeys(("cupyx.scipy.fft", "cupyx.scipy.fftpack"), {"get_fft_plan": functions.Inert}),
+    "cupyx.scipy": {"get_array_module": routines.get_scipy_module},
+    "cupyx.scipy.fft": {"get_fft_plan": routines.Inert},
     "cupyx.scipy.sparse": dict.fromkeys(("issparse", "isspmatrix"), lambda value: False),
     "cupyx.profiler": {
-        "benchmark": functions.benchmark,
-        "profile": functions.Inert,
-        "time_range": functions.Inert,
+        "benchmark": routines.benchmark,
+        **dict.fromkeys(("profile", "time_range"), routines.Inert),
+    },
+    # What CuPy's own Python needs of its compiled core.
+    "cupy._core": {
+        **dict.fromkeys(("create_ufunc", "create_reduction_func"), _library_kernel),
+        "create_comparison": _library_kernel,
+        "array": creation.array,
+        **dict.fromkeys(("get_routine_accelerators", "get_reduction_accelerators"), list),
+    },
+    "cupy._core._fusion_thread_local": {"is_fusing": lambda: False},
+    "cupy._core.internal": {
+        "prod": prod,
+        "_normalize_axis_index": normalize_axis_index,
+        "_normalize_axis_indices": _normalized_axes,
+    },
+    "cupy._util": {
+        "check_array": routines.check_array,
+        "bf16_loop": lambda *args, **kwargs: (),
+        "experimental": gpu.ignore,
     },
 }
 
-_MODULES = [*TABLES, *MIRRORS]
+
+def _described_at(module: str, name: str) -> tuple[str, ...]:
+    """Of all the names of one object, the one whose entry describes it."""
+    return tuple(entry_of(module, name).get("is", f"{module}:{name}").split(":"))
+
+
+_SERVED = {
+    _described_at(module, name): value
+    for module, table in TABLES.items()
+    for name, value in table.items()
+}
 
 
 @cache
-def _version() -> str:
-    """The installed CuPy's version, whose headers are the ones in use, or else the modelled one."""
-    for distribution in ("cupy-cuda13x", "cupy-cuda12x", "cupy"):
-        try:
-            return metadata.version(distribution)
-        except metadata.PackageNotFoundError:
-            continue
-    return MODELLED_VERSION
+def _installed() -> tuple[Path, str] | None:
+    """The folder and the version of the real CuPy."""
+    spec = PathFinder.find_spec("cupy")  # on the disk, whatever stands for it in `sys.modules`
+    if spec is None or spec.origin is None:
+        return None
+    folder = Path(spec.origin).parent
+    found = metadata.distributions(path=[str(folder.parent)])
+    versions = [each.version for each in found if "cupy" in each._path.name]  # type: ignore[attr-defined]
+    return (folder, versions[0]) if versions else None
 
 
-def _mirrored(name: str) -> ModuleType | None:
-    mirror = MIRRORS.get(name)
+def _own_file(module: str) -> Path | None:
+    """The module's file in the real CuPy, if the stand-in can run that."""
+    installed, modelled = _installed(), entry_of("cupy", "__version__")["value"]
+    if not (installed and imports.installed()) or installed[1][:3] != modelled[:3]:
+        return None
+    is_private = module.startswith("cupy.") and "._" in module and module not in TABLES
+    if not is_private and not module.startswith(OWN_MODULES):
+        return None
+    path = installed[0].parent.joinpath(*module.split("."))
+    files = path / "__init__.py", path.with_suffix(".py")
+    return next((file for file in files if file.exists()), None)
+
+
+def _mirrored(module: str, name: str) -> Any:
+    mirror = MIRRORS.get(module)
     if mirror is None or find_installed(mirror.partition(".")[0]) is None:
         return None
-    return import_module(mirror)
+    return getattr(import_module(mirror), name, None)
 
 
-def _look_up(module: ModuleType, name: str) -> Any:
-    full_name = f"{module.__name__}.{name}"
-    if any(other == full_name or other.startswith(full_name + ".") for other in _MODULES):
-        return import_module(full_name)
-    if name == "__version__":
-        return _version()
-    if full_name == "cupy.__file__":  # programs look beside it for CuPy's headers
-        installed = PathFinder.find_spec("cupy")
-        return installed.origin if installed else __file__
-    mirror = _mirrored(module.__name__)
-    if name == "__all__" and mirror:
-        return [*TABLES.get(module.__name__, ()), *filter(_is_public, mirror.__all__)]
-    if not _is_public(name) or (mirror and not hasattr(mirror, name)):
+@cache
+def look_up(module: str, name: str) -> Any:
+    if (described := _described_at(module, name)) != (module, name):
+        return look_up(*described)
+    entry, path = entry_of(module, name), f"{module}.{name}"
+    if module not in MODULES:  # it is NumPy's own
+        return getattr(import_module(module), name)
+    if described in _SERVED:
+        return _SERVED[described]
+    if "value" in entry:
+        return entry["value"]
+    if "module" in entry or path in MODULES:
+        return import_module(entry.get("module", path))
+    if "exception" in entry:
+        return type(name, (getattr(builtins, entry["exception"]),), {"__module__": module})
+    if "ufunc" in entry and module == "cupy":
+        return ufuncs.named(name)
+    return _forwarded(module, name, entry)
+
+
+def _forwarded(module: str, name: str, entry: Entry) -> Any:
+    path, twin = f"{module}.{name}", _mirrored(module, name)
+    if module == "cupy.typing":
+        return twin
+    # The objects of a class, such as SciPy's interpolators, would not take device arrays.
+    if isinstance(twin, type) or not callable(twin):
+        twin = None
+    if "ufunc" in entry and (function := twin or numerics.ELEMENTWISE.get(name)):
+        return ufuncs.ufunc(name, entry, function)
+    if twin and name in rules.FFTS and "fftpack" not in module:
+        twin = partial(rules.transform, twin)
+    elif twin and module in ("cupy", "cupy.linalg"):
+        twin = rules.RULES.get(name, twin)
+    if module in ("cupy", "cupy.linalg"):
+        twin = routines.ROUTINES.get(name, twin)
+    home = entry.get("home", "").partition(":")[0]
+    if module in ("cupy", "cupy.linalg") and home and _own_file(home):
+        return Function(path, entry, twin)
+    if twin is None:
+        return missing(path + _cure(module))
+    entry = {key: value for key, value in entry.items() if key != "home"}
+    if module.startswith("cupyx.scipy") and entry.get("signature"):
+        first = entry["signature"].partition(",")[0].partition("=")[0]
+        entry["operands"] = {first: {"host": "TypeError"}}
+    return Function(path, entry, twin)
+
+
+def _cure(module: str) -> str:
+    if module.startswith("cupyx.scipy") and module in MIRRORS and not find_installed("scipy"):
+        return ", unless SciPy is installed,"
+    return ", unless CuPy 14 is installed," if module == "cupy.testing" else ""
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    names, installed = MODULES[module.__name__], _installed()
+    if name == "__all__":
+        return [each for each in dir(module) if not each.startswith("_")]
+    if module.__name__ == "cupy" and name == "__file__":  # programs look beside it for headers
+        return str(installed[0] / "__init__.py") if installed else __file__
+    if module.__name__ == "cupy" and name == "__version__" and installed:
+        return installed[1]
+    if name.startswith("__") if names is None else name not in names:
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-    if mirror is None and module.__name__ in MIRRORS:
-        value = unserved(f"{full_name}, unless SciPy is installed,")
-    elif mirror is None or not _can_forward(getattr(mirror, name)):
-        value = unserved(full_name)
-    else:
-        value = forwarded(getattr(mirror, name), name)
-    setattr(module, name, value)
-    return value
-
-
-def _can_forward(value: Any) -> bool:
-    """The objects of a SciPy class, such as an interpolator, would not take device arrays."""
-    if isinstance(value, type) and value.__module__.startswith("scipy."):
-        return issubclass(value, Exception)
-    return not isinstance(value, ModuleType)
-
-
-def _is_public(name: str) -> bool:
-    return not name.startswith(("_", "pytest"))
-
-
-class _UnservedModule(ModuleType):
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """For a name that is missing, `from cupy import name` gives a module of that name."""
-        refuse(self.__name__)
-
-    def __reduce__(self) -> Any:
-        return import_module, (self.__name__,)
+    setattr(module, name, look_up(module.__name__, name))
+    return vars(module)[name]
 
 
 class _Loader(Loader):
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return None if spec.name in _MODULES else _UnservedModule(spec.name)
-
     def exec_module(self, module: ModuleType) -> None:
         vars(module).update(
-            TABLES.get(module.__name__, {}),
             __emulated__=True,
-            __getattr__=lambda name: _look_up(module, name),
+            __getattr__=partial(_attribute, module),
+            __dir__=lambda: list(MODULES[module.__name__] or ()),
         )
 
 
-def find_spec(name: str) -> ModuleSpec:
-    """Any submodule can be imported, so that only the use of what is not served is refused."""
+def find_spec(name: str) -> ModuleSpec | None:
+    """Any of CuPy's modules can be imported, so that only the use of what it lacks is refused."""
+    if file := _own_file(name):
+        return spec_from_file_location(name, file)
+    if name not in MODULES:
+        return None
     return ModuleSpec(name, _Loader(), origin="gpulib.adapters", is_package=True)
+
+
+for (_module, _name), _value in _SERVED.items():
+    if getattr(_value, "__name__", "") == _name and "members" in entry_of(_module, _name):
+        complete(_value, _module)

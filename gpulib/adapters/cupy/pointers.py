@@ -1,131 +1,95 @@
-"""CuPy's classes for devices and for raw device memory."""
+"""CuPy's classes for raw memory: on the device, managed and pinned."""
 
-from typing import Any, NoReturn
+import weakref
+from typing import Any
 
 import numpy as np
 
 from gpulib.adapters import gpu
-from gpulib.adapters.memory import SharedBuffer, buffer_at, copy_bytes, set_bytes, unwritten_buffer
-from gpulib.adapters.refusals import refuse, unserved_method
-
-ATTRIBUTES = {
-    "MaxThreadsPerBlock": 1024,
-    "MaxBlockDimX": 1024,
-    "MaxBlockDimY": 1024,
-    "MaxBlockDimZ": 64,
-    "MaxGridDimX": 2**31 - 1,
-    "MaxGridDimY": 65535,
-    "MaxGridDimZ": 65535,
-    "MaxSharedMemoryPerBlock": gpu.SHARED_WITHOUT_OPT_IN,
-    "MaxSharedMemoryPerBlockOptin": gpu.SHARED_WITH_OPT_IN,
-    "MaxSharedMemoryPerMultiprocessor": gpu.SHARED_WITH_OPT_IN + 1024,
-    "TotalConstantMemory": 65536,
-    "WarpSize": 32,
-    "MaxRegistersPerBlock": gpu.REGISTERS,
-    "MaxRegistersPerMultiprocessor": gpu.REGISTERS,
-    "MultiProcessorCount": gpu.MULTIPROCESSORS,
-    "MaxThreadsPerMultiProcessor": gpu.THREADS_PER_MULTIPROCESSOR,
-    "MaxBlocksPerMultiprocessor": 32,
-    "L2CacheSize": gpu.L2_BYTES,
-    "CooperativeLaunch": 1,
-    "ManagedMemory": 1,
-}
-
-
-class Properties(dict[Any, Any]):
-    """A real device has more of them, such as its clock rates."""
-
-    def __missing__(self, name: Any) -> NoReturn:
-        refuse(f"the device property {name!r}")
-
-
-class Device:
-    __module__ = "cupy.cuda.device"
-
-    id = 0
-    compute_capability = "".join(map(str, gpu.COMPUTE_CAPABILITY))
-    pci_bus_id = "0000:00:00.0"
-    cublas_handle = property(unserved_method("cupy.cuda.Device.cublas_handle"))
-    cusolver_handle = property(unserved_method("cupy.cuda.Device.cusolver_handle"))
-    cusolver_sp_handle = property(unserved_method("cupy.cuda.Device.cusolver_sp_handle"))
-    cusparse_handle = property(unserved_method("cupy.cuda.Device.cusparse_handle"))
-
-    def __init__(self, device: Any = None) -> None:
-        self.id = 0 if device is None else int(device)
-
-    @property
-    def attributes(self) -> dict[str, int]:
-        return Properties(ATTRIBUTES)
-
-    @property
-    def mem_info(self) -> tuple[int, int]:
-        return gpu.memory_info()
-
-    def use(self) -> "Device":
-        gpu.check_device(self.id)
-        return self
-
-    def synchronize(self) -> None:
-        gpu.synchronize()
-
-    def __enter__(self) -> "Device":
-        return self.use()
-
-    def __exit__(self, *exception: object) -> None:
-        pass
-
-    def __int__(self) -> int:
-        return self.id
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Device) and other.id == self.id
-
-    def __hash__(self) -> int:
-        return self.id
-
-    def __repr__(self) -> str:
-        return f"<CUDA Device {self.id}>"
-
-    def __reduce__(self) -> Any:
-        return _device, (self.id,)
-
-
-def _device(index: int) -> Device:
-    return Device(index)
+from gpulib.adapters.cupy.errors import INVALID_VALUE, OUT_OF_MEMORY, CUDARuntimeError
+from gpulib.adapters.cupy.streams import Device
+from gpulib.adapters.memory import (
+    SharedBuffer,
+    address_of,
+    buffer_at,
+    copy_bytes,
+    emulator,
+    set_bytes,
+)
+from gpulib.array.exchange import Borrowed
 
 
 class BaseMemory:
-    """An allocation, or the part of one from `start` on."""
+    """An allocation, or the part of one from `_start` on."""
 
     device_id = 0
     device = Device(0)
 
-    def __init__(
-        self, buffer: SharedBuffer, start: int = 0, size: int | None = None, owner: Any = None
-    ) -> None:
-        self.buffer, self.start, self.owner = buffer, start, owner
-        self.size = buffer.nbytes if size is None else size
+    def __init__(self, buffer: SharedBuffer, start: int = 0, owner: Any = None) -> None:
+        self._buffer, self._start, self._keeps = buffer, start, owner
+        self.size = buffer.nbytes - start
 
     @property
     def ptr(self) -> int:
-        return self.buffer.ptr + self.start
+        return self._buffer.ptr + self._start
 
     def __int__(self) -> int:
         return self.ptr
 
 
+def _new_bytes(size: int) -> np.ndarray:
+    if size > gpu.total_memory():
+        raise CUDARuntimeError(OUT_OF_MEMORY, f"The device has no {size:,} bytes.")
+    return np.zeros(size, np.uint8)
+
+
+def _reachable_bytes(size: int) -> np.ndarray:
+    """Host memory that kernels reach at the same address, for as long as the array lives."""
+    host = _new_bytes(size)
+    if size:
+        device = emulator().device
+        device.register_host(address_of(host), size)
+        weakref.finalize(host, device.unregister_host, address_of(host)).atexit = False
+    return host
+
+
 class Memory(BaseMemory):
     def __init__(self, size: int) -> None:
-        super().__init__(unwritten_buffer(size))
+        super().__init__(SharedBuffer(_new_bytes(size)))
+        self._buffer.mark_unwritten()
+
+
+class ManagedMemory(BaseMemory):
+    """The host may write it unseen, so it all counts as written."""
+
+    advise = prefetch = gpu.ignore
+
+    def __init__(self, size: int) -> None:
+        host = _reachable_bytes(size)
+        super().__init__(SharedBuffer(host, Borrowed(address_of(host), host) if size else None))
 
 
 class UnownedMemory(BaseMemory):
+    """As in CuPy, `size` is only a note: 0 stands for a size that is not known."""
+
     def __init__(self, ptr: int, size: int, owner: Any, device_id: int = -1) -> None:
-        if not size:
-            super().__init__(SharedBuffer(np.empty(0, np.uint8)))
-            return
-        buffer = buffer_at(ptr, owner)
-        super().__init__(buffer, ptr - buffer.ptr, size, owner)
+        buffer = buffer_at(ptr, owner) if ptr else SharedBuffer(np.empty(0, np.uint8))
+        super().__init__(buffer, ptr - buffer.ptr, owner)
+        self.size = size
+
+
+def memcpy(dst: Any, src: Any, size: int, *rest: Any) -> None:
+    try:
+        copy_bytes(dst, src, size)
+    except ValueError as error:
+        raise CUDARuntimeError(INVALID_VALUE, str(error)) from None
+
+
+def memset(ptr: int, value: int, size: int, *rest: Any) -> None:
+    try:
+        set_bytes(ptr, value, size)
+    except ValueError as error:
+        raise CUDARuntimeError(INVALID_VALUE, str(error)) from None
 
 
 class MemoryPointer:
@@ -135,17 +99,17 @@ class MemoryPointer:
     device = Device(0)
 
     def __init__(self, mem: BaseMemory, offset: int) -> None:
-        self.mem, self.offset = mem, offset
+        self.mem, self._offset = mem, offset
 
     @property
     def ptr(self) -> int:
-        return self.mem.ptr + self.offset
+        return self.mem.ptr + self._offset
 
     def __int__(self) -> int:
         return self.ptr
 
     def __add__(self, nbytes: int) -> "MemoryPointer":
-        return MemoryPointer(self.mem, self.offset + nbytes)
+        return MemoryPointer(self.mem, self._offset + nbytes)
 
     __radd__ = __add__
 
@@ -153,13 +117,13 @@ class MemoryPointer:
         return self + -nbytes
 
     def copy_from(self, mem: Any, size: int, stream: Any = None) -> None:
-        copy_bytes(self.ptr, mem, size)
+        memcpy(self.ptr, mem, size)
 
     def copy_to_host(self, mem: Any, size: int, stream: Any = None) -> None:
-        copy_bytes(mem, self.ptr, size)
+        memcpy(mem, self.ptr, size)
 
     def memset(self, value: int, size: int, stream: Any = None) -> None:
-        set_bytes(self.ptr, value, size)
+        memset(self.ptr, value, size)
 
     copy_from_device = copy_from_host = copy_from
     copy_from_async = copy_from_device_async = copy_from_host_async = copy_from
@@ -167,5 +131,28 @@ class MemoryPointer:
     memset_async = memset
 
 
-def alloc(size: int) -> MemoryPointer:
+def malloc(size: int) -> MemoryPointer:
     return MemoryPointer(Memory(size), 0)
+
+
+def malloc_managed(size: int) -> MemoryPointer:
+    return MemoryPointer(ManagedMemory(size), 0)
+
+
+class PinnedMemoryPointer(np.ndarray):
+    """It is an array only so that `numpy.frombuffer` takes it."""
+
+    ptr = property(address_of)
+    mem = property(lambda self: self)
+
+    def size(self) -> int:  # type: ignore[override]
+        return self.nbytes
+
+    def __int__(self) -> int:
+        return self.ptr
+
+
+def alloc_pinned_memory(size: int) -> PinnedMemoryPointer:
+    """CuPy's pool rounds a size up to a power of two."""
+    rounded = max(512, 1 << (int(size) - 1).bit_length()) if size else 0
+    return _reachable_bytes(rounded).view(PinnedMemoryPointer)

@@ -74,22 +74,23 @@ class ReductionKernel(GeneratedKernel):
         }
         super().__init__(in_params, out_params, name, reduce_dims, options, snippets)
         self.identity = "" if identity is None else str(identity)
-        self.reduce_type = reduce_type
+        self.reduce_type, self.options = reduce_type, options
+        vars(self).update(snippets)
 
     def __call__(self, *args: Any, stream: Any = None, **options: Any) -> ndarray:
-        launch, outputs = self.prepare(*args, **options)
+        launch, outputs = self._prepare(*args, **options)
         if launch:
             start(launch)
         return outputs[0]
 
-    def prepare(
+    def _prepare(
         self, *args: Any, out: Any = None, axis: Any = None, keepdims: bool = False
     ) -> tuple[Launch | None, list[ndarray]]:
         """The launch that this call makes, which is None for no outputs, and its outputs."""
         values = self._checked_values(args if out is None else (*args, out))
         shape = broadcast_shape(self.in_params, values)
         if shape is None:
-            raise ValueError("Loop size is undecided: pass an array that is not raw.")
+            raise ValueError("Loop size is undecided. Pass an array that is not raw.")
         axes = range(len(shape))
         reduced = sorted(normalize_axis_tuple(axes if axis is None else axis, len(shape)))
         kept = [each for each in axes if each not in reduced]

@@ -54,6 +54,8 @@ def reduce_whole(value: Any) -> Reduced | None:
         return np.ndarray, (value.shape, value.dtype, data, 0, value.strides)
     if CUPY_ARRAY in names:
         return libraries.call, ("cupy", "asarray", (value.get(order="A"),), {})
+    if "cupy.ndarray" in names:  # the stand-in's
+        return value._reduce_as_view()
     if "torch.Tensor" in names:
         return tensors.reduce_with_grad(value)
     # The NumPy arrays inside these must not be twins. A buffer is one itself. And pandas' frames

@@ -96,7 +96,9 @@ def _shipped_headers() -> dict[str, str]:
 
 def _flags(source: Source, arch: str) -> list[str]:
     flags = [f"-arch={arch}", *source.options]
-    flags += [f"-I{folder}" for folder in (*installed_folders(), STANDARD_HEADERS)]
+    flags += [f"-I{folder}" for folder in installed_folders()]
+    if source.standard_headers:
+        flags.append(f"-I{STANDARD_HEADERS}")
     if not {_DEFAULT_DEVICE, "-default-device"} & set(flags):
         flags.append(_DEFAULT_DEVICE)
     if not source.has_line_flag:
@@ -120,6 +122,8 @@ def _explain(source: Source, arch: str, log: str) -> str:
     missing = re.search(r'cannot open source file "(.*)"', log)
     if missing and (cure := cure_for_cuda_header(missing[1])):
         log += "\n" + cure
+    elif missing and not source.standard_headers:
+        log += "\nCuPy gives NVRTC none of the host's headers. Use <cuda/std/cstdint> and the like."
     elif missing:
         log += (
             "\nA source string has the standard C headers, but not the host's others: use "

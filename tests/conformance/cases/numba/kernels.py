@@ -165,22 +165,6 @@ def a_cooperative_grid_too_large():
     together[100000, 1024](np.zeros(1))
 
 
-def a_void_c_function():
-    import cffi
-
-    source = cuda.CUSource('extern "C" __device__ void put(float* y) { *y = 3; }')
-    put = cuda.declare_device("put", "void(CPointer(float32))", link=source, abi="c")
-    ffi = cffi.FFI()
-
-    @cuda.jit
-    def call(y):
-        put(ffi.from_buffer(y))
-
-    y = np.zeros(1, "float32")
-    call[1, 1](y)
-    return y
-
-
 def a_ufunc():
     @vectorize(["float32(float32, float32)"], target="cuda")
     def add(a, b):
@@ -192,7 +176,8 @@ def a_ufunc():
 
 def figures_of_a_kernel():
     counted(1, 1)
-    return [*count.get_shared_mem_per_block().values(), *count.get_max_threads_per_block().values()]
+    shared, threads = count.get_shared_mem_per_block(), count.get_max_threads_per_block()
+    return min(shared.values()), min(threads.values())
 
 
 def registers_of_a_kernel():

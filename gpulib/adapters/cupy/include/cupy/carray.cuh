@@ -1,4 +1,5 @@
 // What the code of an ElementwiseKernel or a ReductionKernel may use, under CuPy's names.
+// It serves where CuPy is not installed.
 // generated.py packs the two structs, so their members must keep their order.
 #pragma once
 #include <cuda_fp16.h>
@@ -37,6 +38,11 @@ __device__ inline long long atomicAdd(long long* sum, long long value) {
     return atomicAdd((unsigned long long*)sum, (unsigned long long)value);
 }
 
+template <typename T> __device__ T _floor_divide(T x, T y) {
+    if (T(0.5) != 0) return floor(x / (double)y);  // a floating type
+    return y == 0 ? 0 : x / y - ((x < 0) != (y < 0) && x / y * y != x);
+}
+
 typedef unsigned long long Bits64;
 
 // Stores `pick(old, value)` by compare-and-swap. `Bits` is the integer type of T's size.
@@ -67,7 +73,7 @@ __device__ inline double atomicMin(double* place, double value) {
     return atomic_pick<Bits64>(place, value, [](double x, double y) { return fmin(x, y); });
 }
 
-template <typename T, int NDIM, bool IN_ORDER>
+template <typename T, int NDIM, bool IN_ORDER = false, bool NARROW_INDEX = false>
 struct CArray {
     static const int ndim = NDIM;
     static const bool c_contiguous = IN_ORDER;
@@ -99,7 +105,7 @@ struct CArray {
 };
 
 // Turns a position in C order into one index for each axis.
-template <int NDIM>
+template <int NDIM, bool NARROW_INDEX = false>
 struct CIndexer {
     static const int ndim = NDIM;
     typedef ptrdiff_t Index[NDIM ? NDIM : 1];

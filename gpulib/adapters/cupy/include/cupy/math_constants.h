@@ -1,0 +1,2 @@
+// CUDA's own header has these, and more.
+#include <math_constants.h>

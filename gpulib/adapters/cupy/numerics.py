@@ -1,0 +1,99 @@
+"""Casts, sums and arithmetic on NumPy arrays, with the results that CuPy's kernels give."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+WIDER = {"e": np.float64, "f": np.float64, "F": np.complex128}
+
+
+def flushed(x: np.ndarray) -> np.ndarray:
+    """CuPy compiles with -ftz, so to its kernels a subnormal float32 is zero."""
+    if x.dtype != np.float32 or not x.size:
+        return x
+    # Doubling drops the sign, and zero then wraps around to the top. What is left low is subnormal.
+    bits = x.view(np.uint32) * np.uint32(2)
+    bits -= np.uint32(1)
+    is_subnormal = bits < (1 << 24) - 1
+    return np.where(is_subnormal, x * np.float32(0), x) if is_subnormal.any() else x
+
+
+def cast(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """`x` itself if it has that dtype, and otherwise a new array."""
+    if x.dtype == dtype:
+        return x
+    with np.errstate(all="ignore"):
+        if dtype.kind in "iu" and x.dtype.kind in "fc":
+            return _to_integer(x.real, dtype)
+        return flushed(flushed(x).astype(dtype))
+
+
+def _to_integer(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
+    """A GPU saturates at 32 or 64 bits. A narrower type keeps the low bits of that."""
+    wide = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
+    limits, whole = np.iinfo(wide), np.trunc(x, dtype=np.float64)
+    result = np.asarray(np.maximum(whole, limits.min)).astype(wide)
+    result[whole >= float(limits.max)] = limits.max
+    # NaN gives 0, except that with 64 bits on either side it gives the top bit alone.
+    result[np.isnan(whole)] = (
+        wide.type(1) << limits.bits - 1 if 8 in (x.itemsize, wide.itemsize) else 0
+    )
+    return result.astype(dtype, copy=False)
+
+
+def accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy adds row after row in the array's own type. CuPy's trees lose far less than that."""
+
+    def in_wider_type(a: Any, dtype: Any = None, out: Any = None, **options: Any) -> Any:
+        a = np.asarray(a)
+        wanted = a.dtype if dtype is None else np.dtype(dtype)
+        if wanted.char not in WIDER or (out is not None and out.dtype != wanted):
+            return reduce(a, dtype=dtype, out=out, **options)
+        result = reduce(a, dtype=WIDER[wanted.char], **options)
+        if reduce in (np.var, np.std, np.nanvar, np.nanstd):
+            result, wanted = result.real, np.finfo(wanted).dtype
+        if out is None:
+            return result.astype(wanted)
+        if out.shape != result.shape:
+            raise ValueError(f"Out shape is mismatched: {out.shape}, and not {result.shape}.")
+        out[...] = result
+        return out
+
+    return in_wider_type
+
+
+def floor_divide(x: np.ndarray, y: np.ndarray) -> Any:
+    return np.floor(x / y) if x.dtype.kind == "f" else np.floor_divide(x, y)
+
+
+def remainder(x: np.ndarray, y: np.ndarray) -> Any:
+    """For floats CuPy has `x - floor(x / y) * y`, whose product is fused, and so not rounded."""
+    if x.dtype.kind != "f":
+        return np.remainder(x, y)
+    return x - np.floor(x / y).astype(WIDER.get(x.dtype.char, np.longdouble)) * y
+
+
+def power(x: np.ndarray, y: np.ndarray) -> Any:
+    """A negative power of an integer is no error. It is 0, unless the base is 1 or -1."""
+    if y.dtype.kind != "i":
+        return np.power(x, y)
+    return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, abs(y)))
+
+
+def sinc(x: np.ndarray) -> Any:
+    if x.dtype.kind == "c":
+        return np.sinc(x)
+    return np.where((x % 1 == 0) & (x != 0), 0, np.sinc(x.astype(np.float64)))
+
+
+# CuPy's ufuncs that are not NumPy's of the same name.
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "floor_divide": floor_divide,
+    "remainder": remainder,
+    "divmod": lambda x, y: (floor_divide(x, y), remainder(x, y)),
+    "power": power,
+    "sinc": sinc,
+    "fix": np.trunc,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}

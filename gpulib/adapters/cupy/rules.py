@@ -1,0 +1,248 @@
+"""NumPy's functions, changed where CuPy's give other values, or lay their result out otherwise.
+
+A layout matters because a kernel sees only an address. Each function here takes and gives NumPy's
+arrays. It gets CuPy's required arguments by position, and the rest by CuPy's keywords.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from gpulib.adapters.cupy import indexing
+from gpulib.adapters.cupy.forwarding import words
+from gpulib.adapters.cupy.numerics import WIDER, accurate
+
+SCANS = words("cumsum cumprod nancumsum nancumprod")
+SUMS = words("sum prod mean var std nansum nanprod nanmean nanvar nanstd")
+REDUCTIONS = SUMS | words("all any amax amin max min argmax argmin nanmax nanmin")
+FFTS = words("""
+    fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft
+""")
+
+# These take `order`, exist to keep it, or choose it below. Every other result is in C order.
+KEEP_ORDER = (SCANS | REDUCTIONS | FFTS) | words("""
+    argsort copy eigh eye full full_like inv nan_to_num ones ones_like require reshape solve
+    tensorinv zeros_like
+""")
+
+
+def _laid_out(x: np.ndarray, axes: Any) -> np.ndarray:
+    """A copy of `x` whose axes lie in memory in this order, the outermost first."""
+    return np.array(x.transpose(axes).copy().transpose(np.argsort(axes)), order="K")
+
+
+def _along_last(result: np.ndarray, axis: int) -> np.ndarray:
+    """CuPy moves the axis to the end, works on that copy, and moves the axis back."""
+    axis %= result.ndim
+    return _laid_out(result, [*range(axis), *range(axis + 1, result.ndim), axis])
+
+
+def _scan(function: Callable[..., Any], a: Any, axis: int | None = None, **options: Any) -> Any:
+    result = function(a, axis=axis, **options)
+    if "out" in options:
+        return result
+    # Moving the first axis needs no copy.
+    return _along_last(result, axis) if axis and axis != -result.ndim else result.copy("C")
+
+
+def _reduction(function: Callable[..., Any], a: Any, **options: Any) -> Any:
+    """CUB reduces the first axes of an array in Fortran's order, and keeps that order."""
+    result = function(a, **options)
+    if "out" in options or np.ndim(result) < 2:
+        return result
+    axes = sorted(normalize_axis_tuple(options.get("axis", ()), a.ndim))
+    is_by_cub = a.flags.fnc and axes == list(range(len(axes)))
+    return np.asarray(result, order="F" if is_by_cub else "C")
+
+
+def _check_kind(kind: Any) -> None:
+    if kind not in (None, "stable"):
+        raise ValueError("kind can only be None or 'stable'")
+
+
+def _argsort(a: Any, axis: int | None = -1, kind: Any = None) -> np.ndarray:
+    _check_kind(kind)
+    return _along_last(np.argsort(a, axis, kind="stable"), axis or 0)
+
+
+def _check_contiguous(a: np.ndarray) -> None:
+    if not a.flags.c_contiguous:
+        raise NotImplementedError("CuPy cannot sort a non-contiguous array in place.")
+
+
+def sort_in_place(a: np.ndarray, axis: int = -1, kind: Any = None) -> None:
+    _check_kind(kind)
+    _check_contiguous(a)
+    a.sort(axis)
+
+
+def partition_in_place(a: np.ndarray, kth: Any, axis: int = -1) -> None:
+    _check_contiguous(a)
+    a.partition(kth, axis)
+
+
+def _position_of(find: Callable[..., Any]) -> Callable[..., Any]:
+    def position(a: Any, dtype: Any = None, **options: Any) -> Any:
+        found = find(a, **options)
+        return found if dtype is None or "out" in options else found.astype(dtype)
+
+    return position
+
+
+def _ignoring_nan(find: Callable[..., Any]) -> Callable[..., Any]:
+    """Where all are NaN, CuPy gives -1."""
+
+    def position(a: Any, **options: Any) -> Any:
+        is_empty = np.isnan(a).all(options.get("axis"), keepdims=True)
+        found = find(np.where(is_empty, 0, a), **options)
+        return np.where(is_empty.reshape(found.shape), -1, found)
+
+    return position
+
+
+def _linspace(start: Any, stop: Any, **options: Any) -> Any:
+    result = np.linspace(start, stop, **options)
+    has_one_step = isinstance(result, tuple) and not np.ndim(result[1])
+    return (result[0], float(result[1])) if has_one_step else result
+
+
+def _unique_values(x: np.ndarray) -> np.ndarray:
+    return np.unique(x, equal_nan=False)
+
+
+def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy gives a Python number or a bool, and CuPy a 0-d array."""
+    return lambda *args, **options: np.array(function(*args, **options))
+
+
+def transform(function: Callable[..., Any], a: Any, **options: Any) -> np.ndarray:
+    """One of the FFTs. cuFFT does neighbouring axes at once, and any other on a swapped copy."""
+    a, name = np.asarray(a), function.__name__
+    result = function(a.astype(np.float32) if a.dtype == np.float16 else a, **options)
+    if name.endswith(("2", "n")):
+        count = 2 if name.endswith("2") else len(options.get("s") or a.shape)
+        given = options.get("axes")
+        axes = normalize_axis_tuple(
+            range(-count, 0) if given is None else given, a.ndim, None, True
+        )
+    else:
+        axes = normalize_axis_tuple(options.get("axis", -1), a.ndim)
+    if not axes:
+        return result
+    if a.dtype == np.float16 and result.dtype.kind == "f" and len(axes) == 1:
+        result = result.astype(np.float16)
+    first, last, is_real = min(axes), max(axes), "rfft" in name
+    are_neighbours = 1 < len(axes) == last - first + 1 <= 3 and (first == 0 or last == a.ndim - 1)
+    if are_neighbours and not (is_real and a.flags.f_contiguous):
+        return np.asarray(result, order="F" if a.flags.f_contiguous else "C")
+    final = axes[-2] if name.startswith("rfft") and len(axes) > 1 else axes[-1]
+    order = list(range(a.ndim))
+    order[final], order[-1] = order[-1], order[final]
+    return _laid_out(result, order)
+
+
+class _Settings(threading.local):
+    linalg = "ignore"
+
+
+_settings = _Settings()
+
+
+@contextmanager
+def errstate(*, linalg: str | None = None, **others: Any) -> Iterator[None]:
+    """`cupyx.errstate`"""
+    if any(others.values()):
+        raise NotImplementedError("CuPy's errstate supports only `linalg`.")
+    before, _settings.linalg = _settings.linalg, linalg or _settings.linalg
+    try:
+        yield
+    finally:
+        _settings.linalg = before
+
+
+def _unchecked(function: Callable[..., Any], a: np.ndarray, *b: np.ndarray) -> np.ndarray:
+    """CuPy does not wait to see whether a matrix was singular. Its result is then not finite."""
+    try:
+        return function(a, *b)
+    except np.linalg.LinAlgError:
+        if _settings.linalg == "raise" or a.ndim < 2:
+            raise
+    # This raises again if it was a shape that is wrong.
+    usual = function(np.broadcast_to(np.eye(*a.shape[-2:], dtype=a.dtype), a.shape), *b)
+    if a.ndim == 2:
+        return np.full_like(usual, np.nan)
+    for position, matrix in enumerate(a):
+        rest = [each if each.ndim == 1 else each[position] for each in b]
+        usual[position] = _unchecked(function, matrix, *rest)
+    return usual
+
+
+def _by_columns(x: np.ndarray) -> np.ndarray:
+    """cuSOLVER's matrices are in Fortran's order."""
+    return x if x.ndim < 2 else _laid_out(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def _inv(a: np.ndarray) -> np.ndarray:
+    inverse = _unchecked(np.linalg.inv, a)
+    return _by_columns(inverse) if a.ndim == 2 and a.flags.f_contiguous else inverse
+
+
+def _tensorinv(a: np.ndarray, ind: int = 2) -> np.ndarray:
+    return _inv(a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+def _norm(x: np.ndarray, **options: Any) -> Any:
+    if x.dtype.char not in WIDER:
+        return np.linalg.norm(x, **options)
+    return np.linalg.norm(x.astype(WIDER[x.dtype.char]), **options).astype(x.real.dtype)
+
+
+def _hermitian(function: Callable[..., Any], a: np.ndarray, **options: Any) -> Any:
+    """Unlike the rest of `linalg`, these take float16."""
+    result = function(a.astype(np.float32) if a.dtype == np.float16 else a, **options)
+    parts = [x.astype(a.dtype) if a.dtype == np.float16 else x for x in _parts(result)]
+    return parts[0] if len(parts) == 1 else type(result)(parts[0], _by_columns(parts[1]))
+
+
+def _complex(function: Callable[..., Any], a: np.ndarray) -> Any:
+    parts = [x.astype(np.result_type(x, np.complex64)) for x in _parts(function(a))]
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def _parts(result: Any) -> Any:
+    return result if isinstance(result, tuple) else [result]
+
+
+def _reducing(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+    if name in SUMS:
+        return accurate(function)
+    return _position_of(function) if name.startswith("arg") else function
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    **{name: partial(_reduction, _reducing(name)) for name in REDUCTIONS},
+    **{name: partial(_scan, accurate(getattr(np, name))) for name in SCANS},
+    **{n: _position_of(_ignoring_nan(getattr(np, n))) for n in ("nanargmax", "nanargmin")},
+    **{n: _as_array(getattr(np, n)) for n in words("allclose array_equal array_equiv")},
+    "count_nonzero": _as_array(np.count_nonzero),
+    "argsort": _argsort,
+    "unique_values": _unique_values,
+    "take": indexing.take,
+    "take_along_axis": indexing.take_along_axis,
+    "put": indexing.put,
+    "inv": _inv,
+    "solve": lambda a, b: _by_columns(_unchecked(np.linalg.solve, a, b)),
+    "cholesky": partial(_unchecked, np.linalg.cholesky),
+    "tensorinv": _tensorinv,
+    "norm": _norm,
+    "linspace": _linspace,
+    **{name: partial(_hermitian, getattr(np.linalg, name)) for name in ("eigh", "eigvalsh")},
+    **{name: partial(_complex, getattr(np.linalg, name)) for name in ("eig", "eigvals")},
+}

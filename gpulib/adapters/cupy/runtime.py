@@ -1,0 +1,99 @@
+"""The common calls of CUDA's runtime and driver, as `cupy.cuda.runtime` and `.driver` have them."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from gpulib.adapters import gpu
+from gpulib.adapters.cupy import pointers, raw, streams
+from gpulib.adapters.cupy.errors import INVALID_VALUE, CUDADriverError, CUDARuntimeError
+from gpulib.adapters.cupy.surface import MODULES
+from gpulib.adapters.memory import emulator
+from gpulib.adapters.refusals import refuse
+from gpulib.runtime.compiler import nvrtc_version
+from gpulib.runtime.launch import MAX_THREADS
+
+_MAX_DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_UNREGISTERED, _HOST, _DEVICE = range(3)  # cudaMemoryType
+
+_allocated: dict[int, pointers.MemoryPointer] = {}  # by `malloc`, until `free`
+
+
+def _malloc(size: int) -> int:
+    pointer = pointers.malloc(size)
+    _allocated[pointer.ptr] = pointer
+    return pointer.ptr
+
+
+def _free(ptr: int) -> None:
+    if ptr and _allocated.pop(ptr, None) is None:
+        raise CUDARuntimeError(INVALID_VALUE, f"{ptr:#x} is not allocated.")
+
+
+def _pointer_attributes(ptr: int) -> Any:
+    region = emulator().device.heap.find(ptr)
+    if region is None:
+        return SimpleNamespace(type=_UNREGISTERED, device=-2, devicePointer=0, hostPointer=ptr)
+    kind, on_host = (_HOST, ptr) if region.space == "host" else (_DEVICE, 0)
+    return SimpleNamespace(type=kind, device=0, devicePointer=ptr, hostPointer=on_host)
+
+
+def _properties(device: int) -> streams.Properties:
+    streams.check_device(device)
+    return streams.Properties(gpu.properties())
+
+
+def _attribute(attrib: int, device: int) -> int:
+    streams.check_device(device)
+    for name, entry in (MODULES["cupy.cuda.runtime"] or {}).items():
+        if name.startswith("cudaDevAttr") and entry["value"] == attrib:
+            return streams.Device().attributes[name.removeprefix("cudaDevAttr")]
+    refuse(f"the device attribute {attrib}")
+
+
+def _set_function_attribute(f: int, attribute: int, value: int) -> None:
+    if attribute == _MAX_DYNAMIC_SHARED:
+        raw.functions[f].opt_in(value)
+
+
+def _occupancy(func: int, blockSize: int, dynamicSMemSize: int) -> int:
+    return raw.functions[func].blocks_per_multiprocessor(blockSize, dynamicSMemSize)
+
+
+def _filling_launch(func: int, dynamicSMemSize: int, blockSizeLimit: int) -> tuple[int, int]:
+    """The blocks that fill the device, and their threads."""
+    threads = blockSizeLimit or MAX_THREADS
+    return gpu.MULTIPROCESSORS * _occupancy(func, threads, dynamicSMemSize), threads
+
+
+def cuda_version() -> int:
+    major, minor = nvrtc_version()
+    return 1000 * major + 10 * minor
+
+
+RUNTIME = {
+    "CUDARuntimeError": CUDARuntimeError,
+    "getDevice": lambda: 0,
+    "getDeviceCount": lambda: 1,
+    "setDevice": streams.check_device,
+    "getDeviceProperties": _properties,
+    "deviceGetAttribute": _attribute,
+    **dict.fromkeys(("deviceSynchronize", "streamSynchronize"), gpu.synchronize),
+    **dict.fromkeys(("runtimeGetVersion", "driverGetVersion"), cuda_version),
+    **dict.fromkeys(("profilerStart", "profilerStop", "deviceSetLimit"), gpu.ignore),
+    "streamCreate": gpu.new_stream_handle,
+    "streamCreateWithFlags": lambda flags: gpu.new_stream_handle(),
+    "streamDestroy": gpu.ignore,
+    "memGetInfo": gpu.memory_info,
+    "malloc": _malloc,
+    "free": _free,
+    **dict.fromkeys(("memcpy", "memcpyAsync"), pointers.memcpy),
+    **dict.fromkeys(("memset", "memsetAsync"), pointers.memset),
+    "pointerGetAttributes": _pointer_attributes,
+}
+DRIVER = {
+    "CUDADriverError": CUDADriverError,
+    "get_build_version": cuda_version,
+    "occupancyMaxActiveBlocksPerMultiprocessor": _occupancy,
+    "occupancyMaxPotentialBlockSize": _filling_launch,
+    "funcSetAttribute": _set_function_attribute,
+}

@@ -1,0 +1,216 @@
+"""CuPy's devices, streams and events. Each launch ends before the next call, so nothing waits."""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+from gpulib.adapters import gpu
+from gpulib.adapters.cupy.errors import INVALID_DEVICE, INVALID_HANDLE, CUDARuntimeError
+from gpulib.adapters.cupy.surface import entry_of
+from gpulib.adapters.refusals import refuse
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+
+
+class Properties(dict[Any, Any]):
+    """A real device has more of them, such as the limits of its textures."""
+
+    def __missing__(self, name: Any) -> NoReturn:
+        refuse(f"the device property {name!r}")
+
+
+class Attributes(Properties):
+    def __missing__(self, name: Any) -> NoReturn:
+        if not entry_of("cupy.cuda.runtime", f"cudaDevAttr{name}"):
+            raise KeyError(name)
+        super().__missing__(name)
+
+
+def check_device(device: int) -> None:
+    if device != 0:
+        raise CUDARuntimeError(INVALID_DEVICE, f"The emulator has device 0, and no {device}.")
+
+
+class Device:
+    __module__ = "cupy.cuda.device"
+
+    pci_bus_id = "0000:00:00.0"
+    attributes = property(lambda self: Attributes(gpu.attributes()))
+    compute_capability = property(lambda self: "".join(map(str, gpu.COMPUTE_CAPABILITY)))
+    mem_info = property(lambda self: gpu.memory_info())
+
+    def __init__(self, device: Any = None) -> None:
+        self.id = 0 if device is None else int(device)
+
+    def use(self) -> Self:
+        check_device(self.id)
+        return self
+
+    def synchronize(self) -> None:
+        gpu.synchronize()
+
+    def __enter__(self) -> Self:
+        return self.use()
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __int__(self) -> int:
+        return self.id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<CUDA Device {self.id}>"
+
+    def __reduce__(self) -> Any:
+        return _device, (self.id,)
+
+
+def _device(index: int) -> Device:
+    return Device(index)
+
+
+def handle_of(stream: Any) -> int:
+    """Like CuPy, this raises AttributeError for what is no stream, such as a bare handle."""
+    return (_current.stream if stream is None else stream).ptr
+
+
+class Event:
+    """Records the host's clock. A time on the emulator says nothing of the time on a GPU."""
+
+    done = True
+
+    def __init__(
+        self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
+    ) -> None:
+        if interprocess and not disable_timing:
+            raise ValueError("An interprocess event needs disable_timing=True.")
+        self.ptr, self._is_timed = id(self), not disable_timing
+        self._seconds: float | None = None
+
+    def record(self, stream: Any = None) -> None:
+        handle_of(stream)
+        self._seconds = time.perf_counter() if self._is_timed else None
+
+    def synchronize(self) -> None:
+        gpu.synchronize()
+
+
+def get_elapsed_time(start_event: Event, end_event: Event) -> float:
+    if start_event._seconds is None or end_event._seconds is None:
+        raise CUDARuntimeError(INVALID_HANDLE, "Record both events, without disable_timing.")
+    return 1000 * (end_event._seconds - start_event._seconds)
+
+
+class _BaseStream:
+    done = True
+    priority = 0
+    is_non_blocking = False
+
+    def __init__(self, ptr: int, device_id: int) -> None:
+        self.ptr, self.device_id = ptr, device_id
+
+    def __enter__(self) -> Self:
+        _current.entered.append(self)
+        return self.use()
+
+    def __exit__(self, *exception: object) -> None:
+        _current.entered.pop()
+        _current.entered[-1].use()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BaseStream) and other.ptr == self.ptr
+
+    def __hash__(self) -> int:
+        return self.ptr
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.ptr} (device {self.device_id})>"
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.ptr
+
+    def use(self) -> Self:
+        _current.stream = self
+        return self
+
+    def synchronize(self) -> None:
+        gpu.synchronize()
+
+    def record(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        _ = event.ptr
+
+    def launch_host_func(self, callback: Callable[[Any], None], arg: Any) -> None:
+        callback(arg)
+
+    def add_callback(self, callback: Callable[[Any, int, Any], None], arg: Any) -> None:
+        callback(self, 0, arg)
+
+    def begin_capture(self, mode: Any = None) -> None:
+        refuse("a CUDA graph (cupy.cuda.Stream.begin_capture)")
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+class Stream(_BaseStream):
+    __module__ = "cupy.cuda.stream"
+
+    null: "Stream"
+    ptds: "Stream"
+
+    def __init__(
+        self,
+        null: bool = False,
+        non_blocking: bool = False,
+        ptds: bool = False,
+        priority: int | None = None,
+    ) -> None:
+        if null or ptds:
+            super().__init__(0 if null else PER_THREAD_STREAM, -1)
+        else:
+            super().__init__(gpu.new_stream_handle(), 0)
+            self.is_non_blocking, self.priority = non_blocking, priority or 0
+
+    @classmethod
+    def from_external(cls, obj: Any) -> Self:
+        if not hasattr(obj, "__cuda_stream__"):
+            raise TypeError(f"this {type(obj).__name__} has no __cuda_stream__, so is no stream.")
+        stream = cls(null=True)
+        stream.ptr = obj.__cuda_stream__()[1]
+        return stream
+
+
+class ExternalStream(_BaseStream):
+    def __init__(self, ptr: int, device_id: int = -1) -> None:
+        message = "ExternalStream is deprecated. Use Stream.from_external()."
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        super().__init__(ptr, device_id)
+
+
+Stream.null, Stream.ptds = Stream(null=True), Stream(ptds=True)
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.stream: _BaseStream = Stream.null
+        self.entered: list[_BaseStream] = [Stream.null]
+
+
+_current = _Current()
+
+
+def get_current_stream(device_id: int = -1) -> _BaseStream:
+    return _current.stream
