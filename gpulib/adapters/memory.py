@@ -17,11 +17,10 @@ An operation whose buffers are all `all_written` has nothing to tell.
 """
 
 import ctypes
-from contextlib import ExitStack
 from functools import cache
 from traceback import walk_stack
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -29,7 +28,6 @@ from gpulib.emulator.memory import Region
 from gpulib.faults import BackendError, Line
 from gpulib.runtime.backend import get_backend, opened_backend
 from gpulib.runtime.backends.cpu import CpuBackend
-from gpulib.runtime.launch import Launch, LaunchHook, hooked
 from gpulib.runtime.lines import Site, is_users, locate, user_site
 from gpulib.runtime.memory import Buffer
 from gpulib.runtime.unwritten import POISON, TO_THE_HOST, warn_unwritten
@@ -39,8 +37,6 @@ from gpulib.runtime.unwritten import POISON, TO_THE_HOST, warn_unwritten
 MAX_POISONED_BYTES = 256 << 20
 
 _adopted: "WeakValueDictionary[int, SharedBuffer]" = WeakValueDictionary()  # by emulator address
-_partly_unwritten: "WeakSet[SharedBuffer]" = WeakSet()
-_for_life = ExitStack()
 
 
 @cache
@@ -52,7 +48,6 @@ def emulator() -> CpuBackend:
             "this array or kernel belongs to the emulator, and this process uses the GPU. "
             "Copy an array through NumPy, with get()."
         )
-    _for_life.enter_context(hooked(_MarkHostWrites()))
     return backend
 
 
@@ -151,7 +146,6 @@ class SharedBuffer(Buffer):
         return np.asarray(marks.any(axis=-1) if view.dtype.fields else marks.all(axis=-1))
 
     def written(self, offset: int, nbytes: int) -> np.ndarray | None:
-        self.scan()
         written = self.written_elements(self.host[offset : offset + nbytes])
         return None if self.all_written or written.all() else written
 
@@ -170,21 +164,6 @@ class SharedBuffer(Buffer):
         if view.size:
             self._marks(view)[...] = marks
             self._tracked().stored += view.nbytes
-
-    def poison(self) -> None:
-        """As `mark_unwritten`, for an adapter that does not yet tell what its library writes."""
-        if self.nbytes <= MAX_POISONED_BYTES:
-            self.mark_unwritten()
-            _partly_unwritten.add(self)
-
-    def scan(self) -> None:
-        """After `poison`: count the words that have changed as written."""
-        if self in _partly_unwritten:
-            words = _words(self.host)
-            self.mark_written()
-            self.mark_written(words, words != POISON)
-            if self.all_written:
-                _partly_unwritten.discard(self)
 
     def wait(self) -> None:
         """Raise the fault of an earlier launch, as any copy to the host does."""
@@ -212,27 +191,11 @@ class SharedBuffer(Buffer):
         self._origin = origin
         if written is not None:
             self.mark_written(self.host, written)
-            if (_words(self.host) == POISON).any():
-                _partly_unwritten.add(self)
-
-
-class _MarkHostWrites(LaunchHook):
-    """A kernel may reach an allocation through a table of pointers, so all are looked at."""
-
-    def before(self, launch: Launch) -> None:
-        for buffer in list(_partly_unwritten):
-            buffer.scan()
 
 
 class _Borrowed:
     def __init__(self, ptr: int, owner: Any) -> None:
         self.ptr, self.owner = ptr, owner
-
-
-def unwritten_buffer(nbytes: int) -> SharedBuffer:
-    buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
-    buffer.poison()
-    return buffer
 
 
 def buffer_at(address: int, owner: Any = None) -> SharedBuffer:
@@ -242,8 +205,7 @@ def buffer_at(address: int, owner: Any = None) -> SharedBuffer:
         raise ValueError(f"{address:#x} is not the address of device memory, or that was freed.")
     if region.base in _adopted:
         return _adopted[region.base]
-    host = emulator().device.view(region.base, region.size)
-    return SharedBuffer(host, _Borrowed(region.base, owner))
+    return SharedBuffer(region.data[0, : region.size], _Borrowed(region.base, owner))
 
 
 def view_of(
@@ -281,7 +243,6 @@ def copy_bytes(to: Any, source: Any, nbytes: int, *ignored: Any) -> None:
     emulator().synchronize()
     target, target_buffer = _memory_at(to, nbytes)
     data, source_buffer = _memory_at(source, nbytes)
-    source_buffer.scan()
     target[:] = data
     target_buffer.carry(target, source_buffer, data)
 
@@ -322,7 +283,6 @@ def warn_if_unwritten(
 
     `array` is the object that the user knows it as, and `use` is like "was read by `sum`".
     """
-    buffer.scan()
     if buffer.all_written:
         return
     written = buffer.written_elements(view)
@@ -336,8 +296,3 @@ def _variable_holding(array: Any) -> str | None:
             names = (name for name, value in frame.f_locals.items() if value is array)
             return next(names, None)
     return None
-
-
-def _words(data: np.ndarray) -> np.ndarray:
-    """Whole 4-byte words. Up to three last bytes are left out, and count as written."""
-    return data[: data.size // 4 * 4].view(np.uint32)

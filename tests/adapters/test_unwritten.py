@@ -4,8 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from adapter_tools import python
 
-from gpulib.adapters.memory import SharedBuffer, view_of
+import gpulib
+from gpulib.adapters.memory import SharedBuffer, buffer_at, view_of
 from gpulib.runtime.unwritten import POISON
 
 
@@ -57,3 +59,43 @@ def test_a_large_array_is_tracked_too():
     x, buffer = empty((1 << 30,), "u1")
     buffer.mark_written(x[-1:])
     assert buffer.written_elements(x[-2:]).tolist() == [False, True]
+
+
+@pytest.mark.skipif(gpulib.backend_name() != "cpu", reason="needs the cpu back end")
+def test_an_array_of_gpulibs_own_shares_its_state():
+    x = gpulib.empty(3, "f4")
+    x[0] = 1
+    buffer = buffer_at(x.ptr, x)
+    view = buffer.host.view("f4")
+    assert buffer.written_elements(view).tolist() == [True, False, False]
+    buffer.mark_written(view[2:])
+    assert x.buffer.written(0, 12)[::4].tolist() == [True, False, True]
+
+
+PROGRAM = """
+import cupy as cp
+from gpulib.runtime.backend import get_backend
+
+SOURCE = 'extern "C" __global__ void k(const %s* x, int* y) { if (*x) *y = 1; }'
+
+
+def fault_of(element, x):
+    cp.RawKernel(SOURCE % element, "k")((1,), (1,), (x, cp.zeros(1, "i")))
+    fault = get_backend().fault()
+    get_backend().reset()
+    return fault and fault.kind
+
+
+print(fault_of("int", cp.full(1, POISON, "i")))
+print(fault_of("bool", cp.empty(1, "?")))
+large = cp.empty(300 << 20, "b")
+large[-2] = 1
+print(fault_of("char", large[-2:]), fault_of("char", large[-1:].copy()))
+"""
+
+
+def test_what_a_kernel_sees_of_a_librarys_arrays(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM.replace("POISON", str(POISON)))
+    run = python(tmp_path, "-m", "gpulib", "run", "program.py")
+    expected = ["None", "uninitialized_read", "None", "uninitialized_read"]
+    assert run.stdout.split() == expected, run.stderr
