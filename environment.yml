@@ -24,10 +24,12 @@ dependencies:
   - nbconvert-core>=7.16
   - nbformat>=5.10
   - nbval
+  - msgspec>=0.18
   - numpy>=2
   - packaging>=24
   - papermill>=2.6
   - platformdirs>=4
+  - psutil>=5.9
   - pyelftools>=0.32
   - pytest
   - pyyaml>=6

@@ -23,21 +23,35 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--gpulib-allow",
         action="append",
         default=[],
-        metavar="KIND",
-        help="As --gpulib, and only warn about this kind of fault.",
+        metavar="KIND[:PATTERN]",
+        help="As --gpulib, and only warn about this kind of fault, in a kernel or at FILE:LINE.",
     )
+    group.addoption(
+        "--gpulib-autotune",
+        type=int,
+        metavar="N",
+        help="As --gpulib, and check only an autotuner's first N configurations.",
+    )
+    parser.addini("gpulib_allow", "As --gpulib-allow, whenever --gpulib is on.", type="linelist")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "gpulib(allow=[], nan=False): more options for --gpulib")
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start before any conftest.py, since one may import the libraries."""
     given = early_config.known_args_namespace
-    if not (given.gpulib or given.gpulib_nan or given.gpulib_allow):
+    if not (
+        given.gpulib or given.gpulib_nan or given.gpulib_allow or given.gpulib_autotune is not None
+    ):
         return
-    from gpulib.adapters.running.pytest_plugin import Plugin
     from gpulib.faults import check_options
+    from gpulib.watch.pytest_plugin import Judge
 
     try:
-        options = check_options(given.gpulib_nan, given.gpulib_allow)
+        allow = [*early_config.getini("gpulib_allow"), *given.gpulib_allow]
+        options = check_options(given.gpulib_nan, allow, given.gpulib_autotune)
     except ValueError as error:
         raise pytest.UsageError(f"--gpulib-{error}") from None
-    early_config.pluginmanager.register(Plugin(options), "gpulib-emulator")
+    early_config.pluginmanager.register(Judge(options), "gpulib-emulator")

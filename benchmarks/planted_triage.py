@@ -29,9 +29,10 @@ from plants import GROUPS, PLANTS
 import gpulib
 from gpulib.faults import CheckOptions
 from gpulib.runtime.compiler import include_folders
-from gpulib.triage.investigation import Investigation
+from gpulib.triage.causes import explain, leads
 from gpulib.triage.reading import read_program
-from gpulib.triage.watch.run import RunOptions
+from gpulib.triage.runs import Runs
+from gpulib.watch.options import RunOptions
 
 SANITIZER, TRIAGE = "sanitizer, pool off", "triage"
 UNNAMED, BROKEN = "failed, with no kernel named", "triage itself failed"
@@ -46,12 +47,14 @@ def triaged(plant):
     checks = CheckOptions(nan=plant.kind == "nan")
     options = RunOptions(program, gpulib.backend_name(), 120, checks=checks)
     try:
-        finding = Investigation(options, "end", 90, lambda _: None).run(on_progress=lambda: None)
+        with Runs(options, "end", 90, lambda _: None) as runs:
+            runs.start()
+            finding = explain(runs)
     except Exception:
         sys.stderr.write(f"{plant.title}: {traceback.format_exc()}")
         return BROKEN
-    fault, warnings = finding.fault, finding.run.warnings
-    sys.stderr.write("\n".join([f"{plant.title}: {fault or finding.verdict}", *finding.notes, ""]))
+    fault, warnings = finding.fault, leads.warnings(runs)
+    sys.stderr.write("\n".join([f"{plant.title}: {fault or finding.verdict}", *finding.told, ""]))
     if fault and not fault.kernel:
         return UNNAMED
     if fault:

@@ -13,10 +13,10 @@ from pathlib import Path
 
 TRIAGE = [sys.executable, "-m", "gpulib", "triage"]
 
-# Each program measures itself into result.json, and leaves at once when triage runs it again.
+# Each program measures itself into result.json, and a copy that triage runs leaves at once.
 START = """
 import json, os, statistics, sys, time
-if os.path.exists("result.json"):
+if os.getcwd() != os.environ["HERE"]:
     sys.exit()
 import cupy
 """
@@ -67,7 +67,11 @@ json.dump(sizes, open("result.json", "w"))
 def measured(program, command, **environment):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program.py").write_text(START + program)
-        options = {"cwd": folder, "env": os.environ | environment, "capture_output": True}
+        options = {
+            "cwd": folder,
+            "env": os.environ | environment | {"HERE": folder},
+            "capture_output": True,
+        }
         subprocess.run([*command, "program.py"], check=True, **options)
         return json.loads(Path(folder, "result.json").read_text())
 

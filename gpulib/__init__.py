@@ -6,6 +6,7 @@ from gpulib import array as _array
 from gpulib import nn
 from gpulib.array import *  # noqa: F403
 from gpulib.array.module import Module
+from gpulib.capture.stored import load_capture
 from gpulib.check.declare import parameters
 from gpulib.faults import (
     BackendError,
@@ -27,8 +28,7 @@ from gpulib.runtime.backend import backend_name
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.lines import current_shell as _current_shell
 from gpulib.runtime.memory import register_host, synchronize, unregister_host
-from gpulib.triage.capture import load_capture
-from gpulib.triage.script import run_script
+from gpulib.watch.script import run_script
 
 if TYPE_CHECKING:
     from gpulib.tracing import trace

@@ -10,7 +10,6 @@ import gpulib
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 # These are still to be converted.
-LEFT_OUT = ("triage/", "adapters/running/")
 
 
 def depends_on_the_locale(call):
@@ -39,7 +38,7 @@ def test_every_read_and_write_of_text_names_its_encoding():
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Call) and depends_on_the_locale(node)
     ]
-    assert [place for place in found if not place.startswith(LEFT_OUT)] == []
+    assert found == []
 
 
 def test_kernels_compile_in_a_folder_whose_name_is_not_ascii(tmp_path):

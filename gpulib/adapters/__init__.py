@@ -2,8 +2,7 @@
 
 An adapter turns a library's kernel into PTX, arguments and memory, and hands those to the
 runtime. It has no checks of its own. Start at `imports.py`, which says what happens when each
-library is imported, and then at `memory.py`. `running/` has the two ways in: `gpulib run` and
-`pytest --gpulib`.
+library is imported, and then at `memory.py`.
 """
 
 from gpulib.adapters.imports import install, installed

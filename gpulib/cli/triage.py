@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import positive
-from gpulib.faults import check_options
+from gpulib.cli.options import Allow, Autotune, Nan, checks, positive
+from gpulib.runtime.backend import backend_name
 
 
 class GuardedEnd(StrEnum):
@@ -26,10 +26,13 @@ def triage(
     guard: Annotated[
         GuardedEnd, Option(help="The end of each array that a second try guards.")
     ] = GuardedEnd.end,
-    nan: Annotated[bool, Option("--nan", help="A NaN is a fault even if nothing fails.")] = False,
-    allow: Annotated[
-        list[str] | None, Option(metavar="KIND", help="Only warn about this kind of fault.")
-    ] = None,
+    nan: Nan = False,
+    allow: Allow = None,
+    autotune: Autotune = None,
+    rerun_in_place: Annotated[
+        bool,
+        Option("--rerun-in-place", help="Later runs are in its own folder, and nothing is undone."),
+    ] = False,
 ) -> None:
     """Run a failing program, name the launch at fault, and write a small reproducer.
 
@@ -37,10 +40,8 @@ def triage(
     """
     from gpulib.triage.command import triage
     from gpulib.triage.reading import read_program
+    from gpulib.watch.options import RunOptions
 
-    try:
-        checks = check_options(nan, allow or ())
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--allow") from None
-    read = read_program(program, args or [], module)
-    raise typer.Exit(triage(read, out, budget, timeout, guard.value, checks))
+    asked = checks(nan, allow, autotune)
+    options = RunOptions(read_program(program, args or [], module), backend_name(), timeout, asked)
+    raise typer.Exit(triage(options, out, budget, guard.value, rerun_in_place))

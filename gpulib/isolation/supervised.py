@@ -19,19 +19,13 @@ from gpulib.runtime.lines import locate, user_site
 
 
 class Started(NamedTuple):
-    """The job's clock starts. `fork` is the pid of the fork that runs it, if one does."""
-
-    fork: int | None
+    """The job's clock starts."""
 
 
 class Reported(NamedTuple):
     """The job's report is in the report file."""
 
     size: int
-
-
-class ForkExited(NamedTuple):
-    status: int
 
 
 class Question(NamedTuple):
@@ -59,7 +53,7 @@ def boot(module: str, function: str, *descriptors: str) -> None:
 
 
 def next_request() -> Any:
-    """Wait for the parent's next job. Follow it with `start` or `start_in_fork`."""
+    """Wait for the parent's next job. Follow it with `start`."""
     global _reported
     request = _channel.recv()
     _reported = False
@@ -67,21 +61,8 @@ def next_request() -> Any:
 
 
 def start() -> None:
-    """Run the job in this process. It is over at its report."""
-    _send(Started(None))
-
-
-def start_in_fork() -> bool:
-    """Run the job in a fork, and say whether this is the fork. The job is over when that exits.
-
-    The process that forked returns only then, ready for the next request.
-    """
-    pid = os.fork()
-    if pid == 0:
-        _send(Started(os.getpid()))
-        return True
-    _send(ForkExited(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
-    return False
+    """Start the job's clock. It is over at its report."""
+    _send(Started())
 
 
 def ask(content: Any) -> Any:
@@ -94,7 +75,7 @@ def ask(content: Any) -> Any:
 def report(result: Any) -> bool:
     """Give the job's result. Only the first report counts, and the answer says if this was it.
 
-    It goes through a file, so that a fork that dies while writing cannot garble the channel.
+    It goes through a file, so that a child that dies while writing cannot garble the channel.
     """
     global _reported
     data = pickle.dumps(result, protocol=5)

@@ -12,7 +12,6 @@ The child's main function is a loop over the functions of `supervised.py`:
 import math
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -26,7 +25,7 @@ from gpulib.faults import BackendError, Fault
 from gpulib.isolation import lifeline
 from gpulib.isolation.postmortem import crash_fault, timeout_message
 from gpulib.isolation.relay import KEPT, Relay
-from gpulib.isolation.supervised import ForkExited, Question, Reported, Started
+from gpulib.isolation.supervised import Question, Reported, Started
 
 _START_LIMIT = 300  # seconds; a cold disk or a busy GPU can make a start slow
 # The import path is set first, because gpulib itself may be found only through it.
@@ -40,17 +39,13 @@ class Ending(NamedTuple):
     """How a job ended."""
 
     report: Any  # what it gave to `supervised.report`, or None
-    # `timeout` if it was killed before it reported. `crash` if its process ended with no report,
-    # or with a status other than 0.
-    fault: Fault | None
-    status: int | None  # None if its process lives on, or was killed for being late
-    seconds: float
+    fault: Fault | None  # `timeout` or `crash`, if it gave no report
 
 
 class Child:
     """A Python process that runs `main`, a module's function, and cannot outlive this process.
 
-    `name` is what a crash calls it. With `stdin=None` it reads this process's standard input.
+    `name` is what a crash calls it.
     """
 
     def __init__(
@@ -59,7 +54,6 @@ class Child:
         name: str,
         path: Sequence[str] | None = None,
         environment: Mapping[str, str] | None = None,
-        stdin: Any = subprocess.DEVNULL,
     ) -> None:
         self._name = name
         self._channel, theirs = Pipe()
@@ -72,7 +66,7 @@ class Child:
                 [sys.executable, "-uP", "-c", _BOOT, *map(str, arguments)],
                 pass_fds=inherited,
                 env=environment,
-                stdin=stdin,
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
@@ -100,15 +94,13 @@ class Child:
         answer: Callable[[Any], Any] | None = None,
         echo: bool = True,
         grace: float = 2,
-        wind_up: float = 5,
         overtime: Callable[[], float] | None = None,
     ) -> Ending:
         """Give the child a job, and pass on its output as it comes, if `echo`.
 
         `answer` is called with each `supervised.ask`. After `timeout`, the job has `grace` seconds
-        to say where it is, and then as many more as `overtime` gives. A fork that has reported has
-        `wind_up` seconds to exit. Then it is killed. Raises BackendError if the job never starts,
-        or if its fork's parent dies.
+        to say where it is, and then as many more as `overtime` gives. Then it is killed. Raises
+        BackendError if the job never starts.
         """
         self._output.stderr = ""
         self._crash_log.seek(0)  # the child shares this position
@@ -118,9 +110,7 @@ class Child:
         if not isinstance(started, Started):
             raise BackendError(f"{self._name} could not start. It wrote:\n{self.stderr}")
 
-        began = time.monotonic()
-        deadline = began + (timeout or math.inf) + grace
-        report = None
+        deadline = time.monotonic() + (timeout or math.inf) + grace
         while True:
             message = self._receive(deadline, echo)
             if message is None:
@@ -132,23 +122,13 @@ class Child:
                 self._send(answer(message.content) if answer else None)
                 deadline += time.monotonic() - asked  # that time was not the job's
             elif isinstance(message, Reported):
-                report = self._read_report(message.size)
-                if started.fork is None:
-                    return Ending(report, None, None, time.monotonic() - began)
-                deadline = time.monotonic() + wind_up
-            elif isinstance(message, ForkExited):
-                return self._exited(report, message.status, time.monotonic() - began)
+                return Ending(self._read_report(message.size), None)
 
-        seconds = time.monotonic() - began
-        if time.monotonic() <= deadline:  # so the child is dead
-            status = self.kill()
-            if started.fork is not None:
-                raise BackendError(f"the worker is gone. It wrote:\n{self.stderr}")
-            return self._exited(report, status, seconds)
-        self._stop(started.fork, echo)
-        if report is None and timeout:
-            return Ending(None, Fault("timeout", timeout_message(timeout)), None, seconds)
-        return Ending(report, None, None, seconds)
+        is_late, status = time.monotonic() > deadline, self.kill()
+        if is_late and timeout:
+            return Ending(None, Fault("timeout", timeout_message(timeout)))
+        log = os.pread(self._crash_log.fileno(), KEPT, 0).decode(errors="replace")
+        return Ending(None, crash_fault(self._name, status, log, self.stderr))
 
     def kill(self) -> int:
         """End the child and all that it started, and give its status. Any thread may call this."""
@@ -192,19 +172,3 @@ class Child:
             data = file.read(size)
         self._report_file.truncate(0)
         return pickle.loads(data)
-
-    def _exited(self, report: Any, status: int, seconds: float) -> Ending:
-        if status == 0 and report is not None:
-            return Ending(report, None, status, seconds)
-        log = os.pread(self._crash_log.fileno(), KEPT, 0).decode(errors="replace")
-        return Ending(report, crash_fault(self._name, status, log, self.stderr), status, seconds)
-
-    def _stop(self, fork: int | None, echo: bool) -> None:
-        """Kill the process that runs the job. If that is a fork, the child can run another."""
-        if fork is None:
-            self.kill()
-            return
-        with suppress(ProcessLookupError):
-            os.kill(fork, signal.SIGKILL)
-        while not isinstance(self._receive(math.inf, echo), ForkExited | None):
-            pass  # the fork's last words come too late

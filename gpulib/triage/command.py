@@ -3,54 +3,52 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from gpulib.faults import CheckOptions, GpulibError
-from gpulib.runtime.backend import backend_name
+from gpulib.faults import GpulibError
+from gpulib.triage.causes import explain
 from gpulib.triage.finding import Finding
-from gpulib.triage.investigation import Investigation
-from gpulib.triage.program import UserProgram
 from gpulib.triage.report.outputs import OUTPUTS, printed, save
 from gpulib.triage.report.reproducer import Reproducer
+from gpulib.triage.runs import Runs
 from gpulib.triage.shrink.reduction import Reduction
-from gpulib.triage.watch.run import RunOptions
+from gpulib.watch.options import RunOptions
 
 NO_FAULT, FAULT, INTERRUPTED = 0, 1, 130
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def triage(
-    program: UserProgram,
-    out: Path | None,
-    budget: float,
-    timeout: float,
-    guard: str,
-    checks: CheckOptions,
+    options: RunOptions, out: Path | None, budget: float, guard: str, rerun_in_place: bool
 ) -> int:
     """Gives the command's exit status."""
-    options = RunOptions(program, backend_name(), timeout, checks=checks)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in _INTERRUPTS:
+        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
+            signal.signal(number, signal.default_int_handler)
     folder, made = _claim(out)
-    work = _Work(folder, Investigation(options, guard, budget, _say))
-    try:
-        work.do()
-    except KeyboardInterrupt:
-        if not work.finding:
-            _say("interrupted")
-            return INTERRUPTED
-        _say("interrupted; keeping the best result so far")
-        work.finding.notes.append("Triage was interrupted, and this is its best result until then.")
-    finally:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-        if work.finding:
-            work.save()
-        else:
-            (folder / "report.md").unlink()
-            if made and not any(folder.iterdir()):
-                folder.rmdir()
+    with Runs(options, guard, budget, _say, rerun_in_place) as runs:
+        work = _Work(folder, runs)
+        try:
+            work.do()
+        except KeyboardInterrupt:
+            if not work.finding:
+                _say("interrupted")
+                return INTERRUPTED
+            _say("interrupted; keeping the best result so far")
+            work.finding.unseen.append("what was still to come when triage was interrupted")
+        finally:
+            for number in _INTERRUPTS:
+                signal.signal(number, signal.SIG_IGN)
+            if work.finding:
+                work.save()
+            else:
+                (folder / "report.md").unlink(missing_ok=True)
+                if made and not any(folder.iterdir()):
+                    folder.rmdir()
     assert work.finding
-    print(printed(work.finding, work.reproducer))
+    print(printed(work.finding, runs, work.reproducer))
     print(f"Wrote {', '.join(name for name in OUTPUTS if (folder / name).exists())} in {folder}.")
     return FAULT if work.finding.fault else NO_FAULT
 
@@ -58,32 +56,35 @@ def triage(
 class _Work:
     """The results so far. They are saved after each stage, so that even a kill leaves some."""
 
-    def __init__(self, folder: Path, investigation: Investigation) -> None:
-        self._folder, self._investigation = folder, investigation
+    def __init__(self, folder: Path, runs: Runs) -> None:
+        self._folder, self._runs = folder, runs
+        self.finding: Finding | None = None
         self._reduction: Reduction | None = None
 
     @property
-    def finding(self) -> Finding | None:
-        return self._investigation.finding
-
-    @property
     def reproducer(self) -> Reproducer | None:
-        if self._reduction:
-            return self._reduction.reproducer
-        if self.finding and self.finding.fault:
-            with Reduction(self.finding, 0, _say) as whole_program:
-                return whole_program.reproducer
-        return None
+        return self._reduction.reproducer if self._reduction else None
 
     def do(self) -> None:
-        finding = self._investigation.run(on_progress=self.save)
-        if finding.fault:
-            with Reduction(finding, self._investigation.budget.left, _say) as self._reduction:
-                self._reduction.run(on_progress=self.save)
+        runs = self._runs
+        runs.start()
+        if (
+            runs.first.fault and runs.on_gpu
+        ):  # "no fault" is no result until it has been looked into
+            self._take(Finding(runs.plain, runs.first.fault))
+        self._take(explain(runs))
+        if self._reduction:
+            self._reduction.run(on_progress=self.save)
+
+    def _take(self, finding: Finding) -> None:
+        reduction = Reduction(self._runs, finding) if finding.fault else None
+        self.finding, self._reduction = finding, reduction
+        self.save()
 
     def save(self) -> None:
         assert self.finding
-        save(self._folder, self.finding, self.reproducer)
+        self._folder.mkdir(parents=True, exist_ok=True)  # the program may have removed it
+        save(self._folder, self.finding, self._runs, self.reproducer)
 
 
 def _claim(out: Path | None) -> tuple[Path, bool]:
@@ -97,10 +98,11 @@ def _claim(out: Path | None) -> tuple[Path, bool]:
         )
     made = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "report.md").open("x") as file:
+    with (folder / "report.md").open("x", encoding="utf-8") as file:
         file.write("Triage has not finished.\n")
     return folder, made
 
 
 def _say(text: str) -> None:
-    print(f"triage: {text}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # after a hang-up there is no terminal, and the results still count
+        print(f"triage: {text}", file=sys.stderr, flush=True)

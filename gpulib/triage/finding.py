@@ -1,36 +1,30 @@
 """What triage has found out about a program."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpulib.faults import Fault
-from gpulib.triage.watch.leftovers import reused_files
-from gpulib.triage.watch.run import Run, RunOptions
-
-Say = Callable[[str], None]  # tells the user what triage is doing
+from gpulib.watch.launches import LaunchRecord
+from gpulib.watch.options import RunOptions
 
 
 @dataclass
 class Finding:
-    """`options` is how to make the fault happen, and `run` is the run that saw most of it."""
+    """`options` is how to make the fault happen."""
 
     options: RunOptions
-    run: Run
     fault: Fault | None
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on the cause
+    suspect: LaunchRecord | None = None  # the launch at fault
     symptom: Fault | None = None  # how the program itself fails, if `fault` is a cause of that
+    is_silent: bool = False  # a GPU raises no error for `fault`
     may_be_harmless: bool = False  # `fault` is a NaN, and `symptom` may have another cause
+    leads: list[str] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)  # each can follow "Not looked at:"
+    verdict: str = ""  # what to say when there is no fault
 
     @property
-    def verdict(self) -> str:
-        """What to say when there is no fault. It is "clean" only if there was something to see."""
-        if not self.run.launches + self.run.isolated_launches:
-            return "nothing was checked: it launched no kernel that triage could see"
-        run = self.run
-        is_unchecked = any(warning.kind == "unchecked" for warning in run.warnings)
-        is_partial = is_unchecked or not run.ended or reused_files(self.options.program, run)
-        if run.isolated or run.child_failures or run.commands or is_partial:
-            return "no fault found in the part that triage watched"
-        if run.warnings:
-            return "no fault found, but see the warnings"
-        return "clean: no fault found"
+    def told(self) -> list[str]:
+        """All that stands under the fault: the cause first, then leads, then what was not seen."""
+        unseen = [f"Not looked at: {'; '.join(dict.fromkeys(self.unseen))}."] if self.unseen else []
+        home = f" {self.options.program.path.parent}/"
+        return [line.replace(home, " ") for line in (*self.notes, *self.leads, *unseen)]

@@ -1,4 +1,4 @@
-"""Reads what the user typed after `gpulib triage` into a UserProgram, or says why it cannot."""
+"""Reads what was typed after `gpulib run` or `triage` into a UserProgram, or says why it cannot."""
 
 import os
 import re
@@ -8,8 +8,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from gpulib.faults import GpulibError
-from gpulib.notebook import form
-from gpulib.triage.program import UserProgram, read_script, syntax_problem
+from gpulib.watch.program import UserProgram, read_script, syntax_problem
 
 _LARGEST = 10 << 20  # bytes of Python
 # Commands that only start a module. Their scripts lie among the installed programs.
@@ -32,7 +31,8 @@ def read_program(name: str, args: list[str], is_module: bool = False) -> UserPro
     elif path.stat().st_size > _LARGEST:
         raise GpulibError(f"{path} is over {_LARGEST >> 20} MiB, the most that a script may be.")
     else:
-        program = UserProgram(whole, {str(whole): read_script(path)}, tuple(args), Path.cwd())
+        cells = {str(whole): read_script(path)}
+        program = UserProgram(whole, cells, tuple(args), Path.cwd(), typed=name)
     for file, text in program.cells.items():
         if mistake := syntax_problem(text, file):
             raise GpulibError(f"{path} is not valid Python: {mistake}.")
@@ -67,6 +67,8 @@ def _check_module(name: str) -> None:
 
 def _notebook(path: Path, args: list[str]) -> UserProgram:
     """Its cells are numbered as a fresh run of it would number them."""
+    from gpulib.notebook import form
+
     try:
         notebook = form.load(path)
     except form.NotebookError as error:

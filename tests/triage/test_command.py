@@ -94,7 +94,7 @@ def test_a_program_is_cut_down_and_harms_no_file(tmp_path):
     fault = triage(script(work, BAD_LABEL), work, "--", log)
 
     assert (fault["kind"], fault["python_line"]["number"]) == ("device_assert", 12)
-    assert log.read_text() == "ran ran "  # to find the fault, and to settle it; by no trial
+    assert log.read_text() == "ran "
     code = reproducer(work)
     assert "one_hot" in code and not [w for w in ("unused", "noise", "encoding") if w in code]
     (work / "out").rename(tmp_path / "moved")
@@ -103,7 +103,7 @@ def test_a_program_is_cut_down_and_harms_no_file(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_the_best_so_far(number, tmp_path):
-    """The program fails twice where it lies, and its copy then waits to be interrupted."""
+    """The program fails where it lies, and its copy then waits to be interrupted."""
     text = f"""
     import os, time, gpulib
     open("private.txt").read()
@@ -116,7 +116,7 @@ def test_an_interrupt_keeps_the_best_so_far(number, tmp_path):
     copies.mkdir()
     script(tmp_path, "not known to be needed", "private.txt")
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": copies}) as process:
-        pid = int(wait_for(lambda: "".join(file.read_text() for file in copies.glob("*/pid"))))
+        pid = int(wait_for(lambda: "".join(file.read_text() for file in copies.glob("*/*/pid"))))
         process.send_signal(number)
         assert process.wait(60) == 1
     fault = json.loads((tmp_path / "triage/fault.json").read_text())

@@ -2,24 +2,35 @@
 
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from gpulib.triage.program import UserProgram
+from gpulib.triage.probes.files import Changed, Read, SetVariables
 from gpulib.triage.shrink.gathering import gather
-from gpulib.triage.watch.files import Reads
-from gpulib.triage.watch.run import Run
+from gpulib.triage.surroundings import Surroundings
+from gpulib.watch import journal
+from gpulib.watch.entries import Run
+from gpulib.watch.program import UserProgram
 
 
 def gathered(folder, script, text, working, files, read=(), written=(), args=(), **variables):
     for name, content in {script: text, **files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
-    reads = Reads()
-    reads.files = {str(folder / name) for name in read}
-    reads.written = {str(folder / name) for name in written}
     program = UserProgram(folder / script, {str(folder / script): text}, args, folder / working)
-    return gather(program, Run(probes=(reads,), environment=variables), None)
+    around = Surroundings(program)
+    with tempfile.TemporaryDirectory() as scratch:
+        journal.begin(Path(scratch))
+        run = Run(Path(scratch))
+        run.add(SetVariables(variables))
+        for name in read:
+            run.add(Read(str(folder / name)))
+        for name in written:
+            run.add(Changed(str(folder / name), existed=True))
+        around.learn_from_first(run)
+    return gather(program, around)
 
 
 def output_of(copy, folder):
@@ -47,6 +58,7 @@ def test_a_kernel_from_above_the_script_comes_along_with_its_headers(tmp_path):
 def test_whole_paths_lead_into_the_copy(tmp_path):
     work, far = tmp_path / "a/b/c/work", tmp_path / "far"
     files = {"far/k.cu": "original", "far/input.txt": "7", "far/private.txt": "", "far/log": ""}
+    (work / "results").mkdir(parents=True)
     text = f"""import sys
 with open("{far}/log", "w"), open("{work}/results/loss.txt", "w"):
     print(open("{far}/k.cu").read(), open(sys.argv[1][7:]).read())

@@ -582,7 +582,7 @@ BUGS = {
         """,
         "program",
         "`order[0]` is 8",
-        "It may come from `order.npy`",
+        "`reverse` may have made the values",
     ),
     "a bad index from another process": bug(
         "illegal_address",

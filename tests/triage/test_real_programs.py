@@ -66,7 +66,7 @@ def test_a_fault_in_a_child_process_is_found(start, tmp_path):
 
 def test_a_clean_child_s_launches_count(tmp_path):
     finding = investigate(script(tmp_path, PARENT.format(start=STARTS["pool"])), "0")
-    assert finding.verdict == "clean: no fault found" and "`poke`, 1 time" in said(finding)
+    assert finding.verdict == "clean: no fault found" and "2 launches ran" in said(finding)
 
 
 def test_a_child_s_exception_is_reported_at_its_own_line(tmp_path):
@@ -171,12 +171,12 @@ def test_unittest_s_failure_is_reported_at_its_line(line, tmp_path):
     assert investigate("unittest", module=True).fault.python_line.text == line
 
 
-def test_the_notes_account_for_every_launch(tmp_path):
-    lines = ["import kernels, gpulib", "x = gpulib.zeros(4, 'f4')"]
-    lines += ["kernels.poke(1, 1, (x, 0))"] * 10
-    text = said(investigate(script(tmp_path, "\n".join(lines))))
-    assert "11 launches ran" in text and text.count("`poke`, 1 time") == 8
-    assert "2 more launches of yours" in text and "1 other launch was of the libraries'" in text
+def test_the_report_is_the_cause_then_leads_then_what_was_not_seen(tmp_path):
+    lines = ["import kernels, gpulib, os", "x = gpulib.zeros(4, 'f4')"]
+    lines += [*["kernels.poke(1, 1, (x, 0))"] * 10, "os.system('true')", "raise MemoryError"]
+    *leads, unseen = investigate(script(tmp_path, "\n".join(lines))).told
+    assert leads[0].count("`poke`, 1 time") == 4 and leads[1].startswith("11 launches ran")
+    assert len(leads) == 2 and unseen.startswith("Not looked at: `true`")
 
 
 def test_a_program_that_launches_nothing_is_not_called_clean(tmp_path):

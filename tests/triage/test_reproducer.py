@@ -17,12 +17,8 @@ from notebook_tools import GPULIB, run
 from triage_tools import check, reproducer, script, triage
 
 import gpulib
-from gpulib.triage.finding import Finding
-from gpulib.triage.program import UserProgram
-from gpulib.triage.shrink.reduction import Reduction
-from gpulib.triage.watch import confinement, snapshot
-from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.run import LaunchRecord, Run, RunOptions
+from gpulib.watch import confinement
+from gpulib.watch.launches import packed_parameters
 
 # The fault needs sixteen unlike values, so no constant can stand for them.
 NEEDS_DATA = '''
@@ -311,16 +307,4 @@ def test_a_driver_that_cannot_tell_parameters_gives_no_capture(answer, monkeypat
         return getattr(driver.CUresult, answer), None, None
 
     monkeypatch.setattr(driver, "cuFuncGetParamInfo", parameter_info)
-    kernel = gpulib.Kernel("__global__ void k(int* x) {}", "k")
-    monkeypatch.setattr(snapshot, "_identify", lambda *_: snapshot._Identity(True, kernel))
-    capturer = snapshot.Capturer(())
-    capturer.writers = Probe()
-    call = SimpleNamespace(function=1, params=[0], sizes=None)
-    capturer.before_launch(LaunchRecord(1, b"k", None), None, call)
-
-    program = UserProgram(Path("main.py"), {"main.py": "pass"}, (), Path())
-    fault = gpulib.Fault("timeout", "", kernel="k")  # for which no copy is run
-    finding = Finding(RunOptions(program, "cuda", 1), Run(probes=(capturer,)), fault)
-    with Reduction(finding, 0, print) as reduction:
-        reduction.run(on_progress=print)
-    assert reduction.reproducer.holds == "program" and "version 550" in finding.notes[0]
+    assert packed_parameters(SimpleNamespace(function=1, params=[0])) is None

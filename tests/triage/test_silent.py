@@ -1,14 +1,9 @@
-"""Bugs that raise no error of the GPU's, on whichever back end there is.
+"""Bugs that raise no error of the GPU's, on whichever back end there is."""
 
-Each program's docstring gives the fault's kind and kernel, and after "It says:" some words that the
-verdict or its notes must hold. `# culprit` marks the Python line, and `at fault` the kernel's.
-"""
-
-import re
 from pathlib import Path
 
 import pytest
-from triage_tools import investigate, said, script
+from triage_tools import assert_is_as_told, investigate, said, script
 
 SILENT = Path(__file__).with_name("silent")
 
@@ -23,20 +18,7 @@ def programs():
 def test_the_cause_is_named(path, tmp_path, monkeypatch):
     pytest.importorskip(path.name.partition("_")[0])
     monkeypatch.chdir(tmp_path)
-    lines = dict(enumerate(path.read_text().splitlines(), 1))
-    kind, kernel = re.match(r'"""(\w+)(?: in `(.+?)`)?', lines[1]).groups()
-    (culprit,) = [number for number, line in lines.items() if line.endswith("# culprit")]
-    at_fault = {number for number, line in lines.items() if line.endswith("at fault")}
-
-    finding = investigate(path)
-
-    fault, text = finding.fault, said(finding)
-    assert fault and fault.kind == kind and (kernel or "") in (fault.kernel or ""), text
-    assert (fault.python_line.file, fault.python_line.number) == (str(path), culprit), text
-    named = [line for line in (fault.cuda_line, fault.other_line) if line]
-    assert {(line.file, line.number) for line in named} == {(str(path), n) for n in at_fault}, text
-    for words in lines[1].removesuffix('"""').partition("It says: ")[2].split("; "):
-        assert words in text
+    assert_is_as_told(path, investigate(path))
 
 
 def test_a_nan_that_nothing_checks_is_a_fault_only_when_asked(tmp_path, monkeypatch):

@@ -132,7 +132,7 @@ class CpuBackend(RunTally):
         module, symbol = function.handle
         launched = self._running = Launched(launch.kernel, user_calls(sys._getframe()))
         observers = [each for make in self._observer_makers for each in make(launch)]
-        rewind = Rewind()  # lets a faulty launch run again, to show its variables
+        rewind = launch.rewind = Rewind()  # lets a faulty launch run again, to show its variables
         if not launch.kernel.is_library:
             observers.insert(0, rewind)
         try:

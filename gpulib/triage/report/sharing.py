@@ -3,32 +3,28 @@
 import os
 from collections import Counter
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 from gpulib.faults import Fault, Line
-from gpulib.runtime.lines import is_users
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.masking import Masker, is_dotenv
-from gpulib.triage.watch.files import files_read
+from gpulib.triage.surroundings import Surroundings
 
 _MOST_FILES = 1000
 
 
-def masker_for(finding: Finding) -> Masker:
+def masker_for(finding: Finding, around: Surroundings) -> Masker:
     """One that knows the secrets of the program's surroundings, files, arguments and messages."""
     program, masker = finding.options.program, Masker(finding.options.program.path.parent)
     masker.learn_environment(os.environ)
-    masker.learn_environment(finding.run.environment)
+    masker.learn_environment(around.environment)
     masker.learn_arguments(program.args)
     for text in program.cells.values():
         masker.learn_text(text, is_code=True)
     # python-dotenv looks in the folders above the program's, too.
     folders = {program.folder, *program.path.parents}
     files = {path for folder in folders for path in folder.glob("*env*") if is_dotenv(path)}
-    files |= {
-        Path(file) for file in (*finding.run.modules, *files_read(finding.run)) if is_users(file)
-    }
+    files |= around.read
     # A data set may have thousands of files, and settings have a rare suffix beside those.
     suffixes = Counter(path.suffix for path in files)
     for path in sorted(files, key=lambda path: suffixes[path.suffix])[:_MOST_FILES]:

@@ -1,7 +1,7 @@
 """repro.py: the reproducer as a plain script, for a tracker whose maintainers have no gpulib."""
 
+from gpulib.capture.stored import FILE
 from gpulib.faults import Fault
-from gpulib.triage.capture import FILE
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.summary import diagnosis, without_controls
 

@@ -8,11 +8,12 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from gpulib import doctor
+from gpulib.capture.stored import FILE
 from gpulib.faults import Fault, Pointer, format_value, short_name
-from gpulib.triage.capture import FILE
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
-from gpulib.triage.watch.run import RunOptions
+from gpulib.triage.runs import Runs
+from gpulib.watch.options import RunOptions
 
 FORMAT = 1  # keys may be added within a format. None is removed, or changes its meaning.
 _LINES_OF_STDERR = 30
@@ -42,14 +43,14 @@ def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None)
     command = fenced(_command(finding.options), "sh")
     where = "on a GPU" if finding.options.backend == "cuda" else "on gpulib's emulator"
     if fault is None:
-        parts = [f"# {finding.verdict.capitalize()}", f"This ran {where}:", command, *finding.notes]
+        parts = [f"# {finding.verdict.capitalize()}", f"This ran {where}:", command, *finding.told]
         return "\n\n".join(parts)
     code = f" (CUDA error {fault.code})" if fault.code else ""
     parts = [title(fault), "## Symptom", f"This fails {where} with `{fault.kind}`{code}:", command]
     if (seen := fault.surfaced_at) and seen != fault.python_line:
         parts.append("It notices at this line, which is not the cause:")
         parts.append(fenced(f"{seen}   {seen.text}"))
-    parts += ["## Cause", fenced(diagnosis(fault)), *finding.notes]
+    parts += ["## Cause", fenced(diagnosis(fault)), *finding.told]
     if fault.stderr:
         parts.append(fenced("\n".join(fault.stderr.splitlines()[-_LINES_OF_STDERR:])))
     if reproducer:
@@ -68,6 +69,8 @@ def _command(options: RunOptions) -> str:
         words.append("--nan")
     for kind in sorted(checks.allow):
         words += ["--allow", kind]
+    if checks.autotune:
+        words += ["--autotune", str(checks.autotune)]
     if program.args:
         words += ["--", *program.args]
     return shlex.join(words)
@@ -115,8 +118,8 @@ def describe(reproducer: Reproducer) -> str:
     return f"{what} It fails on a GPU, and on the emulator where there is none."
 
 
-def versions(finding: Finding) -> str:
-    rows = doctor.versions(finding.run.libraries, finding.options.backend == "cuda")
+def versions(runs: Runs) -> str:
+    rows = doctor.versions(runs.first.libraries, runs.on_gpu)
     return "\n".join(f"- {name}: {version}" for name, version in rows.items())
 
 

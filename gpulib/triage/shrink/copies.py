@@ -8,15 +8,14 @@ from typing import NamedTuple
 from gpulib.faults import CheckOptions, Fault
 from gpulib.runtime.lines import Site
 from gpulib.triage.finding import Finding
+from gpulib.triage.probes.files import Files
 from gpulib.triage.report.masking import Masker
-from gpulib.triage.script import Files
+from gpulib.triage.shrink.coverage import Coverage
 from gpulib.triage.shrink.gathering import Copy
 from gpulib.triage.shrink.outline import Outline, Rendered, Statement, Texts
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.coverage import Coverage
-from gpulib.triage.watch.files import Reads
-from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.run import Run, is_kernels
+from gpulib.watch.entries import Run, is_kernel_fault
+from gpulib.watch.launches import Probe
 
 _MOST_LEFT_OUT = 10  # statements that fail only in the copy
 
@@ -44,7 +43,7 @@ class Attempt:
 
     def run(self, trials: Trials, texts: Texts, timeout: float, *probes: Probe) -> Run:
         """Run `texts` in the place of the copy's Python."""
-        files: Files = {**texts, **self.copy.sources, **self.copy.data}
+        files: dict[str, str | bytes] = {**texts, **self.copy.sources, **self.copy.data}
         options = {"timeout": timeout, "preload": self.preload, "stdin": self.copy.stdin}
         return trials.run(files, self.copy.args, probes=probes, **options, **self.setting._asdict())
 
@@ -56,11 +55,13 @@ class Verified(NamedTuple):
     """`attempt.fault` is now as the copy itself gave it."""
 
     attempt: Attempt
-    run: Run  # with its Coverage and Reads
+    run: Run  # with its Coverage and Files
     left_out: list[Statement]
 
 
-def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> list[Attempt]:
+def attempts(
+    finding: Finding, fault: Fault, original: Copy, masker: Masker, preload: tuple[str, ...]
+) -> list[Attempt]:
     """The ways in which a copy may show the bug, the best first."""
     options, symptom = finding.options, finding.symptom
     setting = Setting(
@@ -68,11 +69,9 @@ def attempts(finding: Finding, fault: Fault, original: Copy, masker: Masker) -> 
     )
     site = original.site_of(fault.python_line)
     symptom_site = original.site_of(symptom.python_line) if symptom else None
-    as_found = Attempt(original, setting, fault, site, symptom_site, finding.run.libraries)
+    as_found = Attempt(original, setting, fault, site, symptom_site, preload)
     ways = [as_found]
-    raised = finding.run.fault
-    is_raised = raised and (raised.kind, raised.python_line) == (fault.kind, fault.python_line)
-    if options.backend == "cuda" and not (fault.code or is_raised):  # a GPU runs past it
+    if options.backend == "cuda" and finding.is_silent:
         on_emulator = setting._replace(backend="cpu", guard=None)
         ways = [replace(as_found, setting=on_emulator, preload=())]
     if finding.may_be_harmless:  # the NaN may outlast the patch that mends the program
@@ -92,7 +91,7 @@ def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> 
         moved: dict[Site | None, Site] = {old: new for new, old in program.origins.items()}
         if attempt.site and attempt.site not in moved:
             return None
-        run = attempt.run(trials, program.texts, timeout, Coverage(), Reads())
+        run = attempt.run(trials, program.texts, timeout, Coverage(), Files())
         seen = run.fault
         if seen and attempt.is_at_site(seen, program) and _resembles(seen, attempt.fault, masker):
             copy = replace(attempt.copy, texts=program.texts)
@@ -101,7 +100,7 @@ def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> 
             return Verified(shown, run, left_out)
         failed_at = origin(seen, program)
         statement = outline.at(failed_at) if failed_at else None
-        if not statement or is_kernels(seen) or _may_matter(statement):
+        if not statement or is_kernel_fault(seen) or _may_matter(statement):
             return None
         left_out.append(statement)
     return None

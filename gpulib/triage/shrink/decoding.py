@@ -1,4 +1,4 @@
-"""Giving a snapshot's bytes their types and names, from the kernel's signature."""
+"""Giving a captured launch's bytes their types and names, from the kernel's signature."""
 
 import keyword
 import re
@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulib.capture.launch import CapturedLaunch, KernelCode
+from gpulib.capture.memory import Region
 from gpulib.runtime.compiler import compile_source
 from gpulib.runtime.entry import Slot, read_entry
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.layouts import element_names, sole_element
 from gpulib.runtime.signature import CType, Field, Parameter, read_parameters
+from gpulib.triage.probes.writers import WORD
 from gpulib.triage.report.reproducer import quote
 from gpulib.triage.shrink.arrays import CapturedArray, number
+from gpulib.triage.shrink.headers import self_contained
 from gpulib.triage.shrink.replay import Replay, Spellings
 from gpulib.triage.shrink.steering import ParameterUses, data_flow
-from gpulib.triage.watch.regions import SavedAllocation
-from gpulib.triage.watch.snapshot import Snapshot
-from gpulib.triage.watch.writers import WORD
 
 _MOST_POINTERS = 16  # in one array
 _NOWHERE = 0x6BAD_0000_0000  # stands for an address outside every allocation
@@ -33,6 +34,16 @@ class KernelFacts(NamedTuple):
     slots: tuple[Slot, ...]
     flow: ParameterUses
     uses_grid_size: bool
+
+
+def editable(code: KernelCode) -> Kernel | None:
+    """The kernel as a notebook can hold it, if its source can stand alone there."""
+    source = code.source
+    if code.cooperative or source.compiler == "nvcc":
+        return None
+    if source.compiler is None:
+        return Kernel.from_ptx(source.code, code.symbol or code.name)
+    return self_contained(source.code, code.name, source.options, source.file)
 
 
 def signature_of(kernel: Kernel, arch: str) -> KernelFacts:
@@ -49,11 +60,11 @@ def signature_of(kernel: Kernel, arch: str) -> KernelFacts:
     )
 
 
-def replay_of(snapshot: Snapshot, signature: KernelFacts) -> Replay:
-    memory = _Memory(snapshot.regions)
+def replay_of(kernel: Kernel, captured: CapturedLaunch, signature: KernelFacts) -> Replay:
+    memory = _Memory(captured.regions)
     args, steering, outputs = [], set(), set()
     for position, slot in enumerate(signature.slots):
-        data = snapshot.params[slot.offset : slot.offset + slot.size]
+        data = captured.params[slot.offset : slot.offset + slot.size]
         memory.reached.clear()
         args.append(_argument(signature.parameters[position], data, memory))
         if position in signature.flow.steering:
@@ -63,13 +74,13 @@ def replay_of(snapshot: Snapshot, signature: KernelFacts) -> Replay:
     arrays, links = memory.contents()
     if links:  # the analysis does not follow pointers that lie in memory
         steering = {array.name for array in arrays}
-    sizes = snapshot.grid, snapshot.block, snapshot.shared_mem
+    sizes = captured.grid, captured.block, captured.shared_mem
     uses = frozenset(steering), frozenset(outputs)
-    return Replay(snapshot.kernel, *sizes, arrays, links, tuple(args), *uses)
+    return Replay(kernel, *sizes, arrays, links, tuple(args), *uses)
 
 
 class _Named(NamedTuple):
-    region: SavedAllocation
+    region: Region
     name: str
     dtype: np.dtype[Any]
 
@@ -85,7 +96,7 @@ class _Named(NamedTuple):
 class _Memory:
     """Names each region when a pointer first reaches it."""
 
-    def __init__(self, regions: list[SavedAllocation]) -> None:
+    def __init__(self, regions: list[Region]) -> None:
         self._regions = sorted(regions, key=lambda region: -region.start)
         self._named: list[_Named] = []
         self.reached: set[str] = set()

@@ -4,7 +4,6 @@ An element is called bad only if two runs bear that out: with all elements good 
 and with that one put back it is there again.
 """
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ import numpy as np
 
 from gpulib.faults import short_name
 from gpulib.runtime.lines import locate
-from gpulib.triage.notes import ordinal
+from gpulib.triage.probes.writers import Wrote
 from gpulib.triage.shrink.inputs import Extreme, Substitution
 from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.watch.writers import Writer
+from gpulib.triage.words import ordinal
 
 _MOST_ARRAYS = 3  # of a statement's arrays of indices; each costs runs of the whole program
 
@@ -70,33 +69,30 @@ def bad_index(extremes: list[Extreme], fails: Callable[[Substitution], bool]) ->
 def about_index(extreme: Extreme, step: int, texts: Texts) -> str:
     element = f"{extreme.expression}[{', '.join(map(str, extreme.position)) or '()'}]"
     origin = ""
-    if (writer := extreme.writer) and writer.site:
-        file, number = writer.site
-        name = next((name for name in texts if file.endswith(os.sep + name)), None)
-        line = texts[name].split("\n")[number - 1].strip() if name else ""
+    if (writer := extreme.writer) and writer.record.site:
+        file, number = writer.record.site
+        line = texts[file].split("\n")[number - 1].strip() if file in texts else ""
         origin = _wrote_it(writer, f"the line `{line}`" if line else "its line")
     return _about(element, extreme.value, extreme.times, extreme.size, step) + origin
 
 
-def about_element(
-    name: str, values: np.ndarray, index: int, step: int, writer: Writer | None, reused: list[str]
-) -> str:
-    """`reused` are the files that this run took over from the first."""
+def about_element(name: str, values: np.ndarray, index: int, step: int) -> str:
     value = values[index]
     times = int(
         np.count_nonzero(values.view(f"u{values.itemsize}") == value.view(f"u{values.itemsize}"))
     )
-    text = _about(f"{name}[{index}]", value, times, values.size, step)
-    if writer is None and reused:
-        return f"{text} It may come from `{reused[0]}`, which the program wrote in its first run."
+    return _about(f"{name}[{index}]", value, times, values.size, step)
+
+
+def about_writer(writer: Wrote | None) -> str:
     if writer is None:
-        return f"{text} No launch was seen to write it, so it most likely came from the host."
-    return text + _wrote_it(writer, str(locate(writer.site) or "a library"))
+        return " No launch was seen to write it, so it most likely came from the host."
+    return _wrote_it(writer, str(locate(writer.record.site) or "a library"))
 
 
-def _wrote_it(writer: Writer, line: str) -> str:
+def _wrote_it(writer: Wrote, line: str) -> str:
     launch = f"its {ordinal(writer.step)} launch from {line}"
-    return f" Kernel `{short_name(writer.kernel)}` wrote it, in {launch}."
+    return f" Kernel `{short_name(writer.record.kernel)}` wrote it, in {launch}."
 
 
 def _about(element: str, value: object, times: int, size: int, step: int) -> str:

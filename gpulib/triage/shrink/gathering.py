@@ -5,18 +5,15 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gpulib.capture.stored import LIMIT
 from gpulib.faults import GpulibError, Line
 from gpulib.runtime.compilers.headers import follow_includes, included
-from gpulib.runtime.lines import Site, is_users
-from gpulib.triage.capture import LIMIT
-from gpulib.triage.program import UserProgram, read_script, syntax_problem
+from gpulib.runtime.lines import Site
 from gpulib.triage.report.masking import Masker, is_dotenv, is_text
 from gpulib.triage.shrink.layout import FolderLayout
 from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.watch.caches import Caches
-from gpulib.triage.watch.files import files_read, files_written
-from gpulib.triage.watch.leftovers import left_by_first_run
-from gpulib.triage.watch.run import Run
+from gpulib.triage.surroundings import Surroundings
+from gpulib.watch.program import UserProgram, read_script, syntax_problem
 
 STDIN = ".stdin"  # the name of the standard input, among files and in a capture
 _KERNEL_FILES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cc", ".cpp", ".ptx")
@@ -76,13 +73,13 @@ class Copy:
         return [copy for number, copy in enumerate(copies) if copy not in copies[:number]]
 
 
-def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
+def gather(program: UserProgram, around: Surroundings) -> Copy:
     """The script, the modules and the kernel sources near it, and the data that it read there."""
-    leftovers, caches = left_by_first_run(run), Caches(program, run.environment)
-    # A module whose import failed has been opened, but is no longer among the modules.
-    used = {*files_read(run), *run.modules, failing.file if failing else ""} - leftovers
-    opened = {Path(file) for file in used if is_users(file) and os.path.isfile(file)}
-    opened = {path for path in opened if path not in caches and not is_dotenv(path)}
+
+    def is_given(path: Path) -> bool:
+        return not (around.is_new(path) or path in around.caches or is_dotenv(path))
+
+    opened = {path for path in around.read if path.is_file() and is_given(path)}
     opened -= {program.path}
     python = {path for path in opened if path.suffix == ".py"}
     kernels = {path: text for path in opened - python if (text := _kernel_source_in(path))}
@@ -91,8 +88,7 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
 
     # A file from elsewhere is brought in if the arguments or the code say where it is.
     given = {Path(os.path.abspath(program.folder / _value(each))): each for each in program.args}
-    written = {Path(file) for file in {*files_written(run), *leftovers} if file not in caches}
-    written = {path for path in written if not path.is_dir()}
+    written = {path for path in around.written if not path.is_dir()}
     named = {path for path in {*kernels, *written} if any(str(path) in t for t in texts.values())}
     moved = {
         path: path.name
@@ -109,12 +105,10 @@ def gather(program: UserProgram, run: Run, failing: Line | None) -> Copy:
         elif name and path.stat().st_size <= room:
             data[name] = path.read_bytes()
             room -= len(data[name])
-    for path in _headers(layout, texts, sources, opened):
-        if str(path) in leftovers or path in caches:
-            continue
+    for path in filter(is_given, _headers(layout, texts, sources, opened)):
         if (name := layout.name_of(path)) and (source := _kernel_source_in(path)):
             sources[name] = source
-    placed = [path for path in written if str(path.parent) not in leftovers]
+    placed = [path for path in written if not around.is_new(path.parent)]
     folders = {layout.working} | {Path(n).parent for n in map(layout.name_of, placed) if n}
     filled = {parent for name in (*texts, *sources, *data) for parent in Path(name).parents}
     sources |= {str(folder / ".keep"): "" for folder in sorted(folders - filled)}

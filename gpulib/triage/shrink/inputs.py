@@ -4,25 +4,27 @@ The statement `rows = one_hot(labels, classes())` is run as
 
     rows = __input__('one_hot', one_hot)(__input__('labels', labels), __input__('classes()', ...))
 
-and each value leaves a few facts, such as {"classes()": 3, "labels": <a digest of its elements>}.
+and each value leaves a few facts, such as {"classes()": "3", "labels": <a digest of its elements>}.
 """
 
 import ast
 import builtins
 import hashlib
-import os
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from traceback import walk_stack
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpulib.runtime.lines import Site
-from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.writers import Writer, Writers
+from gpulib.triage.probes.writers import Writers, Wrote
+from gpulib.watch import journal
+from gpulib.watch.journal import Entry
+from gpulib.watch.launches import Probe
 
-StatementFacts = dict[str, object]
+StatementFacts = dict[str, str]
 
 _FUNCTION = "__input__"
 _DEPTH, _BREADTH = 3, 16  # how far into containers and objects the facts go
@@ -40,7 +42,7 @@ class Extreme(NamedTuple):
     value: int
     times: int  # how many elements have that value
     size: int
-    writer: Writer | None
+    writer: Wrote | None
 
 
 class Substitution(NamedTuple):
@@ -50,39 +52,45 @@ class Substitution(NamedTuple):
     spared: str | None  # "max", "min" or None
 
 
-class StatementInputs(Probe):
-    """After the run, it holds the facts of the statement's last execution, which failed."""
+@dataclass(frozen=True)
+class StatementInputs(Entry):
+    """The facts of the statement's latest execution in one process."""
 
+    facts: StatementFacts
+    extremes: list[Extreme]
+    step: int  # how often the statement was begun
+    stack: list[Site]  # the calls under way, innermost first
+
+
+class InputsProbe(Probe):
     def __init__(self, writers: Writers | None = None, change: Substitution | None = None) -> None:
         self._writers, self._change = writers, change
-        self.facts: StatementFacts = {}
-        self.extremes: list[Extreme] = []
-        self.step = 0  # how often the statement was begun
-        self.stack: list[Site] = []  # the calls under way, innermost first
+        self._inputs = StatementInputs({}, [], 0, [])
         self._seen: set[int] = set()
-        self._folder = ""
 
     def start(self) -> None:
-        self._folder = os.getcwd() + os.sep
         setattr(builtins, _FUNCTION, self._note)
 
+    def finish(self) -> None:
+        if self._inputs.step:
+            journal.write(self._inputs)
+
     def _note(self, position: int, expression: str, value: Any) -> Any:
-        if position in self._seen or not self.step:
-            self.facts, self.extremes, self._seen = {}, [], set()
-            self.step += 1
-            calls = (
+        if position in self._seen or not self._inputs.step:
+            calls = [
                 (frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe())
-            )
-            self.stack = [(file.removeprefix(self._folder), line) for file, line in calls]
+            ]
+            self._inputs, self._seen = StatementInputs({}, [], self._inputs.step + 1, calls), set()
         self._seen.add(position)
+        facts, extremes = self._inputs.facts, self._inputs.extremes
         try:
-            self.facts |= _facts(expression, value, _DEPTH)
+            facts |= _facts(expression, value, _DEPTH)
             if _is_array(value) and _is_integer(value) and (host := _on_host(value)) is not None:
-                self.extremes += [self._extreme(expression, value, host, e) for e in ("max", "min")]
+                extremes += [self._extreme(expression, value, host, e) for e in ("max", "min")]
                 if self._change and self._change.expression == expression:
                     return _substituted(value, host, self._change.spared)
         except Exception:  # an object may refuse to be looked at, and the program must go on
-            self.facts[expression] = "unreadable"
+            facts[expression] = "unreadable"
         return value
 
     def _extreme(self, expression: str, array: Any, host: np.ndarray, end: str) -> Extreme:
@@ -137,13 +145,13 @@ def _facts(name: str, value: Any, depth: int) -> StatementFacts:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, int):
-        return {name: value}
+        return {name: str(value)}
     if isinstance(value, float | str | bytes):
         return {name: _digest(repr(value).encode())}
     if _is_array(value):
         host = _on_host(value)
-        digest = None if host is None else _digest(host.tobytes())
-        return {f"{name}: type": (tuple(value.shape), str(value.dtype)), name: digest}
+        digest = "" if host is None else _digest(host.tobytes())
+        return {f"{name}: type": f"{tuple(value.shape)} {value.dtype}", name: digest}
     if hasattr(type(value), "__self__"):  # a method stands for its object
         return _facts(name, value.__self__, depth)
     if depth == 0 or isinstance(value, type | type(sys)):

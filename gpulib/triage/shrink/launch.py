@@ -7,8 +7,9 @@ from math import prod
 
 import numpy as np
 
-from gpulib.faults import CheckOptions, Dim3, Fault
-from gpulib.triage.capture import FILE, LIMIT, pack_capture
+from gpulib.capture.stored import FILE, LIMIT, pack_capture
+from gpulib.faults import Dim3, Fault
+from gpulib.runtime.kernel import Kernel
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords
 from gpulib.triage.shrink import elements, provenance
@@ -16,8 +17,7 @@ from gpulib.triage.shrink.arrays import CapturedArray
 from gpulib.triage.shrink.decoding import replay_of, signature_of
 from gpulib.triage.shrink.replay import Replay
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.leftovers import reused_files
-from gpulib.triage.watch.snapshot import Capturer
+from gpulib.watch.entries import Captured, Run
 
 _REPLAY_LIMIT = 30  # seconds
 _EMULATED_BYTES = 1 << 30
@@ -29,22 +29,28 @@ class LaunchShrinker:
     """`reproducer` is always the best so far. Making one raises if the kernel does not compile."""
 
     def __init__(
-        self, finding: Finding, fault: Fault, capturer: Capturer, trials: Trials, library: str
+        self,
+        finding: Finding,
+        kernel: Kernel,
+        run: Run,
+        captured: Captured,
+        trials: Trials,
+        library: str,
     ) -> None:
-        """`library` is the one that the program uses: gpulib or cupy."""
-        assert capturer.snapshot
-        self._finding, self._fault, self._capturer, self._trials = finding, fault, capturer, trials
-        self._snapshot, self._library = capturer.snapshot, library
+        """`run` is the one that has `captured`. `library` is the program's: gpulib or cupy."""
+        assert finding.fault
+        self._finding, self._trials, self._library = finding, trials, library
+        fault = self._fault = finding.fault
+        self._journal, self._captured = run, captured
         self._arch = _arch(finding.options.backend)
-        self._signature = signature_of(self._snapshot.kernel, self._arch)
+        self._signature = signature_of(kernel, self._arch)
         self._guard = finding.options.guard or "end"
-        self._checks = CheckOptions(fault.kind == "nan", finding.options.checks.allow)
+        self._checks = replace(finding.options.checks, nan=fault.kind == "nan")
         self._timeout = min(_REPLAY_LIMIT, finding.options.timeout or _REPLAY_LIMIT)
-        self._reused = reused_files(finding.options.program, finding.run)
         self._seconds = 0.0
         self._backend = "cpu"  # on which the trials run
         self._faults: dict[str, Fault] = {}  # what `best` gives, by back end
-        self.best = replay_of(self._snapshot, self._signature)
+        self.best = replay_of(kernel, captured.sample.launch, self._signature)
         if fault.kind in ("nan", "uninitialized_read"):
             # The reproducer must not be the one that leaves memory unwritten, or full of NaN.
             arrays = tuple(replace(array, written=None) for array in self.best.arrays)
@@ -75,19 +81,12 @@ class LaunchShrinker:
         """Why the bug may lie outside this launch, so that the reproducer must hold more."""
         if self._finding.may_be_harmless:
             return "the program's failure may not come from this NaN"
-        if any(r.data is None for r in self._snapshot.regions) and self.best.steering:
+        if not self._captured.sample.launch.is_whole and self.best.steering:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
-        if self._reused:  # the run that was captured skipped whatever made that file
-            return f"its data may come from `{self._reused[0]}`, which the program itself wrote"
-        capturers = self._finding.run.probes_of(Capturer)
-        if not any(each.earlier for each in capturers):
-            return None
-        maker = provenance.maker_of_data(self.best, capturers, self._arch)
-        if maker and self._depends_on_data():
-            return f"an earlier launch of `{maker}` may have made the values that it faults on"
-        if maker := provenance.maker_of_sizes(self.best, self._snapshot, capturers):
-            return f"an earlier launch of `{maker}` may have made one of its sizes"
-        return None
+        if reused := self._trials.files.taken_over(self._journal):  # it skipped what made that
+            return f"its data may come from `{reused[0]}`, which the program itself wrote"
+        evidence = self._journal, self._captured, self.best, self._arch
+        return provenance.earlier_maker(*evidence, self._depends_on_data)
 
     def find_bad_elements(self) -> None:
         """Tell the user of an element that is enough for the fault, and show it in the code."""
@@ -135,7 +134,7 @@ class LaunchShrinker:
         run = [listing.loading, function, f"outcome = gpulib.isolate(launch{options})"]
         cells = listing.kernel, "\n\n\n".join(filter(None, run))
         notes = []
-        if any(region.data is None for region in self._snapshot.regions):
+        if not self._captured.sample.launch.is_whole:
             notes.append(f"Zeros stand for the arrays that pass a capture's {LIMIT >> 20} MiB.")
         standalone = self.best.script(self._library, finds_nan=self._checks.nan)
         shows = _in_programs_terms(self._faults.get(self._backend), self._fault)
@@ -181,10 +180,12 @@ class LaunchShrinker:
         if len(stretch.indices) == 1:
             (index,) = stretch.indices
             number = 0 if array.writers is None else int(array.writers[index])
-            writer, step = self._capturer.writers.records.get(number), self._capturer.step
             note = elements.about_element(
-                array.name, array.values, index, step, writer, self._reused
+                array.name, array.values, index, self._captured.sample.step
             )
+            if self._captured.is_traced:
+                writers = provenance.writers_before(self._journal, self._captured)
+                note += elements.about_writer(writers.get(number))
             self._finding.notes.append(note)
             self.best = self.best.changed(array.name, bad=index)
         if self._backend == "cpu" and stretch.filler == 0 and len(stretch.indices) > 1:
@@ -230,7 +231,7 @@ class LaunchShrinker:
         run = self._trials.run(
             files, (), timeout=timeout, blocking=True, preload=preload, **options
         )
-        self._seconds = self._seconds or run.seconds
+        self._seconds = self._seconds or run.exit.seconds
         return Fault("exception", str(run.problem)) if run.problem else run.fault
 
     def _test(self, replay: Replay) -> tuple[Replay, Fault] | None:

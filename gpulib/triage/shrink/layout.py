@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpulib.runtime.lines import is_users
-from gpulib.triage.program import UserProgram
+from gpulib.watch.program import UserProgram
 
 _LEVELS_UP = 2  # above the script's folder; code from further away is not part of the project
 

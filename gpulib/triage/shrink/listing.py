@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpulib.capture.stored import FILE
 from gpulib.faults import Fault
-from gpulib.triage.capture import FILE
 from gpulib.triage.report.reproducer import Reproducer, keywords, literal, quote
 from gpulib.triage.shrink.gathering import STDIN, Copy
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpulib.triage.program import syntax_problem
+from gpulib.watch.program import syntax_problem
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

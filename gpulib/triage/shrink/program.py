@@ -8,24 +8,29 @@ from typing import Any
 
 from gpulib.faults import Fault
 from gpulib.triage.finding import Finding
-from gpulib.triage.notes import on_symptom_alone
+from gpulib.triage.probes.files import Files, Read
+from gpulib.triage.probes.writers import Writers
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.report.sharing import masker_for
+from gpulib.triage.runs import Runs
 from gpulib.triage.shrink import copies, elements
+from gpulib.triage.shrink.coverage import Covered
 from gpulib.triage.shrink.cutting import smaller_programs
 from gpulib.triage.shrink.gathering import STDIN, Copy, gather
-from gpulib.triage.shrink.inputs import StatementFacts, StatementInputs, Substitution, instrumented
+from gpulib.triage.shrink.inputs import (
+    InputsProbe,
+    StatementFacts,
+    StatementInputs,
+    Substitution,
+    instrumented,
+)
 from gpulib.triage.shrink.listing import program_reproducer, uses_gpulib
 from gpulib.triage.shrink.outline import Outline, Rendered, count_lines
 from gpulib.triage.shrink.slicing import Slicer
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.watch.coverage import Coverage
-from gpulib.triage.watch.files import Reads, files_read
-from gpulib.triage.watch.leftovers import reused_files
-from gpulib.triage.watch.probe import Probe
-from gpulib.triage.watch.run import Run, is_kernels
-from gpulib.triage.watch.snapshot import Capturer
-from gpulib.triage.watch.writers import Writers
+from gpulib.triage.words import first_line
+from gpulib.watch.entries import Joined, Rejected, Run, is_kernel_fault
+from gpulib.watch.launches import Probe
 
 _EMULATOR_LIMIT = 30  # seconds for the program of a GPU's fault to show it on the emulator too
 _MOST_LISTED = 50  # files in a note
@@ -34,10 +39,11 @@ _MOST_LISTED = 50  # files in a note
 class ProgramShrinker:
     """`reproducer` is always the best so far."""
 
-    def __init__(self, finding: Finding, fault: Fault, trials: Trials) -> None:
-        self._finding, self._fault, self._trials = finding, fault, trials
-        self._masker = masker_for(finding)
-        self._original = original = gather(finding.options.program, finding.run, fault.python_line)
+    def __init__(self, finding: Finding, fault: Fault, runs: Runs, trials: Trials) -> None:
+        self._finding, self._first, self._trials = finding, runs.first, trials
+        self._fault = fault
+        self._masker = masker_for(finding, runs.files)
+        self._original = original = gather(finding.options.program, runs.files)
         for text in (*original.texts.values(), *original.sources.values()):
             self._masker.learn_text(text, is_code=True)
         self.uses_gpulib = uses_gpulib(original)
@@ -49,9 +55,9 @@ class ProgramShrinker:
         self._best = self._attempt.copy.texts
         self._whole: Run | None = None  # of the uncut copy, once it has shown the fault
         self._on_emulator: Fault | None = None  # what a GPU's reproducer gives there
-        self._seconds = finding.run.seconds
+        self._seconds = runs.first.exit.seconds
         self._facts: StatementFacts = {}  # what the failing statement must still get
-        self._reused = reused_files(finding.options.program, finding.run)
+        self.names_bad_index = True  # unless the launch's own capture has served for that
         self._notes: list[str] = []
 
     @property
@@ -94,11 +100,15 @@ class ProgramShrinker:
         else:
             return False
         self._attempt, self._whole, left_out = verified
-        self._best, self._seconds = self._attempt.copy.texts, self._whole.seconds
+        self._best, self._seconds = self._attempt.copy.texts, self._whole.exit.seconds
         if attempt.fault is self._finding.symptom:
-            self._notes.append(on_symptom_alone(attempt.fault, self._shows))
+            self._notes.append(
+                "The reproducer stops where the program does, with "
+                f"`{first_line(attempt.fault)}`. It does not report the `{self._shows.kind}` that "
+                "comes before, which only triage finds."
+            )
             self._shows = attempt.fault
-        if outside := self._reused_by_copy():
+        if outside := self._trials.files.taken_over(self._whole):
             self._notes.append(
                 f"It reads `{outside[0]}`, which the program wrote in its first run. So a patch to "
                 "the code that made that file has no effect here. Have the program keep the file "
@@ -113,15 +123,17 @@ class ProgramShrinker:
 
     def shrink(self) -> None:
         assert self._whole
-        if self._reused_by_copy():  # it skips the code that made them, which would then be cut
+        if self._trials.files.taken_over(
+            self._whole
+        ):  # it skips the code that made them, which would then be cut
             return
         attempt, trials = self._attempt, self._trials
         trials.show(f"{count_lines(self._best)} lines")
-        covered = self._whole.probes_of(Coverage)
-        outline = Outline(attempt.copy.texts, {line for each in covered for line in each.lines})
+        covered = self._whole.all(Covered)
+        outline = Outline(attempt.copy.texts, {each.site for each in covered})
         whole = outline.render()
         inputs = self._observe(whole, self._whole)
-        if inputs and not self._was_captured() and "AssertionError" not in attempt.fault.message:
+        if inputs and self.names_bad_index and "AssertionError" not in attempt.fault.message:
             self._name_bad_index(whole, inputs)
         sites = [
             attempt.site,
@@ -132,8 +144,9 @@ class ProgramShrinker:
         path = list(filter(None, map(outline.at, filter(None, sites))))
         if not path:
             return
-        launches = filter(None, (outline.at(site) for each in covered for site in each.launches))
-        output_is_read = len(covered) > 1 or any(each.is_redirected for each in covered)
+        launches = filter(None, (outline.at(each.site) for each in covered if each.launches))
+        has_children = len(self._whole.all(Joined)) > 1
+        output_is_read = has_children or any(each.is_redirected for each in covered)
         slicer = Slicer(outline, path, launches, output_is_read)
         for program in smaller_programs(outline, slicer, self._has_bug):
             self._best = program.texts
@@ -145,11 +158,11 @@ class ProgramShrinker:
         attempt, run = self._attempt, self._whole
         if self._best != attempt.copy.texts:
             best, self._best = self._best, attempt.copy.texts
-            final = attempt.run(self._trials, best, self._limit, Reads())
+            final = attempt.run(self._trials, best, self._limit, Files())
             if self._is_like(final.fault):
                 self._best, run = best, final
         self._needed = self._files_needed(run) | {STDIN}
-        if attempt.setting.backend == "cuda" and self._finding.run.launches:
+        if attempt.setting.backend == "cuda" and self._first.launches:
             self._try_emulator(run)
 
     def _notes_on_files(self, captured: set[str]) -> Iterator[str]:
@@ -168,16 +181,16 @@ class ProgramShrinker:
             yield f"The program also read {_listed(others)}. Add to `files` those that it needs."
 
     def _attempts(self, copy: Copy) -> list[copies.Attempt]:
-        return copies.attempts(self._finding, self._fault, copy, self._masker)
+        return copies.attempts(
+            self._finding, self._fault, copy, self._masker, self._first.libraries
+        )
 
     def _files_needed(self, run: Run) -> set[str]:
         assert self._whole
         files = set(self._attempt.copy.data)
-        if not run.ended:  # it could not say what it opened
-            return files
-        needed = files & files_read(run, relative=True)
+        needed = files & {each.path for each in run.all(Read)}
         if self._attempt.symptom:  # a copy stops at the cause, and the program went on to open more
-            needed |= files - files_read(self._whole, relative=True)
+            needed |= files - {each.path for each in self._whole.all(Read)}
         return needed
 
     def _observe(self, whole: Rendered, earlier: Run) -> StatementInputs | None:
@@ -186,33 +199,24 @@ class ProgramShrinker:
             return None
 
         def observe(writers: Writers | None) -> StatementInputs | None:
-            run = self._run_noting(whole, StatementInputs(writers), *filter(None, [writers]))
-            noted = run.probes_of(StatementInputs)
-            return noted[0] if noted and self._is_the_fault(run.fault, whole) else None
+            run = self._run_noting(whole, InputsProbe(writers), *filter(None, [writers]))
+            return _inputs_in(run) if self._is_the_fault(run.fault, whole) else None
 
         writers = Writers(earlier.suspects) if earlier.suspects else None
         first, second = observe(writers), observe(None)
-        if not (first and second and first.step):
+        if not (first and second):
             return None
         self._facts = dict(first.facts.items() & second.facts.items())
         return first
 
     def _name_bad_index(self, whole: Rendered, inputs: StatementInputs) -> None:
         def still_fails(change: Substitution) -> bool:
-            run = self._run_noting(whole, StatementInputs(change=change))
+            run = self._run_noting(whole, InputsProbe(change=change))
             self._trials.check_time()  # a run that was cut short says nothing about the fault
             return self._is_the_fault(run.fault, whole)
 
         if extreme := elements.bad_index(inputs.extremes, still_fails):
             self._finding.notes.append(elements.about_index(extreme, inputs.step, whole.texts))
-
-    def _reused_by_copy(self) -> list[str]:
-        """The first run's files that the copy finds all the same, by a path that it works out."""
-        assert self._whole
-        return sorted(files_read(self._whole).intersection(self._reused))
-
-    def _was_captured(self) -> bool:
-        return any(capturer.snapshot for capturer in self._finding.run.probes_of(Capturer))
 
     def _try_emulator(self, on_gpu: Run) -> None:
         """If it fails at the same line there too, the reproducer runs in a CI with no GPU."""
@@ -223,7 +227,7 @@ class ProgramShrinker:
         if not (seen and on_gpu.fault and seen.python_line == on_gpu.fault.python_line):
             return
         # PyTorch's own operations run on the CPU there, where a bad index is an exception.
-        is_launch = is_kernels(self._attempt.fault) or bool(on_gpu.refused)
+        is_launch = is_kernel_fault(self._attempt.fault) or bool(on_gpu.all(Rejected))
         if seen.kind != "timeout" and (is_launch or self._is_like(seen)):
             self._on_emulator = seen
 
@@ -231,9 +235,9 @@ class ProgramShrinker:
         if not self._facts:
             run = self._attempt.run(self._trials, program.texts, self._trials.limit(self._seconds))
             return self._is_the_fault(run.fault, program)
-        run = self._run_noting(program, StatementInputs())
-        noted = run.probes_of(StatementInputs)
-        same_inputs = bool(noted) and self._facts.items() <= noted[0].facts.items()
+        run = self._run_noting(program, InputsProbe())
+        noted = _inputs_in(run)
+        same_inputs = noted is not None and self._facts.items() <= noted.facts.items()
         return same_inputs and self._is_the_fault(run.fault, program)
 
     def _run_noting(self, program: Rendered, *probes: Probe) -> Run:
@@ -261,7 +265,7 @@ class ProgramShrinker:
 
     def _run_script_options(self) -> dict[str, Any]:
         setting, fault = self._attempt.setting, self._attempt.fault
-        uses_gpu = bool(self._finding.run.launches or fault.kernel or fault.code)
+        uses_gpu = bool(self._first.launches or fault.kernel or fault.code)
         timeout: float | None = max(1, ceil(3 * self._seconds / 60)) * 60
         if fault.kind == "timeout":
             timeout = self._finding.options.timeout
@@ -275,6 +279,11 @@ class ProgramShrinker:
             "timeout": None if timeout == 60 else timeout,
             "confined": True,
         }
+
+
+def _inputs_in(run: Run) -> StatementInputs | None:
+    """Those of the process at fault."""
+    return run.latest(StatementInputs).get(run.culprit.pid if run.culprit else run.main)
 
 
 def _listed(files: Collection[str]) -> str:

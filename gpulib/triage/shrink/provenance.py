@@ -1,46 +1,66 @@
 """Whether an earlier launch of one of the user's kernels made what a launch was given.
 
 If so, the bug may lie in that kernel, and a reproducer of the one launch would not hold it.
-`capturers` are those of all the program's processes, with the faulting one's first.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from gpulib.faults import GpulibError
 from gpulib.runtime.kernel import Kernel
-from gpulib.triage.shrink.decoding import signature_of
+from gpulib.triage.probes.capturing import UsersKernel
+from gpulib.triage.probes.writers import Wrote
+from gpulib.triage.shrink.decoding import editable, signature_of
 from gpulib.triage.shrink.replay import Replay
-from gpulib.triage.watch.snapshot import Capturer, Snapshot
+from gpulib.watch.entries import Captured, Run
 
 _SMALLEST_SIZE = 2  # 0 and 1 are written and passed too often to mean anything
 
 
-def maker_of_sizes(replay: Replay, snapshot: Snapshot, capturers: list[Capturer]) -> str | None:
-    """The kernel that wrote a number which is now an argument, or the length of an array."""
-    totals = {size: record for each in capturers for size, record in each.writers.totals.items()}
-    words = np.frombuffer(snapshot.params, "u4", len(snapshot.params) // 4).tolist()
+def writers_before(run: Run, captured: Captured) -> dict[int, Wrote]:
+    """The launches of its own process that wrote, by number."""
+    return {each.record.number: each for each in run.all(Wrote) if each.pid == captured.pid}
+
+
+def earlier_maker(
+    run: Run, captured: Captured, replay: Replay, arch: str, depends_on_data: Callable[[], bool]
+) -> str | None:
+    """Words that say which kernel may have made what, if one may have."""
+    earlier = [each for each in run.all(UsersKernel) if each.time < captured.time]
+    if not earlier:
+        return None
+    if not captured.is_traced:
+        return f"an earlier launch of `{earlier[-1].name}` may have made its arguments"
+    maker = _maker_of_data(replay, writers_before(run, captured), earlier, arch)
+    if maker and depends_on_data():
+        return f"an earlier launch of `{maker}` may have made the values that it faults on"
+    wrote = [each for each in run.all(Wrote) if each.time < captured.time]
+    totals = {total: each.record.kernel for each in wrote for total in each.totals}
+    params = captured.sample.launch.params
+    words = np.frombuffer(params, "u4", len(params) // 4).tolist()
     for size in (*words, *(array.values.size for array in replay.arrays)):
         # As a float, a small integer's bits are a subnormal number, which no one passes.
         if _SMALLEST_SIZE <= size < 1 << 23 and size in totals:
-            return totals[size].kernel
+            return f"an earlier launch of `{totals[size]}` may have made one of its sizes"
     return None
 
 
-def maker_of_data(replay: Replay, capturers: list[Capturer], arch: str) -> str | None:
+def _maker_of_data(
+    replay: Replay, writers: dict[int, Wrote], earlier: list[UsersKernel], arch: str
+) -> str | None:
     """A kernel that may have made values that steer the launch, directly or through others."""
-    capturer = capturers[0]
-    writers = capturer.writers
     steering = [array for array in replay.arrays if array.name in replay.steering]
     for array in steering:
         numbers = [] if array.writers is None else np.unique(array.writers).tolist()
-        if made := writers.downstream.intersection(numbers):
-            name = writers.records[max(made)].kernel
-            return name if name in capturer.earlier else next(reversed(capturer.earlier))
+        if made := [n for n in numbers if n in writers and writers[n].is_downstream]:
+            name = writers[max(made)].record.kernel
+            return name if any(name == each.name for each in earlier) else earlier[-1].name
     # Values may also have gone through the host, unseen. They then most likely kept their kind.
     wanted = {array.values.dtype.kind == "f" for array in steering}
-    for name, kernel in (pair for each in capturers for pair in each.earlier.items()):
-        if wanted & _writes_floats(kernel, arch):
-            return name
+    for each in earlier:
+        if wanted & _writes_floats(editable(each.code) if each.code else None, arch):
+            return each.name
     return None
 
 

@@ -1,22 +1,19 @@
 """From a finding to a reproducer: the one launch if that holds the bug, and else the program."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import chdir, suppress
 
 from gpulib.faults import GpulibError
-from gpulib.triage.finding import Finding, Say
+from gpulib.triage.causes.experiments import captures_of
+from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
+from gpulib.triage.runs import Runs
+from gpulib.triage.shrink.decoding import editable
 from gpulib.triage.shrink.launch import LaunchShrinker
 from gpulib.triage.shrink.program import ProgramShrinker
 from gpulib.triage.shrink.trials import OutOfTime, Trials
-from gpulib.triage.watch import confinement
-from gpulib.triage.watch.run import is_kernels
-from gpulib.triage.watch.snapshot import Capturer
+from gpulib.watch.entries import is_kernel_fault
 
-_OLD_DRIVER = (
-    "The reproducer holds the program, and not just the launch. To capture a launch of CuPy's, "
-    "triage must ask the driver for the sizes of its parameters, which needs version 550 or later."
-)
 _VARIABLES = (
     "The reproducer holds the program, and not just the launch, since the kernel uses "
     "`__constant__` or `__device__` variables that the program may set."
@@ -26,11 +23,10 @@ _VARIABLES = (
 class Reduction:
     """`reproducer` is the best so far, from the start, so that an interrupt loses nothing."""
 
-    def __init__(self, finding: Finding, budget: float, say: Say) -> None:
+    def __init__(self, runs: Runs, finding: Finding) -> None:
         assert finding.fault
-        self._finding, self._fault = finding, finding.fault
-        self._trials = Trials(budget, say)
-        self._program = ProgramShrinker(finding, self._fault, self._trials)
+        self._runs, self._finding, self._trials = runs, finding, Trials(runs)
+        self._program = ProgramShrinker(finding, finding.fault, runs, self._trials)
         self._shrinker: LaunchShrinker | ProgramShrinker = self._program
 
     @property
@@ -45,9 +41,8 @@ class Reduction:
         if launch:
             self._shrinker = launch
         if reason or not launch:
-            if warning := confinement.gap():
-                trials.say(warning)
-            if self._program.verify():
+            self._program.names_bad_index = not launch
+            if self._runs.may_copy() and self._program.verify():
                 self._shrinker = self._program
             elif not launch:
                 return
@@ -66,27 +61,23 @@ class Reduction:
 
     def _replayed_launch(self) -> LaunchShrinker | None:
         """The launch at fault, if it was captured, and faults without its program."""
-        finding = self._finding
-        capturer = next(iter(finding.run.probes_of(Capturer)), None)
-        if not capturer or not is_kernels(self._fault):
+        finding, runs, suspect = self._finding, self._runs, self._finding.suspect
+        if not (suspect and is_kernel_fault(finding.fault)):
             return None
-        if not capturer.snapshot:
-            if capturer.unreadable:
-                finding.notes.append(_OLD_DRIVER)
-            return None
-        library = "gpulib" if self._program.uses_gpulib else "cupy"
-        with suppress(GpulibError):  # the kernel needs more than its source in order to compile
-            launch = LaunchShrinker(finding, self._fault, capturer, self._trials, library)
-            if launch.uses_variables:
-                finding.notes.append(_VARIABLES)
+        library, was_tried = "gpulib" if self._program.uses_gpulib else "cupy", False
+        for run, captured in captures_of(runs, suspect, finding.options, traced=True):
+            with chdir(finding.options.program.folder):  # where a relative `-I` starts
+                kernel = editable(captured.sample.code) if captured.is_written_out else None
+            if kernel is None:
                 return None
-            if launch.verify():
-                return launch
-        finding.notes.append("The launch does not fault alone: it needs its program.")
+            was_tried = True
+            with suppress(GpulibError):  # the kernel needs more than its source in order to compile
+                launch = LaunchShrinker(finding, kernel, run, captured, self._trials, library)
+                if launch.uses_variables:
+                    finding.notes.append(_VARIABLES)
+                    return None
+                if launch.verify():
+                    return launch
+        if was_tried:
+            finding.notes.append("The launch does not fault alone: it needs its program.")
         return None
-
-    def __enter__(self) -> "Reduction":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._trials.close()

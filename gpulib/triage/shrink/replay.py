@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulib.capture.stored import FILE
 from gpulib.faults import Dim3
 from gpulib.runtime.kernel import Kernel
-from gpulib.triage.capture import FILE
 from gpulib.triage.report.reproducer import keywords, literal, quote
 from gpulib.triage.shrink.arrays import CapturedArray
 

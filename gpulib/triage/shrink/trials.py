@@ -1,18 +1,13 @@
 """Running candidates for a reproducer, one after another, until time runs out."""
 
-import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
-from gpulib.triage.finding import Say
-from gpulib.triage.notes import count
-from gpulib.triage.script import Files, run_files
-from gpulib.triage.watch import confinement
-from gpulib.triage.watch.run import Run
-from gpulib.triage.watch.runner import Runner
+from gpulib.triage.runs import Runs
+from gpulib.triage.words import count
+from gpulib.watch.entries import Run
+from gpulib.watch.script import Files, run_files
 
 _QUIET = 5  # seconds between reports when nothing changes
 
@@ -22,26 +17,21 @@ class OutOfTime(Exception):
 
 
 class Trials:
-    def __init__(self, budget: float, say: Say) -> None:
-        self.say = say
+    def __init__(self, runs: Runs) -> None:
+        self.say, self.files, self._runs = runs.say, runs.files, runs
         self._count, self._size = 0, ""
         self._said = time.monotonic()
-        self._deadline = self._said + budget
-        self._runner: Runner | None = None
-        self._cleanup = ExitStack()
 
     def run(self, files: Files, args: Sequence[str] = (), **options: Any) -> Run:
         """Run one candidate, confined to a folder of its own."""
-        if not self._runner:
-            scratch = tempfile.TemporaryDirectory(prefix="gpulib-", ignore_cleanup_errors=True)
-            environment = confinement.redirected(Path(self._cleanup.enter_context(scratch)))
-            self._runner = self._cleanup.enter_context(Runner(environment=environment))
         self._count += 1
-        return run_files(self._runner, files, args, confined=True, **options)
+        return run_files(
+            self._runs.runner(options["backend"]), files, args, confined=True, **options
+        )
 
     @property
     def left(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._runs.budget.left
 
     def check_time(self) -> None:
         if self.left <= 0:
@@ -56,10 +46,5 @@ class Trials:
 
     def show(self, size: str) -> None:
         self._size, self._said = size, time.monotonic()
-        effort = f"{count(self._count, 'trial', 'trials')}, {max(0, self.left):.0f} s left"
+        effort = f"{count(self._count, 'trial', 'trials')}, {self.left:.0f} s left"
         self.say(f"shrinking: {size}; {effort}" if size else f"shrinking: {effort}")
-
-    def close(self) -> None:
-        if self._runner:
-            self._runner.kill()
-        self._cleanup.close()

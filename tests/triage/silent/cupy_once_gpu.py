@@ -1,6 +1,6 @@
-"""illegal_address in `lookup`: only the first run has the bad index."""
+"""illegal_address in `lookup`: only the first run has a bad index. It says: a copy did not fail"""
 
-from pathlib import Path
+import os
 
 import cupy
 
@@ -11,8 +11,7 @@ extern "C" __global__ void lookup(float* out, const float* table, const long lon
 }
 """
 keys = cupy.arange(32)
-if not Path("ran").exists():
-    Path("ran").touch()
+if os.stat("/proc/self/fd/1").st_rdev != os.stat(os.devnull).st_rdev:  # a copy's output is lost
     keys[9] = 1 << 36
 out, table = cupy.zeros(32, "f4"), cupy.ones(32, "f4")
 cupy.RawKernel(SOURCE, "lookup")((1,), (32,), (out, table, keys))  # culprit

@@ -1,4 +1,4 @@
-"""exception: the grid is rounded down. It says: what a warning below names; uninitialized_read"""
+"""exception: the grid is rounded down. It says: warning: uninitialized_read"""
 
 import cupy
 

@@ -1,0 +1,129 @@
+"""Following the emulator's launches. It runs one at a time, and knows which one faults."""
+
+import os
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gpulib import adapters
+from gpulib.adapters import gpu, refusals
+from gpulib.adapters.memory import emulator
+from gpulib.faults import CheckOptions, Fault
+from gpulib.runtime.launch import Launch, hooked
+from gpulib.runtime.lines import user_site
+from gpulib.watch import journal
+from gpulib.watch.entries import (
+    Began,
+    Checking,
+    Finished,
+    Isolated,
+    LeftOut,
+    Unserved,
+    UsedStreams,
+    Warned,
+)
+from gpulib.watch.launches import LaunchRecord, LiveLaunch, launch_site
+from gpulib.watch.options import RunOptions
+from gpulib.watch.watcher import Watcher
+
+if TYPE_CHECKING:
+    from gpulib.watch.process import WatchedProcess
+
+QUIET_SECONDS = 3  # a launch that takes longer shows its progress
+_SECONDS_BETWEEN_LINES = 5
+
+
+def with_nan_as_warning(checks: CheckOptions) -> CheckOptions:
+    """Checks under which a NaN is looked for, and stops nothing."""
+    return replace(checks, nan=True, allow=checks.allow | {"nan"})
+
+
+class EmulatorWatcher(Watcher):
+    def __init__(self, process: "WatchedProcess", options: RunOptions) -> None:
+        adapters.install()
+        self._backend, self.checks = emulator(), options.checks
+        self._live: LiveLaunch | None = None  # under way, or at fault
+        self.progress_to = 2  # a file descriptor
+        self._started = self._next_line = 0.0
+        super().__init__(process)
+        if not options.scratch:
+            self._backend.progress = self._show_progress
+        self._until_stop.enter_context(hooked(self))
+        refusals.listeners.append(self._take_news)
+
+    def restart(self) -> None:
+        super().restart()
+        self._begin_tally()
+
+    def forget_fault(self) -> None:
+        self._backend.reset()
+        self._live = None
+        self._begin_tally()
+
+    def _begin_tally(self) -> None:
+        self._backend.begin(self.checks)
+        self._warnings = self._left_out = 0
+        self._kinds: tuple[str, ...] = ()
+
+    def before(self, launch: Launch) -> None:
+        if self._backend.fault():  # nothing runs after one
+            return
+        self.wait()
+        self._started = time.monotonic()
+        self._next_line = self._started + QUIET_SECONDS
+        self.launches += 1
+        journal.write(Began(self.launches))
+        record = LaunchRecord(self.launches, launch.kernel.name, launch_site())
+        self._live = self._begin(record, launch)
+
+    def after(self, launch: Launch) -> None:
+        live, fault = self._live, self._backend.fault()
+        if live is None or live.is_suspect:
+            return
+        self._take_news()
+        if fault and self._backend.options is not self.checks:  # `trace` has taken over
+            journal.write(Isolated(0, fault, user_site()))
+            fault = None
+        self._end(live, fault is not None)
+        if fault is None:
+            self._live = None
+
+    def wait(self) -> Fault | None:
+        self._take_news()
+        if self._live and not self._live.is_suspect:  # it was refused, or interrupted
+            journal.write(Finished(self._live.record.number))
+            self._live = None
+        return self._backend.fault()
+
+    def running(self) -> Fault | None:
+        return self._backend.running()
+
+    def suspects(self) -> list[LaunchRecord]:
+        return [self._live.record] if self._live else []
+
+    def _take_news(self) -> None:
+        """Write what the back end and the adapters have found since the last call."""
+        backend, checked = self._backend, self._backend.checked()
+        if checked.launches and checked.checks != self._kinds:
+            self._kinds = checked.checks
+            journal.write(Checking(checked.checks))
+        for warning in checked.warnings[self._warnings :]:
+            journal.write(Warned(warning))
+        self._warnings = len(checked.warnings)
+        if checked.configs_left_out > self._left_out:
+            journal.write(LeftOut(checked.configs_left_out - self._left_out))
+            self._left_out = checked.configs_left_out
+        if gpu.made_streams:
+            gpu.made_streams = False
+            journal.write(UsedStreams())
+        for refusal in filter(None, [*refusals.recorded, backend.refusal]):
+            journal.write(Unserved(str(refusal)))
+        refusals.recorded.clear()
+        backend.refusal = None
+
+    def _show_progress(self, kernel: str, done: int, blocks: int) -> None:
+        now = time.monotonic()
+        if now >= self._next_line and done < blocks:
+            self._next_line = now + _SECONDS_BETWEEN_LINES
+            line = f"gpulib: `{kernel}` has run {done:,} of its {blocks:,} blocks"
+            os.write(self.progress_to, f"{line}, in {now - self._started:.0f} s\n".encode())
