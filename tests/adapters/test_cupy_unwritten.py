@@ -54,6 +54,7 @@ def warnings():
         (lambda: half_written().reshape(2, 2).T.reshape(4), [1, 0, 1, 0]),
         (lambda: cp.concatenate([half_written()[1:3], cp.zeros(1)]), [1, 0, 1]),
         (lambda: cp.where(cp.asarray([0, 1, 0, 1]), half_written(), 0), [1, 1, 1, 0]),
+        (lambda: half_written().compress([False, True, True]), [1, 0]),
         (lambda: cp.zeros_like(half_written()), [1, 1, 1, 1]),
         (lambda: cp.add(cp.zeros(4), 1, out=cp.empty(4)), [1, 1, 1, 1]),
         (lambda: cp.sum(cp.zeros((2, 2)), axis=0, out=cp.empty(4)[1:3]).base, [0, 1, 1, 0]),

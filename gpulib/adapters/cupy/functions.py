@@ -110,6 +110,8 @@ class Function(DeviceFunction):
                 kind = _kind_of(operand)
                 if outcomes.get(kind) == "host":
                     stays_on_host = True
+                elif outcomes.get(kind) == "ValueError" and getattr(operand, "size", 0) == 1:
+                    continue  # CuPy objects to the shape, and takes one element as a number
                 elif kind in outcomes:
                     error = getattr(builtins, outcomes[kind], np.linalg.LinAlgError)
                     raise error(

@@ -134,6 +134,8 @@ def _iterate(self: ndarray) -> Iterator[ndarray]:
 def _view(self: ndarray, dtype: Any = None, type: Any = None) -> ndarray:
     if isclass(dtype) and issubclass(dtype, ndarray):
         dtype, type = None, dtype
+    if type is not None and not (isclass(type) and issubclass(type, ndarray)):
+        raise ValueError("Type must be a sub-type of ndarray type")
     result = call(np.ndarray.view, "view", (self,) if dtype is None else (self, dtype))
     return result if type is None else view_as(type, result, self)
 
@@ -166,6 +168,10 @@ def _reduced_view(self: Any) -> ndarray:
 def _clip(self: ndarray, min: Any = None, max: Any = None, out: Any = None) -> ndarray:
     raised = self if min is None else ufuncs.named("maximum")(self, min)
     return ufuncs.named("minimum")(raised, raised if max is None else max, out=out)
+
+
+def _compress(self: Any, condition: Any, axis: Any = None, out: Any = None) -> ndarray:
+    return self.take(_nonzero(creation.asarray(condition))[0], axis, out)
 
 
 def _nonzero(self: ndarray) -> tuple[ndarray, ...]:
@@ -231,7 +237,7 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }
 _METHODS = words("""
-    all any argmax argmin argpartition argsort byteswap choose compress cumprod cumsum diagonal dot
+    all any argmax argmin argpartition argsort byteswap choose cumprod cumsum diagonal dot
     flatten max mean min prod put ravel repeat round searchsorted squeeze std sum swapaxes
     take trace transpose var
 """)
@@ -274,6 +280,7 @@ _MEMBERS = {
     "reshape": _reshape,
     "reduced_view": _reduced_view,
     "clip": _clip,
+    "compress": _compress,
     "nonzero": _nonzero,
     "flat": property(flatiter),
     "ptp": _method("ptp", np.ptp),

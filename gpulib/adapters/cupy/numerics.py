@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 
+_CHUNK = 1 << 16  # elements, which then stay in the cache
 WIDER = {"e": np.float64, "f": np.float64, "F": np.complex128}
 
 
 def flushed(x: np.ndarray) -> np.ndarray:
     """CuPy compiles with -ftz, so to its kernels a subnormal float32 is zero."""
-    if x.dtype != np.float32 or not x.size:
+    if x.dtype != np.float32 or not _has_subnormal(x):
         return x
-    # Doubling drops the sign, and zero then wraps around to the top. What is left low is subnormal.
-    bits = x.view(np.uint32) * np.uint32(2)
-    bits -= np.uint32(1)
-    is_subnormal = bits < (1 << 24) - 1
-    return np.where(is_subnormal, x * np.float32(0), x) if is_subnormal.any() else x
+    return np.where(abs(x) < np.finfo(np.float32).tiny, x * np.float32(0), x)
+
+
+def _has_subnormal(x: np.ndarray) -> bool:
+    bits = x.ravel("K").view(np.uint32)
+    for start in range(0, bits.size, _CHUNK):
+        # The shift drops the sign, and zero then wraps around to the top.
+        chunk = bits[start : start + _CHUNK] << 1
+        chunk -= 1
+        if np.minimum.reduce(chunk) < (1 << 24) - 1:
+            return True
+    return False
 
 
 def cast(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
@@ -25,14 +33,18 @@ def cast(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
         return x
     with np.errstate(all="ignore"):
         if dtype.kind in "iu" and x.dtype.kind in "fc":
-            return _to_integer(x.real, dtype)
+            # The step from complex to real gives NumPy's warning, which is CuPy's too.
+            return _to_integer(x.astype(x.real.dtype, copy=False), dtype)
         return flushed(flushed(x).astype(dtype))
 
 
 def _to_integer(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     """A GPU saturates at 32 or 64 bits. A narrower type keeps the low bits of that."""
     wide = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
-    limits, whole = np.iinfo(wide), np.trunc(x, dtype=np.float64)
+    limits = np.iinfo(wide)
+    if x.size and limits.min <= float(x.min()) and float(x.max()) < limits.max:  # the usual case
+        return x.astype(wide).astype(dtype, copy=False)
+    whole = np.trunc(x, dtype=np.float64)
     result = np.asarray(np.maximum(whole, limits.min)).astype(wide)
     result[whole >= float(limits.max)] = limits.max
     # NaN gives 0, except that with 64 bits on either side it gives the top bit alone.

@@ -122,7 +122,9 @@ class ufunc(DeviceFunction):
     def at(self, a: Any, indices: Any, b: Any = None) -> None:
         if self._entry["at"] is None:
             raise NotImplementedError(f"`{self.name}.at` is not supported by CuPy.")
-        if as_operand(a, "at").dtype.char not in _ATOMICS.get(self._entry["at"], _BITWISE_ATOMICS):
+        letters = _ATOMICS.get(self._entry["at"], _BITWISE_ATOMICS)
+        is_mask = getattr(indices, "dtype", None) == np.bool_  # which needs no atomics
+        if as_operand(a, "at").dtype.char not in letters and not is_mask:
             raise TypeError(f"`{self.name}.at` does not support {a.dtype}.")
         values = creation.asarray(b, a.dtype)
         call(partial(indexing.at, self._function), self._short_name, (a, indices, values))
@@ -149,6 +151,8 @@ class ufunc(DeviceFunction):
         return f"<ufunc '{self.name}'>"
 
     def __reduce__(self) -> Any:
+        if self._entry is entry_of("cupy", self._short_name):
+            return named, (self._short_name,)
         return ufunc, (self._short_name, self._entry, self._function)
 
 
