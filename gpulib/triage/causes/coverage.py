@@ -94,17 +94,17 @@ def _of_copies(runs: Runs) -> list[str]:
             "a copy (see --rerun-in-place)"
         ]
     copy = runs.copies.get("again") or runs.copies.get("waiting") or experiments.fullest(runs)
-    has_experiments = "again" in runs.copies or "waiting" in runs.copies
-    is_shorter = copy.launches < first.launches and not (first.fault or has_experiments)
+    # An autotuner launches as often as time allows, so a count alone says nothing.
+    may_have_skipped = runs.files.used_up or runs.files.taken_over(copy) or runs.input.too_large
+    is_shorter = copy.launches < first.launches and (may_have_skipped or not copy.launches)
     if copy is first or (experiments.ends_alike(first, copy) and not (is_shorter or copy.gaps)):
         return []
     if copy.fault and copy.fault.kernel and not (first.fault and first.fault.kernel):
         return []  # that has settled the cause
-    if not first.fault and has_experiments:
-        return []
-    if failure := copy.fault:
+    failure = None if experiments.ends_alike(first, copy) else copy.fault
+    if failure:
         went = f"failed in another way, at {failure.python_line}: {words.first_line(failure)}"
-    elif first.fault:
+    elif first.fault and not copy.fault:
         went = "did not fail"
     else:
         went = f"was seen to make {copy.launches:,} of the {first.launches:,} launches"

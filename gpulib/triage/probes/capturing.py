@@ -89,7 +89,7 @@ class Capturing(Probe):
         if id(live) in self._held:
             if (held := self._held.pop(id(live))) and live.is_suspect:
                 journal.write(held)
-        elif live.is_suspect and live.users and rewind and rewind.is_complete:
+        elif live.is_suspect and rewind and rewind.is_complete and live.users:
             with rewind.rewound():
                 captured = self._take(live)
             if captured:
@@ -107,7 +107,8 @@ class Capturing(Probe):
         """Any launch may be the one that faults, so each is taken for as long as that is cheap."""
         is_cheap = self._seconds_holding < 1 + (time.monotonic() - self._began) / 2
         origins = {target.origin for target in self._targets}
-        return is_cheap and (self._seconds is not None or live.record.origin in origins)
+        is_likely = self._seconds is not None or not origins or live.record.origin in origins
+        return is_cheap and is_likely
 
     def _write(self, live: LiveLaunch, captured: Captured | None) -> None:
         self._held[id(live)] = None
