@@ -19,7 +19,7 @@ def differing_on_purpose(library):
     section = MANUAL.read_text(encoding="utf-8").partition("## What differs on purpose")[2]
     rows = [line.split("|") for line in section.partition("\n## ")[0].splitlines()]
     rows = [row for row in rows if len(row) > 3 and library in row[1].lower()]
-    return {name for row in rows for name in re.findall(r"`(\w+)`", row[-2])}
+    return {name for row in rows for name in re.findall(r"`([^`]+)`", row[-2])}
 
 
 @pytest.mark.parametrize("library", RECORDED)

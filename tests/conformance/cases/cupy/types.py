@@ -29,7 +29,7 @@ cp.eye(2, dtype="bool")
 cp.identity(2)
 cp.tri(2)
 cp.indices((2, 2))
-cp.hanning(4).astype("float32")
+cp.hanning(4)
 cp.fft.fftfreq(4)
 cp.mgrid[0:2, 0:1:3j]
 cp.r_[cp.ones(2, "float32"), 3]
