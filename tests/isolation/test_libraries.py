@@ -129,6 +129,18 @@ def test_a_refusal_that_the_job_swallows_is_a_warning():
     assert (outcome.value, [w.kind for w in outcome.warnings]) == ("fell back", ["unchecked"])
 
 
+@pytest.mark.parametrize("setting", [None, "0", "1"])
+def test_a_gpus_worker_dumps_core_only_on_request(setting, monkeypatch):
+    monkeypatch.delenv("GPULIB_CORE_DUMP", raising=False)
+    if setting:
+        monkeypatch.setenv("GPULIB_CORE_DUMP", setting)
+    monkeypatch.setattr(dump, "driver_version", lambda: (13, 0))
+    environments = []
+    monkeypatch.setattr(pool, "Child", lambda main, name, path, given: environments.append(given))
+    pool.Worker("cuda", ())
+    assert bool(environments[0][pool.DUMP_VARIABLE]) == (setting == "1")
+
+
 @pytest.mark.gpu
 def test_a_kernel_in_a_graph(dumps):
     def program():
