@@ -23,7 +23,7 @@ class Range(NamedTuple):
 
 
 RANGES = {  # by the module that is adapted
-    "torch": Range("torch", "2.13", "2.16"),
+    "torch": Range("torch", "2.11", "2.16"),
     "triton": Range("triton", "3.4", "3.9"),
     "numba.cuda": Range("numba-cuda", "0.29", "0.30"),
 }

@@ -11,7 +11,8 @@ import warnings
 
 import torch
 
-from gpulib.adapters.torch import allocator, cuda, glue, operations
+from gpulib.adapters.hooks import after_import
+from gpulib.adapters.torch import allocator, cuda, distributed, glue, operations
 
 
 def adapt() -> None:
@@ -22,4 +23,5 @@ def adapt() -> None:
         torch.ops.gpulib.take_over()
         allocator.adapt()
         operations.adapt()
+        after_import("torch.distributed.distributed_c10d", distributed.adapt)
     cuda.adapt()

@@ -3,14 +3,12 @@
 import ctypes
 import os
 import sys
-from functools import wraps
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from gpulib.adapters import gpu
-from gpulib.adapters.hooks import after_import
 from gpulib.adapters.refusals import refuse, unserved, unserved_method
 from gpulib.adapters.torch import glue, storage
 from gpulib.adapters.torch.allocator import usage
@@ -49,19 +47,21 @@ class ExternalStream(Stream):
         )
 
 
-class Event:
-    """It holds a `torch.Event`, whose own methods would refuse a subclass."""
-
+class Event(torch.Event):
     ipc_handle = from_ipc_handle = unserved_method("an event that processes share")
-    device = torch.device("cuda", 0)
 
-    def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
-        self._event = event = torch.Event("cuda", enable_timing=enable_timing)
-        self.record, self.wait = event.record, event.wait
-        self.query, self.synchronize = event.query, event.synchronize
+    def __new__(cls, enable_timing: bool = False, *args: Any, **kwargs: Any) -> "Event":
+        event = super().__new__(cls, "cuda")
+        # PyTorch's `elapsed_time` refuses a subclass, so a plain event keeps the time.
+        event._timer = torch.Event("cuda", enable_timing=enable_timing)
+        return event
+
+    def record(self, stream: Any = None) -> None:
+        super().record(stream)
+        self._timer.record(stream)
 
     def elapsed_time(self, end_event: "Event") -> float:
-        return self._event.elapsed_time(end_event._event)
+        return self._timer.elapsed_time(end_event._timer)
 
 
 def _current_stream(device: int = 0) -> int:
@@ -131,10 +131,10 @@ _BINDINGS = {
     "_accelerator_resetPeakStats": usage.reset_peaks,
     "_cuda_resetAccumulatedMemoryStats": usage.reset_totals,
     "_accelerator_resetAccumulatedStats": usage.reset_totals,
-    "_cuda_init": gpu.ignore,
-    "_cuda_sleep": gpu.ignore,
-    "_cuda_ipc_collect": gpu.ignore,
+    **dict.fromkeys(("_cuda_init", "_cuda_sleep", "_cuda_ipc_collect"), gpu.ignore),
+    **dict.fromkeys(("_host_emptyCache", "_accelerator_emptyHostCache"), gpu.ignore),
     "_cuda_clearCublasWorkspaces": gpu.ignore,
+    "_accelerator_getDeviceCapability": unserved("torch.accelerator.get_device_capability"),
 }
 # By their names in `torch.cuda`, which has bound some of the above already.
 _CUDA = {
@@ -146,6 +146,7 @@ _CUDA = {
     "_maybe_exchange_device": _select,
     "_get_device_properties": _properties,
     "_cudart": unserved("torch.cuda.cudart()"),
+    "_get_pynvml_handler": unserved("NVML, which `torch.cuda.utilization` and its kin ask,"),
     "mem_get_info": lambda device=None: gpu.memory_info(),
     "memory_summary": usage.summary,
     **{
@@ -208,20 +209,6 @@ def _adapt_storages() -> None:
     torch.UntypedStorage._share_cuda_ = unserved_method("a CUDA tensor that processes share")
 
 
-def _refuse_nccl(distributed: Any) -> None:
-    new_group = distributed._new_process_group_helper
-
-    @wraps(new_group)
-    def new_group_or_refuse(
-        size: int, rank: int, ranks: Any, backend: str, *args: Any, **kw: Any
-    ) -> Any:
-        if "nccl" in distributed.BackendConfig(backend).get_device_backend_map().values():
-            refuse("NCCL")
-        return new_group(size, rank, ranks, backend, *args, **kw)
-
-    distributed._new_process_group_helper = new_group_or_refuse
-
-
 def adapt() -> None:
     glue.serve("synchronize() -> ()", gpu.synchronize)
     glue.serve("new_stream() -> int", gpu.new_stream_handle)
@@ -246,9 +233,9 @@ def adapt() -> None:
     os.register_at_fork(after_in_child=_after_fork)
     # `DataParallel` deals a batch out to the devices, of which there is one.
     torch.nn.parallel.comm.scatter = lambda tensor, *args, **kwargs: (tensor.cuda(),)
-    torch.backends.cudnn.is_acceptable = lambda tensor: False
+    torch.accelerator.Graph = unserved("torch.accelerator.Graph")
+    vars(torch.backends.cudnn.m).update(_init=lambda: False, is_acceptable=lambda tensor: False)
     torch._C._jit_override_can_fuse_on_gpu(False)  # TorchScript would compile for a real GPU
     # In autograd's own thread, a fault's stack would lack the line that called `backward()`.
     torch.autograd.set_multithreading_enabled(False)
-    after_import("torch.distributed.distributed_c10d", _refuse_nccl)
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # `torch.compile` leaves a function as it is

@@ -6,6 +6,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/native/transformers/attention.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <torch/library.h>
 
 #include <chrono>
@@ -146,6 +147,7 @@ struct Hooks : at::CUDAHooksInterface {
   DeviceIndex getCurrentDevice() const override { return 0; }
   Device getDeviceFromPtr(void*) const override { return GPU; }
   void deviceSynchronize(DeviceIndex) const override { call_python("gpulib::synchronize"); }
+  std::string showConfig() const override { return "  - CUDA: gpulib's emulator\n"; }
   Allocator* getCUDADeviceAllocator() const override { return device_allocator; }
   Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator; }
   bool isPinnedPtr(const void* address) const override {
@@ -238,6 +240,8 @@ void take_over() {
   impl::device_guard_impl_registry[size_t(kCUDA)].store(new Guard);
   SetAllocator(kCUDA, device_allocator, /*priority=*/255);
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_attention);
+  // DistributedDataParallel does without a timer. That of a CUDA build would call the runtime.
+  c10d::TimerRegistry()->Register(kCUDA, [](Device) { return nullptr; }, REGISTRY_PREFERRED);
   kernels_for(DispatchKey::CUDA).impl("empty.memory_format", empty);
   kernels_for(DispatchKey::CUDA).impl("empty_strided", empty_strided);
 }

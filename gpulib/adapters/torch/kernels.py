@@ -148,6 +148,7 @@ ON_DEVICE: dict[str, Callable[..., Any]] = {
     "set_.source_Storage_storage_offset": _set,
     "set_": lambda self: _set(self, new_storage(0), 0, [0]),
     "_efficientzerotensor": aten.zeros.default,
+    "_lazy_clone": torch.clone,
     "record_stream": gpu.ignore,
     **dict.fromkeys(("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"), lambda *_: False),
     **dict.fromkeys(("_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"), lambda *_: False),

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import yaml
 from torch._C import DispatchKey
+from torch.utils._pytree import tree_leaves
 
 from gpulib.adapters import gpu
 from gpulib.adapters.hooks import after_import
@@ -41,6 +42,10 @@ _NO_HOST_TYPE = re.compile(
 )
 _HOST_AUTOCAST = torch._C.DispatchKeySet(DispatchKey.AutocastCPU)
 _CPU = torch.device("cpu")
+
+# Each is called before an operation, with its name and its inputs' twins. What it returns is called
+# afterwards, with the outputs.
+observers: list[Callable[[str, list[Any]], Callable[[list[Any]], None]]] = []
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
@@ -83,7 +88,10 @@ class HostKernel:
             on_host["device"] = _CPU
         if op.is_random:
             on_host["generator"] = kernels.host_generator(operands.get("generator"))
+        endings = [observe(f"aten.{op.name}", _inputs(op, on_host)) for observe in observers]
         results = exactness.run(op, self._function or op.overload, on_host)
+        for end in endings:
+            end(tree_leaves([on_host[name] for name in op.written] or results))
         given = tensors_in(operands, op.written), tensors_in(on_host, op.written)
         for (_, tensor), (_, twin) in zip(*given, strict=True):
             if tensor.is_cuda:
@@ -92,6 +100,10 @@ class HostKernel:
             written = tuple(operands[name] for name in op.outs or op.written[:1])
             return written if len(written) > 1 else written[0]
         return twins.on_device(results)
+
+
+def _inputs(op: Operator, operands: Operands) -> list[Any]:
+    return tree_leaves([value for name, value in operands.items() if name not in op.outs])
 
 
 def _numbers_to_tensors(op: Operator, operands: Operands) -> None:
@@ -132,32 +144,32 @@ def _library(namespace: str) -> Any:
     return torch._C._dispatch_library("IMPL", namespace, "")
 
 
-def _register(name: str, key: str, kernel: Callable[..., Any]) -> None:
+def register(name: str, key: str, kernel: Callable[..., Any]) -> None:
     _library(name.partition("::")[0]).impl(name, getattr(DispatchKey, key), kernel, False)
 
 
 def _serve(name: str, layout: str, is_view: bool, checks: bool) -> None:
     full_name, key, host_key = f"aten::{name}", f"{layout}CUDA", f"{layout}CPU"
     structure = _OTHER_STRUCTURE if layout else _DENSE_STRUCTURE
-    if layout == "Quantized":
-        _register(full_name, key, partial(_refuse, f"quantized {full_name}"))
+    if layout == "Quantized" or re.match(r"quantize_per|_make_per", name):
+        register(full_name, key, partial(_refuse, f"quantized {full_name}"))
     elif is_view or structure.fullmatch(name):
         torch.ops.gpulib.share_kernel(name, key, host_key)
     elif _has_kernel(full_name, host_key):
-        _register(full_name, key, HostKernel(full_name, checks))
+        register(full_name, key, HostKernel(full_name, checks))
     elif _has_kernel(full_name, "CompositeImplicitAutograd"):
         torch.ops.gpulib.share_kernel(name, key, host_key)
         torch.ops.gpulib.share_kernel(name, "AutogradCUDA", host_key)
     elif torch._C._dispatch_has_computed_kernel_for_dispatch_key(full_name, host_key):
         torch.ops.gpulib.share_kernel(name, key, host_key)  # it is made of other operators
     else:
-        _register(full_name, key, partial(_refuse, full_name))
+        register(full_name, key, partial(_refuse, full_name))
 
 
 def _serve_torchvision(module: Any) -> None:
     for name in torch._C._dispatch_get_registrations_for_dispatch_key("CPU"):
         if name.startswith("torchvision::"):
-            _register(name, "CUDA", HostKernel(name, True))
+            register(name, "CUDA", HostKernel(name, True))
 
 
 def adapt() -> None:
@@ -168,9 +180,9 @@ def adapt() -> None:
         if layout or name not in ("empty.memory_format", "empty_strided"):  # `device.cpp` has those
             _serve(name, layout, is_view, checks)
     for name, function in (kernels.ON_TWINS | attention.ON_TWINS).items():
-        _register(f"aten::{name}", "CUDA", HostKernel(f"aten::{name}", True, function))
+        register(f"aten::{name}", "CUDA", HostKernel(f"aten::{name}", True, function))
     for name, kernel in (kernels.ON_DEVICE | attention.ON_DEVICE | kernels.DIFFERENTIABLE).items():
-        _register(f"aten::{name}", "CUDA", kernel)
+        register(f"aten::{name}", "CUDA", kernel)
     for name, kernel in kernels.DIFFERENTIABLE.items():
-        _register(f"aten::{name}", "AutogradCUDA", kernel)
+        register(f"aten::{name}", "AutogradCUDA", kernel)
     after_import("torchvision", _serve_torchvision)

@@ -72,9 +72,11 @@ class NanSearch(Probe):
         self._steps = self._warnings = 0
 
     def start(self) -> None:
-        after_import("torch", lambda _: _dispatch_mode()(self).__enter__())
         if self._backend == "cpu":
             after_import("gpulib.adapters.cupy.forwarding", self._observe_cupy)
+            after_import("gpulib.adapters.torch.operations", self._observe_pytorch)
+        else:
+            after_import("torch", lambda _: _dispatch_mode()(self).__enter__())
 
     def before_launch(self, live: LiveLaunch) -> None:
         _thread.arrays = None
@@ -162,6 +164,9 @@ class NanSearch(Probe):
 
     def _observe_cupy(self, forwarding: Any) -> None:
         forwarding.observers.append(lambda name, inputs: self.operation(f"cupy.{name}", inputs))
+
+    def _observe_pytorch(self, operations: Any) -> None:
+        operations.observers.append(self.operation)
 
     def _spend(self, began: float) -> None:
         self._seconds -= time.monotonic() - began

@@ -8,27 +8,27 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
+# Common ones, whose samples are the same in each release that is served.
 OPERATORS = """
     add sub mul div.floor_rounding remainder pow exp log1p sqrt rsqrt sin tanh sigmoid erf abs
-    sign round clamp lerp addcmul maximum eq where logical_and isnan nan_to_num angle igamma sum
-    mean prod var std_mean amax argmax max.reduction_with_dim cumsum cummax logsumexp
-    linalg.vector_norm all median histc bucketize searchsorted isin mm bmm addmm baddbmm mv dot
-    matmul einsum outer cdist linalg.cholesky linalg.inv linalg.solve linalg.qr linalg.det
-    fft.rfft fft.irfft fft.hfft cat stack flip roll tril repeat unfold as_strided diag_embed
-    index_select index_add index_copy index_fill index_put __getitem__ gather scatter
-    scatter_add scatter_reduce.amax masked_fill masked_select masked_scatter take_along_dim
-    repeat_interleave softmax log_softmax.with_dtype native_layer_norm native_batch_norm arange
-    linspace eye full_like randn multinomial to_sparse
+    sign round clamp lerp maximum eq where logical_and isnan nan_to_num angle igamma sum prod
+    var std_mean amax argmax max.reduction_with_dim cumsum cummax logsumexp linalg.vector_norm
+    all median histc bucketize searchsorted isin mm bmm addmm baddbmm mv dot matmul einsum outer
+    linalg.cholesky linalg.inv linalg.solve linalg.qr linalg.det fft.rfft fft.irfft fft.hfft cat
+    stack flip roll tril repeat unfold as_strided diag_embed index_select index_add index_copy
+    index_fill index_put __getitem__ gather scatter scatter_add scatter_reduce.amax masked_fill
+    masked_select masked_scatter take_along_dim repeat_interleave softmax log_softmax.with_dtype
+    native_layer_norm native_batch_norm arange linspace eye full_like randn multinomial
+    to_sparse
 """
 LAYERS = """
     linear conv1d conv2d conv_transpose2d layer_norm group_norm rms_norm batch_norm
     instance_norm normalize relu gelu silu softplus prelu glu dropout embedding avg_pool2d
-    max_pool2d adaptive_avg_pool2d interpolate.nearest interpolate.bilinear grid_sample
-    pad.constant pad.reflect unfold pixel_shuffle cross_entropy nll_loss mse_loss smooth_l1_loss
+    adaptive_avg_pool2d interpolate.nearest interpolate.bilinear grid_sample pad.constant
+    pad.reflect unfold pixel_shuffle cross_entropy nll_loss mse_loss smooth_l1_loss
     binary_cross_entropy_with_logits kl_div ctc_loss cosine_similarity
-    scaled_dot_product_attention
 """
-RANDOM = re.compile(r"randn|dropout|multinomial|attention")
+RANDOM = re.compile(r"randn|dropout|multinomial")
 
 
 def _operands(op, dtype):
