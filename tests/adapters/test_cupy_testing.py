@@ -94,7 +94,7 @@ def test_a_subclass():
 """
 
 FAILURES = {
-    "wrong_value": "numpy.float64",
+    "wrong_value": "not almost equal to 3 decimals",
     "wrong_type": "ndarrays of different dtypes",
     "one_raises": "Only numpy raises error",
     "fault": "illegal_address",
