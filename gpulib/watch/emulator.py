@@ -68,11 +68,11 @@ class EmulatorWatcher(Watcher):
     def before(self, launch: Launch) -> None:
         if self._backend.fault():  # nothing runs after one
             return
-        self.wait()
         self._started = time.monotonic()
         self._next_line = self._started + QUIET_SECONDS
         self.launches += 1
-        journal.write(Began(self.launches))
+        if not self._process.is_main:  # if that one is killed in a launch, its status tells
+            journal.write(Began(self.launches))
         record = LaunchRecord(self.launches, launch.kernel.name, launch_site())
         self._live = self._begin(record, launch)
 

@@ -32,7 +32,7 @@ class RunTally:
         self.configs_left_out = 0
 
     def checked(self) -> Checked:
-        checks = tuple(kind for kind in KINDS if self._launches and kind in self._checks)
+        checks = tuple(filter(self._checks.__contains__, KINDS)) if self._launches else ()
         warnings = tuple((self._warnings or {}).values())
         return Checked(self._launches, checks, warnings, self.configs_left_out)
 

@@ -9,6 +9,8 @@ from gpulib.watch import journal, sources
 from gpulib.watch.journal import Entry
 from gpulib.watch.launches import LiveLaunch, Probe
 
+_FIRST_STEPS = 64  # of a line's launches; of later ones, only a sample's arguments are looked at
+
 
 @dataclass(frozen=True)
 class KernelUse(Entry):
@@ -35,7 +37,8 @@ class Tally(Probe):
         name = users.name if users else live.record.symbol or ""
         use = self._uses.get(key) or KernelUse(name, key[1], bool(users), 0, {}, None, 0)
         tuner = users and sources.autotuner()
-        for array in users.arrays() if users else ():
+        is_looked_at = live.step <= _FIRST_STEPS or live.step.bit_count() == 1
+        for array in users.arrays() if users and is_looked_at else ():
             strides = array.strides and tuple(array.strides)
             if strides and not is_contiguous(array.shape, strides, array.itemsize):
                 steps = tuple(step // array.itemsize for step in strides)
