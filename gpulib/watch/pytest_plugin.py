@@ -144,6 +144,7 @@ class Judge:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
         self._in_test = True
         try:
             yield

@@ -43,9 +43,9 @@ _NO_HOST_TYPE = re.compile(
 _HOST_AUTOCAST = torch._C.DispatchKeySet(DispatchKey.AutocastCPU)
 _CPU = torch.device("cpu")
 
-# Each is called before an operation, with its name and its inputs' twins. What it returns is called
-# afterwards, with the outputs.
-observers: list[Callable[[str, list[Any]], Callable[[list[Any]], None]]] = []
+# Each is called before an operation, with its name, its inputs' twins and those that it may write.
+# What it returns is called afterwards, with the outputs.
+observers: list[Callable[[str, list[Any], list[Any]], Callable[[list[Any]], None]]] = []
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
@@ -88,17 +88,18 @@ class HostKernel:
             on_host["device"] = _CPU
         if op.is_random:
             on_host["generator"] = kernels.host_generator(operands.get("generator"))
-        endings = [observe(f"aten.{op.name}", _inputs(op, on_host)) for observe in observers]
+        written = [twin for _, twin in tensors_in(on_host, op.written)]
+        endings = [see(f"aten.{op.name}", _inputs(op, on_host), written) for see in observers]
         results = exactness.run(op, self._function or op.overload, on_host)
         for end in endings:
-            end(tree_leaves([on_host[name] for name in op.written] or results))
+            end(written or ([results] if type(results) is torch.Tensor else tree_leaves(results)))
         given = tensors_in(operands, op.written), tensors_in(on_host, op.written)
         for (_, tensor), (_, twin) in zip(*given, strict=True):
             if tensor.is_cuda:
                 twins.update(tensor, twin)
         if op.written and op.schema.returns and op.schema.returns[0].alias_info:
-            written = tuple(operands[name] for name in op.outs or op.written[:1])
-            return written if len(written) > 1 else written[0]
+            outputs = tuple(operands[name] for name in op.outs or op.written[:1])
+            return outputs if len(outputs) > 1 else outputs[0]
         return twins.on_device(results)
 
 

@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
+from operator import not_
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,7 @@ _NO_ARITHMETIC = re.compile(
     r"(normal|uniform|random|bernoulli|exponential|zero|fill|copy)_"
 )
 _NAN_PARAMETERS = (struct.pack("f", float("nan")), struct.pack("d", float("nan")))
+_name_of = cache(str)  # NumPy takes microseconds to name a type
 
 
 class _Thread(threading.local):
@@ -108,18 +111,28 @@ class NanSearch(Probe):
             self._update(record=live.record)
         self._spend(began)
 
-    def operation(self, name: str, inputs: list[Any]) -> Callable[[list[Any]], None]:
-        """Call this before one of a library's operations, and what it returns with the outputs."""
+    def operation(
+        self, name: str, inputs: list[Any], overwritten: list[Any] | None = None
+    ) -> Callable[[list[Any]], None]:
+        """Call this before one of a library's operations, and what it returns with the outputs.
+
+        `overwritten` are the arrays that it may write, if known. The other inputs need a look
+        only once there is a NaN to explain.
+        """
         if self._seconds <= 0 or _NO_ARITHMETIC.fullmatch(name.rpartition(".")[2]):
             return lambda _: None
         began = time.monotonic()
-        got_nan = _any_nan(inputs)
+        is_lost = [overwritten is None or _overlaps(each, overwritten) for each in inputs]
+        had_nan = _any_nan(compress(inputs, is_lost))
         self._spend(began)
 
         def afterwards(outputs: list[Any]) -> None:
-            began = time.monotonic()
-            gave_floats = any(hasattr(each, "shape") and _is_float(each) for each in outputs)
-            if self._step(name, got_nan, _any_nan(outputs), gave_floats) and self._trail.fault:
+            began, trail = time.monotonic(), self._trail
+            gave_nan, got_nan = _any_nan(outputs), had_nan
+            if gave_nan or trail.fault or trail.came_in_at:
+                got_nan = had_nan or _any_nan(compress(inputs, map(not_, is_lost)))
+            gave_floats = got_nan and any(hasattr(e, "shape") and _is_float(e) for e in outputs)
+            if self._step(name, got_nan, gave_nan, gave_floats) and self._trail.fault:
                 self._update(fault=replace(self._trail.fault, message=_operands(inputs, outputs)))
             self._spend(began)
 
@@ -213,7 +226,7 @@ def _dispatch_mode() -> Any:
 def _is_float(value: Any) -> bool:
     if isinstance(value, float | complex):
         return True
-    return nan_scan.is_float(str(getattr(value, "dtype", "")))
+    return nan_scan.is_float(_name_of(getattr(value, "dtype", None)))
 
 
 def _can_look_into(value: Any) -> bool:
@@ -223,18 +236,34 @@ def _can_look_into(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic | float | complex)
 
 
+def _overlaps(value: Any, tensors: list[Any]) -> bool:
+    if not (tensors and hasattr(value, "untyped_storage") and _can_look_into(value)):
+        return False
+    return any(each.layout != value.layout or _storage(each) == _storage(value) for each in tensors)
+
+
+def _storage(tensor: Any) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
 def _any_nan(values: Iterable[Any]) -> bool:
-    with cupti.unseen():
-        for value in values:
-            if not (_is_float(value) and _can_look_into(value)):
-                continue
-            with suppress(RuntimeError):  # PyTorch cannot compare every type of float
-                if "float8" in str(getattr(value, "dtype", "")) and hasattr(value, "float"):
-                    value = value.float()
-                is_nan = value != value
-                if is_nan if isinstance(is_nan, bool) else is_nan.any():
+    for value in values:
+        if _is_float(value) and _can_look_into(value):
+            # PyTorch cannot compare every type of float.
+            with cupti.unseen(), np.errstate(invalid="ignore"), suppress(RuntimeError):
+                if _has_nan(value):
                     return True
     return False
+
+
+def _has_nan(value: Any) -> bool:
+    """The largest element is NaN if any is, and finding it makes no new array."""
+    dtype = _name_of(getattr(value, "dtype", None))
+    if not getattr(value, "ndim", 0) or "complex" in dtype or 0 in value.shape:
+        is_nan = value != value
+        return is_nan if isinstance(is_nan, bool) else bool(is_nan.any())
+    largest = (value.float() if "torch.float8" in dtype else value).max().item()
+    return largest != largest
 
 
 def _operands(inputs: list[Any], outputs: list[Any]) -> str:
