@@ -153,6 +153,7 @@ class CheckOptions:
     nan: bool = False  # whether it looks for the first NaN
     allow: frozenset[str] = frozenset()  # each is "KIND", "KIND:KERNEL" or "KIND:FILE:LINE"
     autotune: int | None = None  # how many of an autotuner's configurations to check; None for all
+    order: int | None = None  # a seed for another legal order of blocks and warps
 
     def allows(self, kind: str, kernel: str, lines: Iterable[Line]) -> bool:
         """Whether a fault in `kernel`, at any of `lines`, is only a warning."""
@@ -173,7 +174,10 @@ def _matches(pattern: str, kernel: str, lines: list[Line]) -> bool:
 
 
 def check_options(
-    nan: bool = False, allow: str | Iterable[str] = (), autotune: int | None = None
+    nan: bool = False,
+    allow: str | Iterable[str] = (),
+    autotune: int | None = None,
+    order: int | None = None,
 ) -> CheckOptions:
     """The options as a user gave them, checked. One string may list several, with commas."""
     texts = [allow] if isinstance(allow, str) else list(allow)
@@ -189,7 +193,9 @@ def check_options(
             )
     if autotune is not None and (type(autotune) is not int or autotune < 1):
         raise ValueError(f"autotune takes a number of configurations, 1 or more, not {autotune!r}.")
-    return CheckOptions(bool(nan), frozenset(entries), autotune)
+    if order is not None and (type(order) is not int or order < 0):
+        raise ValueError(f"order takes a seed, a whole number of 0 or more, not {order!r}.")
+    return CheckOptions(bool(nan), frozenset(entries), autotune, order)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
-"""Runs PTX with NumPy, many threads at a time, and checks what hardware lets pass.
+"""Runs PTX as machine code, a warp at a time, and checks what hardware lets pass.
 
 Start at `device.py`, through which the runtime loads and launches kernels. From there:
 
     ptx/            text to functions, basic blocks and source lines; other layers use it too
-    program.py      each instruction to a closure, by the rules in instructions/
+    module.py       a module's variables and kernels; program.py is one function
+    assemble.py     each instruction to steps, by the rules in instructions/, which use code.py
+    engine/         runs the steps; native/ turns their Python into machine code
     scheduler.py    runs the grid, a batch of blocks at a time
-    batch.py        runs some blocks together; group.py holds the threads that are at one place
+    batch.py        a batch as Python sees it; group.py is its threads that are at one place
     access.py       loads and stores, on the allocations of memory.py
     observer.py     what a check or a trace can watch; the checks themselves are in checks/
     rerun.py        runs a launch again from its debug build, for debugger/ and the barrier check
@@ -14,7 +16,7 @@ Start at `device.py`, through which the runtime loads and launches kernels. From
 
 from gpulib.emulator.device import Device, KernelFault
 from gpulib.emulator.module import PtxModule
-from gpulib.emulator.naming import Argument
 from gpulib.emulator.observer import Observer
+from gpulib.emulator.run import Argument
 
 __all__ = ["Argument", "Device", "KernelFault", "Observer", "PtxModule"]

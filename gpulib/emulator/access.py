@@ -1,33 +1,26 @@
-"""Loads and stores. Each is held to the allocation that its address came from."""
+"""Loads, stores and atomics: their steps, and what observers see of them.
+
+Each is held to the allocation that its address came from.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator import undefined
-from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS, Region
+from gpulib.emulator.batch import Batch, running_group
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine import transfer
+from gpulib.emulator.engine.machine import Operand
+from gpulib.emulator.group import Group
+from gpulib.emulator.memory import ON_CHIP, ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS, Region
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import (
-    I64,
-    U8,
-    Lanes,
-    Value,
-    at,
-    cast,
-    choose,
-    same_in_all_blocks,
-    spread,
-    unsigned,
-)
-
-if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch
-    from gpulib.emulator.group import Group
-
-ON_CHIP = ("shared", "local", "param")
+from gpulib.emulator.run import KernelRun
+from gpulib.emulator.undefined import first_guess
+from gpulib.emulator.values import BOOL, I64, U8, U32, Lanes, Value, at, by_thread, lazy
 
 
 class AccessSite(NamedTuple):
@@ -48,66 +41,112 @@ class AccessSite(NamedTuple):
         return self.dtype.itemsize * self.elements
 
 
-@dataclass(slots=True, eq=False)
-class MemoryAccess:
-    """The lanes of one instruction that reach one region. An atomic both reads and writes."""
+@dataclass(eq=False)
+class Transfer:
+    """An access in the code. An atomic both reads and writes."""
 
-    batch: Batch
     site: AccessSite
+    reads: bool
+    writes: bool
+    registers: list[Operand]  # one for each element; an atomic's operands
+    found: Operand | None = None  # what an atomic found
+    looks: bool = False  # it is a load, or an atomic whose result is used
+    reserves: bool = False  # it stands in for an asynchronous store, and leaves nothing defined
+    kept: dict[object, Any] = field(default_factory=dict)  # by the checks, between their steps
+
+    def accesses(self, group: Group) -> list[MemoryAccess]:
+        """While its steps run."""
+        return group.batch.state(_Latest).of(self, group)
+
+    def tell(self, code: Code, cls: Any, event: str) -> None:
+        def call(observer: Any, group: Group) -> None:
+            for access in self.accesses(group):
+                getattr(observer, event)(group, access)
+
+        code.tell(cls, call)
+
+
+@dataclass(eq=False)
+class MemoryAccess:
+    """The lanes of one instruction that reach one region."""
+
+    group: Group
+    transfer: Transfer
     region: Region
     offsets: Value  # in bytes; within the region in every lane, active or not
     lanes: Lanes
-    reads: bool
-    writes: bool
-    values: list[Value]  # a store's or a load's, one for each element; an atomic's operands
-    guesses: list[Value] | None = None  # a store's values with their guesses, if any has some
-    found: Value = None  # what an atomic found, if its result is used
-    _picked: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        self.batch, self.site = self.group.batch, self.transfer.site
+        self.reads, self.writes = self.transfer.reads, self.transfer.writes
+
+    @property
+    def guesses(self) -> list[Value]:
+        """What a store stores, or an atomic's operands, with any guesses."""
+        return [self.group.get(one, self.site.dtype) for one in self.transfer.registers]
+
+    @property
+    def values(self) -> list[Value]:
+        """A store's or a load's, one for each element; an atomic's operands."""
+        return list(map(first_guess, self.guesses)) if self.writes else self.peek()
+
+    @property
+    def found(self) -> Value:
+        """After an atomic, what each lane found."""
+        assert self.transfer.found
+        return first_guess(self.group.get(self.transfer.found, self.site.dtype))
+
+    @lazy
     def index(self) -> Value:
-        """The offsets, in elements."""
-        return self.offsets >> self.site.dtype.itemsize.bit_length() - 1
+        """Each lane's first element, among all copies of the region."""
+        start = self.batch.copy_seen(self.region) * self.region.data.shape[1]
+        return self.offsets + start >> self.site.dtype.itemsize.bit_length() - 1
 
     def flat_index(self) -> np.ndarray:
-        """For each active lane, its first element among all copies of the region."""
-        if self._picked is None:
-            table = self.region.data.view(self.site.dtype)
-            self._picked = self.lanes.pick(_flat(self.batch, self.region, table, self.index()))
-        return self._picked
+        return self.lanes.pick(self.index)
 
     def peek(self, table: np.ndarray | None = None) -> list[Value]:
         """What these addresses hold now: in memory, or in a shadow table of the same layout."""
         if table is None:
             table = self.region.data.view(self.site.dtype)
-        first = self.index()
-        values = [gather(self.batch, self.region, table, first)]
-        for element in range(1, self.site.elements):
-            values.append(gather(self.batch, self.region, table, first + element))
-        return values
-
-    def is_alike_in_all_copies(self) -> bool:
-        """Whether every copy of a shared or local variable is touched in the same places."""
-        if self.region.space == "shared":
-            return same_in_all_blocks(self.offsets) and same_in_all_blocks(self.lanes.mask)
-        return self.region.space == "local" and self.lanes.full and not self.offsets.ndim
+        return [table.take(self.index + n, mode="clip") for n in range(self.site.elements)]
 
     def scatter(self, table: np.ndarray, values: list[Value]) -> None:
-        """Store into memory, or into a shadow table of the same layout."""
-        lanes = self.lanes
-        if not self.is_alike_in_all_copies():
-            index = self.flat_index()
-            for element, value in enumerate(values):
-                table.ravel()[element:][index] = lanes.pick(value) if value.ndim else value
-        elif self.region.space == "local":
-            for element, value in enumerate(values):
-                table[:, self.index() + element] = lanes.pick(value) if value.ndim else value
-        else:
-            threads = lanes.threads
-            columns = spread(self.index(), (1, lanes.shape[1]))[0, threads]
-            for element, value in enumerate(values):
-                if value.ndim and value.shape[1] > len(threads):
-                    value = value.take(threads, axis=1)
-                table[:, columns + element] = value
+        """Store into a shadow table of the memory's layout."""
+        index = self.flat_index()
+        for element, value in enumerate(values):
+            table.ravel()[element:][index] = self.lanes.pick(value)
+
+
+class _Latest:
+    """A batch's latest access, which several observers may ask for."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.number, self.accesses = -1, list[MemoryAccess]()
+
+    def of(self, transfer: Transfer, group: Group) -> list[MemoryAccess]:
+        m = group.batch.machine
+        if self.number != m.accesses:
+            self.number, self.accesses = m.accesses, []
+            parts = m.array("parts")[: m.part_count]
+            for address in dict.fromkeys(parts[:, 0].tolist()):
+                self.accesses.append(_gathered(transfer, group, parts[parts[:, 0] == address]))
+        return self.accesses
+
+
+def _gathered(transfer: Transfer, group: Group, parts: np.ndarray) -> MemoryAccess:
+    """From the parts that reach one region. They are rows of the fields of `Part`."""
+    batch, m = group.batch, group.batch.machine
+    region = batch.run.span_at(int(parts[0, 0])).region
+    masks, offsets = np.zeros(m.warps, I64), np.zeros((m.warps, 32), I64)
+    masks[parts[:, 1]], offsets[parts[:, 1]] = parts[:, 3], parts[:, -32:]
+    lanes = m.lanes_of(masks)
+    offsets = by_thread(offsets.reshape(m.rows, -1, 32), m.threads)
+    if region.space in ("shared", "local"):
+        offsets = offsets - batch.copy_seen(region) * region.data.shape[1]
+    if not lanes.full:
+        offsets = np.where(lanes.mask, offsets, at(offsets, lanes.first))
+    return MemoryAccess(group, transfer, region, offsets, lanes)
 
 
 class StrayAccess(NamedTuple):
@@ -121,13 +160,13 @@ class StrayAccess(NamedTuple):
     lanes: Lanes
 
 
-class RegionAccess(NamedTuple):
-    region: Region
-    offsets: Value
-    lanes: Lanes
+class Pointer(NamedTuple):
+    base: Operand
+    offset: int = 0
+    guard: Operand | None = None  # only the lanes in which it holds take part
 
 
-def _find(batch: Batch, address: int, space: str) -> tuple[Region | None, int]:
+def find_region(batch: Batch, address: int, space: str = "") -> tuple[Region | None, int]:
     """The region that an address came from, and its base in the same kind of address."""
     if space not in ON_CHIP and address >> WINDOW_BITS != ON_CHIP_WINDOW >> WINDOW_BITS:
         region = batch.heap.find(address)
@@ -137,99 +176,103 @@ def _find(batch: Batch, address: int, space: str) -> tuple[Region | None, int]:
     return region, origin + region.base if region else 0
 
 
-def _permits(region: Region, site: AccessSite, writes: bool) -> bool:
-    if writes and region.space in ("const", "param"):
-        return False
-    return site.space in ("", region.space) or (site.space, region.space) == ("global", "host")
+def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None:
+    base, offset, guard = pointer
+
+    def missed(run: KernelRun) -> None:
+        m = run.machine
+        if site.space in ON_CHIP or not run.bind(m.missed_address):
+            group, (row, thread) = running_group(run), divmod(m.missed, 32 * m.block_warps)
+            lanes = group.lanes.where(group.batch.lane_numbers >= row * m.threads + thread)
+            if guard:
+                lanes = lanes.where(first_guess(group.get(guard, BOOL)))
+            addresses = first_guess(group.get(base, I64 if base.size == 8 else U32))
+            found = find_region(group.batch, m.missed_address, site.space)
+            stray = StrayAccess(site, writes, *found, addresses.astype(I64) + offset, lanes)
+            run.observers.stray_access(group, stray)
+            raise AssertionError("no observer stopped a stray access")
+
+    def require(group: Group) -> None:
+        if guard:
+            group = group.part(group.lanes.where(first_guess(group.get(guard, BOOL))))
+        group.require(site.instruction, group.get(base), "an address")
+
+    code.add(
+        transfer.locate,
+        offset,
+        site.width,
+        transfer.spaces_for(site.space, writes),
+        sources=[base, guard] if guard else [base],
+        setup=missed,
+        on_doubt=require,
+        size=base.size,
+        space={"const": "global", "param": "shared"}.get(site.space, site.space),
+        guarded=bool(guard),
+    )
 
 
-def _fits(offsets: Value, width: int, size: int) -> bool:
-    """Whether all are aligned and within bounds. Their bitwise or often settles both at once."""
-    bits = int(np.bitwise_or.reduce(offsets, None) if offsets.ndim else offsets)
-    if bits < 0 or bits % width:
-        return False
-    return bits <= size - width or offsets.item(offsets.argmax()) <= size - width
+def _add(
+    code: Code, one: Transfer, pointer: Pointer, function: Callable[..., Any], **options: Any
+) -> None:
+    locate(code, one.site, pointer, one.writes)
+    code.hook("steps_before_access", one)
+    code.add(function, **options)
+    code.hook("steps_after_access", one)
 
 
-def locate(
-    group: Group, site: AccessSite, pointer: Value, offset: int, writes: bool
-) -> list[RegionAccess]:
-    """Sort a group's lanes by the region that they reach."""
-    if pointer.ndim == 3:
-        pointer = undefined.require(group, site.instruction, pointer, "an address")
-    pointer = cast(pointer, I64) if pointer.itemsize == 8 else unsigned(pointer).astype(I64)
-    lanes, width = group.lanes, site.width
-    parts: list[RegionAccess] = []
-    while True:
-        first = at(pointer, lanes.first) + offset
-        region, base = _find(group.batch, first, site.space)
-        if region is None or not _permits(region, site, writes):
-            break
-        offsets = pointer + (offset - base)
-        fits = (lanes.full or same_in_all_blocks(offsets)) and _fits(offsets, width, region.size)
-        if not (fits or lanes.full):  # idle lanes hold any address, so give them a good one
-            offsets = choose(lanes.mask, offsets, np.int64(first - base))
-            fits = _fits(offsets, width, region.size)
-        if fits and not region.skip:
-            return [*parts, RegionAccess(region, offsets, lanes)]
-        good = (offsets >= region.skip) & (offsets <= region.size - width) & (offsets % width == 0)
-        if not at(good, lanes.first):
-            break
-        parts.append(
-            RegionAccess(region, choose(good, offsets, np.int64(first - base)), lanes.where(good))
-        )
-        lanes = lanes.where(~good)
-        if not lanes.count:
-            return parts
-    stray = StrayAccess(site, writes, region, base, pointer + offset, lanes)
-    group.batch.observers.stray_access(group, stray)
-    raise AssertionError("no observer stopped a stray access")
+def load(code: Code, site: AccessSite, pointer: Pointer, targets: list[Operand]) -> None:
+    """Here and below, the registers have the size of the site's type."""
+    one, size = Transfer(site, True, False, targets, looks=True), site.dtype.itemsize
+    _add(code, one, pointer, transfer.move_in, results=targets, size=size, elements=len(targets))
 
 
-def _flat(batch: Batch, region: Region, table: np.ndarray, index: Value) -> Value:
-    """An index into one copy of a variable, as an index into all of them."""
-    return index if len(table) == 1 else index + batch.copy_seen(region) * table.shape[1]
+def store(
+    code: Code, site: AccessSite, pointer: Pointer, values: list[Operand], reserves: bool = False
+) -> None:
+    one, size = Transfer(site, False, True, values, reserves=reserves), site.dtype.itemsize
+    _add(code, one, pointer, transfer.move_out, sources=values, size=size, elements=len(values))
 
 
-def gather(batch: Batch, region: Region, table: np.ndarray, index: Value) -> Value:
-    """Every index is known to be in range, and "clip" is the fastest of NumPy's modes."""
-    if len(table) > 1 and region.space == "shared" and same_in_all_blocks(index):
-        return table.take(index.ravel(), axis=1, mode="clip")
-    return table.take(_flat(batch, region, table, index), mode="clip")
+def update(
+    code: Code,
+    site: AccessSite,
+    pointer: Pointer,
+    function: Callable[..., Value],
+    operands: list[Operand],
+    looks: bool,
+    reads: bool = True,
+) -> Operand:
+    """An atomic that leaves `function(span, old, *operands)`. Gives what each lane found."""
+    found = code.temporary(site.dtype.itemsize)
+    calculation = code.calculation(function, [found], [(one, site.dtype) for one in operands])
+    one = Transfer(site, reads, True, operands, found, looks)
+    options = {"results": [found], "sources": operands, "calculation": calculation}
+    _add(code, one, pointer, transfer.update, **options)
+    return found
 
 
-def load(group: Group, site: AccessSite, pointer: Value, offset: int = 0) -> list[Value]:
-    batch = group.batch
-    results: list[Value] = []
-    for region, offsets, lanes in locate(group, site, pointer, offset, False):
-        access = MemoryAccess(batch, site, region, offsets, lanes, True, False, [])
-        batch.observers.before_access(group, access)
-        access.values = access.peek()
-        batch.observers.after_access(group, access)
-        if results:
-            pairs = zip(access.values, results, strict=True)
-            results = [choose(lanes.mask, here, elsewhere) for here, elsewhere in pairs]
-        else:
-            results = access.values
-    return results
+def load_now(group: Group, site: AccessSite, addresses: Value) -> Value:
+    """For a step in Python: load one value, with every check."""
+    code = group.batch.run.code
 
+    def emit() -> tuple[Operand, Operand]:
+        pointer, result = code.temporary(8), code.temporary(site.dtype.itemsize)
+        load(code, site, Pointer(pointer), [result])
+        return pointer, result
 
-def store(group: Group, site: AccessSite, pointer: Value, offset: int, values: list[Value]) -> None:
-    batch, guesses = group.batch, None
-    if any(value.ndim == 3 for value in values):
-        guesses, values = values, [undefined.first_guess(value) for value in values]
-    for region, offsets, lanes in locate(group, site, pointer, offset, True):
-        access = MemoryAccess(batch, site, region, offsets, lanes, False, True, values, guesses)
-        batch.observers.before_access(group, access)
-        access.scatter(region.data.view(site.dtype), access.values)
-        batch.observers.after_access(group, access)
+    group.put(group.prepare(site, emit)[0], addresses)
+    return group.get(group.call(site, emit)[1], site.dtype)
 
 
 def read_string(group: Group, instruction: Instruction, address: int) -> str:
     """The C string at `address`, as the group's first lane sees it."""
-    site = AccessSite(instruction, "", U8)
-    ((region, offset, lanes),) = locate(group, site, np.int64(address), 0, False)
-    row = at(group.batch.copy_seen(region), lanes.first) if len(region.data) > 1 else 0
-    text = region.data[row, int(offset) : region.size][: 1 << 20].tobytes().partition(b"\0")[0]
-    locate(group, site, np.int64(address), len(text), False)
+    region, base = find_region(group.batch, address)
+    text = b""
+    if region and region.skip <= address - base < region.size:
+        row = at(group.batch.copy_seen(region), group.lanes.first)
+        rest = region.data[row, address - base : region.size][: 1 << 20].tobytes()
+        text, ends, _ = rest.partition(b"\0")
+        if ends:
+            return text.decode(errors="replace")
+    load_now(group, AccessSite(instruction, "", U8), np.int64(address + len(text)))  # it faults
     return text.decode(errors="replace")

@@ -5,12 +5,13 @@ from math import prod
 
 import numpy as np
 
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.checks import all_checks
 from gpulib.emulator.memory import Heap, Region
 from gpulib.emulator.module import PtxModule
-from gpulib.emulator.naming import Describe
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.ptx.parse import NameFile
-from gpulib.emulator.run import KernelRun
+from gpulib.emulator.run import Describe, KernelRun
 from gpulib.emulator.scheduler import Progress, execute
 from gpulib.faults import (
     Checked,
@@ -38,9 +39,6 @@ class Device:
     def __init__(self) -> None:
         self.heap = Heap()
         self.run: KernelRun | None = None
-        # Once glibc has seen a block this large freed, it stops handing the memory of each dead
-        # register back to the system, only to fault it in again for the next.
-        np.empty(16 << 20, np.uint8)
 
     def allocate(self, nbytes: int) -> int:
         return self.heap.allocate(nbytes).base
@@ -157,6 +155,7 @@ class Device:
             cooperative=cooperative,
             quiet=quiet,
             relocate=relocate,
+            checks=all_checks(),
         )
         try:
             fault, checked = execute(
@@ -171,8 +170,8 @@ class Device:
     def position(self) -> Fault | None:
         """Where the running launch is, as a timeout. Meant to be called from another thread."""
         run = self.run
-        batch = run.batch if run else None
-        return batch.position() if batch else None
+        machine = getattr(run, "machine", None)
+        return Batch(run, machine).position() if run and machine else None
 
 
 def _chosen(blocks: Iterable[int], count: int) -> Sequence[int]:

@@ -1,35 +1,43 @@
 """Tells from the code around a load what it is for, where that decides if it is a mistake."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from gpulib.emulator.program import Program, remembered
 from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.special import CLOCKS
 
-if TYPE_CHECKING:
-    from gpulib.emulator.program import Program
-
-Analysis = TypeVar("Analysis", bound=Callable[..., Any])
+CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 
 # What turns a value into the first guess of a compare-and-swap, as in `__float_as_int(*cell)`.
 _REPACKS = ("mov", "cvt", "selp", "setparam", "getparam")
 
 
-def remembered(analysis: Analysis) -> Analysis:
-    """Keep the answers of a function of a program and more, for as long as the program lives."""
+def _looks_afresh(instruction: Instruction) -> bool:
+    """Whether it is a load that is meant to see what other threads store meanwhile."""
+    modifiers = ("volatile", "relaxed", "acquire", "cg", "cv", "test_wait")
+    return instruction.name in ("ld", "mbarrier") and bool(instruction.which(*modifiers))
 
-    @wraps(analysis)
-    def look_up(program: Program, *arguments: Any) -> Any:
-        key = (analysis, *arguments)
-        if key not in program.facts:
-            program.facts[key] = analysis(program, *arguments)
-        return program.facts[key]
 
-    return cast(Analysis, look_up)
+def polls(program: Program, instruction: Instruction) -> bool:
+    """Whether this could be how a thread waits for another."""
+    if instruction.name == "call":
+        code = program.module.code_under(instruction.operands[1])
+        return any(one.name == "atom" or _looks_afresh(one) for one in code)
+    if instruction.name == "atom":
+        return instruction.operands[0] in program.read
+    if instruction.name in ("nanosleep", "membar", "fence"):
+        return True
+    return _looks_afresh(instruction) and decides_branch(program, instruction)
+
+
+@remembered
+def polling_in(program: Program, latch: BasicBlock) -> list[Instruction]:
+    """Where the threads in a loop may be waiting for others."""
+    return [one for member in latch.loop for one in member.code if polls(program, one)]
+
+
+def polls_other_blocks(program: Program, latch: BasicBlock) -> bool:
+    return any(not one.which("shared", "shared::cta") for one in polling_in(program, latch))
 
 
 @remembered

@@ -18,21 +18,21 @@ ON_CHIP_WINDOW = HOST_WINDOWS << WINDOW_BITS  # a generic pointer to shared or l
 CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
 HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
 ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
+ON_CHIP = ("shared", "local", "param")
 ON_CHIP_LIMIT = 512 << 10  # bytes of one variable; also the most local memory that a GPU grants
 
 
 class Region:
     """An allocation or a variable. `data` has a row for each block or thread that has a copy.
 
-    `written` has a 1 for each bit that has a value, or None once all have. It keeps one row for
-    as long as all blocks have written alike.
+    `written` has a 1 for each bit that has a value, or is None once all have.
     """
 
     def __init__(self, base: int, size: int, space: str, name: str = "", copies: int = 1) -> None:
         self.base, self.size, self.space, self.name = base, size, space, name
         pitch = -(-size // 16) * 16
         self.data = np.zeros((copies, pitch), np.uint8)
-        self.written: Any = np.zeros((1, pitch), np.uint8) if size else None
+        self.written: Any = np.zeros((copies, pitch), np.uint8) if size else None
         self.stored = 0  # bytes stored since `written` was last looked over
         self.align = 16  # that a shared or local variable is declared with
         self.internal = False  # CUDA's own, and so not checked for races
@@ -57,12 +57,10 @@ class Region:
             if self.written[:, : self.size].min() == 255:
                 self.written = None
 
-    def shadow(self, rows: int = 1) -> np.ndarray:
-        """`written`, made real and given at least `rows` rows."""
+    def shadow(self) -> np.ndarray:
+        """`written`, made real."""
         if self.written is None:
-            self.written = np.full((rows, self.data.shape[1]), 255, np.uint8)
-        elif len(self.written) < rows:
-            self.written = self.written.repeat(rows, axis=0)
+            self.written = np.full(self.data.shape, 255, np.uint8)
         return self.written
 
     def mark(self, start: int, nbytes: int, written: np.ndarray | None = None) -> None:

@@ -1,49 +1,91 @@
-"""A loaded PTX module: its variables in device memory, and its kernels, decoded on demand."""
+"""A loaded PTX module: its variables in device memory, and what each kernel is made of."""
 
 import re
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
-from gpulib.emulator.instructions.device_runtime import GRID_SYNC, GRID_SYNC_NAMES
+from gpulib.emulator.idioms import polls_other_blocks
 from gpulib.emulator.memory import CODE_WINDOW, Heap, Region
-from gpulib.emulator.observer import Observer
-from gpulib.emulator.program import Program, literal
+from gpulib.emulator.program import Functions, Program, literal
+from gpulib.emulator.ptx.device_runtime import GRID_SYNC, GRID_SYNC_NAMES
 from gpulib.emulator.ptx.names import source_name
-from gpulib.emulator.ptx.parse import (
-    Instruction,
-    NameFile,
-    Variable,
-    integer,
-    parse_variable,
-    read_source,
-)
-from gpulib.emulator.steps import WatchedSteps
+from gpulib.emulator.ptx.parse import NameFile, Variable, integer, parse_variable, read_source
 from gpulib.emulator.values import DTYPES
 from gpulib.faults import CompileError, EmulatorRefusal
 
+MAX_DEPTH = 1024  # of calls
+MAX_PARAMETERS = 32764  # bytes, as on a GPU
 MAX_VARIABLE = 1 << 34  # bytes
 INITIAL_VALUE = re.compile(r"[^\s{},]+")
 POINTER = re.compile(r"(?:(0x[0-9A-Fa-f]+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?")
 
 
-@dataclass(frozen=True)
+# Where cooperative groups keeps the barriers of tiles wider than a warp.
+RESERVED = Variable("reserved", "shared", "b8", 1024, 16)
+
+
 class DecodedKernel:
-    program: Program
-    programs: tuple[Program, ...]  # its own, and those of the functions that it calls by name
-    static_shared: int
-    local: int  # bytes a thread
-    registers: int
-    retries: bool  # it has a compare-and-swap in a loop
-    polls: bool  # it has a loop in which it may wait for another block
-    recurses: bool
+    """A kernel, with all the functions that it can call."""
+
+    def __init__(self, module: "PtxModule", symbol: str) -> None:
+        self.program = module.program(module.source.kernel(symbol).name)
+        self.programs = [self.program]
+        self.callees: dict[Program, list[Program]] = {}
+        for program in self.programs:
+            self.callees[program] = _callees(module, program)
+            self.programs += [one for one in self.callees[program] if one not in self.programs]
+        named = (module.named(one, name) for one in self.programs for name in one.symbols)
+        self.variables = list(dict.fromkeys(filter(None, named)))
+        shared = (one for one in self.variables if one.space == "shared" and one is not RESERVED)
+        self.static_shared = sum(one.size for one in shared)
+        self.local = sum(one.size for one in self.variables if one.space == "local")  # a thread's
+        self.registers = max(max(one.slots.values(), default=0) for one in self.programs) + 1
+        function = self.program.function
+        ends = (function.offsets[one.name] + one.size for one in function.parameters)
+        self.parameter_bytes = max(ends, default=0)
+        if self.parameter_bytes > MAX_PARAMETERS:
+            raise EmulatorRefusal(f"a kernel's parameters take {MAX_PARAMETERS:,} bytes at most.")
+        self.depth = self._depth_of(self.program, {})
+        self.recurses = self.depth == MAX_DEPTH
+
+        latches = [(one, block) for one in self.programs for block in one.blocks if block.loop]
+        in_loops = (one for _, latch in latches for block in latch.loop for one in block.code)
+        self.retries = any(one.has("cas") for one in in_loops)
+        self.polls = any(polls_other_blocks(program, latch) for program, latch in latches)
+        self.has_fences = any(
+            one.name in ("membar", "fence")
+            or one.which("release", "acq_rel", "mbarrier")
+            or one.name == "mbarrier"
+            for program in self.programs
+            for one in program.effects
+        )
+        self.code: dict[object, Any] = {}  # its steps, for each set of observers
+
+    def _depth_of(self, program: Program, known: dict[Program, int]) -> int:
+        """How deep calls can nest under a function."""
+        if program not in known:
+            known[program] = MAX_DEPTH  # if it is met again on the way down
+            depths = [self._depth_of(callee, known) + 1 for callee in self.callees[program]]
+            known[program] = min(max(depths, default=0), MAX_DEPTH)
+        return known[program]
 
 
-class PtxModule:
+def _callees(module: "PtxModule", program: Program) -> list[Program]:
+    targets = dict.fromkeys(one.operands[1] for one in program.effects if one.name == "call")
+    callees = [module.program(name) for name in targets if name in module.source.functions]
+    if any(name in program.slots for name in targets):  # through a pointer, to any function
+        for name, function in module.source.functions.items():
+            with suppress(CompileError, EmulatorRefusal):  # until it is called
+                callees += [] if function.is_kernel else [module.program(name)]
+    return callees
+
+
+class PtxModule(Functions):
     def __init__(
         self,
         heap: Heap,
@@ -52,21 +94,16 @@ class PtxModule:
         name_file: NameFile | None = None,
         debug_ptx: Callable[[], str | None] | None = None,
     ) -> None:
-        self.heap, self.ptx, self.file = heap, ptx, file
-        self._name_file, self._debug_ptx = name_file, debug_ptx
-        self.source = read_source(ptx)
-        if GRID_SYNC_NAMES & self.source.prototypes - self.source.functions.keys():
-            self.source = read_source(ptx + GRID_SYNC)
-        self.own_files = self.source.own_files(file, name_file)
-        self._steps: dict[tuple[type[Observer], ...], WatchedSteps] = {}
+        source = read_source(ptx)
+        if GRID_SYNC_NAMES & source.prototypes - source.functions.keys():
+            source = read_source(ptx + GRID_SYNC)
+        super().__init__(ptx, source, file, source.own_files(file, name_file))
+        self.heap, self._name_file, self._debug_ptx = heap, name_file, debug_ptx
         self.variables: dict[str, Variable] = {}
         self.regions: dict[str, Region] = {}
-        self.programs: dict[str, Program] = {}
         self.kernels: dict[str, DecodedKernel] = {}
-        self.code = {CODE_WINDOW + 16 * n: name for n, name in enumerate(self.source.functions)}
         self.entries = [name for name, found in self.source.functions.items() if found.is_kernel]
         self._optimised: PtxModule | None = None  # of which this is the debug build
-        self._code_under: dict[str, list[Instruction]] = {}
 
     @cached_property
     def debug_build(self) -> "PtxModule | None":
@@ -79,18 +116,6 @@ class PtxModule:
         module = PtxModule(self.heap, ptx, self.file, self._name_file)
         module._optimised = self
         return module
-
-    def code_under(self, name: str) -> list[Instruction]:
-        """The instructions of a function and of all that it calls, without decoding them."""
-        if name not in self._code_under:
-            code = self._code_under[name] = []
-            if name in self.source.functions:
-                body = self.source.parse(self.source.functions[name], self.file, self.own_files)
-                code += [one for one in body.code if isinstance(one, Instruction)]
-                calls = [one.operands for one in code if one.name == "call"]
-                for callee in {word for words in calls for word in words if isinstance(word, str)}:
-                    code += set(self.code_under(callee)).difference(code)
-        return self._code_under[name]
 
     def static_shared(self, symbol: str) -> int:
         return self.kernel(symbol).static_shared
@@ -106,34 +131,15 @@ class PtxModule:
 
     def kernel(self, symbol: str) -> DecodedKernel:
         if symbol not in self.kernels:
-            programs = [self.program(self.source.kernel(symbol).name)]
-            for program in programs:
-                programs += {self.program(name) for name in program.callees}.difference(programs)
-            variables = {variable for program in programs for variable in program.on_chip}
-            loops = [member for p in programs for block in p.blocks for member in block.loop]
-            self.kernels[symbol] = DecodedKernel(
-                programs[0],
-                tuple(programs),
-                static_shared=sum(v.size for v in variables if v.space == "shared"),
-                local=sum(v.size for v in variables if v.space == "local"),
-                registers=max(program.register_count for program in programs),
-                retries=any(
-                    instruction.has("cas") for block in loops for instruction in block.code
-                ),
-                polls=any(block.polls_global for p in programs for block in p.blocks),
-                recurses=any(program.function.name in program.callees for program in programs),
-            )
+            self.kernels[symbol] = DecodedKernel(self, symbol)
         return self.kernels[symbol]
 
-    def program(self, name: str) -> Program:
-        if name not in self.programs:
-            self.programs[name] = Program(self, self.source.functions[name])
-        return self.programs[name]
-
-    def steps(self, observers: tuple[type[Observer], ...]) -> WatchedSteps:
-        if observers not in self._steps:
-            self._steps[observers] = WatchedSteps(observers)
-        return self._steps[observers]
+    def named(self, program: Program, name: str) -> Variable | None:
+        """The variable that a name means within a function."""
+        if name == "%reserved_smem_offset_1":
+            return RESERVED
+        own = (one for one in program.function.parameters if one.name == name)
+        return program.body.variables.get(name) or next(own, None) or self.variable(name)
 
     def variable(self, name: str) -> Variable | None:
         if name not in self.variables and name in self.source.declarations:
@@ -146,7 +152,7 @@ class PtxModule:
         if variable is None:
             if name not in self.source.functions:
                 raise CompileError(f"the PTX is malformed: `{name}` is not declared.")
-            return {function: address for address, function in self.code.items()}[name]
+            return CODE_WINDOW + 16 * list(self.source.functions).index(name)
         if name not in self.regions and self._optimised and self._optimised._can_share(variable):
             self._optimised.address_of(name)
             self.regions[name] = self._optimised.regions[name]

@@ -1,37 +1,16 @@
 """The words for a piece of memory, an element of it, and a line."""
 
-from __future__ import annotations
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
+from gpulib.emulator.batch import Batch
 from gpulib.emulator.memory import Region
 from gpulib.emulator.ptx.dataflow import Pointers
 from gpulib.emulator.ptx.names import source_name
+from gpulib.emulator.run import Argument, KernelRun
 from gpulib.faults import Line
 
-if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch
-    from gpulib.emulator.run import KernelRun
-
 SPACE_NAMES = {"const": "constant", "param": "parameter"}
-
-
-class Argument(NamedTuple):
-    """An argument that points into an allocation. Only an array has a layout."""
-
-    name: str
-    description: str  # such as "float32[100]"
-    parameter: int | None = None  # where its pointer lies in the packed parameters, in bytes
-    address: int = 0  # of the element at index zero
-    itemsize: int = 0
-    shape: tuple[int, ...] = ()
-    strides: tuple[int, ...] = ()  # in bytes
-    has_members: bool = False  # its elements are structs
-
-
-# Given an allocation's address and size, every argument that points into it.
-Describe = Callable[[int, int], Sequence[Argument]]
 
 
 class Named(NamedTuple):
@@ -115,6 +94,6 @@ def name_region(batch: Batch, region: Region, through: Pointers | None = None) -
     if region.space == "param":
         return Named(None, f"parameter {region.name.rpartition('_')[2]} ({count_bytes(size)})")
     name, space = source_name(region.name), SPACE_NAMES.get(region.space, region.space)
-    if region is batch.placed.get("dynamic"):
+    if region is batch.machine.placed.get("dynamic"):
         return Named(name, f"`{name}` (dynamic shared memory; the launch gave shared_mem={size})")
     return Named(name, f"`{name}` ({space} memory, {count_bytes(size)})")

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 
-from gpulib.emulator.batch import Batch
-from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Heap
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.observer import Check, Observer
 from gpulib.emulator.rewind import Rewind
-from gpulib.emulator.run import WarningKey
+from gpulib.emulator.run import KernelRun, WarningKey
 from gpulib.emulator.scheduler import execute
 from gpulib.faults import Fault
 
@@ -25,15 +23,12 @@ class _Deadline(Observer):
     def __init__(self, seconds: float) -> None:
         self.end = time.thread_time() + seconds
 
-    def check(self) -> None:
+    def start_launch(self, run: KernelRun) -> None:
+        self.tick(run)
+
+    def tick(self, run: KernelRun) -> None:
         if time.thread_time() > self.end:
             raise RerunTooSlow
-
-    def loop_turn(self, group: Group) -> None:
-        self.check()
-
-    def start_batch(self, batch: Batch) -> None:
-        self.check()
 
 
 def run_again(
@@ -58,10 +53,11 @@ def run_again(
         blocks=range(prod(run.grid)) if blocks is None else sorted(set(blocks)),
         quiet=True,
         stop_at=stop_at,
+        checks=run.checks if checks is None else checks,
     )
     with rewind.rewound(), _without_new_allocations(build.heap):
         try:
-            return execute(again, [tidy, _Deadline(seconds), *observers], checks).fault
+            return execute(again, [tidy, _Deadline(seconds), *observers]).fault
         finally:
             tidy.swap()
 

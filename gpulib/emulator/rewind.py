@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.access import ON_CHIP, MemoryAccess
-from gpulib.emulator.group import Group
-from gpulib.emulator.memory import Region
+from gpulib.emulator.access import Transfer
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine.machine import SPACE_BITS, Request, ask
+from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape
+from gpulib.emulator.memory import ON_CHIP, Region
+from gpulib.emulator.native import load, skip_if, when
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
+from gpulib.emulator.values import U8
 
 # Memory is copied in chunks, so that a small launch on a large array stays cheap.
-CHUNK = 256 << 10
+CHUNK_BITS = 18
+CHUNK = 1 << CHUNK_BITS
 LIMIT = 256 << 20  # bytes of a launch's output, past which a fault has no variables
 
 
@@ -39,20 +44,17 @@ class Rewind(Observer):
     def start_launch(self, run: KernelRun) -> None:
         self.run = run
 
-    def before_access(self, group: Group, access: MemoryAccess) -> None:
-        region = access.region
-        if not access.writes or region.space in ON_CHIP or not self.is_complete:
-            return
-        first = last = 0
-        if region.size > CHUNK:
-            first, last = int(access.offsets.min()), int(access.offsets.max())
-        for start in range(first - first % CHUNK, last + 1, CHUNK):
-            if (region, start) not in self.saved:
-                chunk = self.saved[region, start] = _copy(region, start)
-                self.room -= chunk.data.size
-            if not self.is_complete:
-                self.saved.clear()
-                return
+    @classmethod
+    def steps_before_access(cls, code: Code, transfer: Transfer) -> None:
+        if transfer.writes and transfer.site.space not in ON_CHIP:
+            code.add(_find_unkept, transfer.site.width, setup=_keep_chunk)
+
+    def keep(self, region: Region, start: int) -> None:
+        if self.is_complete:
+            chunk = self.saved[region, start] = _copy(region, start)
+            self.room -= chunk.data.size
+        if not self.is_complete:
+            self.saved.clear()
 
     def swap(self) -> None:
         """Exchange memory as it is now with what was kept."""
@@ -73,6 +75,39 @@ class Rewind(Observer):
             yield
         finally:
             self.swap()
+
+
+def _find_unkept(m: Any, step: Any, width: Any) -> None:
+    """`span.kept` has a byte for each chunk, which is 1 once that has been kept."""
+    for part, span in each_part(m):
+        skip_if(span.space > SPACE_BITS["host"])
+
+        def look_at(offset: Any, part: Any = part, span: Any = span) -> None:
+            with when(span.kept == 0):
+                _ask_for(m, step, part, offset)
+            with when(load(span.kept + (offset >> CHUNK_BITS), U8) == 0):
+                _ask_for(m, step, part, offset)
+
+        look_at(part.start)
+        with when(has_shape(part, Shape.RUN)):
+            look_at(part.start + 31 * width)
+        with when(has_shape(part, Shape.SCATTERED)):
+            for _, offset in each_lane(part):
+                look_at(offset)
+
+
+def _ask_for(m: Any, step: Any, part: Any, offset: Any) -> None:
+    m.missed, m.missed_address = part.span, offset
+    ask(m, step, Request.SETUP)
+
+
+def _keep_chunk(run: KernelRun) -> None:
+    span, number = run.span_at(run.machine.missed), run.machine.missed_address >> CHUNK_BITS
+    if not span.kept:
+        span.point("kept", np.zeros((span.size >> CHUNK_BITS) + 1, U8))
+    span.array("kept")[number] = 1
+    for rewind in run.observers.of(Rewind):
+        rewind.keep(span.region, number << CHUNK_BITS)
 
 
 def _span(region: Region, start: int) -> slice:

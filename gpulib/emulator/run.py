@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
-from gpulib.emulator.observer import Observers
-from gpulib.emulator.special import coordinate
+import numpy as np
+
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine.machine import Launch, Machine, Span
+from gpulib.emulator.memory import ON_CHIP, WINDOW_BITS, Region
+from gpulib.emulator.module import DecodedKernel, PtxModule
+from gpulib.emulator.pointers import Pointers, accessed_without_atomics, written_through
+from gpulib.emulator.values import I64, coordinate
 from gpulib.faults import CheckOptions, DeviceError, Dim3, Fault, Line
-
-if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch
-    from gpulib.emulator.module import DecodedKernel, PtxModule
-    from gpulib.emulator.naming import Describe
 
 # An A100's multiprocessors, and what each of them holds. Registers are not counted.
 MULTIPROCESSORS = 108
@@ -28,6 +29,23 @@ def blocks_each(threads: int, shared: int) -> int:
     """How many blocks fit on a multiprocessor, given the threads and the shared bytes of one."""
     whole_warps = -(-threads // 32) * 32
     return min(BLOCKS_EACH, THREADS_EACH // whole_warps, SHARED_EACH // (shared + SHARED_RESERVED))
+
+
+class Argument(NamedTuple):
+    """An argument that points into an allocation. Only an array has a layout."""
+
+    name: str
+    description: str  # such as "float32[100]"
+    parameter: int | None = None  # where its pointer lies in the packed parameters, in bytes
+    address: int = 0  # of the element at index zero
+    itemsize: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()  # in bytes
+    has_members: bool = False  # its elements are structs
+
+
+# Given an allocation's address and size, every argument that points into it.
+Describe = Callable[[int, int], Sequence[Argument]]
 
 
 @dataclass(eq=False)
@@ -45,12 +63,18 @@ class KernelRun:
     quiet: bool  # `printf` prints nothing
     relocate: Callable[[Line], Line]  # to where the user sees it, for the words of a message
     cooperative: bool
+    checks: Sequence[Any]  # the classes of those that it may have
     stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
     grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at
     room: int = field(init=False)  # how many blocks can be on the GPU at once
-    batch: Batch | None = field(init=False, default=None)  # the one that is running
-    observers: Observers = field(init=False, default=Observers(()))
+    observers: Any = field(init=False, default=None)  # an `Observers`, while it runs
+    paused_blocks: int = field(init=False, default=0)
+    code: Code = field(init=False)
+    launch: Launch = field(init=False)
+    machine: Machine = field(init=False)  # the one that is running
+    spans: dict[int, Span] = field(init=False, default_factory=dict)  # by their own addresses
+    _by_region: dict[Region | None, Span] = field(init=False, default_factory=dict)
     warnings: dict[WarningKey, Fault] = field(init=False, default_factory=dict)
     unchecked: set[str] = field(init=False, default_factory=set)  # kinds that a limit turned off
 
@@ -63,10 +87,81 @@ class KernelRun:
         """In each block."""
         return prod(self.block)
 
+    def finish(self) -> None:
+        """Let go of all that only a running launch needs. Observers point back at the run."""
+        for span in self.spans.values():
+            span.region.stored += span.stored
+        self.observers, self.spans, self._by_region = None, {}, {}
+        self.__dict__.pop("machine", None)
+
+    def set_awake(self, observer: object, is_awake: bool) -> None:
+        """While it is not, an observer gets no event from the steps."""
+        bit = 1 << self.code.observers.index(type(observer))
+        self.launch.awake = self.launch.awake | bit if is_awake else self.launch.awake & ~bit
+
+    def bind(self, address: int) -> bool:
+        """Make the allocation that has this address known to machine code, if it is not yet."""
+        region, launch = self.module.heap.find(address), self.launch
+        if region is None or self.span_of(region):
+            return False
+        region.settle()
+        span = Span.of(region)
+        self.spans[span.address] = self._by_region[region] = span
+        new = [span]
+        if 4 * len(self.spans) > launch.span_mask:
+            launch.span_mask = 4 * launch.span_mask + 3
+            launch.point("spans", np.zeros(launch.span_mask + 1, I64))
+            new = list(self.spans.values())
+        table = launch.array("spans")
+        for span in new:
+            position = span.base >> WINDOW_BITS
+            while table[position & launch.span_mask]:
+                position += 1
+            table[position & launch.span_mask] = span.address
+        return True
+
+    def unbind(self, address: int) -> None:
+        """An allocation is about to be freed."""
+        if span := self._by_region.get(self.module.heap.find(address)):
+            span.size = 0
+
+    def span_at(self, address: int) -> Span:
+        return self.spans.get(address) or self.machine.spans[address]
+
+    def span_of(self, region: Region) -> Span | None:
+        if region.space not in ON_CHIP:
+            return self._by_region.get(region)
+        return next((one for one in self.machine.spans.values() if one.region is region), None)
+
+    def may_write(self, region: Region) -> bool:
+        """False if no store or atomic of the kernel is seen to lead to this allocation."""
+        return self._may_reach(map(written_through, self.kernel.programs), region)
+
+    def only_atomics_reach(self, region: Region) -> bool:
+        """As for a histogram: all that can touch the allocation is atomic for the whole device."""
+        return not self._may_reach(map(accessed_without_atomics, self.kernel.programs), region)
+
+    def _may_reach(self, of_programs: Iterable[Pointers], region: Region) -> bool:
+        for pointers in of_programs:
+            if pointers.unknown or region.name in pointers.variables:
+                return True
+            for start in pointers.parameters:
+                address = int.from_bytes(self.parameters[start : start + 8], "little")
+                if self.module.heap.find(address) is region:
+                    return True
+        return False
+
     def allows(self, kind: str, *lines: Line | None) -> bool:
         """Whether the user allows such a fault: anywhere, in this kernel, or at one of `lines`."""
-        as_shown = (self.relocate(line) for line in lines if line)
-        return bool(self.options.allow) and self.options.allows(kind, self.name, as_shown)
+        return bool(self.options.allow) and self.allowing()(kind, *lines)
+
+    def allowing(self) -> Callable[..., bool]:
+        """`allows`, for code that outlives the launch and must not keep its arguments."""
+        options, name, relocate = self.options, self.name, self.relocate
+        return lambda kind, *lines: (
+            bool(options.allow)
+            and options.allows(kind, name, (relocate(line) for line in lines if line))
+        )
 
     def is_allowed(self, fault: Fault) -> bool:
         return self.allows(fault.kind, fault.cuda_line, fault.other_line)

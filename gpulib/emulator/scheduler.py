@@ -3,6 +3,9 @@
 A batch normally runs to its end before the next one starts. One whose threads keep going round a
 loop may be waiting for other blocks, so it is paused, and further batches start beside it, as long
 as a GPU would have room for them. Paused batches then take turns.
+
+Batches are small, so that their registers stay in the cache. But a call to Python costs as much
+for few threads as for many, so after a batch that made some, the next is larger.
 """
 
 from collections import deque
@@ -12,31 +15,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.batch import Batch
-from gpulib.emulator.checks import all_checks
-from gpulib.emulator.group import Group
-from gpulib.emulator.instructions.control import MAX_DEPTH
-from gpulib.emulator.observer import Check, Observer, Observers
+from gpulib.emulator.assemble import assemble
+from gpulib.emulator.batch import FUEL, Batch, current_batch, drive
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine.machine import Launch, Machine, Request
+from gpulib.emulator.machines import get_machine, give_back
+from gpulib.emulator.meetings import wake
+from gpulib.emulator.memory import ON_CHIP_LIMIT
+from gpulib.emulator.module import MAX_DEPTH
+from gpulib.emulator.observer import Observer, Observers, watches_closely
 from gpulib.emulator.run import KernelRun
-from gpulib.faults import KINDS, Checked, DeviceError, Fault
+from gpulib.emulator.values import I64
+from gpulib.faults import KINDS, Checked, DeviceError, EmulatorRefusal, Fault
 
 GRID_WORKSPACE_BYTES = 64
+FEWEST_WARPS, MOST_WARPS = 16, 512  # in a batch, if its blocks are smaller than that
 
 
 class Progress(Observer):
-    """Tells how many blocks have ended, and of how many: after a batch, and during a long one."""
+    """Tells now and then how many blocks have ended, and of how many."""
 
     def __init__(self, tell: Callable[[int, int], None]) -> None:
-        self.tell, self.ended, self.turns = tell, 0, 0
+        self.tell = tell
 
-    def end_batch(self, batch: Batch) -> None:
-        self.ended += len(batch.blocks)
-        self.tell(self.ended, len(batch.run.blocks))
+    def tick(self, run: KernelRun) -> None:
+        self.tell(max(run.machine.first - run.paused_blocks, 0), len(run.blocks))
 
-    def loop_turn(self, group: Group) -> None:
-        self.turns += 1
-        if not self.turns % 64:
-            self.tell(self.ended, len(group.batch.run.blocks))
+    def end_launch(self, run: KernelRun) -> None:
+        self.tell(len(run.blocks), len(run.blocks))
 
 
 class LaunchResult(NamedTuple):
@@ -44,30 +50,65 @@ class LaunchResult(NamedTuple):
     checked: Checked
 
 
-def execute(
-    run: KernelRun, observers: Sequence[Observer], checks: Sequence[type[Check]] | None = None
-) -> LaunchResult:
-    """Run a launch to its end or its fault, with every check unless `checks` names some."""
-    wanted = [cls(run) for cls in (all_checks() if checks is None else checks) if cls.wanted(run)]
+def execute(run: KernelRun, observers: Sequence[Observer]) -> LaunchResult:
+    """Run a launch to its end or its fault."""
+    wanted = [cls(run) for cls in run.checks if cls.wanted(run)]
     run.observers, heap, fault = Observers([*observers, *wanted]), run.module.heap, None
     if run.cooperative:
         workspace = heap.allocate(GRID_WORKSPACE_BYTES)
         workspace.written, run.grid_workspace = None, workspace.base
     with np.errstate(all="ignore"):
         try:
-            _run_blocks(run)
-        except DeviceError as error:  # it is not passed on, since its frames hold every register
-            fault = run.observers.faulted(run.batch, error.fault) if run.batch else error.fault
+            _prepare(run)
+            _run_blocks(run, any(map(watches_closely, observers)))
+        except DeviceError as error:  # it is not passed on, since its frames hold the machines
+            fault = error.fault
+            if hasattr(run, "machine"):
+                fault = run.observers.faulted(current_batch(run), fault)
+                run.machine.batch.close()
         finally:
-            run.batch, run.observers = None, Observers(())  # they point back at the run
+            run.finish()
             heap.free(run.grid_workspace)
     kinds = {"device_assert", *(kind for one in wanted for kind in one.kinds)} - run.unchecked
     looked_for = tuple(kind for kind in KINDS if kind in kinds)
     return LaunchResult(fault, Checked(1, looked_for, tuple(run.warnings.values())))
 
 
-def _run_blocks(run: KernelRun) -> None:
-    total, per_batch = len(run.blocks), _blocks_per_batch(run)
+def _prepare(run: KernelRun) -> None:
+    kernel, allow, seed = run.kernel, run.options.allow, run.options.order
+    if run.dynamic_shared > ON_CHIP_LIMIT:
+        raise EmulatorRefusal(f"the emulator cannot hold {run.dynamic_shared:,} shared bytes.")
+    key = run.observers.classes, allow, bool(allow) and run.name
+    if key not in kernel.code:
+        classes = tuple(dict.fromkeys(run.observers.classes))
+        code = Code(run.module, kernel, classes, run.allowing())
+        assemble(code)
+        kernel.code[key] = code
+    run.code = kernel.code[key]
+
+    launch = run.launch = Launch(
+        0, *run.grid, len(run.blocks), fuel=FUEL, workspace=run.grid_workspace
+    )
+    launch.dynamic_shared = run.dynamic_shared
+    launch.total_shared = run.dynamic_shared + kernel.static_shared
+    run.parameters = run.parameters.ljust(kernel.parameter_bytes, b"\0")
+    launch.point("parameters", np.frombuffer(bytearray(run.parameters), np.uint8))
+    launch.span_mask = len(launch.point("spans", np.zeros(64, I64))) - 1
+    launch.awake = sum(cls.starts_awake << n for n, cls in enumerate(run.code.observers))
+    if seed is not None:
+        draw = np.random.default_rng(seed)
+        run.blocks = draw.permutation(run.blocks)  # type: ignore[assignment]
+        launch.shuffles, launch.random = 1, int(draw.integers(1 << 62))
+    if not isinstance(run.blocks, range):
+        launch.point("blocks", np.array(run.blocks, I64))
+
+
+def _run_blocks(run: KernelRun, is_watched: bool) -> None:
+    total, most = len(run.blocks), _blocks_per_batch(run)
+    if is_watched or run.kernel.polls or run.kernel.has_fences:  # Python is sure to be called
+        per_batch = most
+    else:
+        per_batch = min(max(FEWEST_WARPS // -(-run.threads // 32), 1), most)
     started = living = 0  # blocks; `living` counts those in paused batches
     paused: deque[tuple[Batch, int]] = deque()
     run.observers.start_launch(run)
@@ -76,34 +117,51 @@ def _run_blocks(run: KernelRun) -> None:
         if paused or run.kernel.polls:
             count = min(count, run.room - living)
         if count > 0:
-            numbers = np.array(run.blocks[started : started + count], np.int32)
-            batch = run.batch = Batch(run, numbers, started)
-            started += count
-            run.observers.start_batch(batch)
+            m = run.machine = get_machine(run, count)
+            m.first, m.rows, m.step, m.resume = started, count, 0, 0
+            m.limit, m.may_pause = started + count if paused else total, count < prod(run.grid)
+            if run.cooperative:
+                current_batch(run)
         else:
             if started < prod(run.grid):
                 run.observers.no_room([batch for batch, _ in paused], total - started)
             batch, its_living = paused.popleft()
-            run.batch, living = batch, living - its_living
-        if batch.schedule(may_pause=len(batch.blocks) < prod(run.grid)):
-            run.observers.end_batch(batch)
-            batch.close()
-        else:
-            its_living = batch.living_blocks()
-            paused.append((batch, its_living))
-            living += its_living
+            m, living = batch.machine, living - its_living
+            run.machine, run.paused_blocks = m, run.paused_blocks - m.rows
+        has_ended = _run_batches(run, m)
+        started = max(started, m.first + m.rows)
+        if m.batch and m.batch.requests:
+            per_batch = min(4 * per_batch, most)
+        if not has_ended:
+            batch = current_batch(run)
+            paused.append((batch, batch.living_blocks()))
+            living, run.paused_blocks = living + paused[-1][1], run.paused_blocks + m.rows
+            continue
+        if m.batch:
+            run.observers.end_batch(m.batch)
+            m.batch.close()
+        give_back(run, m)
     run.observers.end_launch(run)
 
 
+def _run_batches(run: KernelRun, m: Machine) -> bool:
+    """Until its threads have ended, or until some seem to wait for other blocks (False)."""
+    request = drive(run, m, m.resume)
+    while request == Request.WAITS:
+        batch = current_batch(run)
+        batch.requests += 1
+        wake(batch)
+        run.observers.tick(run)
+        request = drive(run, m, run.code.pick.address)
+    return request == Request.END
+
+
 def _blocks_per_batch(run: KernelRun) -> int:
-    """Enough to hide the cost of a NumPy call, and few enough for the registers to stay cached."""
-    kernel, threads = run.kernel, run.threads
-    if kernel.retries:  # each round of a contended loop lets one thread through, and costs all
-        lanes = 2048
-    elif kernel.registers < 48:
-        lanes = 65536
-    else:
-        lanes = 16384 if kernel.registers < 96 else 8192
+    """At most: enough to hide the cost of a call to Python."""
+    kernel, warps = run.kernel, -(-run.threads // 32)
+    most = MOST_WARPS if kernel.registers < 96 else MOST_WARPS // 2
+    if kernel.retries or kernel.recurses:  # a round of a contended loop lets one thread through
+        most = 64
     stack = kernel.local * (MAX_DEPTH if kernel.recurses else 1)
-    on_chip = 8 * (kernel.static_shared + run.dynamic_shared) + threads * stack
-    return max(1, min(lanes // threads, (32 << 20) // (on_chip + 1)))
+    on_chip = 8 * (kernel.static_shared + run.dynamic_shared) + run.threads * stack
+    return max(1, min(most // warps, (32 << 20) // (on_chip + 1)))

@@ -1,78 +1,63 @@
-"""The special registers: what a thread knows of its place in the launch."""
+"""The special registers: what a thread knows of its place in the launch.
 
-from __future__ import annotations
+Each is a function of a warp, in machine code.
+"""
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Any
 
-import numpy as np
-
-from gpulib.emulator.ptx.parse import Variable
-from gpulib.emulator.values import I32, Value
-from gpulib.faults import Dim3
-
-if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch
-
-# Where cooperative groups keeps the barriers of tiles wider than a warp.
-RESERVED = Variable("reserved", "shared", "b8", 1024, 16)
+from gpulib.emulator.engine.machine import Launch, Warp
+from gpulib.emulator.engine.table import Supplier
+from gpulib.emulator.values import I32
 
 
-def coordinate(number: Value, extent: Dim3, axis: int) -> Value:
-    """The x, y or z of threads or blocks that are numbered with x running fastest."""
-    if extent[axis] == 1:
-        return np.int32(0)
-    return number // (1, extent[0], extent[0] * extent[1])[axis] % extent[axis]
+def _launch(warp: Warp) -> Any:
+    return Launch.at(warp.m.launch)
 
 
-@lru_cache(64)
-def thread_numbers(count: int) -> np.ndarray:
-    return np.arange(count, dtype=I32)[None]
+def _axis(axis: int) -> dict[str, Supplier]:
+    def thread(warp: Warp) -> Any:
+        m = warp.m
+        return warp.lanes_from(
+            m.thread_index + 4 * (32 * m.block_warps * axis + warp.first_thread), I32
+        )
 
-
-@lru_cache(64)
-def _thread_index(block: Dim3, axis: int) -> Value:
-    return coordinate(thread_numbers(block[0] * block[1] * block[2]), block, axis)
-
-
-def lane_numbers(batch: Batch) -> Value:
-    return thread_numbers(batch.shape[1]) & 31
-
-
-def _axis(axis: int) -> dict[str, Callable[[Batch], Value]]:
     name = "xyz"[axis]
     return {
-        f"%tid.{name}": lambda batch: _thread_index(batch.run.block, axis),
-        f"%ntid.{name}": lambda batch: np.int32(batch.run.block[axis]),
-        f"%ctaid.{name}": lambda batch: coordinate(batch.block_numbers, batch.run.grid, axis),
-        f"%nctaid.{name}": lambda batch: np.int32(batch.run.grid[axis]),
+        f"%tid.{name}": thread,
+        f"%ntid.{name}": lambda warp: warp.m.block_size[axis],
+        f"%ctaid.{name}": lambda warp: warp.m.block_index[3 * warp.row + axis],
+        f"%nctaid.{name}": lambda warp: getattr(_launch(warp), f"grid_{name}"),
     }
 
 
-CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
-
-SPECIAL_REGISTERS: dict[str, Callable[[Batch], Value]] = {
+SPECIAL_REGISTERS: dict[str, Supplier] = {
     **_axis(0),
     **_axis(1),
     **_axis(2),
-    "WARP_SZ": lambda batch: np.int32(32),
-    "%laneid": lane_numbers,
-    "%warpid": lambda batch: thread_numbers(batch.shape[1]) >> 5,
-    "%nwarpid": lambda batch: np.int32(64),
-    "%smid": lambda batch: np.int32(0),
-    "%gridid": lambda batch: np.int32(0),
-    "%nsmid": lambda batch: np.int32(1),
-    "%lanemask_eq": lambda batch: 1 << lane_numbers(batch),
-    "%lanemask_lt": lambda batch: ~(-1 << lane_numbers(batch)),
-    "%lanemask_le": lambda batch: ~(-2 << lane_numbers(batch)),
-    "%lanemask_ge": lambda batch: -1 << lane_numbers(batch),
-    "%lanemask_gt": lambda batch: -2 << lane_numbers(batch),
-    "%reserved_smem_offset_1": lambda batch: np.int32(batch.address_of(RESERVED, 0)),
-    "%envreg1": lambda batch: np.int64(batch.run.grid_workspace >> 32).astype(I32),
-    "%envreg2": lambda batch: np.int64(batch.run.grid_workspace).astype(I32),
-    "%dynamic_smem_size": lambda batch: np.int32(batch.run.dynamic_shared),
-    "%total_smem_size": lambda batch: np.int32(
-        batch.run.dynamic_shared + batch.run.kernel.static_shared
-    ),
+    "WARP_SZ": lambda warp: 32,
+    "%laneid": lambda warp: warp.lane,
+    "%warpid": lambda warp: warp.first_thread >> 5,
+    "%nwarpid": lambda warp: 64,
+    "%smid": lambda warp: 0,
+    "%gridid": lambda warp: 0,
+    "%nsmid": lambda warp: 1,
+    "%lanemask_eq": lambda warp: 1 << warp.lane,
+    "%lanemask_lt": lambda warp: ~(-1 << warp.lane),
+    "%lanemask_le": lambda warp: ~(-2 << warp.lane),
+    "%lanemask_ge": lambda warp: -1 << warp.lane,
+    "%lanemask_gt": lambda warp: -2 << warp.lane,
+    "%envreg1": lambda warp: _launch(warp).workspace >> 32,
+    "%envreg2": lambda warp: _launch(warp).workspace,
+    "%dynamic_smem_size": lambda warp: _launch(warp).dynamic_shared,
+    "%total_smem_size": lambda warp: _launch(warp).total_shared,
 }
+
+
+def present(warp: Warp) -> Any:
+    """The lanes of the warp that are running, as bits."""
+    return warp.mask
+
+
+def absent(warp: Warp) -> Any:
+    """Those that are elsewhere, and have not ended."""
+    return warp.m.living[warp.number] ^ warp.mask

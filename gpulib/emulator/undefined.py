@@ -1,7 +1,7 @@
 """Undefined values: those from unwritten memory or registers, or from a lane that is not there.
 
 Making one is no fault: compilers load early and wide, and structs have padding. So the value gets a
-leading axis of four guesses at what it could be, and NumPy's broadcasting carries them through
+leading axis of four guesses at what it could be, and `engine/guesses.py` carries them through
 every instruction. It is a fault once the guesses disagree on something that matters:
 
     int v = fresh[i];       [0, -1, 0x7f7f7f7f, 0xfefefefe]
@@ -14,18 +14,15 @@ every instruction. It is a fault once the guesses disagree on something that mat
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from gpulib.emulator.memory import Region
-from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import BOOL, U8, Lane, Lanes, Value, unsigned
 from gpulib.faults import Fault, Line
 
-if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch
-    from gpulib.emulator.group import Group, Stack
+Stack = tuple[Line, ...]  # the calls under way, outermost first, and then the line itself
 
 # Zero, NaN or -1, and huge numbers of either sign. Bytes that may be copied differ in the last.
 GUESSES = np.array([0x00, 0xFF, 0x7F, 0xFE], U8)
@@ -44,7 +41,7 @@ class Origin:
     def line(self) -> Line | None:
         return self.stack[-1] if self.stack else None
 
-    def fault(self, batch: Batch, lane: Lane, effect: str, other_line: Line | None) -> Fault:
+    def fault(self, batch: Any, lane: Lane, effect: str, other_line: Line | None) -> Fault:
         """`effect` is like "a branch depends on it at line 9", and `other_line` is that line."""
         raise NotImplementedError
 
@@ -74,18 +71,3 @@ def doubtful(value: Value) -> Value:
         return np.False_
     bits = unsigned(value)
     return (bits[1:] != bits[0]).any(axis=0)
-
-
-def simplify(value: Value, lanes: Lanes) -> Value:
-    """Drop the guesses, if they agree."""
-    return value if value.ndim < 3 or lanes.where(doubtful(value)).count else value[0]
-
-
-def require(group: Group, instruction: Instruction, value: Value, use: str) -> Value:
-    """A value that is about to matter, without its guesses."""
-    if value.ndim < 3:
-        return value
-    lanes = group.lanes.where(doubtful(value))
-    if lanes.count:
-        group.batch.observers.undefined_used(group, instruction, lanes, use)
-    return value[0]

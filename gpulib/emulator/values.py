@@ -1,17 +1,20 @@
-"""How the values of many threads are held.
+"""PTX's types, and the values of many threads as Python sees them.
 
-A batch is a grid of lanes, [block, thread]. A register's value is anything that broadcasts to it:
-a scalar, one row that all blocks share, one column, or the whole grid. Values are never changed in
-place. An undefined one has a third, leading axis (see `undefined.py`).
+A batch is a grid of lanes, [block, thread]. A value is anything that broadcasts to it: a scalar,
+one row that all blocks share, one column, or the whole grid. An undefined one has a third, leading
+axis (see `undefined.py`). The functions on bits also take the traced values of `native/`.
 """
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 Value = Any
 Lane = tuple[int, int]
+
+LANE = np.arange(32, dtype=np.int32)  # the numbers within a warp
 
 BOOL, F16, F32, F64 = map(np.dtype, ("bool", "float16", "float32", "float64"))
 I8, I16, I32, I64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
@@ -154,3 +157,45 @@ class Lanes:
         whole = np.zeros(self.shape, picked.dtype)
         whole.ravel()[self.flat] = picked
         return whole
+
+
+def address_of(array: np.ndarray) -> int:
+    if array.flags.writeable and array.flags.c_contiguous and array.size:  # three times faster
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
+
+
+def compact(value: np.ndarray, mask: Value = np.True_) -> Value:
+    """The same in the lanes of the mask, as one number, one row or one column if that will do."""
+    bits = unsigned(value)
+    row, thread = Lanes(value.shape, mask).first
+    for part in (np.s_[row, thread], np.s_[row : row + 1], np.s_[:, thread : thread + 1]):
+        if not np.count_nonzero((bits != bits[part]) & mask):
+            return value[part].copy()
+    return value
+
+
+def by_warp(value: Value, threads: int) -> np.ndarray:
+    """A value as [..., block, warp, lane], with zeros for lanes past the block's end."""
+    outer = value.shape[:-1] or (1,)
+    if threads % 32 or value.shape[-1:] != (threads,):
+        padded = np.zeros((*outer, -(-threads // 32) * 32), value.dtype)
+        padded[..., :threads] = value
+        value = padded
+    return value.reshape(*outer, -1, 32)
+
+
+def by_thread(value: np.ndarray, threads: int) -> np.ndarray:
+    """The inverse of `by_warp`. One value for a warp goes to each of its lanes."""
+    return spread(value, (*value.shape[:-1], 32)).reshape(*value.shape[:-2], -1)[..., :threads]
+
+
+def ballot(condition: Value, threads: int) -> np.ndarray:
+    """For each thread, the lanes of its warp in which the condition holds, as bits."""
+    flags = np.ascontiguousarray(by_warp(condition, threads))
+    return by_thread(np.packbits(flags, axis=-1, bitorder="little").view(I32), threads)
+
+
+def coordinate(number: Value, extent: Sequence[int], axis: int) -> Value:
+    """The x, y or z of threads or blocks that are numbered with x running fastest."""
+    return number // (1, extent[0], extent[0] * extent[1])[axis] % extent[axis]

@@ -7,6 +7,7 @@ index in `y[i] = i` would leave the whole map of `y` empty.
 from contextlib import suppress
 
 from gpulib.emulator.access import StrayAccess
+from gpulib.emulator.assemble import add_instruction
 from gpulib.emulator.group import Group
 from gpulib.emulator.observer import Observer
 from gpulib.faults import DeviceError
@@ -23,4 +24,5 @@ class FinishAccess(Observer):
         others = group.part(group.lanes.where(inside & (offsets % site.width == 0)))
         if others.lanes.count:
             with suppress(DeviceError):  # the stray access stays the launch's fault
-                group.block.steps[site.instruction](others.registers, others)
+                code = group.batch.run.code
+                others.call("finish", lambda: add_instruction(code, site.instruction))

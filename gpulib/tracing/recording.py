@@ -8,8 +8,7 @@ from operator import index as as_index
 from typing import Any, NamedTuple
 
 from gpulib.emulator.debugger.rerun import flat_number
-from gpulib.emulator.special import coordinate
-from gpulib.emulator.values import Lane, spread
+from gpulib.emulator.values import Lane, coordinate, spread
 from gpulib.faults import Dim3, Fault, Line, format_value
 from gpulib.tracing.steps import Segment, Track
 from gpulib.tracing.touches import TracedArray

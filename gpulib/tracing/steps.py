@@ -18,8 +18,9 @@ from gpulib.emulator.batch import Batch
 from gpulib.emulator.debugger.decoding import PointerNames
 from gpulib.emulator.debugger.hooks import View, hooks_of
 from gpulib.emulator.debugger.variables import Followed, VariableFollower, VariableValues
-from gpulib.emulator.group import Group, Stack
-from gpulib.emulator.values import Lane, Lanes, Value, at
+from gpulib.emulator.group import Group
+from gpulib.emulator.undefined import Stack
+from gpulib.emulator.values import Lane, Value, at, compact
 from gpulib.faults import Fault
 from gpulib.tracing.atomics import writing_lanes
 
@@ -145,7 +146,6 @@ class StepRecorder(VariableFollower):
         self.open: dict[Followed, Track] = {}
         self.accesses: dict[Followed, list[Access]] = {}  # those of lines that are under way
         self.counted: dict[object, object] = {}  # each variable's last value
-        self.storing: Lanes | None = None  # in the access that is under way
 
     def start_batch(self, batch: Batch) -> None:
         super().start_batch(batch)
@@ -162,24 +162,21 @@ class StepRecorder(VariableFollower):
             del self.accesses[followed]
         super().end_batch(batch)
 
-    def before_access(self, group: Group, access: MemoryAccess) -> None:
-        is_store = access.writes and access.region.space in ("global", "host")
-        self.storing = writing_lanes(access) if is_store and group.batch in self.followed else None
-
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         super().after_access(group, access)
         followed = self.followed.get(group.batch)
         if followed is None or access.region.space not in ("global", "host"):
             return
-        addresses, width = followed.select(access.offsets) + access.region.base, access.site.width
+        taking_part, width = followed.select(access.lanes.mask), access.site.width
+        addresses = compact(followed.select(access.offsets), taking_part) + access.region.base
         if access.reads and (mask := followed.select(access.lanes.mask)).any():
             self.accesses[followed].append(Access(mask, addresses, width, []))
-        if self.storing and (mask := followed.select(self.storing.mask)).any():
-            values = [followed.select(value) for value in access.peek()]
+        if access.writes and (mask := followed.select(writing_lanes(access).mask)).any():
+            values = [compact(followed.select(value), mask) for value in access.peek()]
             self.accesses[followed].append(Access(mask, addresses, width, values))
 
     def line_ended(self, group: Group, followed: Followed, mask: Value, view: View) -> None:
-        snapshot = followed.snapshot(view, group.program, len(group.callers))
+        snapshot = followed.snapshot(view, group.program, group.depth)
         nbytes = OBJECT_BYTES + mask.nbytes
         for variable, bits in zip(*snapshot, strict=True):
             if bits is not None and self.counted.get(variable) is not bits.value:
@@ -190,7 +187,7 @@ class StepRecorder(VariableFollower):
             nbytes += OBJECT_BYTES + sum(each.nbytes for each in (access.addresses, *access.values))
         stack = view.stack
         for frame in reversed(group.callers):
-            if call := hooks_of(frame.program).views[frame.block.code[-1]]:
+            if call := hooks_of(frame.program).views[frame.instruction]:
                 stack = call.stack + stack
         self.open[followed].add(Segment(view, stack, mask, snapshot, accesses, nbytes))
 
@@ -207,15 +204,14 @@ class StepRecorder(VariableFollower):
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         """The line that was under way becomes a last step."""
         followed, named = self.followed.get(batch), (fault.cuda_line, fault.other_line)
-        for group in filter(None, [batch.running, *batch.waiting.values()] if followed else []):
-            frames = [(frame.program, frame.block.code[-1:]) for frame in group.callers]
-            frames.append((group.program, group.block.code))
-            for depth, (program, code) in enumerate(frames):
+        for group in batch.groups_at_fault() if followed else []:
+            for there in map(group.caller, range(group.depth + 1)):
+                program, code = there.program, there.block.code
+                if there is not group:
+                    code = [there.place.instruction]
                 views = filter(None, (hooks_of(program).views[each] for each in reversed(code)))
                 view = next((each for each in views if each.stack[-1] in named), None)
                 if view and followed:
-                    there = group.part(group.lanes)
-                    there.program, there.callers = program, group.callers[:depth]
                     self.line_ended(there, followed, followed.select(group.lanes.mask), view)
                     break
         return fault

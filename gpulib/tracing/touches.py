@@ -144,7 +144,6 @@ class TouchRecorder(Observer):
         self.arrays: dict[TracedArray, Region] = {}
         self.cells: dict[Region, _Cells] = {}
         self.lines: dict[Line | None, int] = {}
-        self.writing: Lanes | None = None  # in the access that is under way
 
     def start_launch(self, run: KernelRun) -> None:
         for argument in self.arguments:
@@ -160,19 +159,15 @@ class TouchRecorder(Observer):
                 cells.allocate()
                 self.cells[region], room = cells, room - needed
 
-    def before_access(self, group: Group, access: MemoryAccess) -> None:
-        is_mapped_write = access.writes and access.region in self.cells
-        self.writing = writing_lanes(access) if is_mapped_write else None
-
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         cells = self.cells.get(access.region)
         if cells is None:
             return
         if access.reads:
             cells.note_read(access)
-        if self.writing and self.writing.count:
+        if access.writes and (lanes := writing_lanes(access)).count:
             line = self.line_of(group, access)
-            cells.note_write(access, self.writing, self.lines.setdefault(line, len(self.lines)))
+            cells.note_write(access, lanes, self.lines.setdefault(line, len(self.lines)))
 
     def line_of(self, group: Group, access: MemoryAccess) -> Line | None:
         return group.line(access.site.instruction)

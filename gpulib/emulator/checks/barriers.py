@@ -4,20 +4,24 @@ Threads that took a `return` are excused, as on hardware. Those that go round a 
 """
 
 from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.early_returns import without_return
+from gpulib.emulator.code import Code, Collective
+from gpulib.emulator.engine.control import Queued, Status
+from gpulib.emulator.engine.machine import Machine, MachineState, ask, running_rows, warps_in
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.barriers import is_syncthreads
-from gpulib.emulator.instructions.warp import ballot
 from gpulib.emulator.naming import name_line
+from gpulib.emulator.native import Variable, count, record, skip_if, when
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.ptx.flow import BasicBlock, reachable
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
-from gpulib.emulator.values import Lanes, Value, blocks_of, spread
+from gpulib.emulator.values import Lanes, Value, ballot, blocks_of, spread
 
 MAX_RERUNS = 8  # in a launch, each for another barrier or other threads that have ended
 
@@ -28,7 +32,48 @@ class Missing:
     def __init__(self, batch: Batch) -> None:
         self.went_round: Value = np.False_
         self.forced = False  # past a deadlock that is allowed, so barriers no longer pair up
-        self.judged: dict[Instruction, int] = {}  # how many lanes passed it when it was last seen
+
+
+@record
+class Judged(MachineState):
+    living: int  # each warp's mask at its last barrier
+
+    @classmethod
+    def make(cls, machine: Machine) -> Self:
+        state = cls()
+        state.point("living", np.zeros_like(machine.array("full")))
+        return state
+
+    @classmethod
+    def reset(cls, m: Any) -> None:
+        for warp in count(m.warps):
+            cls.of(m).living[warp] = m.full[warp]
+
+
+def _if_others_are_ready(m: Any, step: Any) -> None:
+    """Threads of the same block that are further on may have gone round the barrier."""
+    for number in count(np.where(m.in_step, m.queued, 0)):
+        entry = Queued.at(m.queue, number)
+        skip_if(entry.status != Status.READY.value)
+        for row in running_rows(m):
+            for warp in warps_in(m, row):
+                with when(entry.masks[warp]):
+                    ask(m, step)
+
+
+def _if_some_have_ended(m: Any, step: Any) -> None:
+    """Since their block's last barrier."""
+    judged, changes = Judged.of(m).living, Variable(0)
+    for row in running_rows(m):
+        for warp in warps_in(m, row):
+            changes.set(changes | judged[warp] ^ m.living[warp])
+            judged[warp] = m.living[warp]
+    with when(changes):
+        ask(m, step)
+
+
+def _of(group: Group) -> "Barriers":
+    return group.batch.observers.of(Barriers)[0]
 
 
 @check
@@ -39,10 +84,20 @@ class Barriers(Check):
         super().__init__(run)
         self.asked: set[tuple[Instruction, bytes]] = set()
 
-    def barrier_waits(self, group: Group, instruction: Instruction) -> None:
-        if not (is_syncthreads(instruction) and group.batch.in_step):
-            return
-        for other in group.batch.ready.values():
+    @classmethod
+    def steps_while_incomplete(cls, code: Code, collective: Collective) -> None:
+        if is_syncthreads(collective.instruction):
+            code.add(_if_others_are_ready, python=lambda group: _of(group).barrier_waits(group))
+
+    @classmethod
+    def steps_at_barrier(cls, code: Code, instruction: Instruction) -> None:
+        if instruction.name == "bar" or instruction.has("aligned"):
+            code.states.add(Judged)
+            code.add(_if_some_have_ended, python=lambda group: _of(group).some_have_ended(group))
+
+    def barrier_waits(self, group: Group) -> None:
+        instruction = group.place.instruction
+        for other in group.batch.queued(Status.READY):
             depth = len(other.callers)
             if other.position[:-1] != group.position[:depth] or depth > len(group.callers):
                 continue
@@ -56,14 +111,11 @@ class Barriers(Check):
             else:
                 _missed(group, instruction, skipped)
 
-    def sync_block(self, group: Group, instruction: Instruction) -> None:
-        lanes = group.lanes
-        if lanes.full or not (instruction.name == "bar" or instruction.has("aligned")):
-            return
+    def some_have_ended(self, group: Group) -> None:
+        lanes, instruction = group.lanes, group.place.instruction
         missing = group.batch.state(Missing)
-        if missing.forced or missing.judged.get(instruction) == lanes.count:
+        if missing.forced:
             return
-        missing.judged[instruction] = lanes.count
         ended = Lanes(lanes.shape, blocks_of(lanes.mask) & ~lanes.mask)
         if ended.where(missing.went_round).count:
             _missed(group, instruction, ended.where(missing.went_round))
@@ -84,7 +136,9 @@ class Barriers(Check):
 
     def stuck(self, batch: Batch) -> None:
         batch.state(Missing).forced = True
-        group, *rest = sorted(batch.waiting.values(), key=lambda g: (_at_barrier(g), g.position))
+        group, *rest = sorted(
+            batch.queued(Status.WAITING), key=lambda g: (_at_barrier(g), g.position)
+        )
         instruction = group.block.code[0]
         in_block = batch.rows == group.lanes.first[0]
         here = group.lanes.where(in_block)
@@ -113,7 +167,7 @@ class Barriers(Check):
 
 
 def _at_barrier(group: Group) -> bool:
-    return group.block.collective.block_wide
+    return group.batch.run.code.collectives[group.block].block_wide
 
 
 def _whole_warps(some: Lanes, others: Lanes) -> bool:
@@ -140,9 +194,9 @@ def _has_other_barrier(start: BasicBlock, barrier: BasicBlock) -> bool:
 
 
 def _missed(group: Group, barrier: Instruction, skipped: Lanes) -> None:
-    count = group.lanes.where(group.batch.rows == skipped.first[0]).count
+    here = group.lanes.where(group.batch.rows == skipped.first[0]).count
     message = (
-        f"only {count} of the block's {group.lanes.shape[1]} threads reach this barrier; "
+        f"only {here} of the block's {group.lanes.shape[1]} threads reach this barrier; "
         "this thread goes on without it"
     )
     group.report("deadlock", message, barrier, skipped.first)

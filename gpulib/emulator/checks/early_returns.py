@@ -17,9 +17,8 @@ import numpy as np
 
 from gpulib.emulator.checks.bounds import Bounds
 from gpulib.emulator.group import Group
-from gpulib.emulator.idioms import remembered
 from gpulib.emulator.observer import Observer
-from gpulib.emulator.program import Program
+from gpulib.emulator.program import Program, remembered
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
@@ -46,6 +45,8 @@ def without_return(
         if not any(map(_early_exits, build.kernel(run.kernel.program.function.name).programs)):
             return ended
         run_again(_rewind_of(run), build, [watcher], [block], SECONDS, checks=[Bounds])
+    for span in run.spans.values():  # rewinding may have given regions other marks
+        span.refresh()
     return watcher.without_return
 
 

@@ -8,8 +8,9 @@ from math import prod
 
 import numpy as np
 
-from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.access import MemoryAccess, Transfer
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code
 from gpulib.emulator.group import Group
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.run import KernelRun
@@ -30,6 +31,10 @@ class GridSync(Check):
     def wanted(cls, run: KernelRun) -> bool:
         return run.cooperative
 
+    @classmethod
+    def watches_access(cls, code: Code, transfer: Transfer) -> bool:
+        return transfer.site.strength != "plain"
+
     def end_batch(self, batch: Batch) -> None:
         self.ended[batch.blocks] = True
 
@@ -42,8 +47,7 @@ class GridSync(Check):
             self.arrivals[present] += 1
             return
         self.ended[batch.blocks] = True
-        for living in (group, *batch.others()):
-            self.ended[_blocks(batch, living.lanes)] = False
+        self.ended[_blocks(batch, batch.living)] = False
         syncs = self.arrivals[batch.blocks[access.lanes.first[0]]]
         missing = np.flatnonzero(self.ended & (self.arrivals < syncs))
         if missing.size:

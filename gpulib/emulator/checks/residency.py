@@ -11,7 +11,7 @@ from math import prod
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
-from gpulib.emulator.idioms import can_end_by_itself
+from gpulib.emulator.idioms import can_end_by_itself, polls_other_blocks
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.run import MULTIPROCESSORS, KernelRun
 from gpulib.emulator.values import Value, unsigned
@@ -23,6 +23,7 @@ IDLE_TURNS = 256  # that batches take without progress, each of about 16 turns o
 @check
 class Residency(Check):
     kinds = ("deadlock",)
+    starts_awake = False
 
     def __init__(self, run: KernelRun) -> None:
         super().__init__(run)
@@ -30,7 +31,6 @@ class Residency(Check):
         self.read: set[tuple[object, ...]] = set()
         self.before: list[Value] = []
         self.poll: Fault | None = None  # where a thread was seen to wait
-        self.waited = False  # in the turn that is under way
 
     @classmethod
     def wanted(cls, run: KernelRun) -> bool:
@@ -45,10 +45,14 @@ class Residency(Check):
             self.report(Fault("deadlock", message))
 
     def start_batch(self, batch: Batch) -> None:
-        self.idle = None
+        self.stop_looking()
 
     def end_batch(self, batch: Batch) -> None:
+        self.stop_looking()
+
+    def stop_looking(self) -> None:
         self.idle = None
+        self.run.set_awake(self, False)
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         if self.idle is None or access.region.space == "local":
@@ -68,17 +72,15 @@ class Residency(Check):
         if self.idle is not None and access.writes and access.region.space != "local":
             for before, after in zip(self.before, access.peek(), strict=True):
                 if access.lanes.where(unsigned(before) != unsigned(after)).count:
-                    self.idle = None
-
-    def loop_turn(self, group: Group) -> None:
-        if self.idle is not None and group.block.polls_global:
-            self.waited |= not can_end_by_itself(group.program, group.block)
+                    self.stop_looking()
 
     def no_room(self, paused: list[Batch], unstarted: int) -> None:
         if self.idle is None:
             self.idle, self.read, self.poll = 0, set(), None
-        if self.waited:
-            self.idle, self.waited = self.idle + 1, False
+            self.run.set_awake(self, True)
+        program, loop, _ = paused[-1].running.place  # where the last turn ended
+        if polls_other_blocks(program, loop) and not can_end_by_itself(program, loop):
+            self.idle += 1
         if self.idle < max(IDLE_TURNS, 4 * len(paused)) or self.poll is None:
             return
         if not unstarted:
@@ -102,4 +104,5 @@ class Residency(Check):
 
     def report(self, fault: Fault) -> None:
         self.run.report(fault)
-        self.run.room, self.idle = prod(self.run.grid), None  # it is allowed, so start them all
+        self.run.room = prod(self.run.grid)  # it is allowed, so start them all
+        self.stop_looking()

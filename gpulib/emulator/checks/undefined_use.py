@@ -6,14 +6,12 @@ backwards, from each register to the instructions that write it, until it reache
 
 from __future__ import annotations
 
-from gpulib.emulator import undefined
 from gpulib.emulator.access import MemoryAccess
-from gpulib.emulator.batch import PATIENCE, Batch
+from gpulib.emulator.batch import Batch
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import Region
 from gpulib.emulator.naming import name_line
 from gpulib.emulator.observer import Check, check
-from gpulib.emulator.pointers import may_write
 from gpulib.emulator.ptx.lower import UNSET, words
 from gpulib.emulator.ptx.parse import Address, Instruction
 from gpulib.emulator.run import KernelRun
@@ -22,6 +20,7 @@ from gpulib.emulator.values import Lane, Lanes, at
 from gpulib.faults import Fault
 
 KEPT = 8  # of an instruction's origins: so many of the first and of the latest
+GRACE = 256  # ticks that a held fault may wait: about a second
 
 
 class Flow:
@@ -42,18 +41,17 @@ class UndefinedUse(Check):
     kinds = ("uninitialized_read", "partial_warp")
     held: Fault | None = None
     holder: Batch | None = None  # whose shared memory it was; None for global memory
-    grace = PATIENCE  # turns of loops that a held fault may wait
+    grace = GRACE
+    starts_awake = False  # until a fault is held for shared memory
 
     def undefined_made(self, group: Group, instruction: Instruction, origin: Origin) -> None:
         origins = group.batch.state(Flow).origins.setdefault(instruction, [])
         origins.append(origin)
         del origins[KEPT:-KEPT]
 
-    def after_access(self, group: Group, access: MemoryAccess) -> None:
-        for value in access.guesses or ():
-            if access.lanes.where(undefined.doubtful(value)).count:
-                carriers = group.batch.state(Flow).carriers
-                carriers.setdefault(access.region, set()).add(access.site.instruction)
+    def undefined_stored(self, group: Group, access: MemoryAccess) -> None:
+        carriers = group.batch.state(Flow).carriers
+        carriers.setdefault(access.region, set()).add(access.site.instruction)
 
     def undefined_used(
         self, group: Group, instruction: Instruction, lanes: Lanes, use: str
@@ -63,14 +61,16 @@ class UndefinedUse(Check):
         fault, region = _blame(group, instruction, lanes.first, use)
         if fault.kind != "uninitialized_read" or region is None:
             self.run.report(fault)
-        elif region.space == "shared" or may_write(self.run, region) and region.space != "local":
+        elif region.space == "shared" or self.run.may_write(region) and region.space != "local":
             self.release()
             self.held, self.holder = fault, group.batch if region.space == "shared" else None
+            self.run.set_awake(self, self.holder is not None)
         else:
             self.run.report(fault)
 
     def release(self) -> None:
-        fault, self.held, self.holder, self.grace = self.held, None, None, PATIENCE
+        fault, self.held, self.holder, self.grace = self.held, None, None, GRACE
+        self.run.set_awake(self, False)
         if fault and not self.run.has_warned("race", fault.cuda_line):
             self.run.report(fault)
 
@@ -84,7 +84,7 @@ class UndefinedUse(Check):
     def end_launch(self, run: KernelRun) -> None:
         self.release()
 
-    def loop_turn(self, group: Group) -> None:
+    def tick(self, run: KernelRun) -> None:
         if self.held:
             self.grace -= 1
             if not self.grace:

@@ -15,21 +15,39 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import and_, or_
+from typing import Any
 
 import numpy as np
 
 from gpulib.emulator import undefined
-from gpulib.emulator.access import AccessSite, MemoryAccess
+from gpulib.emulator.access import AccessSite, MemoryAccess, Transfer
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine.machine import SPACE_BITS, Span, ask
+from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape, offsets_of
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import stores_alone
-from gpulib.emulator.instructions.asynchronous import Copies
+from gpulib.emulator.instructions.asynchronous import pending_into
 from gpulib.emulator.memory import Region
 from gpulib.emulator.naming import count_bytes, name_element, name_region
+from gpulib.emulator.native import (
+    Variable,
+    as_bits,
+    bits,
+    break_if,
+    count,
+    fill,
+    load,
+    skip_if,
+    store,
+    traced,
+    when,
+)
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.pointers import accessed_through
 from gpulib.emulator.program import Program
-from gpulib.emulator.values import UNSIGNED, Lane, Value, at, cast, unsigned
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.values import I8, I64, SIGNED, U8, UNSIGNED, Lane, Value, at, cast, unsigned
 from gpulib.faults import Access, Fault, Line
 
 ALL_WRITTEN = {size: ~dtype.type(0) for size, dtype in UNSIGNED.items()}
@@ -82,25 +100,126 @@ class Passing:
 class Unwritten(Check):
     kinds = ("uninitialized_read",)
 
-    def before_access(self, group: Group, access: MemoryAccess) -> None:
-        if not access.writes or access.region.written is None and access.guesses is None:
+    @classmethod
+    def steps_at_start(cls, code: Code) -> None:
+        if code.kernel.variables:
+            code.add(_forget_on_chip)
+
+    @classmethod
+    def steps_before_access(cls, code: Code, transfer: Transfer) -> None:
+        def use_old_values(group: Group) -> None:
+            for access in transfer.accesses(group):
+                (old,) = _with_guesses(group, access)
+                group.part(access.lanes).require(access.site.instruction, old, "an atomic's result")
+
+        def mark_guesses(group: Group) -> None:
+            for access in transfer.accesses(group):
+                _mark(group, access)
+            group.skip_step()
+
+        if not transfer.writes:
             return
-        if access.reads:  # an atomic
-            (old,) = _with_guesses(group, access, access.peek())
-            undefined.require(
-                group.part(access.lanes), access.site.instruction, old, "an atomic's result"
-            )
-        _mark(group, access)
+        width = transfer.site.width
+        if transfer.reads:
+            code.add(find_gaps, python=use_old_values, width=width)
+        values = [] if transfer.found else transfer.registers
+        byte = 0 if transfer.reserves else 255
+        code.add(mark, sources=values, on_doubt=mark_guesses, width=width, byte=byte)
 
-    def after_access(self, group: Group, access: MemoryAccess) -> None:
-        if access.region.written is not None and not access.writes:
-            access.values = _with_guesses(group, access, access.values)
+    @classmethod
+    def steps_after_access(cls, code: Code, transfer: Transfer) -> None:
+        def add_guesses(group: Group) -> None:
+            for access in transfer.accesses(group):
+                values = _with_guesses(group, access)
+                for register, value in zip(transfer.registers, values, strict=True):
+                    group.part(access.lanes).put(register, value)
+
+        if not transfer.writes:
+            code.add(find_gaps, python=add_guesses, width=transfer.site.width)
+
+    @classmethod
+    def steps_before(cls, code: Code, instruction: Instruction) -> None:
+        """Once a function has returned, whatever still points at its variables finds nothing."""
+        if instruction.name != "ret" or code.program is code.kernel.program:
+            return
+        variables = [one for one in code.program.body.variables.values() if one.space == "local"]
+
+        def forget(group: Group) -> None:
+            regions = (group.batch.region_of(variable, group.depth) for variable in variables)
+            for region in filter(None, regions):
+                region.shadow()[group.lanes.flat] = 0
+
+        if variables:
+            code.python(forget)
 
 
-def _with_guesses(group: Group, access: MemoryAccess, values: list[Value]) -> list[Value]:
-    """`values`, with guesses in the bits that nothing wrote."""
-    site, region, batch = access.site, access.region, group.batch
-    region.settle()
+def _forget_on_chip(m: Any, step: Any) -> None:
+    for window in count(m.windows, 1):
+        span = Span.at(m.on_chip[window])
+        skip_if((span.written == 0) | (span.stored == 0))
+        span.stored = 0
+        fill(span.written, m.capacity * span.block_pitch)
+        with when(span.space == SPACE_BITS["shared"]):
+            fill(span.data, m.capacity * span.block_pitch)
+            fill(span.known, 8 * m.capacity)
+
+
+def _has_gap(address: Any, nbytes: int) -> Any:
+    if nbytes <= 8:
+        return load(address, SIGNED[nbytes]) != -1
+    if nbytes < 32:
+        return load(address) & load(address + 8) != -1
+    chunks = (load(address + start, I8, 32) for start in range(0, nbytes, 32))
+    return as_bits(reduce(and_, chunks) != -1) != 0
+
+
+def _known_up_to(part: Any, span: Any) -> Any:
+    """The offset below which its block's copy is all written. Each call looks a little further."""
+    row = np.where(span.block_pitch == 0, 0, part.row)
+    start, known = row * span.block_pitch, Variable(span.known[row])
+    for _ in count(16):
+        break_if(known + 64 > span.size)
+        break_if(_has_gap(span.written + start + known, 64))
+        known.set(known + 64)
+    span.known[row] = known
+    return start + known
+
+
+def find_gaps(m: Any, step: Any, *, width: int) -> None:
+    for part, span in each_part(m):
+        written = span.written
+        skip_if(written == 0)
+        for shape, nbytes in ((Shape.RUN, 32 * width), (Shape.SAME, width)):
+            with when(has_shape(part, shape)):
+                with when(_has_gap(written + part.start, nbytes)):
+                    ask(m, step)
+                skip_if(True)
+        doubtful = Variable(part.mask)
+        with when(span.thread_pitch == 0):
+            offsets = load(offsets_of(part), I64, 32)
+            doubtful.set(doubtful & as_bits(offsets > _known_up_to(part, span) - width))
+        for lane in bits(doubtful.get()):
+            with when(_has_gap(written + offsets_of(part)[lane], width)):
+                ask(m, step)
+
+
+def mark(m: Any, step: Any, *, width: int, byte: int) -> None:
+    for part, span in each_part(m):
+        written = span.written
+        skip_if(written == 0)
+        span.stored += width * np.bitwise_count(part.mask)
+        if not byte:
+            span.known[part.row] = 0
+        with when(has_shape(part, Shape.RUN)):
+            store(written + part.start, traced(byte, U8, 32 * width))
+            skip_if(True)
+        for _, offset in each_lane(part):
+            store(written + offset, traced(byte, U8, width))
+
+
+def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
+    """What the addresses hold, with guesses in the bits that nothing wrote."""
+    site, region, batch, values = access.site, access.region, group.batch, access.peek()
     if region.written is None:
         return values
     dtype = UNSIGNED[site.dtype.itemsize]
@@ -109,7 +228,7 @@ def _with_guesses(group: Group, access: MemoryAccess, values: list[Value]) -> li
         gaps = [gap * access.lanes.mask for gap in gaps]
     if not any(map(np.count_nonzero, gaps)):
         return values
-    copy = batch.state(Copies).pending_into(region)
+    copy = pending_into(batch, region) if region.space == "shared" else None
     origin = UnwrittenLoad(
         group.lanes.where(reduce(or_, gaps) != 0),
         group.stack(site.instruction),
@@ -144,25 +263,20 @@ def _is_copyable(batch: Batch, access: MemoryAccess, is_awaited: bool) -> Value:
         align = min(align, access.site.dtype.itemsize)
     stretches = region.written.reshape(len(region.written), -1, align)
     copy = batch.copy_seen(region) if len(stretches) > 1 else 0
-    first, count = access.offsets // align, max(access.site.width // align, 1)
-    return reduce(and_, (stretches[copy, first + n].max(axis=-1) == 255 for n in range(count)))
+    first, length = access.offsets // align, max(access.site.width // align, 1)
+    return reduce(and_, (stretches[copy, first + n].max(axis=-1) == 255 for n in range(length)))
 
 
 def _mark(group: Group, access: MemoryAccess) -> None:
-    """Record which bits a store gives a value."""
-    site, region = access.site, access.region
-    if access.guesses is None:
-        marks = [ALL_WRITTEN[site.dtype.itemsize]] * site.elements
-    else:
-        marks = [_defined_bits(group, access, unsigned(value)) for value in access.guesses]
+    """Record which bits a store of values with guesses leaves defined."""
+    site, region, span = access.site, access.region, group.batch.run.span_of(access.region)
+    assert span is not None
+    marks = [_defined_bits(group, access, unsigned(value)) for value in access.guesses]
     if any(mark.ndim for mark in marks):
-        region.shadow(len(region.data))
-    elif region.written is None:
-        return
-    elif not access.is_alike_in_all_copies():
-        region.shadow(len(region.data))
-    access.scatter(region.written.view(UNSIGNED[site.dtype.itemsize]), marks)
-    region.stored += access.lanes.count * site.width * len(region.written) // len(region.data)
+        group.batch.observers.undefined_stored(group, access)
+    access.scatter(region.shadow().view(UNSIGNED[site.dtype.itemsize]), marks)
+    span.stored += access.lanes.count * site.width
+    span.refresh()
 
 
 def _defined_bits(group: Group, access: MemoryAccess, guesses: Value) -> Value:
@@ -176,7 +290,7 @@ def _defined_bits(group: Group, access: MemoryAccess, guesses: Value) -> Value:
     if region.space in ("shared", "local"):
         if not is_result:
             passing.copies.add(region)
-        elif instruction.name != "cp":  # which only stands in for what it has yet to deliver
+        else:
             passing.results.add(region)
         return ~unknown
     is_wrong = (unknown != 0) & is_result

@@ -20,12 +20,12 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from gpulib.emulator.group import Stack
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.debug import Place, Scope, SourceVariable, read_scopes
 from gpulib.emulator.ptx.dwarf import read_dwarf
 from gpulib.emulator.ptx.flow import JUMPS
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.undefined import Stack
 from gpulib.faults import Line
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpulib.emulator.debugger.hooks import hooks_of
 from gpulib.emulator.debugger.witness import Witness
+from gpulib.emulator.idioms import polls
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
@@ -28,7 +29,7 @@ def build_with_variables(run: KernelRun) -> PtxModule | None:
 def blocks_communicate(run: KernelRun) -> bool:
     """Whether a block may learn something from another, so that none can be run alone."""
     return any(
-        program.polls(instruction) and not instruction.which("shared", "shared::cta", "local")
+        polls(program, instruction) and not instruction.which("shared", "shared::cta", "local")
         for program in run.kernel.programs
         for instruction in program.effects
         if instruction.name != "call"
@@ -65,7 +66,8 @@ def with_variables(rewind: Rewind, fault: Fault) -> Fault:
         return fault
     if fault.kind == "deadlock" and run.kernel.polls:  # it takes a GPU full of blocks to see again
         return fault
-    build = build_with_variables(run)
+    # Only a second run follows constant infinities, so a NaN has one even without variables.
+    build = build_with_variables(run) or (run.module if fault.kind == "nan" else None)
     if build is None:
         return fault
     blocks = [flat_number(index, run.grid) for index in (fault.block, fault.other_block) if index]
@@ -75,7 +77,7 @@ def with_variables(rewind: Rewind, fault: Fault) -> Fault:
         again = run_again(
             rewind, build, [witness], chosen, SECONDS_FOR_A_FAULT, stop_at=warning_key(fault)
         )
-    except (RerunTooSlow, EmulatorRefusal):
+    except (RerunTooSlow, CompileError, EmulatorRefusal):
         return fault
     if again and _lost_its_line(fault, again):
         placed = replace(fault, cuda_line=again.cuda_line, cuda_stack=again.cuda_stack)

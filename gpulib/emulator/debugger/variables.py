@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.debug import Place, SourceVariable
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.undefined import doubtful, first_guess
-from gpulib.emulator.values import U64, Lane, Value, choose, unsigned
+from gpulib.emulator.values import U64, Lane, Value, choose, compact, unsigned
 
 MAX_BYTES = 256  # of one variable; the rest of a longer array is not followed
 
@@ -55,11 +56,11 @@ class Followed:
         return value[self.rows]
 
     def carry_out(self, hook: Hook, group: Group, mask: Value) -> None:
-        depth = len(group.callers)
+        depth = group.depth
         for name in hook.keep:
-            value = group.registers[group.program.slots[name]]
+            value = group.value(name)
             known = np.True_ if value.ndim < 3 else self.select(~doubtful(value))
-            bits = Bits(self.select(first_guess(value)), known)
+            bits = Bits(compact(self.select(first_guess(value)), mask), known)
             self.registers[depth, name] = _merged(mask, bits, self.registers.get((depth, name)))
         for variable in hook.forget:
             old = self.variables.get((depth, variable))
@@ -91,7 +92,7 @@ class Followed:
         # The emulator may have given it a region of its own, apart from the function's other ones.
         apart = program.body.variables.get(f"{place.symbol}#{place.offset}")
         start = 0 if apart else place.offset
-        region = self.batch.placed.get((apart or program.body.variables.get(place.symbol), depth))
+        region = self.batch.region_of(apart or program.body.variables.get(place.symbol), depth)
         if region is None or region not in self.stores:
             return None
         old = self.variables.get(key)
@@ -106,8 +107,8 @@ class Followed:
         return self.variables[key]
 
     def bytes_of(self, table: np.ndarray) -> np.ndarray:
-        """A table with one row, or with one for each lane, as [block, thread, byte]."""
-        return table[None] if len(table) == 1 else self.select(table.reshape(*self.batch.shape, -1))
+        """A table with a row for each lane, as [block, thread, byte]."""
+        return self.select(table[: prod(self.batch.shape)].reshape(*self.batch.shape, -1))
 
 
 def _constant(place: Place) -> Bits:

@@ -56,7 +56,7 @@ class Witness(VariableFollower):
         if followed is None or not at(group.lanes.mask, (followed.rows[0], self.thread)):
             return None
         # In a library's function, the variables are those of the user's that called it.
-        frames = [(frame.program, frame.block.code[-1]) for frame in group.callers]
+        frames = [(call.program, call.instruction) for call in group.callers]
         frames.append((group.program, instruction))
         for depth, (program, position) in reversed(list(enumerate(frames))):
             if view := hooks_of(program).views.get(position):
@@ -80,10 +80,10 @@ class Witness(VariableFollower):
 
     def line_ended(self, group: Group, followed: Followed, mask: Value, view: View) -> None:
         if at(mask, (0, self.thread)):
-            self.at_last_line = followed.snapshot(view, group.program, len(group.callers))
+            self.at_last_line = followed.snapshot(view, group.program, group.depth)
 
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
-        for group in filter(None, [batch.running, *batch.waiting.values()]):
+        for group in batch.groups_at_fault():
             for instruction in reversed(group.block.code):
                 self.at_stop = self.at_stop or self.look(group, instruction)
         return fault

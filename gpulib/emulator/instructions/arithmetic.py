@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpulib.emulator.code import Code
 from gpulib.emulator.instructions.floating import FLOAT_MODIFIERS, floating
 from gpulib.emulator.instructions.rounding import FORMATS
-from gpulib.emulator.program import Action, Program, Unsupported, rule
+from gpulib.emulator.native import quotient
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rules import Unsupported, rule
 from gpulib.emulator.values import (
     BOOL,
     DTYPES,
@@ -77,35 +79,31 @@ def _with_carry(instruction: Instruction, a: Value, b: Value, carry: Value = Non
 
 
 @rule("add sub addc subc", f"cc {FLOAT_MODIFIERS}")
-def add(program: Program, instruction: Instruction) -> Action:
+def add(code: Code, instruction: Instruction) -> None:
     if _is_float(instruction):
-        return floating(program, instruction)
+        return floating(code, instruction)
     dtype = SIGNED[DTYPES[instruction.types[0]].itemsize]
     if instruction.has("cc") or instruction.name.endswith("c"):
         types = [dtype, dtype, BOOL][: len(instruction.operands) - 1]
-        return program.compute(
-            instruction, lambda *values: _with_carry(instruction, *values), *types
-        )
+        return code.compute(instruction, lambda *values: _with_carry(instruction, *values), *types)
     apply = getattr(operator, instruction.name)
     if instruction.has("sat"):
-        return program.compute(
-            instruction, lambda a, b: _saturate(apply(a.astype(I64), b)), I32, I32
-        )
-    return program.compute(instruction, apply, dtype, dtype)
+        return code.compute(instruction, lambda a, b: _saturate(apply(a.astype(I64), b)), I32, I32)
+    return code.compute(instruction, apply, dtype, dtype)
 
 
 @rule("mul mul24", f"lo hi wide {FLOAT_MODIFIERS}")
-def multiply(program: Program, instruction: Instruction) -> Action:
+def multiply(code: Code, instruction: Instruction) -> None:
     if _is_float(instruction):
-        return floating(program, instruction)
+        return floating(code, instruction)
     product, dtype, _ = _product(instruction)
-    return program.compute(instruction, product, dtype, dtype)
+    return code.compute(instruction, product, dtype, dtype)
 
 
 @rule("mad mad24 madc", f"lo hi wide cc {FLOAT_MODIFIERS}")
-def multiply_add(program: Program, instruction: Instruction) -> Action:
+def multiply_add(code: Code, instruction: Instruction) -> None:
     if _is_float(instruction):
-        return floating(program, instruction)
+        return floating(code, instruction)
     product, dtype, result = _product(instruction)
 
     def carrying(a: Value, b: Value, *rest: Value) -> Value:
@@ -116,22 +114,19 @@ def multiply_add(program: Program, instruction: Instruction) -> Action:
 
     types = [dtype, dtype, result, BOOL][: len(instruction.operands) - 1]
     if instruction.has("cc") or instruction.name == "madc":
-        return program.compute(instruction, carrying, *types)
+        return code.compute(instruction, carrying, *types)
     if instruction.has("sat"):
-        return program.compute(instruction, saturating, *types)
-    return program.compute(instruction, lambda a, b, c: product(a, b) + c, *types)
+        return code.compute(instruction, saturating, *types)
+    return code.compute(instruction, lambda a, b, c: product(a, b) + c, *types)
 
 
 def _quotient(a: Value, b: Value) -> Value:
     """Rounded towards zero. The manual leaves division by zero open; hardware sets every bit."""
-    quotient = a // b
-    if a.dtype.kind == "i":
-        quotient = quotient + (((a ^ b) < 0) & (quotient * b != a))
-    return choose(b == 0, ~a.dtype.type(0), quotient)
+    return choose(b == 0, ~a.dtype.type(0), quotient(a, b))
 
 
 def _remainder(a: Value, b: Value) -> Value:
-    return choose(b == 0, ~a.dtype.type(0), a - _quotient(a, b) * b)
+    return choose(b == 0, ~a.dtype.type(0), a - quotient(a, b) * b)
 
 
 _SIMPLE: dict[str, Callable[..., Value]] = {
@@ -146,13 +141,13 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
 
 
 @rule(" ".join(_SIMPLE), FLOAT_MODIFIERS)
-def simple(program: Program, instruction: Instruction) -> Action:
+def simple(code: Code, instruction: Instruction) -> None:
     if _is_float(instruction):
-        return floating(program, instruction)
+        return floating(code, instruction)
     if instruction.modifiers:
         raise Unsupported
     types = [DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
-    return program.compute(instruction, _SIMPLE[instruction.name], *types)
+    return code.compute(instruction, _SIMPLE[instruction.name], *types)
 
 
 def _fields(word: Value, count: int, kind: str) -> list[Value]:
@@ -160,7 +155,7 @@ def _fields(word: Value, count: int, kind: str) -> list[Value]:
 
 
 @rule("dp4a dp2a", "lo hi")
-def dot_product(program: Program, instruction: Instruction) -> Action:
+def dot_product(code: Code, instruction: Instruction) -> None:
     count, skip = int(instruction.name[2]), 2 * instruction.has("hi")
 
     def dot(a: Value, b: Value, c: Value) -> Value:
@@ -171,17 +166,17 @@ def dot_product(program: Program, instruction: Instruction) -> Action:
         )
         return sum((x * y for x, y in pairs), c)
 
-    return program.compute(instruction, dot, U32, U32, I32)
+    return code.compute(instruction, dot, U32, U32, I32)
 
 
 @rule("vabsdiff2 vabsdiff4", "add")
-def packed_difference(program: Program, instruction: Instruction) -> Action:
+def packed_difference(code: Code, instruction: Instruction) -> None:
     """The only video instructions that the compiler emits for the SIMD intrinsics."""
     count = int(instruction.name[-1])
     if any("." in one or isinstance(one, list) for one in instruction.operands):
         raise Unsupported  # it picks parts of a register
-    program.expect(instruction, instruction.operands[:1], "b32", results=True)
-    program.expect(instruction, instruction.operands[1:], "b32", results=False)
+    code.expect(instruction.operands[:1], "b32", results=True)
+    code.expect(instruction.operands[1:], "b32", results=False)
 
     def difference(a: Value, b: Value, c: Value) -> Value:
         pairs = zip(
@@ -194,4 +189,4 @@ def packed_difference(program: Program, instruction: Instruction) -> Action:
             return sum(parts, c)
         return join(*[part.astype(SIGNED[4 // count]) for part in parts])
 
-    return program.compute(instruction, difference, U32, U32, I32)
+    return code.compute(instruction, difference, U32, U32, I32)

@@ -1,157 +1,278 @@
-"""Copies that run behind a thread's back, and the barriers in shared memory that go with them."""
+"""Copies that run behind a thread's back, and the barriers in shared memory that go with them.
 
-from dataclasses import dataclass
+A `cp.async` only reserves its target. The copy is made when it is waited for, so a missing wait
+shows. Its steps lie beside those that issue it, and the wait calls them for each copy that is due.
+"""
+
+from typing import Any, Self
 
 import numpy as np
 
 from gpulib.emulator import access
-from gpulib.emulator.access import AccessSite, MemoryAccess
+from gpulib.emulator.access import AccessSite, Pointer
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine import control
+from gpulib.emulator.engine.machine import (
+    Machine,
+    MachineState,
+    Operand,
+    Request,
+    ask,
+    operand,
+    running,
+)
+from gpulib.emulator.engine.table import Label
 from gpulib.emulator.group import Group
-from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, space_of
-from gpulib.emulator.memory import Region
-from gpulib.emulator.program import Action, Program, Registers, rule
+from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, pointer_to, space_of
+from gpulib.emulator.memory import ON_CHIP_BITS, Region
+from gpulib.emulator.native import (
+    Variable,
+    as_bits,
+    as_flags,
+    count,
+    fill,
+    give,
+    load,
+    record,
+    store,
+    when,
+)
 from gpulib.emulator.ptx.parse import Address, Instruction, integer, malformed
-from gpulib.emulator.undefined import arbitrary, require
-from gpulib.emulator.values import BOOL, I32, I64, U8, U32, Lanes, Value, choose, resize
+from gpulib.emulator.rules import rule
+from gpulib.emulator.run import KernelRun
+from gpulib.emulator.undefined import first_guess
+from gpulib.emulator.values import BOOL, I32, I64, U8, U32, Value, address_of, choose
 
 COUNT = 1 << 20  # an mbarrier holds (phase * COUNT + arrivals expected) * COUNT + those pending
 
-
-@dataclass
-class AsyncCopy:
-    """A `cp.async` on its way. It lands when it is waited for, so a missing wait shows."""
-
-    site: AccessSite
-    lanes: Lanes
-    address: Value
-    regions: list[Region]
-    words: list[Value]
-    commits: Value  # how many groups each thread had committed before it
+# A copy on its way is a word for its landing steps, a mask for each warp, and these for each warp.
+FIELDS = {"target": (0, I64), "source": (256, I64), "length": (512, U32), "commits": (640, I32)}
+WARP_BYTES = 768
 
 
-class Copies:
+@record
+class Copies(MachineState):
     """A batch's copies that are on their way."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.pending: list[AsyncCopy] = []
-        self.commits: Value = np.int32(0)  # how many groups each thread has committed
+    commits: int  # how many groups each thread has committed
+    entries: int  # their addresses, oldest first, and then those of spare ones
+    pending: int
+    room: int
+    # During a wait.
+    waiting: int  # the masks of the threads that wait
+    cursor: int
+    wait_step: int
 
-    def pending_into(self, region: Region) -> Instruction | None:
-        return next((one.site.instruction for one in self.pending if region in one.regions), None)
+    arrays: dict[int, np.ndarray]
 
-    def land(self, group: Group, keep: int) -> None:
-        """Finish each thread's copies, but for those in its `keep` latest groups."""
-        for copy in self.pending:
-            due = group.lanes.mask & (copy.commits < self.commits - keep)
-            lanes = copy.lanes.where(due)
-            if lanes.count:
-                access.store(group.part(lanes), copy.site, copy.address, 0, copy.words)
-                copy.lanes = copy.lanes.where(~due)
-        self.pending = [copy for copy in self.pending if copy.lanes.count]
+    @classmethod
+    def make(cls, machine: Machine) -> Self:
+        state, warps = cls(), machine.capacity * machine.block_warps
+        state.point("commits", np.zeros(32 * warps, I32))
+        state.point("waiting", np.zeros(warps, I64))
+        state.point("entries", np.zeros(0, I64))
+        state.arrays = {}
+        return state
+
+    @classmethod
+    def reset(cls, m: Any) -> None:
+        cls.of(m).pending = 0
 
 
-def _fetch(group: Group, site: AccessSite, address: Value, length: Value) -> list[Value]:
-    """The first `length` bytes at an address, and zeros after them."""
-    words = [np.int32(0)] * site.elements
-    whole = group.lanes.where(length >= site.width)
-    if whole.count:
-        loaded = access.load(group.part(whole), site, address)
-        words = [choose(whole.mask, word, np.int32(0)) for word in loaded]
-    for byte in range(site.width - 1 if whole.count < group.lanes.count else 0):
-        lanes = group.lanes.where((length > byte) & (length < site.width))
-        if not lanes.count:
-            break
-        (octet,) = access.load(
-            group.part(lanes), AccessSite(site.instruction, "global", U8), address, byte
-        )
-        words[byte // 4] = words[byte // 4] | (octet * lanes.mask).astype(I32) << 8 * (byte % 4)
-    return words
+def _grow(run: KernelRun) -> None:
+    copies, warps = run.machine.state(Copies), run.machine.capacity * run.machine.block_warps
+    new = [np.zeros(1 + warps * (1 + WARP_BYTES // 8), I64) for _ in range(copies.room // 2 + 1)]
+    copies.arrays |= {address_of(entry): entry for entry in new}
+    addresses = np.append(copies.array("entries"), list(map(address_of, new)))
+    copies.room = len(copies.point("entries", addresses))
+
+
+def pending_into(batch: Batch, region: Region) -> Instruction | None:
+    m = batch.machine
+    copies, warps = m.kept.get(Copies), m.capacity * m.block_warps
+    for address in copies.array("entries")[: copies.pending].tolist() if copies else ():
+        entry = copies.arrays[address]
+        targets = entry[1 + warps :].reshape(warps, -1)[: m.warps, :32]
+        lanes = entry[1 : 1 + m.warps, None] >> np.arange(32) & 1 == 1
+        if (targets[lanes] >> ON_CHIP_BITS == region.base >> ON_CHIP_BITS).any():
+            return batch.run.code.note_at(int(entry[0])).place.instruction
+    return None
+
+
+def _field(m: Any, entry: Any, warp: Any, name: str) -> Any:
+    return entry + 8 + 8 * m.capacity * m.block_warps + warp * WARP_BYTES + FIELDS[name][0]
+
+
+def _issue(m: Any, step: Any, landing: Any, following: Any) -> Any:
+    copies = Copies.of(m)
+    with when(copies.pending == copies.room):
+        ask(m, step, Request.SETUP)
+    entry = copies.entries[copies.pending]
+    copies.pending += 1
+    entry[0] = landing
+    fill(entry + 8, 8 * m.warps)
+    for warp in running(m):
+        entry[1 + warp.number] = warp.mask
+        for position, name in enumerate(("target", "source", "length")):
+            value = warp.read(operand(step, position), FIELDS[name][1])
+            store(_field(m, entry, warp.number, name), value)
+        commits = load(copies.commits + 128 * warp.number, I32, 32)
+        store(_field(m, entry, warp.number, "commits"), commits)
+    return following
+
+
+def _commit(m: Any, step: Any) -> None:
+    for warp in running(m):
+        address = Copies.of(m).commits + 128 * warp.number
+        store(address, load(address, I32, 32) + as_flags(warp.mask))
+
+
+def _begin_wait(m: Any, step: Any) -> None:
+    copies = Copies.of(m)
+    copies.cursor = 0
+    for warp in count(m.warps):
+        copies.waiting[warp] = m.masks[warp]
+
+
+def _land_next(m: Any, step: Any, keep: Any) -> None:
+    """Run the steps of a copy that is not in its thread's `keep` latest groups. They come back."""
+    copies = Copies.of(m)
+    for number in count(copies.pending, copies.cursor):
+        entry, any_due = copies.entries[number], Variable(0)
+        for warp in count(m.warps):
+            now = load(copies.commits + 128 * warp, I32, 32)
+            is_due = now - load(_field(m, entry, warp, "commits"), I32, 32) > keep.astype(I32)
+            due = m.masks[warp] = as_bits(is_due) & entry[1 + warp] & copies.waiting[warp]
+            entry[1 + warp] ^= due
+            any_due.set(any_due | due)
+        with when(any_due):
+            copies.cursor, copies.wait_step = number + 1, step.address
+            control.list_active(m)
+            give(entry[0])
+    kept = Variable(0)
+    for number in count(copies.pending):
+        entry, lanes = copies.entries[number], Variable(0)
+        for warp in count(m.warps):
+            lanes.set(lanes | entry[1 + warp])
+        with when(lanes):
+            copies.entries[number], copies.entries[kept] = copies.entries[kept], entry
+            kept.set(kept + 1)
+    copies.pending = kept
+    for warp in count(m.warps):
+        m.masks[warp] = copies.waiting[warp]
+    control.list_active(m)
+
+
+def _recall(m: Any, step: Any) -> None:
+    entry = Copies.of(m).entries[Copies.of(m).cursor - 1]
+    for warp in running(m):
+        for position, name in enumerate(("target", "source", "length")):
+            value = load(_field(m, entry, warp.number, name), FIELDS[name][1], 32)
+            warp.write(operand(step, position), value)
+
+
+def _back_to_wait(m: Any, step: Any) -> Any:
+    return Copies.of(m).wait_step
+
+
+def _wait(code: Code, keep: int) -> None:
+    code.add(_begin_wait)
+    code.add(_land_next, min(keep, 1 << 30))
+
+
+def _add_landing(code: Code, into: AccessSite, copy: list[Operand]) -> None:
+    """Copy the first `length` bytes, and zeros after them."""
+    (target, source, length), out_of = copy, into._replace(space="global")
+    words, width = [code.temporary(4) for _ in range(into.elements)], code.word(into.width)
+
+    def fetch_bytes(group: Group) -> None:
+        sizes, address = first_guess(group.get(length, U32)), group.get(source)
+        for byte in range(into.width - 1):
+            some = group.part(group.lanes.where((sizes > byte) & (sizes < into.width)))
+            if some.lanes.count:
+                octet = access.load_now(some, out_of._replace(dtype=U8, elements=1), address + byte)
+                word = words[byte // 4]
+                some.put(word, group.get(word) | octet.astype(I32) << 8 * (byte % 4))
+
+    code.add(_recall, results=copy)
+    code.apply(lambda: [np.int32(0)] * 4, words)
+    is_whole = code.result_of(np.greater_equal, 1, (length, U32), (width, U32))
+    access.load(code, out_of, Pointer(source, 0, is_whole), words)
+    code.python_if(lambda a, b: (a > 0) & (a < b), fetch_bytes, (length, U32), (width, U32))
+    access.store(code, into, Pointer(target), words)
+    code.add(_back_to_wait)
 
 
 @rule("cp", f"async mbarrier arrive noinc commit_group wait_group wait_all {SPACES} {HINTS}")
-def copy_async(program: Program, instruction: Instruction) -> Action:
-    def commit(registers: Registers, group: Group) -> None:
-        copies = group.batch.state(Copies)
-        copies.commits = copies.commits + group.lanes.mask
-
+def copy_async(code: Code, instruction: Instruction) -> None:
+    code.states.add(Copies)
     if instruction.has("mbarrier"):
-        return memory_barrier(program, instruction)
+        _wait(code, -1)
+        return memory_barrier(code, instruction)
     if instruction.has("commit_group"):
-        return commit
+        return code.add(_commit)
     if instruction.which("wait_group", "wait_all"):
-        keep = integer(instruction.operands[0]) if instruction.operands else -1
-        return lambda registers, group: group.batch.state(Copies).land(group, keep)
+        return _wait(code, integer(instruction.operands[0]) if instruction.operands else -1)
     target, source, width, *rest = instruction.operands[
         : -1 if instruction.has("L2::cache_hint") else None
     ]
     if integer(width) not in (4, 8, 16) or any(isinstance(one, list) for one in rest):
         raise malformed(instruction, "copies 4, 8 or 16 bytes")
-    into, out_of = (
-        AccessSite(instruction, space, I32, integer(width) // 4) for space in ("shared", "global")
-    )
-    to, origin = program.source(target.base, I64), program.source(source.base, I64)
-    skips = bool(rest) and program.body.registers.get(rest[0].lstrip("!")) == "pred"
-    program.expect(instruction, rest, "pred" if skips else "u32", results=False)
-    read_length = program.reader(rest[0] if rest else width, BOOL if skips else U32)
-
-    def step(registers: Registers, group: Group) -> None:
-        length = read_length(registers)
-        length = ~length * np.uint32(into.width) if skips else length
-        length = require(group, instruction, length, "the size of a copy")
-        words = _fetch(group, out_of, registers[origin] + source.offset, length)
-        address, copies = registers[to] + target.offset, group.batch.state(Copies)
-        access.store(group, into, address, 0, [arbitrary(I32)] * into.elements)
-        regions = [part.region for part in access.locate(group, into, address, 0, True)]
-        copies.pending.append(AsyncCopy(into, group.lanes, address, regions, words, copies.commits))
-
-    return step
-
-
-def _arrive(group: Group, site: AccessSite, pointer: Value, count: Value, drops: bool) -> Value:
-    """Count each lane's arrival, and return the state that it found."""
-    found = np.int64(0)
-    group.batch.observers.fence(group, site.instruction, "cta")
-    for region, offsets, lanes in access.locate(group, site, pointer, 0, True):
-        table, states = region.data.view(I64), []
-        cells = MemoryAccess(group.batch, site, region, offsets, lanes, True, True, []).flat_index()
-        for cell, arrivals in zip(cells.tolist(), lanes.pick(count).tolist(), strict=True):
-            states.append(table.item(cell))
-            state = states[-1] - arrivals - arrivals * COUNT * drops
-            table.flat[cell] = state if state % COUNT else state + COUNT**2 + state // COUNT % COUNT
-        found = found | lanes.place(np.array(states, I64))
-    return found
+    into = AccessSite(instruction, "shared", I32, integer(width) // 4)
+    skips = bool(rest) and code.program.body.registers.get(rest[0].lstrip("!")) == "pred"
+    code.expect(rest, "pred" if skips else "u32", results=False)
+    to, origin, length = copy = [code.temporary(8), code.temporary(8), code.temporary(4)]
+    for whole, (base, offset, _) in (
+        (to, pointer_to(code, target)),
+        (origin, pointer_to(code, source)),
+    ):
+        distance = code.constant(np.int64(offset))
+        code.apply(np.add, [whole], (base, I64 if base.size == 8 else U32), (distance, I64))
+    if skips:
+        sources = (code.source(rest[0], BOOL), BOOL), (code.word(into.width), U32)
+        code.apply(lambda skipped, whole: ~skipped * whole, [length], *sources)
+    else:
+        code.move(length, code.source(rest[0] if rest else width, U32))
+    code.require("the size of a copy", length)
+    # A bad source is a fault even if nothing ever waits for the copy.
+    is_whole = code.result_of(np.greater_equal, 1, (length, U32), (code.word(into.width), U32))
+    access.locate(code, into._replace(space="global"), Pointer(origin, 0, is_whole), False)
+    access.store(code, into, Pointer(to), [code.word(0)] * into.elements, reserves=True)
+    landing, following = Label(), Label()
+    code.add(_issue, landing, following, sources=copy, setup=_grow)
+    code.mark(landing)
+    _add_landing(code, into, copy)
+    code.mark(following)
 
 
 @rule("mbarrier", f"init inval arrive arrive_drop noComplete test_wait parity {SPACES} {SCOPES}")
-def memory_barrier(program: Program, instruction: Instruction) -> Action:
-    position = next(
-        n for n, operand in enumerate(instruction.operands) if isinstance(operand, Address)
-    )
-    (base, offset), *rest = instruction.operands[position:]
-    site, slot = (
-        AccessSite(instruction, space_of(instruction), I64, 1, "atomic"),
-        program.source(base, I64),
-    )
+def memory_barrier(code: Code, instruction: Instruction) -> None:
+    position = next(n for n, one in enumerate(instruction.operands) if isinstance(one, Address))
+    address, *rest = instruction.operands[position:]
+    site = AccessSite(instruction, space_of(instruction), I64, 1, "atomic")
     wide = instruction.has("test_wait") and not instruction.has("parity")
-    read = program.reader(rest[0] if rest else "1", I64 if wide else I32)
-    out = program.target(instruction.operands[0] if position else "_")
+    arrivals = "0" if instruction.name == "cp" and not instruction.has("noinc") else "1"
+    given, pointer = code.temporary(8), pointer_to(code, address)
+    code.move(given, code.operand(rest[0] if rest else arrivals, I64 if wide else I32))
+    code.require("a barrier", given)
+    out = code.target(instruction.operands[0] if position else "_")
 
-    def step(registers: Registers, group: Group) -> None:
-        pointer = resize(registers[slot], 8) + offset
-        operand = require(group, instruction, read(registers), "a barrier").astype(I64)
-        if instruction.has("init"):
-            access.store(group, site, pointer, 0, [operand * (COUNT + 1)])
-            return
-        state = require(group, instruction, access.load(group, site, pointer)[0], "a barrier")
-        if instruction.has("test_wait"):
-            phase = state // COUNT**2
-            done = phase != operand // COUNT**2 if wide else phase & 1 != operand & 1
-            registers[out] = done
-        elif instruction.name == "cp":
-            group.batch.state(Copies).land(group, -1)
-            _arrive(group, site, pointer, operand * instruction.has("noinc"), False)
-        elif not instruction.has("inval"):
-            registers[out] = _arrive(group, site, pointer, operand, instruction.has("arrive_drop"))
+    def arrive(span: Any, state: Value, arrivals: Value) -> Value:
+        state = state - arrivals - arrivals * COUNT * instruction.has("arrive_drop")
+        return choose(state & COUNT - 1 == 0, state + COUNT**2 + (state >> 20 & COUNT - 1), state)
 
-    return step
+    def has_passed(state: Value, given: Value) -> Value:
+        return state >> 40 != given >> 40 if wide else state >> 40 & 1 != given & 1
+
+    if instruction.has("init"):
+        state = code.result_of(lambda expected: expected * (COUNT + 1), 8, (given, I64))
+        access.store(code, site, pointer, [state])
+    elif instruction.which("test_wait", "inval"):
+        state = code.temporary(8)
+        access.load(code, site, pointer, [state])
+        code.require("a barrier", state)
+        code.apply(has_passed, [out], (state, I64), (given, I64))
+    else:
+        code.hook("steps_at_fence", instruction, "cta")
+        code.move(out, access.update(code, site, pointer, arrive, [given], looks=True))

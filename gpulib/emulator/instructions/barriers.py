@@ -1,18 +1,21 @@
 """Barriers for a block, for some of its warps, and within a warp."""
 
 from collections.abc import Iterator
-from functools import reduce
-from operator import or_
+from typing import Any
 
 import numpy as np
 
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code, Collective
+from gpulib.emulator.engine.control import scratch_masks
+from gpulib.emulator.engine.machine import Operand, operand, running, warps_in
 from gpulib.emulator.group import Group
-from gpulib.emulator.instructions.warp import among_members, ballot, by_warp
-from gpulib.emulator.program import Collective, Program, Unsupported, rule
+from gpulib.emulator.instructions.warp import among_members
+from gpulib.emulator.native import Variable, as_bits, fill, traced, when
 from gpulib.emulator.ptx.parse import Instruction, integer
-from gpulib.emulator.undefined import first_guess, require
-from gpulib.emulator.values import BOOL, I32, Value, at, blocks_of, spread
+from gpulib.emulator.rules import Unsupported, rule
+from gpulib.emulator.undefined import first_guess
+from gpulib.emulator.values import BOOL, I32, Value, at, ballot, blocks_of, by_warp, spread
 from gpulib.faults import CompileError
 
 WHOLE_WARPS = "but a barrier counts whole warps, so that must be a multiple of 32"
@@ -44,39 +47,56 @@ def is_syncthreads(instruction: Instruction) -> bool:
     return _number(instruction) == "0" and (instruction.name == "bar" or instruction.has("aligned"))
 
 
-def _sync_warp(group: Group, members: Value) -> list[Value]:
-    group.batch.observers.sync_warp(group, members)
-    return []
+def _find_complete(m: Any, step: Any) -> None:
+    """In the blocks whose living threads are all running."""
+    row, missing = Variable(-1), Variable(0)
+    for warp in running(m):
+        with when(warp.row != row):
+            row.set(warp.row)
+            missing.set(0)
+            for other in warps_in(m, row):
+                missing.set(missing | m.living[other] ^ m.masks[other])
+        warp.write(operand(step, 0), traced(missing == 0, None, 32))
 
 
-def _whole_block(program: Program, instruction: Instruction) -> Collective:
+def _count_votes(m: Any, step: Any) -> None:
+    """Give each thread the number of its block's whose predicate holds."""
+    totals = scratch_masks(m)
+    fill(totals, 8 * m.rows)
+    for warp in running(m):
+        totals[warp.row] += np.bitwise_count(as_bits(warp.read(operand(step, 1), BOOL)) & warp.mask)
+    for warp in running(m):
+        warp.write(operand(step, 0), traced(totals[warp.row], I32, 32))
+
+
+def _whole_block(code: Code, instruction: Instruction) -> None:
     """It waits for every thread of the block that has not ended."""
     reduction = instruction.which("popc", "and", "or")
 
-    def complete(group: Group, absent: Value, *_: Value) -> Value:
-        if not absent.ndim:
-            return np.True_
-        group.batch.observers.barrier_waits(group, instruction)
-        return ~blocks_of(absent)
+    def complete(code: Code, sources: list[Operand]) -> Operand:
+        result = code.temporary(1)
+        code.add(_find_complete, results=[result])
+        return result
 
-    def perform(group: Group, *condition: Value) -> list[Value]:
-        group.batch.observers.sync_block(group, instruction)
-        if not reduction:
-            return []
-        votes = (~condition[0] if reduction == "and" else condition[0]) & group.lanes.mask
-        whole = spread(votes, (*votes.shape[:-2], *group.lanes.shape))
-        count = whole.sum(axis=-1, keepdims=True, dtype=I32)
-        if reduction == "popc":
-            return [count]
-        return [count > 0 if reduction == "or" else count == 0]
+    def outcome(total: Value) -> Value:
+        return {"popc": total, "or": total > 0, "and": total == 0}[reduction]
 
-    inputs = [program.reader(instruction.operands[-1], BOOL)] if reduction else []
-    targets = [program.target(instruction.operands[0])] if reduction else []
+    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        code.hook("steps_at_barrier", instruction)
+        if reduction:
+            votes, total = sources[0], code.temporary(4)
+            if reduction == "and":
+                votes = code.result_of(np.invert, 1, (votes, BOOL))
+            code.add(_count_votes, results=[total], sources=[votes], spreads=True)
+            code.apply(outcome, results, (total, I32))
+
+    sources = [code.operand(instruction.operands[-1], BOOL)] if reduction else []
+    targets = [code.target(instruction.operands[0])] if reduction else []
     family = instruction if is_syncthreads(instruction) else (reduction, _number(instruction))
-    return Collective(instruction, family, inputs, targets, complete, perform, block_wide=True)
+    code.collective(Collective(instruction, family, targets, sources, complete, perform, True))
 
 
-def _counted(program: Program, instruction: Instruction) -> Collective:
+def _counted(code: Code, instruction: Instruction) -> None:
     """A numbered barrier for so many threads, or for all. It counts whole warps."""
     waits = not instruction.has("arrive")
 
@@ -91,16 +111,17 @@ def _counted(program: Program, instruction: Instruction) -> Collective:
         """A count of -1 stands for every warp that has not ended."""
         if not (count < 0).any():
             return count
-        living = reduce(or_, (other.lanes.mask for other in group.batch.others()), group.lanes.mask)
+        living = group.batch.living.mask
         return np.where(count < 0, _threads_in_warps(spread(living, group.lanes.shape)), count)
 
-    def complete(group: Group, absent: Value, number: Value, count: Value) -> Value:
-        number = require(group, instruction, number, "a barrier")
-        count = needed(group, require(group, instruction, count, "a barrier"))
+    def complete(group: Group, number: Value, count: Value) -> Value:
+        number = group.require(instruction, number, "a barrier")
+        count = needed(group, group.require(instruction, count, "a barrier"))
         odd = group.lanes.where(count % 32 != 0)
         if odd.count:
             message = f"this barrier is for {at(count, odd.first)} threads, {WHOLE_WARPS}"
             group.report("deadlock", message, instruction, odd.first)
+        absent = group.batch.living.mask & ~group.lanes.mask
         whole_warps = ballot(absent, group.lanes.shape[1]) == 0
         if not waits:
             return whole_warps
@@ -109,7 +130,7 @@ def _counted(program: Program, instruction: Instruction) -> Collective:
             done |= mask & (arrived >= count)
         return done
 
-    def perform(group: Group, number: Value, count: Value) -> list[Value]:
+    def pass_it(group: Group, number: Value, count: Value) -> None:
         early = group.batch.state(Arrivals)
         for one, mask, arrived in tally(group, first_guess(number)):
             # Those that wait complete the barrier, and so use up the arrivals before them.
@@ -118,11 +139,14 @@ def _counted(program: Program, instruction: Instruction) -> Collective:
             early[one] = np.where(blocks_of(mask), left, arrived)
             warps = np.asarray(by_warp(mask, mask.shape[1]).any(axis=-1))
             group.batch.observers.sync_warps(group, one, warps, waits)
-        return []
 
-    number, count = [*instruction.operands, "-1"][:2]
-    inputs = [program.reader(number, I32), program.reader(count, I32)]
-    return Collective(instruction, ("counted", waits), inputs, [], complete, perform, True)
+    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        code.python(lambda group: pass_it(group, *map(group.get, sources)))
+
+    sources = [code.operand(text, I32) for text in [*instruction.operands, "-1"][:2]]
+    code.collective(
+        Collective(instruction, ("counted", waits), [], sources, complete, perform, True, True)
+    )
 
 
 def _threads_in_warps(mask: np.ndarray) -> Value:
@@ -131,24 +155,29 @@ def _threads_in_warps(mask: np.ndarray) -> Value:
 
 
 @rule("bar barrier", "sync warp cta aligned red popc and or arrive")
-def barrier(program: Program, instruction: Instruction) -> Collective:
+def barrier(code: Code, instruction: Instruction) -> None:
+    def sync_warp(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        code.hook("steps_at_warp_sync", instruction, sources[0])
+
     if instruction.has("warp"):
-        return among_members(program, instruction, _sync_warp, results=False)
+        return among_members(code, instruction, sync_warp, results=False)
     if instruction.has("red"):
         if _has_count(instruction) or isinstance(instruction.operands[-1], list):
             raise Unsupported
-        program.expect(instruction, instruction.operands[-1:], "pred", results=False)
+        code.expect(instruction.operands[-1:], "pred", results=False)
     if _has_count(instruction):
         count = instruction.operands[1]
         if count[0].isdigit() and integer(count) % 32:  # a GPU's assembler refuses it too
             raise CompileError(
                 f"the barrier at {instruction.line} is for {integer(count)} threads, {WHOLE_WARPS}."
             )
-        return _counted(program, instruction)
+        return _counted(code, instruction)
     # Without a count it is for all threads, but some of them may only arrive at it elsewhere.
-    arrivals = {_number(one) for one in program.effects if _is_barrier(one) and one.has("arrive")}
+    arrivals = {
+        _number(one) for one in code.program.effects if _is_barrier(one) and one.has("arrive")
+    }
     number = _number(instruction)
     may_be_this = any(one == number or not (one + number).isdigit() for one in arrivals)
     if may_be_this and not instruction.has("red"):
-        return _counted(program, instruction)
-    return _whole_block(program, instruction)
+        return _counted(code, instruction)
+    return _whole_block(code, instruction)

@@ -6,8 +6,9 @@ from functools import reduce
 
 import numpy as np
 
-from gpulib.emulator.program import Action, Program, rule
-from gpulib.emulator.ptx.parse import Instruction, integer
+from gpulib.emulator.code import Code
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rules import rule
 from gpulib.emulator.values import DTYPES, I32, U32, U64, UNSIGNED, Value, choose, join, unsigned
 
 LOGIC: dict[str, Callable[..., Value]] = {
@@ -51,24 +52,25 @@ def _ones(count: Value, dtype: np.dtype) -> Value:
 
 
 @rule(" ".join(LOGIC))
-def logic(program: Program, instruction: Instruction) -> Action:
+def logic(code: Code, instruction: Instruction) -> None:
     types = [DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
-    return program.compute(instruction, LOGIC[instruction.name], *types)
+    return code.compute(instruction, LOGIC[instruction.name], *types)
 
 
 @rule("lop3")
-def lookup_logic(program: Program, instruction: Instruction) -> Action:
-    rows = [row for row in range(8) if integer(instruction.operands[4]) >> row & 1]
+def lookup_logic(code: Code, instruction: Instruction) -> None:
+    def apply(a: Value, b: Value, c: Value, table: Value) -> Value:
+        terms = (
+            (a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) & -(table >> n & 1)
+            for n in range(8)
+        )
+        return reduce(operator.or_, terms)
 
-    def apply(a: Value, b: Value, c: Value, _: Value) -> Value:
-        terms = ((a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) for n in rows)
-        return reduce(operator.or_, terms, np.int32(0))
-
-    return program.compute(instruction, apply, I32, I32, I32, I32)
+    return code.compute(instruction, apply, I32, I32, I32, I32)
 
 
 @rule("shl shr")
-def shift(program: Program, instruction: Instruction) -> Action:
+def shift(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]
     apply = operator.lshift if instruction.name == "shl" else operator.rshift
     if instruction.name == "shr" and instruction.types[0][0] == "b":
@@ -78,36 +80,36 @@ def shift(program: Program, instruction: Instruction) -> Action:
         and int(instruction.operands[2]) < 64
         or dtype.itemsize == 4
     ):
-        return program.compute(instruction, apply, dtype, dtype)
-    return program.compute(
+        return code.compute(instruction, apply, dtype, dtype)
+    return code.compute(
         instruction, lambda a, b: apply(a, np.minimum(b, 64).astype(dtype)), dtype, U32
     )
 
 
 @rule("shf", "l r clamp wrap")
-def funnel_shift(program: Program, instruction: Instruction) -> Action:
+def funnel_shift(code: Code, instruction: Instruction) -> None:
     def apply(low: Value, high: Value, count: Value) -> Value:
         count = np.minimum(count, 32) if instruction.has("clamp") else count & 31
         if instruction.has("l"):
             return high << count | low >> 32 - count
         return high << 32 - count | low >> count
 
-    return program.compute(instruction, apply, U32, U32, U32)
+    return code.compute(instruction, apply, U32, U32, U32)
 
 
 @rule("bfind", "shiftamt")
-def find_top_bit(program: Program, instruction: Instruction) -> Action:
+def find_top_bit(code: Code, instruction: Instruction) -> None:
     def apply(a: Value) -> Value:
         position = _bit_length(choose(a < 0, ~a, a)) - 1
         if instruction.has("shiftamt"):
             return choose(position < 0, position, 8 * a.itemsize - 1 - position)
         return position
 
-    return program.compute(instruction, apply, DTYPES[instruction.types[0]])
+    return code.compute(instruction, apply, DTYPES[instruction.types[0]])
 
 
 @rule("fns")
-def find_nth_bit(program: Program, instruction: Instruction) -> Action:
+def find_nth_bit(code: Code, instruction: Instruction) -> None:
     def apply(mask: Value, base: Value, offset: Value) -> Value:
         found, left = np.int32(-1), np.maximum(abs(offset), 1)
         for distance in range(32):
@@ -117,11 +119,11 @@ def find_nth_bit(program: Program, instruction: Instruction) -> Action:
             found = choose(hit & (left == 0), position, found)
         return found
 
-    return program.compute(instruction, apply, U32, I32, I32)
+    return code.compute(instruction, apply, U32, I32, I32)
 
 
 @rule("bfe")
-def extract_field(program: Program, instruction: Instruction) -> Action:
+def extract_field(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]
 
     def apply(a: Value, start: Value, length: Value) -> Value:
@@ -132,11 +134,11 @@ def extract_field(program: Program, instruction: Instruction) -> Action:
             return field
         return field | ~mask * (a >> start + length - 1 & 1) * (length != 0)
 
-    return program.compute(instruction, apply, dtype, U32, U32)
+    return code.compute(instruction, apply, dtype, U32, U32)
 
 
 @rule("bfi")
-def insert_field(program: Program, instruction: Instruction) -> Action:
+def insert_field(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]
 
     def apply(field: Value, into: Value, start: Value, length: Value) -> Value:
@@ -144,11 +146,11 @@ def insert_field(program: Program, instruction: Instruction) -> Action:
         mask = _ones(length & 255, dtype) << start
         return into & ~mask | field << start & mask
 
-    return program.compute(instruction, apply, dtype, dtype, U32, U32)
+    return code.compute(instruction, apply, dtype, dtype, U32, U32)
 
 
 @rule("bmsk szext", "clamp wrap")
-def mask_or_extend(program: Program, instruction: Instruction) -> Action:
+def mask_or_extend(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]
 
     def limited(count: Value) -> Value:
@@ -159,17 +161,18 @@ def mask_or_extend(program: Program, instruction: Instruction) -> Action:
         return a << spare >> spare
 
     if instruction.name == "szext":
-        return program.compute(instruction, extend, dtype, U32)
-    return program.compute(instruction, lambda a, b: _ones(limited(b), U32) << limited(a), U32, U32)
+        return code.compute(instruction, extend, dtype, U32)
+    return code.compute(instruction, lambda a, b: _ones(limited(b), U32) << limited(a), U32, U32)
 
 
 @rule("prmt", " ".join(PERMUTATIONS))
-def permute(program: Program, instruction: Instruction) -> Action:
-    table = np.array(PERMUTATIONS[instruction.modifiers[0]], U32) if instruction.modifiers else None
+def permute(code: Code, instruction: Instruction) -> None:
+    table = PERMUTATIONS[instruction.modifiers[0]] if instruction.modifiers else ()
 
     def apply(a: Value, b: Value, selector: Value) -> Value:
-        if table is not None:
-            selector = table[selector & 3]
+        choice = selector & 3
+        for number, nibbles in enumerate(table):
+            selector = np.where(choice == number, nibbles, selector)
         source, octets = unsigned(join(a, b)), []
         for position in range(4):
             nibble = selector >> 4 * position
@@ -177,4 +180,4 @@ def permute(program: Program, instruction: Instruction) -> Action:
             octets.append(choose(nibble & 8 != 0, octet >> 7, octet))
         return join(*octets)
 
-    return program.compute(instruction, apply, U32, U32, U32)
+    return code.compute(instruction, apply, U32, U32, U32)

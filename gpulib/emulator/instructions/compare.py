@@ -2,42 +2,25 @@
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 
-import numpy as np
-
+from gpulib.emulator.code import Code, Python, Source
+from gpulib.emulator.engine.machine import Operand
+from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.bits import LOGIC
 from gpulib.emulator.instructions.rounding import FORMATS, as_number, flush, narrow
-from gpulib.emulator.program import Action, Program, rule
+from gpulib.emulator.native import traced
+from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rules import rule
 from gpulib.emulator.undefined import arbitrary, doubtful
 from gpulib.emulator.values import BOOL, DTYPES, SIGNED, Value, cast, choose, join, split, unsigned
 
 Comparison = Callable[..., Value]
 
 
-def _equal(a: Value, b: Value) -> Value:
-    result = a == b
-    if result.ndim == 3:  # four guesses are unlikely to hit the one value that is equal
-        return np.where(doubtful(a) | doubtful(b), arbitrary(BOOL), result)
-    return result
-
-
-def _ordering(test: Comparison) -> Comparison:
-    def apply(a: Value, b: Value) -> Value:
-        result = test(a, b)
-        if result.ndim == 3:  # nor a narrow range, if not even the top bit is known
-            top = 8 * a.itemsize - 1
-            unknown = doubtful(unsigned(a) >> top) | doubtful(unsigned(b) >> top)
-            return np.where(unknown, arbitrary(BOOL), result)
-        return result
-
-    return apply
-
-
 TESTS: dict[str, Comparison] = {
-    "eq": _equal,
-    "ne": lambda a, b: ~_equal(a, b),
-    **{name: _ordering(getattr(operator, name)) for name in ("lt", "le", "gt", "ge")},
+    name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
 TESTS |= {"lo": TESTS["lt"], "ls": TESTS["le"], "hi": TESTS["gt"], "hs": TESTS["ge"]}
 FLOAT_TESTS: dict[str, Comparison] = TESTS | {
@@ -62,54 +45,74 @@ def _test(instruction: Instruction, kind: str) -> Comparison:
     return test
 
 
+def _add_test(code: Code, instruction: Instruction, result: Operand, a: Source, b: Source) -> None:
+    kind = instruction.types[-1].removesuffix("x2")
+    dtype, test = DTYPES[kind], _test(instruction, kind)
+
+    def blur(group: Group) -> None:
+        """Four guesses are unlikely to hit the one value that is equal. Nor do they hit a narrow
+        range, if not even the top bit is known.
+        """
+        values = [group.get(one, dtype) for one in (a, b) if isinstance(one, Operand)]
+        if not instruction.which("eq", "ne", "equ", "neu"):
+            values = [unsigned(value) >> 8 * dtype.itemsize - 1 for value in values]
+        unknown = group.lanes.where(reduce(operator.or_, map(doubtful, values)))
+        group.call((result, "test"), add)
+        group.part(unknown).put(result, arbitrary(BOOL))
+        group.skip_step()
+
+    def add(on_doubt: Python | None = None) -> None:
+        code.apply(test, [result], (a, dtype), (b, dtype), on_doubt=on_doubt)
+
+    add(blur)
+
+
 @rule("set setp", f"and or xor ftz {' '.join(FLOAT_TESTS)}")
-def compare(program: Program, instruction: Instruction) -> Action:
-    source = instruction.types[-1]
-    kind, packed = source.removesuffix("x2"), source.endswith("x2")
-    test, combine = _test(instruction, kind), LOGIC.get(instruction.which("and", "or", "xor"))
-    types = [DTYPES[source]] * 2 + [BOOL] * bool(combine)
-    single = isinstance(instruction.operands[0], str)
-    if instruction.name == "setp" and single and not combine:
-        return program.compute(instruction, test, *types)
+def compare(code: Code, instruction: Instruction) -> None:
+    dtype, packed = DTYPES[instruction.types[-1]], instruction.types[-1].endswith("x2")
+    combine = LOGIC.get(instruction.which("and", "or", "xor"))
+    targets, (a, b) = listed(instruction.operands[0]), instruction.operands[1:3]
+    pairs = [(code.source(a, dtype), code.source(b, dtype))]
+    if instruction.name == "setp" and len(targets) == 1 and not (combine or packed):
+        return _add_test(code, instruction, code.target(targets[0], 1), *pairs[0])
+    if packed:
+        halves = [[code.temporary(2), code.temporary(2)] for _ in pairs[0]]
+        for parts, whole in zip(halves, pairs[0], strict=True):
+            code.apply(lambda word: split(word, 2), parts, (whole, dtype))
+        pairs = list(zip(*halves, strict=True))
+    tests = [code.temporary(1) for _ in pairs]
+    for test, pair in zip(tests, pairs, strict=True):
+        _add_test(code, instruction, test, *pair)
+    others = [code.source(instruction.operands[3], BOOL)] if combine else []
 
-    def outcomes(a: Value, b: Value, *other: Value) -> list[Value]:
+    def outcomes(*values: Value) -> list[Value]:
         """One for each half, or else the outcome and its opposite."""
-        if packed:
-            halves = zip(split(a, 2), split(b, 2), strict=True)
-            pair = [test(cast(x, DTYPES[kind]), cast(y, DTYPES[kind])) for x, y in halves]
-        else:
-            pair = [test(a, b), ~test(a, b)]
-        return [combine(outcome, *other) for outcome in pair] if combine else pair
-
-    if instruction.name == "setp":
-        return program.compute(
-            instruction, (lambda *v: outcomes(*v)[0]) if single else outcomes, *types
-        )
-    result = instruction.types[0].removesuffix("x2")
-    integers = SIGNED[2 if packed else DTYPES[result].itemsize]
-    true = cast(narrow(np.float64(1), result), integers) if result in FORMATS else integers.type(-1)
+        pair = list(values[:2]) if packed else [values[0], ~values[0]]
+        return [combine(outcome, values[-1]) for outcome in pair] if combine else pair
 
     def as_value(*values: Value) -> Value:
-        low, high = outcomes(*values)
+        result, (low, high) = instruction.types[0].removesuffix("x2"), outcomes(*values)
+        integers = SIGNED[2 if packed else DTYPES[result].itemsize]
+        true = (
+            cast(narrow(traced(1.0), result), integers) if result in FORMATS else integers.type(-1)
+        )
         return join(low * true, high * true) if packed else low * true
 
-    return program.compute(instruction, as_value, *types)
+    function = outcomes if instruction.name == "setp" else as_value
+    sources = [(source, BOOL) for source in (*tests, *others)]
+    code.apply(function, [code.target(name) for name in targets], *sources)
 
 
 @rule("selp")
-def select(program: Program, instruction: Instruction) -> Action:
-    def apply(a: Value, b: Value, condition: Value) -> Value:
-        result = choose(condition, a, b)
-        return result[0] if result.ndim == 3 and not doubtful(result).any() else result
-
+def select(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]
-    return program.compute(instruction, apply, dtype, dtype, BOOL)
+    code.compute(instruction, lambda a, b, condition: choose(condition, a, b), dtype, dtype, BOOL)
 
 
 @rule("slct", "ftz")
-def select_by_sign(program: Program, instruction: Instruction) -> Action:
+def select_by_sign(code: Code, instruction: Instruction) -> None:
     def apply(a: Value, b: Value, c: Value) -> Value:
         return choose((flush(c, "f32") if instruction.has("ftz") else c) >= 0, a, b)
 
     dtype = DTYPES[instruction.types[0]]
-    return program.compute(instruction, apply, dtype, dtype, DTYPES[instruction.types[1]])
+    return code.compute(instruction, apply, dtype, dtype, DTYPES[instruction.types[1]])

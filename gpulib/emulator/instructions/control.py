@@ -1,166 +1,159 @@
-"""Branches, calls and the end of a thread. Each rule gives the function that ends a block."""
-
-from __future__ import annotations
-
-from collections.abc import Callable
+"""Branches, calls and the end of a thread."""
 
 import numpy as np
 
-from gpulib.emulator.group import Frame, Group
+from gpulib.emulator.code import CALLERS_PLACE, RETURN_SITE, Code
+from gpulib.emulator.engine import control
+from gpulib.emulator.engine.machine import Operand
+from gpulib.emulator.engine.table import Label
+from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.library import ARGUMENT_COUNTS, LIBRARY
-from gpulib.emulator.memory import ON_CHIP_WINDOWS
-from gpulib.emulator.program import Program, refusal, rule
-from gpulib.emulator.ptx.flow import BasicBlock
+from gpulib.emulator.memory import CODE_WINDOW
 from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.parse import Instruction, Variable, malformed
-from gpulib.emulator.undefined import require
-from gpulib.emulator.values import BOOL, I64, U32, Lanes, Value
-
-End = Callable[[Group], BasicBlock | None]
-
-MAX_DEPTH = 1024
+from gpulib.emulator.rules import refusal, rule
+from gpulib.emulator.undefined import first_guess
+from gpulib.emulator.values import BOOL, I64, U32, U64, Value, at
 
 
-def _by_value(lanes: Lanes, value: Value) -> list[tuple[int, Lanes]]:
-    return [(int(one), lanes.where(value == one)) for one in np.unique(lanes.pick(value))]
+def _successors(code: Code) -> list[Label]:
+    return [code.labels[block] for block in code.place.block.successors]
 
 
 @rule("bra", "uni")
-def branch(program: Program, instruction: Instruction) -> End:
-    taken = program.block.successors[0]
+def branch(code: Code, instruction: Instruction) -> None:
     if not instruction.guard:
-        return lambda group: taken
-    passed, slot = program.block.successors[1], program.source(instruction.guard.lstrip("!"), BOOL)
-    if instruction.guard[0] == "!":
-        taken, passed = passed, taken
-
-    def end(group: Group) -> BasicBlock:
-        condition = group.registers[slot]
-        if not condition.ndim:
-            return taken if condition else passed
-        condition = require(group, instruction, condition, "a branch")
-        yes = group.lanes.where(condition)
-        if yes.count == group.lanes.count:
-            return taken
-        if not yes.count:
-            return passed
-        ways = [(yes, taken), (group.lanes.where(~condition), passed)]
-        (group.lanes, nearer), further = ways if taken.rank < passed.rank else ways[::-1]
-        group.batch.send(group, *further)
-        return nearer
-
-    return end
+        return code.add(control.jump, _successors(code)[0])
+    condition = code.operand(instruction.guard.lstrip("!"), BOOL)
+    ways = _successors(code)[:: -1 if instruction.guard[0] == "!" else 1]
+    code.add(
+        control.branch, *ways, sources=[condition], on_doubt=code.requiring("a branch", condition)
+    )
 
 
 @rule("brx", "idx uni")
-def branch_by_table(program: Program, instruction: Instruction) -> End:
-    targets, read = program.block.successors, program.reader(instruction.operands[0], U32)
+def branch_by_table(code: Code, instruction: Instruction) -> None:
+    targets, index = _successors(code), code.operand(instruction.operands[0], U32)
 
-    def end(group: Group) -> None:
-        index = require(group, instruction, read(group.registers), "a branch")
-        for number, lanes in _by_value(group.lanes, index):
-            if number >= len(targets):
-                message = f"jumped to entry {number} of a table of {len(targets)}"
-                raise group.fault("crash", message, instruction, lanes.first, code=718)
-            group.batch.send(group, lanes, targets[number])
+    def crash(group: Group) -> None:
+        number = at(first_guess(group.get(index, U32)), group.lanes.first)
+        message = f"jumped to entry {number} of a table of {len(targets)}"
+        raise group.fault("crash", message, instruction, code=718)
 
-    return end
+    code.require("a branch", index)
+    code.add(control.switch, targets, sources=[index], python=crash)
 
 
 @rule("call", "uni")
-def call(program: Program, instruction: Instruction) -> End:
+def call(code: Code, instruction: Instruction) -> None:
     results, target, arguments = instruction.operands
-    module, here = program.module, program.block
-    sources = [program.source(name, I64) for name in arguments]
+    functions, following = code.module.source.functions, _successors(code)[0]
+    if target not in code.program.slots and target not in functions:
+        _call_library(code, instruction)
+        return code.add(control.jump, following)
+    if target in functions and (
+        functions[target].is_kernel
+        or not _same_layout(code, arguments, functions[target].parameters)
+        or (results and not _same_layout(code, results, functions[target].results))
+    ):
+        raise malformed(instruction, f"does not fit the function `{target}`")
 
-    def enter(group: Group, name: str) -> BasicBlock:
-        callee, caller = module.program(name), group.registers
-        arrays = len(group.batch.placed) + len(callee.on_chip)
-        if len(group.callers) >= MAX_DEPTH or arrays > len(ON_CHIP_WINDOWS):
-            message = f"the stack overflowed: calls are nested {len(group.callers):,} deep"
-            raise group.fault("illegal_address", message, instruction, code=700)
-        group.callers = (*group.callers, Frame(program, here, caller))
-        group.program, group.registers = callee, callee.new_frame(group.batch, len(group.callers))
-        for slot, source in zip(callee.parameter_slots, sources, strict=False):
-            group.registers[slot] = caller[source]
-        return callee.blocks[0]
+    def overflow(group: Group) -> None:
+        raise group.overflow()
 
-    def through_pointer(group: Group) -> None:
-        pointer = require(group, instruction, group.registers[program.slots[target]], "a call")
-        for address, lanes in _by_value(group.lanes, pointer):
-            if address not in module.code:
-                message = f"called {address:#x}, which is not a function"
-                raise group.fault("crash", message, instruction, lanes.first, code=718)
-            part = group.part(lanes)
-            part.block = enter(part, module.code[address])
-            group.batch.enqueue(part)
+    for position, name in enumerate(arguments):
+        code.move(code.in_callee(code.argument(position)), code.source(name, I64))
+    code.move(code.in_callee(RETURN_SITE), code.word(len(code.return_sites)))
+    has_line = instruction.line or code.program is code.kernel.program
+    place = code.word(code.place_number()) if has_line else CALLERS_PLACE
+    code.move(code.in_callee(CALLERS_PLACE), place)
+    if target in functions:
+        code.add(control.enter, code.kernel.depth, python=overflow)
+        code.add(control.jump, code.entries[code.module.program(target)])
+    else:
+        index, entries = _function_picked(code, instruction)
+        code.add(control.enter, code.kernel.depth, python=overflow)
+        code.add(control.switch, entries, sources=[index])
+    code.return_sites.append(code.mark())
+    code.add(control.leave)
+    for position, name in enumerate(results):
+        code.move(code.target(name), code.in_callee(code.argument(position)))
+    code.add(control.jump, following)
 
-    def built_in(group: Group) -> BasicBlock:
-        value = LIBRARY[target](group, instruction, *[group.registers[slot] for slot in sources])
-        for name in results:
-            group.registers[program.target(name)] = value
-        return here.successors[0]
 
-    if target in program.slots:
-        return through_pointer
-    if target in module.source.functions:
-        callee = module.source.functions[target]
-        if (
-            callee.is_kernel
-            or not _same_layout(program, arguments, callee.parameters)
-            or (results and not _same_layout(program, results, callee.results))
-        ):
-            raise malformed(instruction, f"does not fit the function `{target}`")
-        program.callees.add(target)
-        return lambda group: enter(group, target)
+def _function_picked(code: Code, instruction: Instruction) -> tuple[Operand, list[Label | None]]:
+    """For a call through a pointer: the function's number, in the callee's frame, and each entry."""
+    names, pointer = list(code.module.source.functions), code.pointer(instruction.operands[1])
+    known = {program.function.name: program for program in code.kernel.programs[1:]}
+    entries = [code.entries[known[name]] if name in known else None for name in names]
+    valid = [CODE_WINDOW + 16 * number for number, entry in enumerate(entries) if entry]
+
+    def check(group: Group) -> None:
+        addresses = group.require(instruction, group.get(pointer, I64), "a call")
+        wrong = group.lanes.where(~np.isin(addresses, valid))
+        if wrong.count:
+            address = at(addresses, wrong.first)
+            number, rest = divmod(address - CODE_WINDOW, 16)
+            if number in range(len(names)) and not rest:
+                group.batch.run.module.program(names[number])  # it may be one that is refused
+            message = f"called {address:#x}, which is not a function"
+            raise group.fault("crash", message, instruction, wrong.first, code=718)
+
+    code.python(check)
+    index = code.temporary(4)
+    code.apply(_function_number, [code.in_callee(index)], (pointer, U64))
+    return index, entries
+
+
+def _function_number(address: Value) -> Value:
+    return address - CODE_WINDOW >> 4
+
+
+def _call_library(code: Code, instruction: Instruction) -> None:
+    results, target, arguments = instruction.operands
     if target not in LIBRARY:
         raise refusal(f"the external function `{target}`", instruction.line)
     if len(arguments) != ARGUMENT_COUNTS[target] or any(
-        program.size(name) not in (0, 8) for name in [*arguments, *results]
+        code.size(name) not in (0, 8) for name in [*arguments, *results]
     ):
         raise malformed(instruction, f"does not fit the function `{target}`")
-    return built_in
+    sources, targets = [code.operand(name, I64) for name in arguments], [*map(code.target, results)]
+
+    def call_it(group: Group) -> None:
+        value = LIBRARY[target](group, instruction, *map(group.get, sources))
+        for register in targets if value is not None else ():
+            group.put(register, value)
+
+    code.python(call_it)
 
 
-def _same_layout(program: Program, names: list[str], variables: list[Variable]) -> bool:
+def _same_layout(code: Code, names: list[str], variables: list[Variable]) -> bool:
     """Whether these registers are as many, and as wide, as those that carry the variables."""
     sizes = [
         one.size if one.space == "reg" else 8 for one in variables for _ in words(one.name, one)
     ]
     return len(names) == len(sizes) and all(
-        program.size(name) in (0, size) for name, size in zip(names, sizes, strict=True)
+        code.size(name) in (0, size) for name, size in zip(names, sizes, strict=True)
     )
 
 
 @rule("ret", "uni")
-def leave(program: Program, instruction: Instruction) -> End:
-    sources = [program.source(name, I64) for name in instruction.operands[0]]
-
-    def end(group: Group) -> BasicBlock | None:
-        if not group.callers:
-            return None
-        for variable in program.on_chip:
-            if variable.space == "local":  # whatever still points here finds nothing
-                region = group.batch.placed[variable, len(group.callers)]
-                region.shadow(len(region.data))[group.lanes.flat] = 0
-        caller, block, registers = group.callers[-1]
-        registers = registers.copy()  # other parts of the group have yet to return to them
-        for name, source in zip(block.code[-1].operands[0], sources, strict=False):
-            registers[caller.target(name)] = group.registers[source]
-        group.program, group.registers, group.callers = caller, registers, group.callers[:-1]
-        return block.successors[0]
-
-    return end
+def leave(code: Code, instruction: Instruction) -> None:
+    if code.program is code.kernel.program:
+        return code.add(control.end)
+    for position, name in enumerate(instruction.operands[0]):
+        code.move(code.argument(position), code.source(name, I64))
+    code.add(control.switch, code.return_sites, sources=[RETURN_SITE])
 
 
 @rule("exit")
-def stop(program: Program, instruction: Instruction) -> End:
-    return lambda group: None
+def stop(code: Code, instruction: Instruction) -> None:
+    code.add(control.end)
 
 
 @rule("trap")
-def trap(program: Program, instruction: Instruction) -> End:
-    syncs_grid = any("%envreg1" in one.operands for one in program.effects)
+def trap(code: Code, instruction: Instruction) -> None:
+    syncs_grid = any("%envreg1" in one.operands for one in code.program.effects)
 
     def end(group: Group) -> None:
         message = "the kernel ran a trap instruction"
@@ -169,4 +162,4 @@ def trap(program: Program, instruction: Instruction) -> End:
             message += " (enable_cooperative_groups=True)"
         raise group.fault("crash", message, instruction, code=719)
 
-    return end
+    code.python(end)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpulib.emulator.code import Code
 from gpulib.emulator.instructions.floating import finish
 from gpulib.emulator.instructions.rounding import (
     FORMATS,
@@ -15,8 +16,8 @@ from gpulib.emulator.instructions.rounding import (
     odd_sum,
     two_sum,
 )
-from gpulib.emulator.program import Action, Program, rule
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rules import rule
 from gpulib.emulator.values import DTYPES, F64, I32, Value, choose, join, resize
 
 Conversion = Callable[[Value], Value]
@@ -98,7 +99,7 @@ def _conversion(instruction: Instruction, to: str, kind: str) -> Conversion:
     return convert
 
 
-def _pack(program: Program, instruction: Instruction) -> Action:
+def _pack(code: Code, instruction: Instruction) -> None:
     bits, signed = int(instruction.types[0][1:]), instruction.types[0][0] == "s"
     low = -(1 << bits - 1) if signed else 0
 
@@ -106,18 +107,18 @@ def _pack(program: Program, instruction: Instruction) -> Action:
         a, b = (np.clip(x, low, low + (1 << bits) - 1) & (1 << bits) - 1 for x in (a, b))
         return rest << 2 * bits | a << bits | b
 
-    return program.compute(instruction, pack, *[I32] * (len(instruction.operands) - 1))
+    return code.compute(instruction, pack, *[I32] * (len(instruction.operands) - 1))
 
 
 @rule("cvt", "r[nzmp]i? rna ftz sat satfinite relu pack")
-def convert(program: Program, instruction: Instruction) -> Action:
+def convert(code: Code, instruction: Instruction) -> None:
     if instruction.has("pack"):
-        return _pack(program, instruction)
+        return _pack(code, instruction)
     to, kind = instruction.types
-    source, size = DTYPES[kind], program.size(instruction.operands[0])
+    source, size = DTYPES[kind], code.size(instruction.operands[0])
     one = _conversion(instruction, to.removesuffix("x2"), kind)
     if to.endswith("x2"):
-        return program.compute(instruction, lambda a, b: join(one(b), one(a)), source, source)
+        return code.compute(instruction, lambda a, b: join(one(b), one(a)), source, source)
     if size > DTYPES[to].itemsize:
-        return program.compute(instruction, lambda a: resize(one(a), size), source)
-    return program.compute(instruction, one, source)
+        return code.compute(instruction, lambda a: resize(one(a), size), source)
+    return code.compute(instruction, one, source)

@@ -2,21 +2,26 @@
 
 import operator
 from collections.abc import Callable
+from math import factorial, log
 
 import numpy as np
 
-from gpulib.emulator.instructions.fused import fma
+from gpulib.emulator.code import Code
+from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.rounding import (
     as_number,
     directed,
-    directed_exactly,
     flush,
     narrow,
     odd_sum,
+    power_of_two,
+    sign_of_rest,
     two_sum,
 )
-from gpulib.emulator.program import Action, Program, Unsupported, rule
+from gpulib.emulator.native import fma, traced
 from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rules import Unsupported, rule
+from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, split, unsigned
 
 Arithmetic = Callable[..., Value]
@@ -32,6 +37,15 @@ def _minimum(a: Value, b: Value) -> Value:
 def _maximum(a: Value, b: Value) -> Value:
     a, b = choose(a != a, b, a), choose(b != b, a, b)
     return choose(a == b, cast(unsigned(a) & unsigned(b), a.dtype), np.maximum(a, b))
+
+
+def _exp2(a: Value) -> Value:
+    """By its series, which takes vectors. It is good for a result that is rounded to float32."""
+    a = np.clip(a, -200, 200)
+    whole, series = np.rint(a), 0.0
+    for power in reversed(range(12)):
+        series = fma(series, a - whole, log(2) ** power / factorial(power))
+    return series * power_of_two(whole)
 
 
 # Right as they stand in float32 and float64, when rounding to nearest.
@@ -57,7 +71,7 @@ WIDE: dict[str, Arithmetic] = NATIVE | {
     "sin": np.sin,
     "cos": np.cos,
     "lg2": np.log2,
-    "ex2": np.exp2,
+    "ex2": _exp2,
     "tanh": np.tanh,
 }
 RESIDUALS: dict[str, Arithmetic] = {
@@ -79,12 +93,32 @@ def _double(name: str, mode: str) -> Arithmetic:
         overflow = np.isinf(total) & np.isfinite(a) & np.isfinite(b)
         return directed(total, np.where(overflow, -total, lost), mode)
 
-    def other(*values: Value) -> Value:
-        result = nearest(*values)
-        rounded = directed_exactly(result, RESIDUALS[name], mode, *values)
-        return np.where(values[-1] == 0, result, rounded) if name in ("div", "rcp") else rounded
+    return add
 
-    return add if name in ("add", "sub") else other
+
+def _directed_double(code: Code, instruction: Instruction, name: str) -> None:
+    """A product, a quotient or a root that is not rounded to nearest. Python finds what is lost."""
+    sources = [code.operand(text, F64) for text in instruction.operands[1:]]
+    nearest = code.result_of(_double(name, "rn"), 8, *((one, F64) for one in sources))
+    rest, mode = code.temporary(8), instruction.which("rz", "rm", "rp")
+
+    def find_rest(group: Group) -> None:
+        lanes = group.lanes
+        columns = (lanes.pick(first_guess(group.get(one, F64))) for one in (nearest, *sources))
+        signs = [
+            0.0 if name in ("div", "rcp") and not row[-1] else sign_of_rest(RESIDUALS[name], *row)
+            for row in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+        group.put(rest, lanes.place(np.array(signs)))
+
+    def round_it(nearest: Value, rest: Value, *values: Value) -> Value:
+        if mode == "rm" and name == "fma":  # a zero sum then takes the sign of any negative term
+            nearest = choose(nearest == 0, -fma(-values[0], values[1], -values[2]), nearest)
+        return directed(nearest, rest, mode)
+
+    code.python(find_rest)
+    operands = ((one, F64) for one in (nearest, rest, *sources))
+    code.apply(round_it, [code.target(instruction.operands[0])], *operands)
 
 
 def _operation(instruction: Instruction, kind: str) -> Arithmetic:
@@ -137,10 +171,13 @@ def per_half(function: Arithmetic, kind: str) -> Arithmetic:
 
 
 @rule("fma rcp sqrt rsqrt sin cos lg2 ex2 tanh copysign", FLOAT_MODIFIERS)
-def floating(program: Program, instruction: Instruction) -> Action:
+def floating(code: Code, instruction: Instruction) -> None:
     kind = instruction.types[0].removesuffix("x2")
     if len(instruction.types) > 1:
         raise Unsupported
+    name = "fma" if instruction.name == "mad" else instruction.name
+    if kind == "f64" and name in RESIDUALS and instruction.which("rz", "rm", "rp"):
+        return _directed_double(code, instruction, name)
     function = operation = _operation(instruction, kind)
 
     def modified(*values: Value) -> Value:
@@ -150,20 +187,20 @@ def floating(program: Program, instruction: Instruction) -> Action:
         result = operation(*numbers)
         if instruction.has("NaN"):
             either = np.isnan(numbers[0]) | np.isnan(numbers[1])
-            result = choose(either, narrow(np.float64("nan"), kind), result)
+            result = choose(either, narrow(traced(np.nan), kind), result)
         return finish(instruction, kind, result)
 
     if kind == "bf16" or instruction.which("ftz", "sat", "relu", "NaN"):
         function = modified
     if instruction.types[0].endswith("x2"):
         function = per_half(function, kind)
-    return program.compute(
+    return code.compute(
         instruction, function, *[DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
     )
 
 
 @rule("testp", "finite infinite number notanumber normal subnormal")
-def classify(program: Program, instruction: Instruction) -> Action:
+def classify(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]
 
     def subnormal(a: Value) -> Value:
@@ -177,4 +214,4 @@ def classify(program: Program, instruction: Instruction) -> Action:
         "normal": lambda a: np.isfinite(a) & ~subnormal(a),
         "subnormal": subnormal,
     }
-    return program.compute(instruction, tests[instruction.modifiers[0]], dtype)
+    return code.compute(instruction, tests[instruction.modifiers[0]], dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from gpulib.emulator import access
 from gpulib.emulator.group import Group
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.undefined import require
+from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import F64, I32, I64, Lanes, Value, at
 
 CONVERSION = re.compile(
@@ -21,7 +21,7 @@ DEVICE_HEAP = 8 << 20  # the driver's default
 def _strings(
     group: Group, instruction: Instruction, pointers: Value
 ) -> Iterator[tuple[str, Lanes]]:
-    pointers = require(group, instruction, pointers, "an address")
+    pointers = group.require(instruction, pointers, "an address")
     for address in np.unique(group.lanes.pick(pointers)).tolist():
         lanes = group.lanes.where(pointers == address)
         yield (
@@ -60,8 +60,8 @@ def _print_all(
         nonlocal offset, count
         start = -(-offset // dtype.itemsize) * dtype.itemsize
         offset, count = start + dtype.itemsize, count + 1
-        (value,) = access.load(group, access.AccessSite(instruction, "", dtype), buffer, start)
-        value = require(group, instruction, value, "printed text")
+        value = access.load_now(group, access.AccessSite(instruction, "", dtype), buffer + start)
+        value = group.require(instruction, value, "printed text")
         if not is_string:
             return group.lanes.pick(value).tolist()
         texts = {
@@ -99,13 +99,13 @@ def printf(group: Group, instruction: Instruction, template: Value, buffer: Valu
 
 
 def assert_failed(group: Group, instruction: Instruction, condition: Value, *_: Value) -> Value:
-    text = access.read_string(group, instruction, at(condition, group.lanes.first))
+    text = access.read_string(group, instruction, at(first_guess(condition), group.lanes.first))
     raise group.fault("device_assert", f"assertion `{text}` failed", instruction, code=710)
 
 
 def malloc(group: Group, instruction: Instruction, size: Value) -> Value:
     heap, addresses = group.batch.heap, []
-    for nbytes in group.lanes.pick(require(group, instruction, size, "a size")).tolist():
+    for nbytes in group.lanes.pick(group.require(instruction, size, "a size")).tolist():
         fits = 0 <= nbytes <= DEVICE_HEAP - heap.malloc_total
         addresses.append(heap.allocate(nbytes).base if fits else 0)
         if fits:
@@ -117,10 +117,11 @@ def malloc(group: Group, instruction: Instruction, size: Value) -> Value:
 def free(group: Group, instruction: Instruction, pointer: Value) -> Value:
     heap, lanes = group.batch.heap, group.lanes
     for index, address in enumerate(
-        lanes.pick(require(group, instruction, pointer, "an address")).tolist()
+        lanes.pick(group.require(instruction, pointer, "an address")).tolist()
     ):
         if address in heap.from_malloc:
             heap.malloc_total -= heap.from_malloc.pop(address)
+            group.batch.run.unbind(address)
             heap.free(address)
         elif address:
             message = f"freed {address:#x}, which is already free or did not come from malloc"

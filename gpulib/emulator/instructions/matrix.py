@@ -5,7 +5,7 @@ fragments follow the same pattern.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,31 +13,37 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.emulator import access
-from gpulib.emulator.batch import Batch
+from gpulib.emulator.access import AccessSite, Pointer
+from gpulib.emulator.code import Code, Collective
+from gpulib.emulator.engine.machine import WHOLE, Operand, Warp
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.moves import SPACES, space_of
 from gpulib.emulator.instructions.rounding import as_number
-from gpulib.emulator.instructions.warp import WHOLE_WARP, ballot, by_thread, by_warp
+from gpulib.emulator.instructions.warp import WHOLE_WARP
 from gpulib.emulator.naming import name_region
-from gpulib.emulator.program import Collective, Program, Reader, Unsupported, rule
+from gpulib.emulator.native import fma, take
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction, malformed
-from gpulib.emulator.special import thread_numbers
-from gpulib.emulator.undefined import require
+from gpulib.emulator.rules import Unsupported, rule
+from gpulib.emulator.special import absent, present
+from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import (
     DTYPES,
-    F16,
     F32,
     F64,
     I32,
     I64,
+    LANE,
     SIGNED,
     U8,
+    U32,
     Value,
     at,
+    ballot,
     cast,
     join,
     split,
+    unsigned,
 )
 
 SHAPE = r"m(\d+)n(\d+)k(\d+)"
@@ -90,51 +96,22 @@ class Fragment:
     def inverse_order(self) -> np.ndarray:
         return self.order.argsort()
 
-    def to_matrix(self, words: list[Value], threads: int) -> np.ndarray:
-        """As numbers, [..., block, warp, row, column]."""
-        warps = [by_warp(word, threads) for word in words[: self.registers]]
-        packed = np.stack(np.broadcast_arrays(*warps), axis=-1)
-        if self.bits < 8:
-            shifts = np.arange(0, 8, self.bits, dtype=U8)
-            numbers = (packed.view(U8)[..., None] >> shifts & 2**self.bits - 1).astype(F64)
-            numbers -= 16 * (numbers >= 8) * (self.kind == "s4")
-        elif self.kind == "tf32":
-            numbers = (packed & -(1 << 13)).view(F32)
-        else:
-            numbers = as_number(packed.view(DTYPES[self.kind]), self.kind)
-            exact = F32 if self.kind in ("f16", "bf16", "f32") else F64
-            numbers = numbers.astype(exact, copy=False)
-        outer = packed.shape[:-2]
-        flat = numbers.reshape(*outer, -1).take(self.inverse_order, axis=-1)
-        return flat.reshape(*outer, self.rows, self.columns)
+    def elements(self, words: Sequence[Value]) -> list[Value]:
+        """Each lane's numbers, in the type that a product of them is summed in."""
+        if self.kind == "tf32":
+            return [cast(word & -(1 << 13), F32) for word in words]
+        if self.kind[0] == "f" or self.kind == "bf16":
+            parts = [part for word in words for part in split(word, self.per_register)]
+            numbers = (as_number(cast(part, DTYPES[self.kind]), self.kind) for part in parts)
+            return [number.astype(F64 if self.kind == "f64" else F32) for number in numbers]
+        spare, starts = 32 - self.bits, range(0, 32, self.bits)
+        words = [word if self.kind[0] == "s" else unsigned(word) for word in words]
+        return [cast(word << spare - start >> spare, I32) for word in words for start in starts]
 
-    def from_matrix(self, matrix: np.ndarray, threads: int) -> list[Value]:
-        outer = matrix.shape[:-2]
-        elements = matrix.reshape(*outer, -1).take(self.order, axis=-1).reshape(*outer, 32, -1)
-        words = np.moveaxis(elements.view(self.word), -1, 0).copy()
-        return [by_thread(word, threads) for word in words]
-
-
-class RecentFactors:
-    """A batch's latest factors, as matrices. A tiled product uses each one several times."""
-
-    LIMIT = 16
-
-    def __init__(self, batch: Batch) -> None:
-        self.threads = batch.shape[1]
-        self.entries: dict[tuple, tuple[list[Value], np.ndarray]] = {}
-
-    def matrix(self, fragment: Fragment, words: list[Value]) -> np.ndarray:
-        # Values are never changed in place, so the same objects hold the same numbers. An entry
-        # keeps its words alive, or their ids could pass to others.
-        key = (fragment, *map(id, words))
-        entry = self.entries.pop(key, None)
-        if entry is None:
-            entry = (words, fragment.to_matrix(words, self.threads))
-        self.entries[key] = entry  # the dictionary's order is that of last use
-        if len(self.entries) > self.LIMIT:
-            del self.entries[next(iter(self.entries))]
-        return entry[1]
+    def fetch(self, elements: list[Value], rows: Any, columns: Any) -> Value:
+        """For each lane, the matrix's number at its row and column: one element, of some lane."""
+        lanes, element = divmod(self.inverse_order[rows * self.columns + columns], len(elements))
+        return take(elements[element[0]], lanes)
 
 
 def _fragment(instruction: Instruction, role: str, kind: str) -> Fragment:
@@ -158,42 +135,48 @@ def _fragment(instruction: Instruction, role: str, kind: str) -> Fragment:
 
 
 def _registers(
-    program: Program, instruction: Instruction, operand: Any, fragment: Fragment, results: bool
+    code: Code, instruction: Instruction, operand: Any, fragment: Fragment, results: bool
 ) -> list[str]:
     """A fragment's registers. WMMA holds some fragments twice over, or more."""
     names = listed(operand)
     if len(names) % fragment.registers:
         raise malformed(instruction, f"needs {fragment.registers} registers for a fragment")
-    program.expect(instruction, names, f"b{8 * fragment.word.itemsize}", results)
+    code.expect(names, f"b{8 * fragment.word.itemsize}", results)
     return names
 
 
-def _whole_warp(
-    program: Program,
-    instruction: Instruction,
-    inputs: list[Reader],
-    results: list[str],
-    perform: Callable[..., list[Value]],
-) -> Collective:
-    def complete(group: Group, absent: Value, *_: Value) -> Value:
-        lanes = group.lanes
-        if lanes.full and not lanes.shape[1] % 32:
-            return np.True_
-        present = ballot(lanes.mask, lanes.shape[1])
-        coming = 0 if group.batch.in_step else ballot(absent, lanes.shape[1])
-        short = lanes.where(present | coming != -1)
-        if short.count:
-            count = (at(present, short.first) % 2**32).bit_count()
-            name = ".".join(instruction.opcode.split(".")[: 1 + (instruction.name == "wmma")])
-            message = f"`{name}` needs all 32 threads of a warp, but only {count} reached it"
-            if lanes.shape[1] % 32 == count:
-                message += f": the block's size, {lanes.shape[1]}, is not a multiple of 32"
-            group.report("partial_warp", message, instruction, short.first)
-            return (present == -1) | short.mask
-        return present == -1
+def _cannot_wait(warp: Warp) -> Any:
+    """Whether the lanes that are here are all that will come."""
+    coming = np.where(warp.m.in_step, 0, absent(warp))
+    return (warp.mask == WHOLE) | (warp.mask | coming != WHOLE)
 
-    targets = [program.target(name) for name in results]
-    return Collective(instruction, instruction, inputs, targets, complete, perform)
+
+def _whole_warp(code: Code, instruction: Instruction, perform: Callable[[], None]) -> None:
+    def report(group: Group) -> None:
+        lanes = group.lanes
+        here = ballot(lanes.mask, lanes.shape[1])
+        first = lanes.where(here != -1).first
+        count = (at(here, first) % 2**32).bit_count()
+        name = ".".join(instruction.opcode.split(".")[: 1 + (instruction.name == "wmma")])
+        message = f"`{name}` needs all 32 threads of a warp, but only {count} reached it"
+        if lanes.shape[1] % 32 == count:
+            message += f": the block's size, {lanes.shape[1]}, is not a multiple of 32"
+        group.report("partial_warp", message, instruction, first)
+
+    def complete(code: Code, sources: list[Operand]) -> Operand:
+        result = code.temporary(1)
+        code.move(result, _cannot_wait)
+        return result
+
+    def check_and_perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        code.python_if(lambda lanes: lanes != -1, report, (present, I32))
+        perform()
+
+    code.collective(Collective(instruction, instruction, [], [], complete, check_and_perform))
+
+
+def _sync_warp(code: Code, instruction: Instruction) -> None:
+    code.hook("steps_at_warp_sync", instruction, code.constant(WHOLE_WARP))
 
 
 class MmaOperands(NamedTuple):
@@ -216,65 +199,74 @@ def fragments_of(mma: Instruction) -> MmaOperands:
     return _products[mma.opcode]
 
 
-def _multiply(program: Program, instruction: Instruction) -> Collective:
+def _multiply(code: Code, instruction: Instruction) -> None:
     result, left, right, addend = fragments_of(instruction)
-    results = _registers(program, instruction, instruction.operands[0], result, results=True)
-    inputs = [
-        program.reader(name, fragment.word)
+    names = _registers(code, instruction, instruction.operands[0], result, results=True)
+    sources = [
+        (code.operand(name, fragment.word), fragment.word)
         for fragment, operand in zip((left, right, addend), instruction.operands[1:], strict=True)
-        for name in _registers(program, instruction, operand, fragment, False)[: fragment.registers]
+        for name in _registers(code, instruction, operand, fragment, False)[: fragment.registers]
     ]
 
-    def perform(group: Group, *words: Value) -> list[Value]:
-        threads, factors = group.lanes.shape[1], group.batch.state(RecentFactors)
-        a = factors.matrix(left, list(words[: left.registers]))
-        b = factors.matrix(right, list(words[left.registers : -addend.registers]))
-        product = a @ (1 - b) + (1 - a) @ b if instruction.has("xor") else a @ b
-        addends = list(words[-addend.registers :])
-        if result.kind == addend.kind == "f32":  # each register is one number, so add lane by lane
-            terms = result.from_matrix(product.astype(F32, copy=False), threads)
-            pairs = zip(terms, addends, strict=True)
-            return [cast(cast(one, F32) + cast(other, F32), I32) for one, other in pairs]
-        total = product + addend.to_matrix(addends, threads)
-        if result.kind == "s32" and instruction.has("satfinite"):
-            total = np.clip(total, -(2**31), 2**31 - 1)
-        elif result.kind == "s32":
-            total = total.astype(I64)  # so that it wraps round
-        return result.from_matrix(total.astype(DTYPES[result.kind], copy=False), threads)
+    def multiply(*words: Value) -> list[Value]:
+        a = left.elements(words[: left.registers])
+        b = right.elements(words[left.registers : -addend.registers])
+        totals, (rows, columns) = [], result.places
+        for element, start in enumerate(addend.elements(words[-addend.registers :])):
+            total: Value = 0
+            for k in range(left.columns):
+                x, y = left.fetch(a, rows[:, element], k), right.fetch(b, k, columns[:, element])
+                if result.kind != "s32":
+                    total = fma(x, y, total)
+                else:
+                    total = total + (x ^ y if instruction.has("xor") else x * y)
+            if result.kind == "s32" and instruction.has("satfinite"):
+                total = np.clip(total.astype(I64) + start, -(2**31), 2**31 - 1)
+            else:
+                total = total + start
+            totals.append(total.astype(DTYPES[result.kind]))
+        if result.kind == "f16":
+            return [join(*totals[n : n + 2]) for n in range(0, len(totals), 2)]
+        return totals
 
-    return _whole_warp(program, instruction, inputs, results, perform)
+    targets = [code.target(name) for name in names[: result.registers]]
+    _whole_warp(code, instruction, lambda: code.apply(multiply, targets, *sources))
 
 
-def _check_tile(
-    group: Group, site: access.AccessSite, pointer: Value, pitch: Value, align: int
-) -> None:
+def _check_tile(code: Code, site: AccessSite, start: Operand, pitch: Operand, align: int) -> None:
     """A tile starts at a multiple of its fragment's size, and its rows at multiples of 16 bytes."""
     step = min(align, 16)
-    wrong = group.lanes.where((pointer % align != 0) | (pitch % step != 0))
-    if not wrong.count:
-        return
-    first = group.part(wrong)
-    region, offsets, _ = access.locate(first, site._replace(dtype=U8), pointer, 0, False)[0]
-    argument, what = name_region(group.batch, region)
-    address, row = at(pointer, wrong.first), at(pitch, wrong.first)
-    if address % align:
-        offset = at(offsets, wrong.first)
-        message = (
-            f"a WMMA tile starts at byte {offset:,} of {what}, which is not a multiple of {align}"
+
+    def is_wrong(address: Value, row: Value, align: Value) -> Value:
+        return (address & align - 1 != 0) | (row & np.minimum(align, 16) - 1 != 0)
+
+    def report(group: Group) -> None:
+        pointers, pitches = first_guess(group.get(start)), first_guess(group.get(pitch))
+        first = group.part(group.lanes.where(is_wrong(pointers, pitches, align)))
+        address, row = at(pointers, first.lanes.first), at(pitches, first.lanes.first)
+        access.load_now(first, site._replace(dtype=U8), pointers)  # it may be outside, too
+        region, base = access.find_region(group.batch, address, site.space)
+        assert region is not None
+        argument, what = name_region(group.batch, region)
+        if address % align:
+            message = f"a WMMA tile starts at byte {address - base:,} of {what}"
+        else:
+            message = f"a WMMA tile in {what} has rows {row:,} bytes apart"
+        message += f", which is not a multiple of {align if address % align else step}"
+        number = 716 if (address | row) % 4 else None
+        raise first.fault(
+            "misaligned_address", message, site.instruction, code=number, argument=argument
         )
-    else:
-        message = (
-            f"a WMMA tile in {what} has rows {row:,} bytes apart, which is not a multiple of {step}"
-        )
-    code = 716 if (address | row) % 4 else None
-    raise first.fault("misaligned_address", message, site.instruction, code=code, argument=argument)
+
+    code.require("an address", start, pitch)
+    code.python_if(is_wrong, report, (start, I64), (pitch, I64), (code.word(align), I64))
 
 
-def _transfer(program: Program, instruction: Instruction) -> Collective:
+def _transfer(code: Code, instruction: Instruction) -> None:
     loads, by_rows = instruction.has("load"), instruction.has("row")
     fragment = _fragment(instruction, instruction.which("a", "b") or "c", instruction.types[0])
     data, (base, offset) = instruction.operands[:2] if loads else instruction.operands[1::-1]
-    names = _registers(program, instruction, data, fragment, results=loads)
+    names = _registers(code, instruction, data, fragment, results=loads)
     major, minor = fragment.places if by_rows else fragment.places[::-1]
     default = str(fragment.columns if by_rows else fragment.rows)
     # A register's elements move as one word where they are neighbours in memory.
@@ -283,80 +275,88 @@ def _transfer(program: Program, instruction: Instruction) -> Collective:
     major, minor = major[:, ::stride].T, minor[:, ::stride].T * fragment.bits // 8
     if fragment.bits < 8 and pieces > 1:  # these come in one layout only
         raise Unsupported
-    dtype = SIGNED[fragment.word.itemsize // pieces]
-    site = access.AccessSite(
-        instruction, space_of(instruction), F32 if fragment.kind == "f32" else dtype
-    )
-    align = min(32, len(names) * fragment.word.itemsize)
-    inputs = [
-        program.reader(base, SIGNED[program.size(base) or 8]),
-        program.reader((instruction.operands[2:] or [default])[0], I32),
-        *([] if loads else [program.reader(name, fragment.word) for name in names]),
+    dtype, word = SIGNED[fragment.word.itemsize // pieces], fragment.word
+    site = AccessSite(instruction, space_of(instruction), F32 if fragment.kind == "f32" else dtype)
+    registers = [
+        code.target(name, word.itemsize) if loads else code.operand(name, word) for name in names
     ]
 
-    def perform(group: Group, pointer: Value, leading: Value, *words: Value) -> list[Value]:
-        pointer = require(group, instruction, pointer, "an address").astype(I64) + offset
-        pitch = require(group, instruction, leading, "an address").astype(I64) * fragment.bits // 8
-        _check_tile(group, site, pointer, pitch, align)
-        lane = thread_numbers(group.lanes.shape[1]) & 31
-        addresses = [
-            pointer + (row[lane] * pitch + byte[lane])
-            for row, byte in zip(major, minor, strict=True)
-        ]
-        group.batch.observers.sync_warp(group, WHOLE_WARP)
-        parts = [part for word in words for part in split(word, pieces)]
-        for address, part in zip(addresses, parts, strict=False):
-            access.store(group, site, address, 0, [cast(part, site.dtype)])
-        if loads:
-            parts = [access.load(group, site, address)[0] for address in addresses]
-            if pieces > 1:
-                parts = [join(*parts[n : n + pieces]) for n in range(0, len(parts), pieces)]
-        group.batch.observers.sync_warp(group, WHOLE_WARP)
-        return parts * (len(names) // len(parts)) if loads else []
+    def move_register(number: int, start: Operand, pitch: Operand, scratch: list[Operand]) -> None:
+        address, *parts = scratch if pieces > 1 else (scratch[0], registers[number])
+        if pieces > 1 and not loads:
+            code.apply(lambda whole: split(whole, pieces), parts, (registers[number], word))
+        for position, part in enumerate(parts, number * pieces):
+            row, byte = (code.constant(table[position].astype(I64)) for table in (major, minor))
+            sources = ((one, I64) for one in (start, row, pitch, byte))
+            code.apply(lambda a, b, c, d: a + b * c + d, [address], *sources)
+            (access.load if loads else access.store)(code, site, Pointer(address), [part])
+        if pieces > 1 and loads:
+            code.apply(join, [registers[number]], *((part, dtype) for part in parts))
 
-    return _whole_warp(program, instruction, inputs, names if loads else [], perform)
+    def perform() -> None:
+        pointer, distance = code.pointer(base), code.constant(np.int64(offset))
+        leading = code.source((instruction.operands[2:] or [default])[0], I32)
+        start = code.result_of(
+            np.add, 8, (pointer, I64 if pointer.size == 8 else U32), (distance, I64)
+        )
+        pitch = code.result_of(lambda n: n.astype(I64) * fragment.bits >> 3, 8, (leading, I32))
+        _check_tile(code, site, start, pitch, min(32, len(names) * word.itemsize))
+        scratch = [code.temporary(8), *(code.temporary(dtype.itemsize) for _ in range(pieces))]
+        _sync_warp(code, instruction)
+        for number in range(fragment.registers):
+            move_register(number, start, pitch, scratch)
+        _sync_warp(code, instruction)
+        for number in range(fragment.registers, len(names)) if loads else ():
+            code.move(registers[number], registers[number % fragment.registers])
+
+    _whole_warp(code, instruction, perform)
 
 
 @rule(
     "wmma mma",
     f"load store mma [abcd] sync aligned row col satfinite xor and popc rn {SHAPE} {SPACES}",
 )
-def matrix(program: Program, instruction: Instruction) -> Collective:
-    return (_transfer if instruction.which("load", "store") else _multiply)(program, instruction)
+def matrix(code: Code, instruction: Instruction) -> None:
+    (_transfer if instruction.which("load", "store") else _multiply)(code, instruction)
+
+
+def _transposed(word: Value) -> Value:
+    """Of an 8 x 8 matrix of halves. Lane `4 * row + n` holds the columns `2 * n` and `2 * n + 1`."""
+    low, high = split(word, 2)
+    holders = (4 * (LANE % 4 * 2 + half) + LANE // 8 for half in (0, 1))
+    is_odd = LANE // 4 % 2 == 1
+    return join(*(np.where(is_odd, take(high, lanes), take(low, lanes)) for lanes in holders))
 
 
 @rule("ldmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
-def load_matrices(program: Program, instruction: Instruction) -> Collective:
+def load_matrices(code: Code, instruction: Instruction) -> None:
     names, (base, offset) = listed(instruction.operands[0]), instruction.operands[1]
     if len(names) != int(instruction.which("x1", "x2", "x4")[1]):
         raise malformed(instruction, "needs a register for each matrix")
-    program.expect(instruction, names, "b32", results=True)
-    site = access.AccessSite(instruction, space_of(instruction), I32, 4)
+    code.expect(names, "b32", results=True)
+    site = AccessSite(instruction, space_of(instruction), I32, 4)
 
-    def perform(group: Group, pointer: Value) -> list[Value]:
-        threads = group.lanes.shape[1]
-        givers = group.lanes.where(thread_numbers(threads) & 31 < 8 * len(names))
-        group.batch.observers.sync_warp(group, WHOLE_WARP)
-        words = access.load(group.part(givers), site, pointer, offset)
-        group.batch.observers.sync_warp(group, WHOLE_WARP)
-        rows = np.stack(np.broadcast_arrays(*[by_warp(word, threads) for word in words]), axis=-1)
-        tiles = rows.view(F16).reshape(*rows.shape[:-2], 4, 8, 8)
-        if instruction.has("trans"):
-            tiles = tiles.swapaxes(-1, -2).copy()
-        lanes = tiles.view(I32).reshape(*rows.shape[:-2], 4, 32)
-        return [by_thread(lanes[..., number, :], threads) for number in range(len(names))]
+    def deal(*words: Value) -> list[Value]:
+        """Lane `8 * matrix + row` has loaded that row."""
+        tiles = []
+        for matrix in range(len(names)):
+            tile = take(words[0], 8 * matrix + LANE // 4)
+            for n in (1, 2, 3):
+                tile = np.where(LANE % 4 == n, take(words[n], 8 * matrix + LANE // 4), tile)
+            tiles.append(_transposed(tile) if instruction.has("trans") else tile)
+        return tiles
 
-    inputs = [program.reader(base, SIGNED[program.size(base) or 8])]
-    return _whole_warp(program, instruction, inputs, names, perform)
+    def perform() -> None:
+        words = [code.temporary(4) for _ in range(4)]
+        givers = code.constant(8 * len(names) > LANE) if len(names) < 4 else None
+        _sync_warp(code, instruction)
+        access.load(code, site, Pointer(code.pointer(base), offset, givers), words)
+        _sync_warp(code, instruction)
+        code.apply(deal, [code.target(name) for name in names], *((word, I32) for word in words))
+
+    _whole_warp(code, instruction, perform)
 
 
 @rule("movmatrix", "sync aligned m8n8 trans")
-def transpose(program: Program, instruction: Instruction) -> Collective:
-    def perform(group: Group, word: Value) -> list[Value]:
-        threads = group.lanes.shape[1]
-        warps = np.ascontiguousarray(by_warp(word, threads))
-        tiles = warps.view(F16).reshape(*warps.shape[:-1], 8, 8).swapaxes(-1, -2)
-        return [by_thread(tiles.reshape(*warps.shape[:-1], 64).view(I32), threads)]
-
-    inputs = [program.reader(instruction.operands[1], I32)]
-    return _whole_warp(program, instruction, inputs, instruction.operands[:1], perform)
+def transpose(code: Code, instruction: Instruction) -> None:
+    _whole_warp(code, instruction, lambda: code.compute(instruction, _transposed, I32))

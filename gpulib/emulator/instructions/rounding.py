@@ -6,11 +6,12 @@ the second rounding to be right.
 
 from collections.abc import Callable
 from fractions import Fraction
+from math import isfinite, isinf, isnan
 from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.values import DTYPES, F32, F64, I16, I32, I64, Value, cast, choose
+from gpulib.emulator.values import DTYPES, F32, F64, I16, I32, I64, SIGNED, Value, cast, choose
 
 
 class Format(NamedTuple):
@@ -45,14 +46,21 @@ def flush(value: Value, kind: str) -> Value:
     return value * ~(abs(value) < FORMATS[kind].tiny)
 
 
+def power_of_two(exponent: Value) -> Value:
+    return cast(exponent.astype(I64) + 1023 << 52, F64)
+
+
 def narrow(value: Value, kind: str, mode: str = "rn") -> Value:
     """Round a float64 to the type `kind`."""
     if kind == "f64":
         return value
-    if mode != "rn" or kind in ("bf16", "tf32"):
+    if kind == "f32" and mode != "rna":
+        nearest = value.astype(F32)
+        return directed(nearest, value - nearest, mode)
+    if mode != "rn" or kind != "f16":
         precision, tiny, largest = FORMATS[kind]
-        exponent = np.frexp(np.maximum(abs(value), tiny))[1] - precision
-        rounded = np.ldexp(TO_INTEGER[mode](np.ldexp(value, -exponent)), exponent)
+        exponent = (cast(np.maximum(abs(value), tiny), I64) >> 52 & 2047) - 1022 - precision
+        rounded = TO_INTEGER[mode](value * power_of_two(-exponent)) * power_of_two(exponent)
         low = -largest if mode in ("rz", "rp") else -np.inf
         high = largest if mode in ("rz", "rm") else np.inf
         value = np.where(np.isinf(value), value, np.clip(rounded, low, high))
@@ -80,26 +88,21 @@ def odd_sum(a: Value, b: Value) -> Value:
 
 
 def directed(nearest: Value, lost: Value, mode: str) -> Value:
-    """From a float64 rounded to nearest, and the sign of the rest, the result in another mode."""
+    """From a number rounded to nearest, and the sign of the rest, the result in another mode."""
     if mode == "rn":
         return nearest
-    goal = {"rm": -np.inf, "rp": np.inf, "rz": 0.0}[mode]
-    step = np.where(goal > nearest, lost > 0, (goal < nearest) & (lost < 0))
-    return np.where(step, np.nextafter(nearest, goal), nearest)
+    bits = cast(nearest, SIGNED[nearest.itemsize])
+    up, down = lost > 0, lost < 0
+    outwards, inwards = choose(bits < 0, down, up), choose(bits < 0, up, down)
+    steps = {"rm": down, "rp": up, "rz": inwards}[mode]
+    return cast(bits + (steps & outwards) - (steps & inwards), nearest.dtype)
 
 
-def _fractions(where: np.ndarray, *values: Value) -> "zip[tuple[Fraction, ...]]":
-    columns = (np.broadcast_to(value, where.shape)[where].tolist() for value in values)
-    return zip(*(map(Fraction, column) for column in columns), strict=True)
-
-
-def directed_exactly(
-    nearest: Value, residual: Callable[..., Fraction], mode: str, *operands: Value
-) -> Value:
-    """`directed`, for a float64 operation that loses `residual(result, *operands)`."""
-    finite = np.asarray(np.all(np.broadcast_arrays(*map(np.isfinite, operands)), axis=0))
-    lost = np.where(finite & np.isinf(nearest), -nearest, 0.0)
-    known = np.asarray(finite & np.isfinite(nearest))
-    residuals = (residual(*numbers) for numbers in _fractions(known, nearest, *operands))
-    lost[known] = [(rest > 0) - (rest < 0) for rest in residuals]
-    return directed(nearest, lost, mode)
+def sign_of_rest(residual: Callable[..., Fraction], nearest: float, *operands: float) -> float:
+    """For a float64 operation that loses `residual(nearest, *operands)`. It runs in Python."""
+    if not all(map(isfinite, operands)) or isnan(nearest):
+        return 0.0
+    if isinf(nearest):
+        return -nearest
+    rest = residual(*map(Fraction, (nearest, *operands)))
+    return float((rest > 0) - (rest < 0))

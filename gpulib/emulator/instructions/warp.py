@@ -1,17 +1,21 @@
 """Instructions among the lanes of a warp: shuffles, votes, matches and reductions."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gpulib.emulator import undefined
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code, Collective
+from gpulib.emulator.engine.machine import Operand
 from gpulib.emulator.group import Group
-from gpulib.emulator.program import Action, Collective, Program, Registers, Unsupported, rule
+from gpulib.emulator.native import Variable, as_bits, count, take, traced
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.special import thread_numbers
-from gpulib.emulator.values import BOOL, DTYPES, I32, Lane, Value, at, choose, spread
+from gpulib.emulator.rules import Unsupported, rule
+from gpulib.emulator.special import absent, present
+from gpulib.emulator.values import BOOL, DTYPES, I32, LANE, Lane, Value, at, choose
 from gpulib.faults import Fault, Line
 
 REDUCTIONS: dict[str, np.ufunc] = {
@@ -31,78 +35,59 @@ class AbsentLane(undefined.Origin):
         return batch.fault("partial_warp", message, self.stack, lane, other_line=other_line)
 
 
-def by_warp(value: Value, threads: int) -> np.ndarray:
-    """A value as [..., block, warp, lane], with zeros for lanes past the block's end."""
-    outer = value.shape[:-1] or (1,)
-    if threads % 32 or value.shape[-1:] != (threads,):
-        padded = np.zeros((*outer, -(-threads // 32) * 32), value.dtype)
-        padded[..., :threads] = value
-        value = padded
-    return value.reshape(*outer, -1, 32)
-
-
-def by_thread(value: np.ndarray, threads: int) -> np.ndarray:
-    """The inverse of `by_warp`. One value for a warp goes to each of its lanes."""
-    return spread(value, (*value.shape[:-1], 32)).reshape(*value.shape[:-2], -1)[..., :threads]
-
-
-def _pack(flags: np.ndarray) -> np.ndarray:
-    return np.packbits(np.ascontiguousarray(flags), axis=-1, bitorder="little").view(I32)
-
-
-def ballot(condition: Value, threads: int) -> np.ndarray:
-    """For each thread, the lanes of its warp in which the condition holds, as bits."""
-    return by_thread(_pack(by_warp(condition, threads)), threads)
-
-
 def among_members(
-    program: Program,
+    code: Code,
     instruction: Instruction,
-    perform: Callable[..., list[Value]],
+    perform: Callable[..., None],
     *types: np.dtype,
     results: bool = True,
-) -> Collective:
+) -> None:
     """A collective of the lanes that the last operand names. Those that have exited are excused."""
     if not instruction.has("sync"):
         raise Unsupported
     names = instruction.operands[results:]
-    inputs = [program.reader(name, t) for name, t in zip(names, [*types, I32], strict=True)]
-    targets = [program.target(name) for name in listed(instruction.operands[0])] if results else []
+    sources = [code.operand(name, t) for name, t in zip(names, [*types, I32], strict=True)]
+    targets = [code.target(name) for name in listed(instruction.operands[0])] if results else []
+    members = sources[-1]
 
-    def complete(group: Group, absent: Value, *values: Value) -> Value:
-        members = undefined.require(group, instruction, values[-1], "a warp's mask")
-        threads = group.lanes.shape[1]
-        if members.ndim or members != -1:
-            strangers = group.lanes.where(members >> (thread_numbers(threads) & 31) & 1 == 0)
-            if strangers.count:
-                mask, lane = at(members, strangers.first) % 2**32, strangers.first[1] % 32
-                name = instruction.name
-                message = f"lane {lane} runs `{name}`, but its mask {mask:#010x} leaves it out"
-                group.report("partial_warp", message, instruction, strangers.first)
-        return ballot(absent, threads) & members == 0 if absent.ndim else np.True_
+    def report_stranger(group: Group) -> None:
+        masks = undefined.first_guess(group.get(members))
+        lanes = np.arange(group.lanes.shape[1], dtype=I32)[None] & 31
+        first = group.lanes.where(masks >> lanes & 1 == 0).first
+        message = (
+            f"lane {first[1] % 32} runs `{instruction.name}`, "
+            f"but its mask {at(masks, first) % 2**32:#010x} leaves it out"
+        )
+        group.report("partial_warp", message, instruction, first)
 
-    def run(group: Group, *values: Value) -> list[Value]:
-        return perform(group, *values[:-1], undefined.simplify(values[-1], group.lanes))
+    def complete(code: Code, sources: list[Operand]) -> Operand:
+        return code.result_of(lambda a, b: a & b == 0, 1, (absent, I32), (sources[-1], I32))
 
-    return Collective(instruction, instruction.opcode, inputs, targets, complete, run)
+    if members != code.constant(WHOLE_WARP):
+        code.require("a warp's mask", members)
+        code.python_if(lambda mask: mask >> LANE & 1 == 0, report_stranger, (members, I32))
+    code.collective(
+        Collective(instruction, instruction.opcode, targets, sources, complete, perform)
+    )
 
 
-def _present(group: Group, members: Value) -> Value:
-    """The members that take part, as bits."""
-    lanes = group.lanes
-    if lanes.full and not lanes.shape[1] % 32:
-        return members
-    return members & ballot(lanes.mask, lanes.shape[1])
+def _add(
+    function: Callable[..., Any], *types: np.dtype
+) -> Callable[[Code, list[Operand], list[Operand]], None]:
+    """The `perform` of a function of the sources. It gets the members that take part, as bits."""
+
+    def with_present(*values: Value) -> Any:
+        return function(*values[:-2], values[-2] & values[-1])
+
+    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        code.apply(with_present, results, *zip(sources, [*types, I32], strict=True), (present, I32))
+
+    return perform
 
 
 @rule("activemask")
-def active_mask(program: Program, instruction: Instruction) -> Action:
-    out = program.target(instruction.operands[0])
-
-    def step(registers: Registers, group: Group) -> None:
-        registers[out] = _present(group, np.int32(-1))
-
-    return step
+def active_mask(code: Code, instruction: Instruction) -> None:
+    code.move(code.target(instruction.operands[0]), present)
 
 
 def source_lanes(mode: str, thread: Value, operand: Value, packed: Value) -> tuple[Value, Value]:
@@ -124,74 +109,71 @@ def source_lanes(mode: str, thread: Value, operand: Value, packed: Value) -> tup
 
 
 @rule("shfl", "sync up down bfly idx")
-def shuffle(program: Program, instruction: Instruction) -> Collective:
+def shuffle(code: Code, instruction: Instruction) -> None:
     mode = instruction.which("up", "down", "bfly", "idx")
 
-    def perform(
-        group: Group, value: Value, operand: Value, packed: Value, members: Value
-    ) -> list[Value]:
-        operand = undefined.require(group, instruction, operand, "a shuffle's lane")
-        packed = undefined.require(group, instruction, packed, "a shuffle's lane")
-        shape = group.lanes.shape
-        thread = thread_numbers(shape[1])
-        source, valid = source_lanes(mode, thread, operand, packed)
-        if value.ndim and value.shape[-1] > 1:
-            index = np.minimum((thread & ~31) + source, shape[1] - 1)
-            if len(index) == 1:
-                value = value.take(index[0], axis=-1)
-            else:
-                whole = spread(value, (*value.shape[:-2], *shape))
-                value = whole[..., np.arange(shape[0])[:, None], index]
-        present = _present(group, members)
-        if present.ndim or present != -1:
-            lost = group.lanes.where(present >> source & 1 == 0)
-            if lost.count:
-                origin = AbsentLane(lost, group.stack(instruction))
-                group.batch.observers.undefined_made(group, instruction, origin)
-                value = choose(lost.mask, undefined.arbitrary(I32), value)
-        return [value, valid]
+    def exchange(value: Value, operand: Value, packed: Value, members: Value) -> list[Value]:
+        source, valid = source_lanes(mode, traced(LANE), operand, packed)
+        return [members >> source & 1 == 0, take(value, source), valid]
 
-    return among_members(program, instruction, perform, I32, I32, I32)
+    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        lost = code.temporary(1)
+
+        def make_undefined(group: Group) -> None:
+            lanes = group.lanes.where(undefined.first_guess(group.get(lost, BOOL)))
+            origin = AbsentLane(lanes, group.stack(instruction))
+            group.batch.observers.undefined_made(group, instruction, origin)
+            group.part(lanes).put(results[0], undefined.arbitrary(I32))
+
+        code.require("a shuffle's lane", *sources[1:3])
+        _add(exchange, I32, I32, I32)(code, [lost, *results], sources)
+        code.python_if(lambda is_lost: is_lost, make_undefined, (lost, BOOL))
+
+    among_members(code, instruction, perform, I32, I32, I32)
 
 
 @rule("vote", "sync all any uni ballot")
-def vote(program: Program, instruction: Instruction) -> Collective:
-    def perform(group: Group, condition: Value, members: Value) -> list[Value]:
-        present = _present(group, members)
-        ayes = ballot(condition, group.lanes.shape[1]) & present
+def vote(code: Code, instruction: Instruction) -> None:
+    def outcome(condition: Value, members: Value) -> Value:
+        ayes = as_bits(condition).astype(I32) & members
         if instruction.has("ballot"):
-            return [ayes]
+            return ayes
         if instruction.has("any"):
-            return [ayes != 0]
-        return [(ayes == present) | (ayes == 0) & instruction.has("uni")]
+            return ayes != 0
+        return (ayes == members) | (ayes == 0) & instruction.has("uni")
 
-    return among_members(program, instruction, perform, BOOL)
+    among_members(code, instruction, _add(outcome, BOOL), BOOL)
 
 
 @rule("match", "sync any all")
-def match(program: Program, instruction: Instruction) -> Collective:
-    def perform(group: Group, value: Value, members: Value) -> list[Value]:
-        threads, present = group.lanes.shape[1], _present(group, members)
-        warps = by_warp(undefined.require(group, instruction, value, "a match"), threads)
-        equal = _pack(warps[..., :, None] == warps[..., None, :])[..., 0]
-        peers = by_thread(equal, threads) & present
-        return [peers] if instruction.has("any") else [peers * (peers == present), peers == present]
+def match(code: Code, instruction: Instruction) -> None:
+    dtype = DTYPES[instruction.types[0]]
 
-    return among_members(program, instruction, perform, DTYPES[instruction.types[0]])
+    def find_peers(value: Value, members: Value) -> list[Value]:
+        equal = Variable(np.zeros(32, I32))
+        for lane in count(32):
+            equal.set(equal | (value == take(value, lane)).astype(I32) << lane.astype(I32))
+        peers = equal & members
+        return [peers] if instruction.has("any") else [peers * (peers == members), peers == members]
+
+    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+        code.require("a match", sources[0])
+        _add(find_peers, dtype)(code, results, sources)
+
+    among_members(code, instruction, perform, dtype)
 
 
 @rule("redux", f"sync {' '.join(REDUCTIONS)}")
-def reduce_warp(program: Program, instruction: Instruction) -> Collective:
+def reduce_warp(code: Code, instruction: Instruction) -> None:
     name, dtype = instruction.which(*REDUCTIONS), DTYPES[instruction.types[0]]
-    limits, reduce = np.iinfo(dtype), REDUCTIONS[name].reduce
-    neutral = dtype.type({"min": limits.max, "max": limits.min, "and": -1}.get(name, 0))
+    limits = np.iinfo(dtype)
+    neutral = {"min": limits.max, "max": limits.min, "and": -1}.get(name, 0)
 
-    def perform(group: Group, value: Value, members: Value) -> list[Value]:
-        threads, present = group.lanes.shape[1], _present(group, members)
-        rows = by_warp(value, threads)[..., None, :]
-        if present.ndim or present != -1:
-            takes_part = by_warp(present, threads)[..., None] >> np.arange(32, dtype=I32) & 1
-            rows = np.where(takes_part, rows, neutral)
-        return [by_thread(reduce(rows, axis=-1, dtype=dtype), threads)]
+    def total(value: Value, members: Value) -> Value:
+        result = Variable(traced(neutral, dtype, 32))
+        for lane in count(32):
+            takes_part = members >> lane.astype(I32) & 1 != 0
+            result.set(choose(takes_part, REDUCTIONS[name](result, take(value, lane)), result))
+        return result.get()
 
-    return among_members(program, instruction, perform, dtype)
+    among_members(code, instruction, _add(total, dtype), dtype)

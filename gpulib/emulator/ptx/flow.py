@@ -1,8 +1,8 @@
 """A function's control flow: its blocks, the order to run them in, and which registers are live."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpulib.emulator.ptx.lower import LoweredCode
 from gpulib.emulator.ptx.parse import Address, Instruction, names_in
@@ -23,15 +23,6 @@ class BasicBlock:
     rank: int = 0  # of the threads that can run, those at the lowest rank go first
     live: set[str] = field(default_factory=set)  # the registers that matter on entry
     loop: list["BasicBlock"] = field(default_factory=list)  # in the empty block that closes a loop
-
-    # What decoding adds.
-    program: Any = None
-    steps: dict[Instruction, Callable[[list[Any], Any], None]] = field(default_factory=dict)
-    end: Any = None  # takes a group, and gives its next block, or None if it cannot go on
-    live_slots: list[int] = field(default_factory=list)
-    collective: Any = None
-    polls: bool = False  # it closes a loop in which a thread may wait for another
-    polls_global: bool = False  # or for another block
 
 
 class Effect(NamedTuple):
@@ -152,8 +143,10 @@ def find_live(blocks: list[BasicBlock], table: Effects) -> None:
             changed |= len(block.live) != before
 
 
-def assign_slots(blocks: list[BasicBlock], table: Effects) -> dict[str, int]:
-    """Let registers that are never live together share a slot, so that dead arrays are freed."""
+def assign_slots(
+    blocks: list[BasicBlock], table: Effects, sizes: Mapping[str, int]
+) -> dict[str, int]:
+    """Number the registers of each size. Those that are never live together share a number."""
     spans: dict[str, list[int]] = {}
     clock = 0
     for block in blocks:
@@ -168,13 +161,15 @@ def assign_slots(blocks: list[BasicBlock], table: Effects) -> dict[str, int]:
         (time, ends, name) for name, span in spans.items() for ends, time in enumerate(span)
     )
     slots: dict[str, int] = {}
-    free: list[int] = []
-    count = 0
+    free: dict[int, list[int]] = {size: [] for size in sizes.values()}
+    counts = dict.fromkeys(free, 0)
     for _, ends, name in events:
+        size = sizes[name]
         if ends:
-            free.append(slots[name])
-        elif free:
-            slots[name] = free.pop()
+            free[size].append(slots[name])
+        elif free[size]:
+            slots[name] = free[size].pop()
         else:
-            slots[name], count = count, count + 1
+            slots[name] = counts[size]
+            counts[size] += 1
     return slots

@@ -13,10 +13,12 @@ import numpy as np
 from gpulib.emulator import Argument, Device, KernelFault, Observer, PtxModule
 from gpulib.emulator.debugger import Rewind, with_variables
 from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
+from gpulib.emulator.native.jit import Compiler
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.faults import DeviceError, EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Function
 from gpulib.runtime.backends.verdict import RunTally
+from gpulib.runtime.cache import cache_path, read_cached, write_cached
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import MAX_THREADS, Launch, Launched
 from gpulib.runtime.layouts import padding_of
@@ -24,6 +26,17 @@ from gpulib.runtime.lines import Site, locate, user_calls, user_site
 from gpulib.runtime.naming import arguments_into, users_files, users_variable
 from gpulib.runtime.source import Compiled
 from gpulib.runtime.strided import Strided
+
+
+def _cached_code(key: tuple[str, ...], make: Callable[[], bytes]) -> bytes:
+    path = cache_path("native", *key)
+    code = read_cached(path)
+    if code is None:
+        write_cached(path, code := make())
+    return code
+
+
+Compiler.cached = _cached_code
 
 
 class _Allocation:

@@ -10,6 +10,7 @@ The tag travels beside the value, through registers and memory:
     out[i] = q;                 a NaN's tag reaches global memory: the fault
 
     check.py      follows each instruction and access; start here
+    alarm.py      in machine code, notices that a tag may be due; until then nothing is followed
     rules.py      the tags of each kind of instruction's results
     step.py       an instruction's operands, and the making of new tags
     tags.py       the tags of registers and of memory

@@ -8,18 +8,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpulib.emulator.access import ON_CHIP, MemoryAccess
+from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
-from gpulib.emulator.checks.nan import rules, words
+from gpulib.emulator.checks.nan import maths, rules, words
+from gpulib.emulator.checks.nan.alarm import add_alarm
 from gpulib.emulator.checks.nan.origins import LANE_BITS, TagOrigin
 from gpulib.emulator.checks.nan.step import BatchTags, DeviceTags, LaunchTags, TaggedStep
 from gpulib.emulator.checks.nan.tags import NO_TAG, Tagged, Tags
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine.machine import Operand
 from gpulib.emulator.group import Group
-from gpulib.emulator.memory import Heap
+from gpulib.emulator.memory import ON_CHIP, Heap
 from gpulib.emulator.naming import name_line, name_region
 from gpulib.emulator.observer import Check, check
-from gpulib.emulator.program import Program, Registers
-from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.program import Program
+from gpulib.emulator.ptx.parse import Instruction, names_in
 from gpulib.emulator.run import KernelRun
 
 ATOMICS = ("atom", "red")
@@ -29,7 +32,10 @@ _devices: WeakKeyDictionary[Heap, DeviceTags] = WeakKeyDictionary()
 
 @check
 class FirstNan(Check):
+    """It sleeps until there is a tag to follow, or machine code sees that there may be one."""
+
     kinds = ("nan",)
+    starts_awake = False
 
     @classmethod
     def wanted(cls, run: KernelRun) -> bool:
@@ -43,33 +49,62 @@ class FirstNan(Check):
             del self.device.memory[address]
         self.tags = LaunchTags(self.device)
         self.blamed: TagOrigin | None = None
-        # Of the step that is under way: the registers before it, and what it found in memory.
-        self.before: Registers = []
-        self.loaded: rules.Loaded = []
+        self.loaded: rules.Loaded = []  # what the step that is under way found in memory
         self.before_atomic = Tagged(NO_TAG, {})
+
+    def start_launch(self, run: KernelRun) -> None:
+        run.set_awake(self, self.has_tags())
 
     def start_batch(self, batch: Batch) -> None:
         self.tags.batches[batch] = BatchTags()
 
     def end_batch(self, batch: Batch) -> None:
         del self.tags.batches[batch]
+        self.run.set_awake(self, self.has_tags())
+
+    def has_tags(self) -> bool:
+        """For a debugger, constant infinities have tags too, so that it can name their lines."""
+        return bool(self.device.memory or self.tags.batches or self.tags.witness)
 
     @classmethod
     def watches(cls, program: Program, instruction: Instruction) -> bool:
         results = program.effects[instruction].results
         return instruction.name in ("call", "ret") or any(program.size(r) > 1 for r in results)
 
-    def before_step(self, group: Group, instruction: Instruction) -> None:
-        self.before = group.registers.copy()
-        if instruction.name == "call":
-            rules.pass_arguments(TaggedStep(self.tags, group, instruction, self.before))
-        elif instruction.name == "ret" and group.callers:
-            rules.pass_results(TaggedStep(self.tags, group, instruction, self.before))
+    @classmethod
+    def steps_before(cls, code: Code, instruction: Instruction) -> None:
+        program = code.program
+        if instruction.name in ("call", "ret"):
+            return super().steps_before(code, instruction)
+        results, sources = program.effects[instruction]
+        code.kept[cls] = saved = {}
+        for name in dict.fromkeys(name for name in results if name in sources):
+            saved[name] = code.temporary(program.size(name))
+            code.move(saved[name], code.register(program, name))
+        makes_any = any(
+            maths.is_library_nan(program, instruction, text)
+            for text in names_in(instruction.operands)
+        )
+        if makes_any or instruction.name in ATOMICS and rules.is_floating(instruction):
+            code.python(_wake)
 
-    def after_step(self, group: Group, instruction: Instruction) -> None:
-        step, program = TaggedStep(self.tags, group, instruction, self.before), group.program
-        targets = program.effects[instruction].results
-        results = [group.registers[program.slots[target]] for target in targets]
+    @classmethod
+    def steps_after(cls, code: Code, instruction: Instruction) -> None:
+        if cls.watches(code.program, instruction):
+            saved = code.kept[cls]
+            add_alarm(code, instruction, saved, _wake)
+            code.tell(cls, lambda check, group: check.follow(group, instruction, saved))
+
+    def before_step(self, group: Group, instruction: Instruction) -> None:
+        if instruction.name == "call":
+            rules.pass_arguments(TaggedStep(self.tags, group, instruction))
+        elif group.depth:
+            rules.pass_results(TaggedStep(self.tags, group, instruction))
+
+    def follow(self, group: Group, instruction: Instruction, saved: dict[str, Operand]) -> None:
+        step = TaggedStep(self.tags, group, instruction, saved)
+        targets = group.program.effects[instruction].results
+        results = [group.value(target) for target in targets]
         tags, self.loaded = rules.of_results(step, results, self.loaded), []
         for target, its_tags in zip(targets, chain(tags, repeat({})), strict=False):
             step.tags.assign(step.key(target), its_tags, group.lanes)
@@ -86,7 +121,7 @@ class FirstNan(Check):
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         instruction = access.site.instruction
-        step = TaggedStep(self.tags, group, instruction, group.registers)
+        step = TaggedStep(self.tags, group, instruction)
         found: rules.Loaded = []
         if instruction.name in ATOMICS:
             (new,) = access.peek()
@@ -131,3 +166,8 @@ class FirstNan(Check):
         )
         message = "\n".join([made, *sentences])
         self.run.report(replace(fault, message=message, argument=argument, other_line=other_line))
+
+
+def _wake(group: Group) -> None:
+    run = group.batch.run
+    run.set_awake(run.observers.of(FirstNan)[0], True)

@@ -70,7 +70,7 @@ def call_under_way(group: Group) -> MathsCall | None:
     callees = [*(frame.program for frame in group.callers[1:]), group.program]
     for depth, (frame, callee) in enumerate(zip(group.callers, callees, strict=False)):
         if _is_maths_function(callee):
-            passed = frame.block.code[-1].operands[2]
+            passed = frame.instruction.operands[2]
             if found := OF_HALVES.fullmatch(callee.function.name):
                 kind = "f16" if found["type"] == "6__half" else "bf16"
                 name = found["name"] or HALF_OPERATORS[found["operator"]]

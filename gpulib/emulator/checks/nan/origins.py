@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.emulator.checks.nan.tags import NO_TAG, Number, earlier
-from gpulib.emulator.group import Stack
+from gpulib.emulator.undefined import Stack
 from gpulib.emulator.values import Lanes, Value
 
 LANE_BITS = 24  # a tag is an origin's number, and below it the position among that origin's lanes

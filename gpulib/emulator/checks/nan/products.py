@@ -14,8 +14,7 @@ import numpy as np
 from gpulib.emulator.checks.nan.origins import suspicion
 from gpulib.emulator.checks.nan.tags import Number, Tagged, numbers_in
 from gpulib.emulator.instructions.matrix import Fragment, MmaOperands
-from gpulib.emulator.instructions.warp import by_thread, by_warp
-from gpulib.emulator.values import spread
+from gpulib.emulator.values import by_thread, by_warp, spread
 
 
 class Element(NamedTuple):

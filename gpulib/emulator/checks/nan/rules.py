@@ -22,7 +22,6 @@ from gpulib.emulator.instructions.rounding import FORMATS
 from gpulib.emulator.instructions.warp import source_lanes
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.special import thread_numbers
 from gpulib.emulator.values import BOOL, I32, Value, spread
 
 ARITHMETIC = (
@@ -129,7 +128,10 @@ def _selected(condition: Value, if_true: Tags, if_false: Tags) -> Tags:
 
 def _shuffled(step: TaggedStep, tags: Tags) -> Tags:
     instruction, shape = step.instruction, step.group.lanes.shape
-    thread, mode = thread_numbers(shape[1]), instruction.which("up", "down", "bfly", "idx")
+    thread, mode = (
+        np.arange(shape[1], dtype=I32)[None],
+        instruction.which("up", "down", "bfly", "idx"),
+    )
     operand, packed = (step.read(name, I32) for name in instruction.operands[2:4])
     lane, _ = source_lanes(mode, thread, operand, packed)
     source = spread(np.minimum((thread & ~31) + lane, shape[1] - 1), shape)
@@ -139,7 +141,7 @@ def _shuffled(step: TaggedStep, tags: Tags) -> Tags:
 
 
 def pass_arguments(step: TaggedStep) -> None:
-    depth = len(step.group.callers)
+    depth = step.group.depth
     for position, name in enumerate(step.instruction.operands[2]):
         tags = step.tags.get(step.key(name), {})
         step.tags.assign((depth + 1, position), tags, step.group.lanes)
@@ -147,7 +149,7 @@ def pass_arguments(step: TaggedStep) -> None:
 
 def pass_results(step: TaggedStep) -> None:
     *outer, caller = step.group.callers
-    targets, names = caller.block.code[-1].operands[0], step.instruction.operands[0]
+    targets, names = caller.instruction.operands[0], step.instruction.operands[0]
     for target, name in zip(targets, names, strict=False):
         tags = step.tags.get(step.key(name), {})
         step.tags.assign(register_key(caller.program, len(outer), target), tags, step.group.lanes)

@@ -9,26 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.emulator.access import ON_CHIP, AccessSite, MemoryAccess, locate
+from gpulib.emulator.access import AccessSite, MemoryAccess, Transfer, find_region
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import maths
 from gpulib.emulator.checks.nan.origins import Operation, Origins, TagOrigin, judge
 from gpulib.emulator.checks.nan.tags import (
-    NO_TAG,
     MemoryTags,
     Number,
     RegisterTags,
     Tagged,
     numbers_in,
 )
+from gpulib.emulator.engine.machine import Operand
 from gpulib.emulator.group import Group
+from gpulib.emulator.memory import ON_CHIP
 from gpulib.emulator.naming import name_line
-from gpulib.emulator.program import Program, Registers, literal
+from gpulib.emulator.program import Program, literal
 from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.names import demangle
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import DTYPES, F32, F64, I16, Lanes, Value, cast
+from gpulib.emulator.values import DTYPES, F32, F64, I16, Lanes, Value, at, cast
 
 COPIES = ("mov", "selp", "setparam")  # whose constants become values that are followed
 
@@ -65,26 +66,30 @@ class TaggedStep:
     launch: LaunchTags
     group: Group
     instruction: Instruction
-    registers: Registers  # as they were before the instruction
+    saved: dict[str, Operand] = field(default_factory=dict)  # sources that it has overwritten
 
     @property
     def tags(self) -> RegisterTags:
         return self.launch.batches[self.group.batch].registers
 
     def key(self, register: str) -> object:
-        return register_key(self.group.program, len(self.group.callers), register)
+        return register_key(self.group.program, self.group.depth, register)
 
     def read(self, operand: str, dtype: np.dtype) -> Value:
-        return first_guess(self.group.program.reader(operand, dtype)(self.registers))
+        if operand in self.saved:
+            return first_guess(self.group.get(self.saved[operand], dtype))
+        return first_guess(self.group.read(operand, dtype))
 
     def in_registers(self, operands: Iterable[str]) -> list[Tagged]:
         return [self.operand(name) for name in operands if name in self.group.program.slots]
 
     def operand(self, name: str, dtype: np.dtype | None = None) -> Tagged:
         """`dtype` is that of a constant, if it is not the instruction's last type."""
-        slots = self.group.program.slots
-        if name in slots:
-            return Tagged(self.registers[slots[name]], self.tags.get(self.key(name), {}))
+        if name in self.group.program.slots:
+            value = (
+                self.group.get(self.saved[name]) if name in self.saved else self.group.value(name)
+            )
+            return Tagged(value, self.tags.get(self.key(name), {}))
         if name[0] not in "-.0123456789":  # an address, or a special register
             return Tagged(np.int64(0), {})
         kind = self.instruction.types[-1]
@@ -125,10 +130,10 @@ class TaggedStep:
         return self.launch.device.origins.add(origin, lanes)
 
     def arguments_of(self, call: maths.MathsCall) -> list[Number]:
-        caller = self.group.callers[call.depth]
+        caller = self.group.caller(call.depth)
         numbers: list[Number] = []
         for name, kind, by_reference in call.arguments:
-            value = caller.registers[caller.program.slots[name]]
+            value = caller.value(name)
             tags = self.tags.get(register_key(caller.program, call.depth, name), {})
             operand = self.half_at(value) if by_reference else Tagged(value, tags)
             numbers += numbers_in(operand, kind).values()
@@ -136,15 +141,14 @@ class TaggedStep:
 
     def half_at(self, pointer: Value) -> Tagged:
         """What memory holds. No observer hears of this look."""
-        site = AccessSite(self.instruction, "", I16)
-        value: Value = np.int16(0)
-        tag: Value = NO_TAG
-        for region, offsets, lanes in locate(self.group, site, pointer, 0, False):
-            access = MemoryAccess(self.group.batch, site, region, offsets, lanes, True, False, [])
-            tags = self.launch.memory_of(access).load(access, 0)
-            value = np.where(lanes.mask, access.peek()[0], value)
-            tag = np.where(lanes.mask, tags.get(0, NO_TAG), tag)
-        return Tagged(value, {0: tag})
+        group, pointer = self.group, first_guess(pointer)
+        region, base = find_region(group.batch, at(pointer, group.lanes.first))
+        if region is None:
+            return Tagged(np.int16(0), {})
+        transfer = Transfer(AccessSite(self.instruction, "", I16), True, False, [])
+        offsets = np.clip(pointer - base, 0, region.size - 2)
+        access = MemoryAccess(group, transfer, region, offsets, group.lanes)
+        return Tagged(access.peek()[0], self.launch.memory_of(access).load(access, 0))
 
 
 def register_key(program: Program, depth: int, register: str) -> tuple[int, str | int]:

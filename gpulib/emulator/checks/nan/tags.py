@@ -15,7 +15,6 @@ import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.instructions.rounding import as_number
-from gpulib.emulator.instructions.warp import by_thread, by_warp
 from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import (
     DTYPES,
@@ -24,6 +23,8 @@ from gpulib.emulator.values import (
     U16,
     Lanes,
     Value,
+    by_thread,
+    by_warp,
     cast,
     resize,
     split,

@@ -9,11 +9,14 @@ anything that the program did since then puts that access before the present one
     time 2   thread 0: __threadfence()
              thread 0: flag = 1          and so may another block, once it has seen the flag
 
-`block_order.py` knows what barriers order, and `handover.py` what fences and flags do, with
-`fences.py` and `knowledge.py`.
-`shared_memory.py` and `global_memory.py` remember the accesses. `kinds.py` says which can race.
+    check.py         the check: which accesses it follows, and what it makes of a suspect pair
+    shadow.py        remembers the accesses
+    comparing.py     in machine code, holds each access against those and records it
+    kinds.py         which kinds of access can race
+    block_order.py   what barriers and the syncs of a warp order
+    flags.py         what fences and flags order, with handover.py, fences.py and knowledge.py
 """
 
-from gpulib.emulator.checks.races import global_memory, shared_memory
+from gpulib.emulator.checks.races import check, flags
 
-__all__ = ["global_memory", "shared_memory"]
+__all__ = ["check", "flags"]

@@ -10,8 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpulib.emulator.checks.races.knowledge import Vouched
-from gpulib.emulator.instructions.warp import by_thread, by_warp
-from gpulib.emulator.values import I32, Lanes, spread
+from gpulib.emulator.values import I32, Lanes, by_thread, by_warp, spread
 
 
 class Fences:

@@ -111,7 +111,7 @@ class Handovers:
         for addresses in _words(access):
             if access.writes:
                 self.write(threads, access, addresses, serials)
-            if self.at_address and (not access.writes or access.found is not None):
+            if self.at_address and access.transfer.looks:
                 self.read(threads, access, addresses, serials)
 
     def flags_at(self, addresses: np.ndarray) -> np.ndarray:

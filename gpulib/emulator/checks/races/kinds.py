@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpulib.emulator.access import AccessSite, MemoryAccess
+from gpulib.emulator.access import AccessSite, MemoryAccess, Transfer
+from gpulib.emulator.code import Place
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import decides_branch, starts_swap, watches_flag
 from gpulib.emulator.naming import name_element, name_line, name_region
@@ -12,7 +13,7 @@ from gpulib.emulator.pointers import accessed_through
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import Lane
-from gpulib.faults import Line, format_index
+from gpulib.faults import format_index
 
 
 class Kind(NamedTuple):
@@ -26,6 +27,11 @@ class Kind(NamedTuple):
             return False
         strengths = self.strength, other.strength
         return "plain" in strengths or strengths == ("volatile", "volatile")
+
+    @property
+    def is_store(self) -> bool:
+        """Two stores of the same value are no race."""
+        return self.writes and self.strength in ("plain", "volatile")
 
     def races_between_blocks(self, other: Kind) -> bool:
         narrow = "block" in (self.strength, other.strength)
@@ -49,16 +55,17 @@ def needs_fence(instruction: Instruction) -> bool:
     return instruction.has("relaxed") or instruction.has("or") and operands[2] != "0"
 
 
-def kind_to_keep(group: Group, access: MemoryAccess) -> Kind:
-    kind = kind_of(group.program, access)
-    if group.batch.run.allows("race", group.line(access.site.instruction)):
-        return kind._replace(is_allowed=True)
-    return kind
+KINDS = [
+    Kind(writes, strength, is_allowed)
+    for is_allowed in (False, True)
+    for writes in (True, False)
+    for strength in ("plain", "volatile", "atomic", "block")
+]
 
 
-def kind_of(program: Program, access: MemoryAccess) -> Kind:
+def kind_of(program: Program, transfer: Transfer, in_shared: bool) -> Kind:
     """Polling a flag and fetching the first guess of a compare-and-swap count as atomic."""
-    site, writes, in_shared = access.site, access.writes, access.region.space == "shared"
+    site, writes = transfer.site, transfer.writes
     if site.strength == "atomic":
         return Kind(writes, "block" if site.scope == "cta" and not in_shared else "atomic")
     strong, load = is_strong(site), site.instruction
@@ -69,21 +76,13 @@ def kind_of(program: Program, access: MemoryAccess) -> Kind:
     return Kind(writes, "volatile" if strong else "plain")
 
 
-class CodePlace(NamedTuple):
-    """Where in the kernel an access was made."""
-
-    program: Program
-    instruction: Instruction
-    line: Line | None
-
-
 class Rival(NamedTuple):
     """The earlier access of a race."""
 
     block: int  # its number in the grid
     thread: int
     kind: Kind
-    code: CodePlace
+    code: Place
 
 
 def report_race(
@@ -102,7 +101,7 @@ def report_race(
     message += f"which thread {format_index(other_thread)} "
     if not same_block:
         message += f"of block {format_index(other_block)} "
-    where = name_line(run, rival.code.line, group.line(site.instruction))
+    where = name_line(run, rival.code.instruction.line, group.line(site.instruction))
     message += f"{_verb(rival.kind.writes)} at {where}"
     theirs = accessed_through(rival.code.program, rival.code.instruction)
     alias = name_region(batch, region, theirs).argument
@@ -124,7 +123,7 @@ def report_race(
         site.instruction,
         lane,
         argument=argument,
-        other_line=rival.code.line,
+        other_line=rival.code.instruction.line,
         other_block=other_block,
         other_thread=other_thread,
     )

@@ -1,0 +1,114 @@
+"""Turns a kernel's functions into steps, by the rules of `instructions/`."""
+
+from typing import Any
+
+from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
+from gpulib.emulator.code import Code, Place
+from gpulib.emulator.engine import control
+from gpulib.emulator.engine.guesses import make_undefined
+from gpulib.emulator.engine.machine import MachineState
+from gpulib.emulator.engine.table import nothing
+from gpulib.emulator.idioms import polling_in, polls_other_blocks
+from gpulib.emulator.program import Program
+from gpulib.emulator.ptx.flow import JUMPS, BasicBlock
+from gpulib.emulator.ptx.parse import Instruction
+from gpulib.emulator.rules import RULES, Unsupported, refuse
+from gpulib.emulator.undefined import copyable
+from gpulib.emulator.values import DTYPES
+
+BLOCKS_A_FUNCTION = 1 << 24  # so that no two functions' blocks share a rank
+
+
+def assemble(code: Code) -> None:
+    for number, program in enumerate(code.kernel.programs):
+        code.rank = number * BLOCKS_A_FUNCTION
+        _add_prologue(code, program)
+        ways_in = [successor for block in program.blocks for successor in block.successors]
+        joins = _repeated(ways_in)
+        for block, following in zip(program.blocks, [*program.blocks[1:], None], strict=True):
+            code.rank = number * BLOCKS_A_FUNCTION + block.rank
+            _add_block(code, program, block)
+            falls_through = block.code and block.code[-1].name not in JUMPS
+            if falls_through and (block.successors[0] is not following or following in joins):
+                code.add(control.jump, code.labels[block.successors[0]])
+            elif code.has_loose_labels:  # a block's steps must have its own rank
+                code.add(nothing)
+    _add_start(code)
+    code.mark(code.pick)
+    code.add(control.pick_next)
+    code.link()
+
+
+def _repeated(blocks: list[BasicBlock]) -> set[BasicBlock]:
+    seen: set[BasicBlock] = set()
+    repeated = set()
+    for block in blocks:
+        if block in seen:
+            repeated.add(block)
+        seen.add(block)
+    return repeated
+
+
+def _first_instruction(block: BasicBlock) -> Instruction:
+    """What stands for a block, even for the empty one that closes a loop."""
+    return block.code[0] if block.code else block.successors[0].code[-1]
+
+
+def _add_prologue(code: Code, program: Program) -> None:
+    entry = program.blocks[0]
+    code.begin(Place(program, entry, _first_instruction(entry)))
+    code.mark(code.entries[program])
+    code.add(control.work, len(program.effects))
+    given = [] if program is code.kernel.program else program.parameter_words
+    for position, word in enumerate(given):
+        if word in entry.live:
+            code.move(code.register(program, word), code.argument(position))
+    for name in sorted(entry.live.difference(given)):
+        guesses = copyable(DTYPES[program.body.registers[name]]).ravel()
+        operands = [code.register(program, name), *map(code.constant, guesses)]
+        code.add(make_undefined, sources=operands, size=program.size(name))
+
+
+def _reset(m: Any, step: Any, *, kind: type[MachineState]) -> None:
+    kind.reset(m)
+
+
+def _add_start(code: Code) -> None:
+    """What each batch begins with."""
+    program = code.kernel.program
+    code.rank = 0
+    code.begin(Place(program, program.blocks[0], _first_instruction(program.blocks[0])))
+    code.mark(code.start)
+    code.hook("steps_at_start")
+    for kind in MachineState.kinds:
+        if kind in code.states:
+            code.add(_reset, kind=kind)
+    code.add(control.reshuffle)
+    code.add(control.goto, code.entries[program])
+
+
+def _add_block(code: Code, program: Program, block: BasicBlock) -> None:
+    first = _first_instruction(block)
+    ends = bool(block.code) and first.name in ("ret", "exit") and program is code.kernel.program
+    code.mark(code.labels[block], ends)
+    for instruction in block.code:
+        code.begin(Place(program, block, instruction))
+        code.hook("steps_before", instruction)
+        add_instruction(code, instruction)
+        if instruction.name not in JUMPS:
+            code.hook("steps_after", instruction)
+    if block.loop:
+        code.begin(Place(program, block, first))
+        steps = sum(len(member.code) for member in block.loop)
+        to_rest = control.POLL if polling_in(program, block) else 1
+        to_pause = control.POLL if polls_other_blocks(program, block) else 1
+        head = code.labels[block.successors[0]]
+        code.add(control.repeat, head, code.loops, steps, to_rest, to_pause)
+        code.loops += 1
+
+
+def add_instruction(code: Code, instruction: Instruction) -> None:
+    try:
+        RULES[instruction.name].emit(code, instruction)
+    except Unsupported:
+        raise refuse(instruction) from None

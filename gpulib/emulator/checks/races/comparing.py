@@ -1,0 +1,427 @@
+"""In machine code: holds an access against the earlier ones, and then records it.
+
+A pair that neither a barrier nor a sync of its warp orders is a suspect, for `check.py` to judge.
+
+In shared memory, a barrier makes all accesses before it harmless. So most are only logged, and
+reach the tables only if something that could race with them comes before the next barrier.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpulib.emulator.checks.races.block_order import Clock, pass_barrier, sync_lanes
+from gpulib.emulator.checks.races.shadow import (
+    LISTED,
+    NEVER,
+    NOT_NEEDED,
+    PLACE_BITS,
+    Shadow,
+    Table,
+)
+from gpulib.emulator.code import CALLERS_PLACE
+from gpulib.emulator.engine.machine import (
+    SPACE_BITS,
+    Launch,
+    Machine,
+    MachineState,
+    Request,
+    Span,
+    ask,
+    frame_of,
+    operand,
+    row_address,
+    running_rows,
+    untouched,
+)
+from gpulib.emulator.engine.transfer import (
+    PART_BYTES,
+    Part,
+    Shape,
+    each_part,
+    has_shape,
+    offsets_of,
+)
+from gpulib.emulator.native import (
+    Record,
+    Variable,
+    as_bits,
+    bits,
+    break_if,
+    count,
+    fill,
+    forever,
+    give,
+    highest_bit,
+    load,
+    lowest_bit,
+    record,
+    routine,
+    skip_if,
+    store,
+    when,
+)
+from gpulib.emulator.values import I32, I64, LANE, U8, U32, U64
+
+LOG_BYTES = 4 << 20
+SUSPECTS = 1 << 15  # before Python is asked; one part can give as many again
+SUSPECT_FIELDS = 5  # the span, the earlier kind, the lane in the batch, the cell, the earlier stamp
+SHARED, GLOBAL = SPACE_BITS["shared"], SPACE_BITS["global"] | SPACE_BITS["host"]
+
+
+@record
+class Site(Record):
+    """An access in the code. A set of kinds has a bit for each of `KINDS`."""
+
+    kind: int
+    width: int
+    size: int  # of an element
+    used: int  # a bit for each byte that counts: the compiler widens loads
+    narrowest: int
+    place: int  # or 0 in a library's function, for which its caller's stands
+    rivals: int  # the kinds that it can race with
+    rivals_in_block: int
+    stores: int  # those with which it races only if it changes the value
+    needs_shadow: int  # even where none was thought to be needed
+    has_copies: int  # it is Triton's load, of which only a block's first for each cell counts
+
+
+@record
+class Findings(MachineState):
+    shift: int  # the bits of a stamp below the thread
+    log: int
+    log_end: int
+    suspects: int
+    suspect_count: int
+    is_crowded: int  # the access under way shares a cell with another thread's
+
+    @classmethod
+    def make(cls, machine: Machine) -> Self:
+        state = cls()
+        state.point("log", untouched(LOG_BYTES + PART_BYTES, U8))
+        state.point("suspects", untouched((2 * SUSPECTS, SUSPECT_FIELDS)))
+        return state
+
+    @classmethod
+    def reset(cls, m: Any) -> None:
+        state = cls.of(m)
+        state.shift = 61 - highest_bit(Launch.at(m.launch).block_count * m.block_warps * 32)
+        state.log_end, state.suspect_count = state.log, 0
+        for window in count(m.windows, 1):
+            address = Span.at(m.on_chip[window]).shadow
+            skip_if(address <= NEVER)
+            shadow = Shadow.at(address)
+            fill(shadow.recent, 16 * m.rows)
+            for kind in bits(np.where(shadow.is_used, shadow.kinds, 0)):
+                table = Table.at(shadow.tables[kind])
+                fill(table.highest, 8 * shadow.cells)
+                fill(table.lowest, 8 * shadow.cells)
+            shadow.is_used = 0
+
+
+class Viewpoint:
+    """What is needed to tell whether a stamp comes before a part's lanes. It holds stamps' bits."""
+
+    def __init__(self, m: Any, warp: Any, row: Any) -> None:
+        clock = Clock.of(m)
+        self.unit = 1 << Findings.of(m).shift  # one thread
+        self.first_lane = 32 * (m.first * m.block_warps + warp) * self.unit
+        self.first_in_block = 32 * (m.first + row) * m.block_warps * self.unit
+        self.block_size = 32 * m.block_warps * self.unit
+        self.barrier = clock.barrier[row] << PLACE_BITS
+        self.warp_met = clock.warp_met[warp] << PLACE_BITS
+        self.clock, self.warp = clock, warp
+
+    def thread(self, lane: Any) -> Any:
+        return self.first_lane + lane * self.unit
+
+    def is_in_block(self, stamp: Any) -> Any:
+        return (stamp - self.first_in_block).view(U64) < self.block_size.view(U64)
+
+    def is_in_warp(self, stamp: Any) -> Any:
+        return (stamp - self.first_lane).view(U64) < (32 * self.unit).view(U64)
+
+    def is_untouched_or_own(self, stamp: Any, thread: Any) -> Any:
+        return (stamp == 0) | (stamp ^ thread < self.unit)
+
+    def is_settled(self, stamp: Any, thread: Any) -> Any:
+        """Whether it is no access, the thread's own, or from before a barrier or a warp's sync."""
+        moment = stamp & self.unit - 1
+        return (
+            self.is_untouched_or_own(stamp, thread)
+            | self.is_in_block(stamp) & (moment < self.barrier)
+            | self.is_in_warp(stamp) & (moment < self.warp_met)
+        )
+
+    def is_foreign(self, stamp: Any, lane: Any) -> Any:
+        """For one lane: not settled, nor ordered by a sync among part of the warp."""
+        result = Variable(~self.is_settled(stamp, self.thread(lane)))
+        with when(self.clock.has_pairs), when(result & self.is_in_warp(stamp)):
+            other = (stamp - self.first_lane) // self.unit
+            met = load(self.clock.pairs + 4 * (32 * (32 * self.warp + lane) + other), I32)
+            result.set(stamp & self.unit - 1 >= met.astype(I64) << PLACE_BITS)
+        return result.get()
+
+
+def _each_cell(part: Any, site: Any, shadow: Any, lanes: Any) -> Any:
+    """The lane, the byte of its access, and the cell."""
+    grain_bits, is_scattered = shadow.grain_bits & 7, has_shape(part, Shape.SCATTERED)
+    start, stride = part.start, np.where(has_shape(part, Shape.RUN), site.width, 0)
+    for byte in count(site.width, 0, 1 << grain_bits):
+        skip_if(site.used >> byte & 1 == 0)
+        for lane in bits(lanes):
+            # The log keeps no offsets where the shape gives them, so those may be anything.
+            offset = np.where(is_scattered, offsets_of(part)[lane], start + lane * stride)
+            yield lane, byte, offset + byte >> grain_bits
+
+
+def _is_row_of_cells(part: Any, site: Any, shadow: Any) -> Any:
+    return has_shape(part, Shape.RUN) & (site.width == 1 << shadow.grain_bits)
+
+
+def _unsettled(view: Viewpoint, table: Any, cell: Any) -> Any:
+    """The lanes of a row of cells that have a stamp which is not settled."""
+    threads = view.thread(LANE.astype(I64))
+    lanes = Variable(as_bits(~view.is_settled(load(table.highest + 8 * cell, I64, 32), threads)))
+    with when(table.lowest):
+        lowest = load(table.lowest + 8 * cell, I64, 32)
+        lanes.set(lanes | as_bits(~view.is_settled(lowest, threads)))
+    return lanes.get()
+
+
+@routine
+def _changes(m: Any, step: Any, part: Any, site: Any, lane: Any, first: Any, grain: Any) -> Any:
+    """Whether memory holds another value than a lane stores, in so many bytes from `first`."""
+    frame, data = frame_of(m, part.warp), Span.at(part.span).data + offsets_of(part)[lane]
+    for byte in count(first + grain, first):
+        element = byte >> lowest_bit(site.size)
+        row = row_address(frame, operand(step, element)) + lane * site.size
+        with when(load(row + (byte & site.size - 1), U8) != load(data + byte, U8)):
+            give(1)
+
+
+@routine
+def _compare(m: Any, step: Any, part: Any, site: Any, kinds: Any) -> None:
+    shadow, state = Shadow.at(Span.at(part.span).shadow), Findings.of(m)
+    view = Viewpoint(m, part.warp, part.row)
+    for kind in bits(kinds):
+        table, lanes = Table.at(shadow.tables[kind]), Variable(part.mask)
+        with when(_is_row_of_cells(part, site, shadow)):
+            lanes.set(_unsettled(view, table, part.start >> shadow.grain_bits))
+            skip_if(lanes == 0)
+        for side in count(1 + (table.lowest != 0)):
+            stamps = table.address[side]
+            for lane, byte, cell in _each_cell(part, site, shadow, lanes.get()):
+                stamp = stamps[cell]
+                skip_if(view.is_untouched_or_own(stamp, view.thread(lane)))
+                skip_if(~view.is_foreign(stamp, lane))
+                skip_if(view.is_in_block(stamp) & (site.rivals_in_block >> kind & 1 == 0))
+                with when(site.stores >> kind & 1):
+                    skip_if(_changes(m, step, part, site, lane, byte, 1 << shadow.grain_bits) == 0)
+                found = state.suspects + 8 * SUSPECT_FIELDS * state.suspect_count
+                for field, value in enumerate(
+                    (part.span, kind, 32 * part.warp + lane, cell, stamp)
+                ):
+                    found[field] = value
+                state.suspect_count += 1
+
+
+def _list(table: Any, cell: Any, stamp: Any) -> None:
+    position = 2 * (table.listed_count & LISTED - 1)
+    table.listed[position], table.listed[position + 1] = cell, stamp
+    table.listed_count += 1
+
+
+@routine
+def _record(m: Any, part: Any, site: Any, moment: Any) -> Any:
+    """Gives 1 if two threads share a cell, and the table has no second side for them yet."""
+    shadow = Shadow.at(Span.at(part.span).shadow)
+    table, view = Table.at(shadow.tables[site.kind]), Viewpoint(m, part.warp, part.row)
+    highest, lowest, lanes = table.highest, table.lowest, Variable(part.mask)
+    shadow.is_used = 1
+    with when(_is_row_of_cells(part, site, shadow)):
+        cell = part.start >> shadow.grain_bits
+        with when(_unsettled(view, table, cell) == 0):
+            store(highest + 8 * cell, view.thread(LANE.astype(I64)) + moment)
+            with when(lowest):
+                store(lowest + 8 * cell, np.zeros(32, I64))
+            give(0)
+    with when(has_shape(part, Shape.SAME) & (table.listed == 0)):  # the outer two stand for all
+        lanes.set(1 << lowest_bit(part.mask) | 1 << highest_bit(part.mask))
+    for lane, _, cell in _each_cell(part, site, shadow, lanes.get()):
+        mine = view.thread(lane) + moment
+        high, low = Variable(highest[cell]), Variable(0)
+        with when(lowest):
+            low.set(lowest[cell])
+        with when(view.is_untouched_or_own(high, mine) & (low == 0)):
+            highest[cell] = mine
+            skip_if(True)
+        for earlier in (high, low):  # what is ordered before this access is replaced by it
+            is_copy = view.is_in_block(earlier) & (earlier & view.unit - 1 == moment)
+            is_copy &= site.has_copies != 0
+            skip_if(is_copy & (earlier < mine))
+            earlier.set(np.where(view.is_foreign(earlier.get(), lane) & ~is_copy, earlier, mine))
+        is_alone = (high == mine) & (low == mine)
+        with when(~is_alone):
+            with when(lowest == 0):
+                give(1)
+            Findings.of(m).is_crowded = 1
+            with when(table.listed):
+                _list(table, cell, mine)
+                with when(lowest[cell] == 0):
+                    _list(table, cell, high)
+        highest[cell] = np.maximum(np.maximum(high, low), mine)
+        with when(lowest):
+            lowest[cell] = np.where(is_alone, 0, np.minimum(np.minimum(high, low), mine))
+
+
+@routine
+def _record_log(m: Any) -> None:
+    state, entry = Findings.of(m), Variable(Findings.of(m).log)
+    for _ in forever():
+        break_if(entry == state.log_end)
+        part = Part.at(entry.get())
+        entry.set(entry + np.where(has_shape(part, Shape.SCATTERED), PART_BYTES, 64))
+        site, moment = part.address[6], part.address[7]
+        with when(moment >> PLACE_BITS >= Clock.of(m).barrier[part.row]):
+            _record(m, part, Site.at(site), moment)
+    state.log_end = state.log
+
+
+def _log(m: Any, part: Any, site: Any, moment: Any) -> None:
+    """An entry is the part, with the site and the moment in the spare words of its head."""
+    state = Findings.of(m)
+    with when(state.log_end - state.log >= LOG_BYTES - PART_BYTES):
+        _record_log(m)
+    entry = state.log_end
+    for word in range(Part.size() // 8):
+        entry[word] = part.address[word]
+    entry[6], entry[7], state.log_end = site.address, moment, entry + 64
+    with when(has_shape(part, Shape.SCATTERED)):
+        store(entry + 64, load(offsets_of(part), I64, 32))
+        state.log_end = entry + PART_BYTES
+
+
+def _moment(m: Any, part: Any, site: Any) -> Any:
+    place = Variable(site.place)
+    with when(place == 0):
+        row = row_address(frame_of(m, part.warp), CALLERS_PLACE.word)
+        place.set(load(row + 4 * lowest_bit(part.mask), U32))
+    return Clock.of(m).time << PLACE_BITS | place
+
+
+def _each_followed(m: Any, sites: Any, first: Any = 0) -> Any:
+    """The parts in regions that have a shadow, with the site for their space."""
+    for part, span in each_part(m, first):
+        skip_if(span.shadow <= NEVER)
+        yield part, Shadow.at(span.shadow), Site.at(sites, span.space == SHARED)
+
+
+def _recent_kinds(m: Any, part: Any, shadow: Any) -> Any:
+    """The address of the kinds that a block has used in a shared variable since its barrier."""
+    entry, barrier = shadow.recent + 16 * part.row, Clock.of(m).barrier[part.row]
+    with when(entry[0] != barrier):
+        entry[0], entry[1] = barrier, 0
+    return entry + 8
+
+
+def _prepare(m: Any, step: Any, sites: Any) -> None:
+    """Ask for what the shadows lack, and give up at once if there are none."""
+    is_followed = Variable(False)
+    for part, span in each_part(m):
+        site = Site.at(sites, span.space == SHARED)
+        skip_if((span.space & (GLOBAL | SHARED) == 0) | (span.shadow == NEVER))
+        skip_if((span.shadow == NOT_NEEDED) & (site.needs_shadow == 0))
+        is_followed.set(True)
+        with when(span.shadow > NEVER):
+            shadow, shift = Shadow.at(span.shadow), Findings.of(m).shift
+            is_fine = 1 << shadow.grain_bits <= site.narrowest
+            is_early = Clock.of(m).time >> shift - PLACE_BITS == 0
+            skip_if(is_fine & is_early & (shadow.kinds >> site.kind & 1 != 0))
+        m.missed, m.missed_address = part.span, 0
+        ask(m, step, Request.SETUP)
+    with when(~is_followed):
+        Findings.of(m).is_crowded = 0
+        give(step.next)
+
+
+def _ask_about_suspects(m: Any, step: Any, following: Any, least: int) -> None:
+    """The step is then run again, and compares only the parts from `following` on."""
+    with when(Findings.of(m).suspect_count >= least):
+        m.cursor = following
+        ask(m, step, Request.PYTHON, step.address)
+
+
+def _number(m: Any, part: Any) -> Any:
+    return (part.address - m.parts) // PART_BYTES
+
+
+def check_access(m: Any, step: Any, sites: Any) -> None:
+    """`sites` are two: for global memory, and for shared. A store's values are its operands."""
+    _prepare(m, step, sites)
+    for part, shadow, site in _each_followed(m, sites, m.cursor):
+        kinds = Variable(shadow.kinds & site.rivals)
+        with when(shadow.recent):
+            kinds.set(kinds & load(_recent_kinds(m, part, shadow)))
+            skip_if(kinds == 0)
+            _record_log(m)
+        skip_if(kinds == 0)
+        _compare(m, step, part, site, kinds.get())
+        _ask_about_suspects(m, step, _number(m, part) + 1, SUSPECTS)
+    _ask_about_suspects(m, step, m.part_count, 1)
+    Findings.of(m).is_crowded = 0
+    for part, shadow, site in _each_followed(m, sites):
+        moment = _moment(m, part, site)
+        with when(shadow.recent):
+            recent = _recent_kinds(m, part, shadow)
+            recent[0] |= 1 << site.kind
+            can_wait = recent[0] & site.rivals == 0  # never a store, whose lanes could collide
+            with when(can_wait):
+                _log(m, part, site, moment)
+                skip_if(True)
+        with when(_record(m, part, site, moment)):
+            m.cursor, m.missed, m.missed_address = m.part_count, part.span, 1
+            ask(m, step, Request.SETUP)
+    m.cursor = 0
+
+
+def check_lanes(m: Any, step: Any, sites: Any) -> None:
+    """Memory has changed. Lanes of one store race if the value that stayed is not theirs."""
+    with when(Findings.of(m).is_crowded):
+        for part, _, site in _each_followed(m, sites, m.cursor):
+            _compare(m, step, part, site, site.rivals & 1 << site.kind)
+            _ask_about_suspects(m, step, _number(m, part) + 1, SUSPECTS)
+        _ask_about_suspects(m, step, m.part_count, 1)
+        m.cursor = 0
+
+
+def see_flag(m: Any, step: Any, sites: Any, flag_kinds: Any, writes: Any) -> None:
+    """Whoever has seen a flag's or a counter's value comes after the writes that made it.
+
+    That lets the last block reset the counter with a plain store.
+    """
+    for part, shadow, site in _each_followed(m, sites):
+        skip_if(shadow.recent)
+        view, moment = Viewpoint(m, part.warp, part.row), _moment(m, part, site)
+        for kind in bits(shadow.kinds & flag_kinds):
+            table, is_mine = Table.at(shadow.tables[kind]), (kind == site.kind) & (writes != 0)
+            table.listed_count = 0
+            for lane, _, cell in _each_cell(part, site, shadow, part.mask):
+                table.highest[cell] = np.where(is_mine, view.thread(lane) + moment, 0)
+                with when(table.lowest):
+                    table.lowest[cell] = 0
+
+
+def at_barrier(m: Any, step: Any) -> None:
+    pass_barrier(m)
+    rows = Variable(0)
+    for _ in running_rows(m):
+        rows.set(rows + 1)
+    with when(rows == m.rows):
+        Findings.of(m).log_end = Findings.of(m).log
+
+
+def at_partial_sync(m: Any, step: Any) -> None:
+    """Logged accesses go into the tables first, or a later sync would seem to order them."""
+    _record_log(m)
+    sync_lanes(m, step)

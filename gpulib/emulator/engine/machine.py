@@ -1,0 +1,360 @@
+"""The state of a batch: some blocks of a launch that run together.
+
+Each warp has a frame of registers for each depth of calls. A register is a row of 32 lanes. The
+threads that are running are all at one step, and `masks` has a bit for each.
+
+A step's function takes the machine, the step and its settings. It goes on to the next step unless
+it gives another, or stops to ask Python:
+
+    def swap(m, step):
+        for warp in running(m):
+            a, b = (warp.read(operand(step, n), I32) for n in (0, 1))
+            ...
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from gpulib.emulator.memory import ON_CHIP_BITS, Region
+from gpulib.emulator.native import (
+    Record,
+    Variable,
+    as_flags,
+    count,
+    give,
+    load,
+    record,
+    skip_if,
+    store,
+    when,
+)
+from gpulib.emulator.values import I64, LANE, Lanes, by_warp, spread
+
+State = TypeVar("State", bound="MachineState")
+
+WHOLE = 0xFFFFFFFF  # a warp's mask
+PLANES = 4  # copies of every frame; the others hold the guesses of `guesses.py`
+
+# A slot has room for one register of each size. Threads that have parted may use one slot for
+# different registers, so no two sizes may overlap. Nine cache lines spread the slots over a cache.
+SLOT_BYTES = 576
+PLACE_IN_SLOT = {8: 0, 4: 256, 2: 384, 1: 448}
+
+
+class Operand(NamedTuple):
+    """A row of 32 values of `size` bytes: a register, or a constant.
+
+    A register's `word` is its place in the frame, plus its size. A constant's is its address.
+    """
+
+    word: int
+    size: int
+
+    @classmethod
+    def in_slot(cls, slot: int, size: int) -> Operand:
+        return cls(slot * SLOT_BYTES + PLACE_IN_SLOT[size] + size, size)
+
+
+class Request(IntEnum):
+    """Why the machine code has stopped."""
+
+    PYTHON = 0  # a step has work for Python
+    SETUP = 1  # it lacks something, such as shadow memory, and will then try again
+    DOUBT = 2  # an operand that matters is undefined
+    TICK = 3  # time for Ctrl-C and the like
+    PAUSE = 4  # the threads seem to wait for other blocks
+    WAITS = 5  # no thread is ready, and Python must see whether some can meet
+    HOT = 6  # a loop is worth compiling
+    END = 7
+
+
+@record
+class Step(Record):
+    """Its settings follow it."""
+
+    function: int
+    next: int
+    number: int  # in the list of what Python knows of each step
+    rank: int  # its basic block's: of the threads that can run, those of the lowest go first
+    on_doubt: int  # see `guesses.py`
+    results: int  # how many of its operands are; they come first
+    count: int
+    operands: int
+    family: int  # threads that wait at steps of one family may be able to meet
+    ends: int  # whether a thread that gets here has nothing left to do
+
+
+@record
+class Span(Record):
+    """A region, as machine code sees it."""
+
+    base: int
+    low: int  # the first byte that may be used
+    size: int
+    space: int  # a bit of `SPACE_BITS`
+    data: int
+    block_pitch: int  # bytes between the copies of a shared or a local variable
+    thread_pitch: int
+    written: int
+    known: int  # for each block's copy, up to where all is known to be written
+    stored: int
+    shadow: int  # the race check's
+    kept: int  # the rewind's
+
+    region: Region
+    kept_for: dict[object, Any]  # what the fields of a check point at
+
+    @classmethod
+    def of(cls, region: Region, threads: int = 0) -> Span:
+        span = cls(region.base, region.skip, region.size, SPACE_BITS[region.space])
+        span.region, pitch = region, region.data.shape[1]
+        span.kept_for = {}
+        span.point("data", region.data)
+        if region.space in ("shared", "local"):
+            span.thread_pitch = pitch if region.space == "local" else 0
+            span.block_pitch = span.thread_pitch * threads or pitch
+        span.refresh()
+        return span
+
+    def refresh(self) -> None:
+        """Call after Python has changed which bytes are written."""
+        written = self.region.written
+        if written is not None or self.written:
+            self.point("written", written)
+            copies = len(self.region.data) if self.space == SPACE_BITS["shared"] else 1
+            self.point("known", np.zeros(copies, I64))
+
+
+SPACE_BITS = {"global": 1, "host": 2, "const": 4, "shared": 8, "local": 16, "param": 32}
+
+
+@record
+class Launch(Record):
+    """What all batches of a launch share."""
+
+    parameters: int
+    grid_x: int
+    grid_y: int
+    grid_z: int
+    block_count: int
+    blocks: int  # the numbers of those to run, or 0 for all in turn
+    dynamic_shared: int
+    total_shared: int
+    workspace: int  # where `grid.sync()` counts
+    spans: int  # a hash table of the regions in use, by their windows
+    span_mask: int
+    awake: int  # a bit for each observer that wants its events
+    fuel: int  # about how many steps, for one warp each, until the next tick
+    shuffles: int  # whether warps run in a random order
+    random: int
+
+
+@record
+class Machine(Record):
+    launch: int
+    step: int  # at which it stopped
+    resume: int
+    request: int
+    excused: int  # a step whose undefined operand Python has dealt with
+
+    # The blocks. A row is one of them.
+    first: int  # how many blocks of the launch started before these
+    limit: int  # it goes on to further blocks by itself, up to this many
+    rows: int
+    capacity: int  # in rows
+    threads: int  # in a block
+    block_warps: int
+    warps: int
+    row_of: int  # each warp's
+    block_index: int  # [row, axis]
+    block_size: int  # [axis]
+    thread_index: int  # [axis, thread], as 32-bit numbers
+    full: int  # each warp's mask at the start
+    on_chip: int  # the spans of shared and local variables, by their windows
+    windows: int
+    states: int  # see `MachineState`
+    start: int  # the kernel's first step
+
+    # The registers.
+    registers: int
+    warp_bytes: int
+    frame_bytes: int
+    plane_bytes: int
+    doubts: int  # how many registers have guesses
+    has_guesses: int  # a byte for each, by its place among a warp's frames
+
+    # The threads.
+    depth: int
+    masks: int  # of those that are running
+    active: int  # the warps that have any
+    active_count: int
+    living: int
+    queue: int  # the others: see `control.py`
+    queued: int
+    lowest: int
+    focus: int
+    progress: int
+    in_step: int  # no threads have yet been let past others that were behind them
+    may_pause: int
+    spins: int
+    spin_count: int
+
+    # The access that is under way: see `transfer.py`.
+    parts: int
+    part_count: int
+    accesses: int  # how many there have been
+    cursor: int
+    missed: int  # for a `SETUP` request: the lane or the span that lacks something
+    missed_address: int
+
+    # Only Python has these.
+    placed: dict[object, Region]  # shared and local variables, and parameters
+    spans: dict[int, Span]  # theirs, by address
+    kept: dict[type[MachineState], Any]
+    queued_masks: np.ndarray  # [entry, warp]
+    is_spoilt = False  # no later launch may use it
+    batch: Any  # what stands for these blocks in Python, once anything has needed that
+
+    def state(self, kind: type[State]) -> State:
+        if kind not in self.kept:
+            state = self.kept[kind] = kind.make(self)
+            self.array("states")[MachineState.kinds.index(kind)] = state.address
+        return self.kept[kind]
+
+    def place(self, key: object, region: Region) -> None:
+        window, span = region.base >> ON_CHIP_BITS, Span.of(region, self.threads)
+        self.placed[key], self.spans[span.address] = region, span
+        self.array("on_chip")[window], self.windows = span.address, max(self.windows, window + 1)
+
+    def lanes_of(self, masks: np.ndarray) -> Lanes:
+        shape = self.rows, self.threads
+        masks = masks[: self.warps]
+        if masks.tobytes() == self.array("full")[: self.warps].tobytes():
+            return Lanes(shape)
+        flags = np.unpackbits(masks.astype(np.uint32).view(np.uint8), bitorder="little")
+        mask = flags.view(bool).reshape(self.rows, -1)[:, : self.threads]
+        return Lanes(shape, mask[:1] if (mask == mask[0]).all() else mask)
+
+    def masks_of(self, lanes: Lanes) -> np.ndarray:
+        if lanes.full:
+            return self.array("full")[: self.warps].copy()
+        flags = np.ascontiguousarray(by_warp(spread(lanes.mask, lanes.shape), self.threads))
+        return np.packbits(flags, bitorder="little").view(np.uint32).astype(I64)
+
+    def run_only(self, masks: np.ndarray) -> None:
+        active = masks.nonzero()[0]
+        self.array("masks")[: len(masks)] = masks
+        self.array("active")[: len(active)], self.active_count = active, len(active)
+
+
+class MachineState(Record):
+    """What an instruction or a check keeps for each batch. A subclass is a `@record`."""
+
+    kinds: ClassVar[list[type[MachineState]]] = []
+
+    def __init_subclass__(cls) -> None:
+        MachineState.kinds.append(cls)
+
+    @classmethod
+    def make(cls, machine: Machine) -> Self:
+        """One for a new machine, which will run many batches, of many launches."""
+        return cls()
+
+    @classmethod
+    def reset(cls, m: Any) -> None:
+        """Machine code for the start of each batch."""
+
+    @classmethod
+    def of(cls, m: Any) -> Any:
+        """In machine code."""
+        return cls.at(m.states[MachineState.kinds.index(cls)])
+
+
+def untouched(shape: Any, dtype: np.dtype = I64) -> np.ndarray:
+    """Zeros of which few will be used. The system supplies only those pages."""
+    nbytes = int(np.prod(shape)) * dtype.itemsize
+    if nbytes < 1 << 16:
+        return np.zeros(shape, dtype)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE, on Linux
+    return np.frombuffer(mmap.mmap(-1, nbytes, flags=flags), dtype).reshape(shape)
+
+
+# What follows is for steps' functions.
+
+
+def operand(step: Any, position: Any) -> Any:
+    return step.operands[position]
+
+
+def row_address(frame: Any, word: Any) -> Any:
+    return (word & ~31) + np.where(word & 31 == 0, 0, frame)
+
+
+class Warp:
+    """One with running threads."""
+
+    lanes = 32  # of the values that it reads
+    lane: Any = LANE
+
+    def __init__(self, m: Any, number: Any, frame: Any, mask: Any) -> None:
+        self.m, self.number, self.frame, self.mask = m, number, frame, mask
+
+    @property
+    def row(self) -> Any:
+        return self.m.row_of[self.number]
+
+    @property
+    def first_thread(self) -> Any:
+        return 32 * (self.number - self.row * self.m.block_warps)
+
+    def lanes_from(self, address: Any, dtype: np.dtype) -> Any:
+        """A value for each lane, from a row in memory."""
+        return load(address, dtype, 32)
+
+    def read(self, word: Any, dtype: np.dtype) -> Any:
+        return load(row_address(self.frame, word), dtype, 32)
+
+    def write(self, word: Any, value: Any) -> None:
+        """`value` has the register's size, and 32 lanes."""
+        address, has_others = self.frame + (word & ~31), self.mask != self.m.living[self.number]
+        with when(has_others):
+            store(address, np.where(as_flags(self.mask), value, load(address, value.dtype, 32)))
+        with when(~has_others):
+            store(address, value)
+
+
+def frame_of(m: Any, warp: Any) -> Any:
+    return m.registers + m.depth * m.frame_bytes + warp * m.warp_bytes
+
+
+def running(m: Any) -> Iterator[Warp]:
+    frames, warp_bytes, active, masks = frame_of(m, 0), m.warp_bytes, m.active, m.masks
+    for position in count(m.active_count):
+        number = active[position]
+        yield Warp(m, number, frames + number * warp_bytes, masks[number])
+
+
+def running_rows(m: Any) -> Iterator[Any]:
+    last = Variable(-1)
+    for warp in running(m):
+        skip_if(warp.row == last)
+        last.set(warp.row)
+        yield last.get()
+
+
+def warps_in(m: Any, row: Any) -> Iterator[Any]:
+    return count((row + 1) * m.block_warps, row * m.block_warps)
+
+
+def ask(m: Any, step: Any, request: Request = Request.PYTHON, resume: Any = None) -> None:
+    """Stop for Python. Then go on with the next step or, after `SETUP`, with this one again."""
+    if resume is None:
+        resume = step.address if request is Request.SETUP else step.next
+    m.step, m.request, m.resume = step.address, int(request), resume
+    give(0)

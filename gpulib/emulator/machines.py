@@ -1,0 +1,93 @@
+"""Makes the machines that run a launch's batches, and keeps a few for later launches."""
+
+from typing import Any
+
+import numpy as np
+
+from gpulib.emulator.code import on_chip_key
+from gpulib.emulator.engine.control import Queued, Spin
+from gpulib.emulator.engine.machine import PLANES, WHOLE, Machine, MachineState, untouched
+from gpulib.emulator.engine.transfer import PART_BYTES
+from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
+from gpulib.emulator.module import RESERVED
+from gpulib.emulator.run import KernelRun
+from gpulib.emulator.values import I32, I64, U8, address_of, coordinate
+
+KEPT, KEPT_WARPS = 32, 32  # machines, and the most warps that one of them may have
+
+_idle: dict[object, Machine] = {}  # in the order of their last use
+
+
+def _key(run: KernelRun, rows: int) -> object:
+    return run.code, run.block, run.dynamic_shared, rows
+
+
+def get_machine(run: KernelRun, rows: int) -> Machine:
+    m = _idle.pop(_key(run, rows), None) or _new_machine(run, rows)
+    m.launch = run.launch.address
+    for region in m.placed.values():
+        if region.space == "param":
+            start = run.kernel.program.function.offsets[region.name]
+            region.data[0, : region.size] = np.frombuffer(run.parameters, U8, region.size, start)
+    return m
+
+
+def give_back(run: KernelRun, m: Machine) -> None:
+    """All its threads must have ended."""
+    if m.capacity * m.block_warps <= KEPT_WARPS and not (run.kernel.recurses or m.is_spoilt):
+        _idle[_key(run, m.capacity)] = m
+        if len(_idle) > KEPT:
+            _idle.pop(next(iter(_idle)), None)
+
+
+def _new_machine(run: KernelRun, rows: int) -> Machine:
+    code, threads = run.code, run.threads
+    m = Machine(capacity=rows, threads=threads, block_warps=-(-threads // 32), windows=1)
+    m.placed, m.spans, m.kept, m.batch = {}, {}, {}, None
+    m.start, m.spin_count = code.start.address, code.loops
+    warps = rows * m.block_warps
+    lanes = 32 * warps
+
+    numbers = np.arange(32 * m.block_warps, dtype=I32)
+    m.point("thread_index", np.stack([coordinate(numbers, run.block, n) for n in range(3)]))
+    m.point("block_size", np.array(run.block, I64))
+    m.point("row_of", np.arange(warps) // m.block_warps)
+    full = m.point("full", np.full(warps, WHOLE, I64))
+    full[m.block_warps - 1 :: m.block_warps] >>= -threads % 32
+
+    m.frame_bytes = code.frame_bytes
+    m.warp_bytes = m.frame_bytes * (run.kernel.depth + 2)  # the deepest still passes arguments
+    m.plane_bytes = warps * m.warp_bytes
+    m.point("registers", untouched(PLANES * m.plane_bytes, U8))
+    m.point("has_guesses", untouched(m.warp_bytes >> 5, U8))
+
+    m.queued_masks = untouched((lanes + 1, warps))  # each thread could be a group of its own
+    queue = m.point("queue", np.zeros((lanes + 1, Queued.size() // 8), I64))
+    queue[:, -1] = address_of(m.queued_masks) + 8 * warps * np.arange(lanes + 1)
+    m.point("parts", untouched((lanes, PART_BYTES // 8)))
+    lengths: dict[str, Any] = {
+        "masks": 2 * warps,  # see `scratch_masks`
+        "active": warps + 1,
+        "living": warps,
+        "block_index": 3 * rows,
+        "spins": code.loops * Spin.size() // 8 + 1,
+        "on_chip": ON_CHIP_WINDOWS.stop,
+        "states": len(MachineState.kinds),
+    }
+    for name, length in lengths.items():
+        m.point(name, np.zeros(length, I64))
+
+    for variable in run.kernel.variables:
+        key = on_chip_key(variable)
+        if key in code.windows and key not in m.placed:
+            size = run.dynamic_shared if key == "dynamic" else variable.size
+            copies = {"shared": rows, "local": rows * threads, "param": 1}[variable.space]
+            base = on_chip_base(code.windows[key])
+            region = Region(base, size, variable.space, variable.name, copies)
+            region.align, region.internal = variable.align, variable is RESERVED
+            if region.internal or region.space == "param":
+                region.written = None
+            m.place(key, region)
+    for kind in code.states:
+        m.state(kind)
+    return m
