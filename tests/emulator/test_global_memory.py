@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpulib
-from gpulib.emulator.checks.races import global_memory
+from gpulib.emulator.checks.races import check as races
 from gpulib.faults import check_options
 from gpulib.runtime.backend import get_backend
 
@@ -77,7 +77,7 @@ def test_an_element_is_named_in_the_shape_of_its_array(emulator):
 
 
 def test_past_the_limit_of_shadow_memory_a_launch_says_so(emulator, monkeypatch):
-    monkeypatch.setattr(global_memory, "SHADOW_LIMIT", 100)
+    monkeypatch.setattr(races, "SHADOW_LIMIT", 100)
     x = zeros(65)
     checked = run(SHIFT, 1, 64, x[1:], x[:-1])
     assert "race" not in checked.checks and "illegal_address" in checked.checks
@@ -143,7 +143,7 @@ def test_a_wait_that_counts_or_backs_off_is_still_a_deadlock(emulator, wait):
 
 
 def test_an_array_that_only_atomics_reach_takes_no_shadow_memory(emulator, monkeypatch):
-    monkeypatch.setattr(global_memory, "SHADOW_LIMIT", 100)
+    monkeypatch.setattr(races, "SHADOW_LIMIT", 100)
     source = "__global__ void k(const int* x, int* bins) { atomicAdd(bins + x[threadIdx.x], 1); }"
     assert "race" in run(source, 2, 64, zeros(), zeros()).checks
     bins = zeros()

@@ -46,11 +46,13 @@ def test_ptx_for_hopper_is_refused(emulator):
 def test_a_blocks_shared_memory_is_freed_without_the_garbage_collector(emulator):
     source = "__global__ void k() { volatile __shared__ int s[256]; s[threadIdx.x] = 1; }"
     kernel = gpulib.Kernel(source, "k")
+    kernel(1000, 256, ())  # its machines are kept for the next launch
     gc.collect()
     gc.disable()
     try:
         before = sum(type(value) is Region for value in gc.get_objects())
-        kernel(1000, 256, ())
+        for _ in range(3):
+            kernel(1000, 256, ())
         assert sum(type(value) is Region for value in gc.get_objects()) == before
     finally:
         gc.enable()

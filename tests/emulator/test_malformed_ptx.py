@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from emulator.differential.cases import load_cases
 
-from gpulib.emulator import Device, Observer, program
+from gpulib.emulator import Device, Observer, rules
 from gpulib.faults import CompileError, EmulatorRefusal, GpulibError
 
 CASES = [case for case in load_cases() if prod(case.grid + case.block) <= 1024]
@@ -43,12 +43,8 @@ class TooLong(GpulibError):
 class Patience(Observer):
     """A changed token can make a loop endless."""
 
-    turns = 0
-
-    def loop_turn(self, group):
-        self.turns += 1
-        if self.turns > 50:
-            raise TooLong
+    def tick(self, run):
+        raise TooLong
 
 
 @cache
@@ -118,6 +114,12 @@ KERNEL = """.version 8.0
 }"""
 
 
+def run(statement):
+    device = Device()
+    module = device.load(KERNEL % statement, "k.ptx")
+    device.launch(module, "k", (1, 1, 1), (1, 1, 1), b"", 0, lambda *_: [])
+
+
 @pytest.mark.parametrize(
     ("statement", "words"),
     [
@@ -131,19 +133,19 @@ KERNEL = """.version 8.0
 )
 def test_wrong_operands_are_named(statement, words):
     with pytest.raises(CompileError, match=re.escape(words)):
-        Device().load(KERNEL % statement, "k.ptx").kernel("k")
+        run(statement)
 
 
 def test_a_type_that_an_instruction_lacks_is_refused():
     with pytest.raises(EmulatorRefusal, match="`sin.approx.f64`"):
-        Device().load(KERNEL % "sin.approx.f64 %rd1, %rd1", "k.ptx").kernel("k")
+        run("sin.approx.f64 %rd1, %rd1")
 
 
 @pytest.mark.parametrize("error", [KeyError, TypeError])
 def test_a_rules_own_mistake_is_not_blamed_on_the_ptx(monkeypatch, error):
-    def decode(*_):
+    def emit(*_):
         raise error
 
-    monkeypatch.setitem(program.RULES, "mul", program.RULES["mul"]._replace(decode=decode))
+    monkeypatch.setitem(rules.RULES, "mul", rules.RULES["mul"]._replace(emit=emit))
     with pytest.raises(error):
-        Device().load(KERNEL % "mul.f32 %f7, %f6, %f5", "k.ptx").kernel("k")
+        run("mul.f32 %f7, %f6, %f5")
