@@ -185,7 +185,11 @@ class Code(Table):
             return SPECIAL_REGISTERS[text]
         name, _, rest = text.partition("+")
         offset, variable = integer(rest or "0"), self.module.named(program, name)
-        if variable and variable.space == "param" and variable not in self.kernel.program.function.parameters:
+        if (
+            variable
+            and variable.space == "param"
+            and variable not in self.kernel.program.function.parameters
+        ):
             raise CompileError(f"the PTX is malformed: the parameter `{name}` has no address.")
         if variable and variable.space == "local" and self.kernel.recurses:
             address = self.temporary(dtype.itemsize)  # each depth has its own

@@ -101,7 +101,11 @@ class Program:
         names = (
             name.partition("+")[0]
             for one in self.effects
-            if not (one.name == "ld" and one.has("param") and one.operands[1].base in self.function.offsets)
+            if not (
+                one.name == "ld"
+                and one.has("param")
+                and one.operands[1].base in self.function.offsets
+            )
             for name in names_in(one.operands)
             if name and name not in self.slots
         )

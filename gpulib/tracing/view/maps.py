@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.special import coordinate
+from gpulib.emulator.values import coordinate
 from gpulib.faults import format_value
 from gpulib.runtime.strided import c_strides
 from gpulib.tracing.recording import Recording
