@@ -1,157 +1,179 @@
-"""The emulator with its default checks: beside Numba's simulator, an older gpulib, and itself.
+"""The emulator with its default checks: beside ThreadSanitizer, and as its launches grow.
 
-    git worktree add ../older a1a0c67     # the last release that did not look for global races
-    python benchmarks/emulator.py ../older
+    python benchmarks/emulator.py
+    python benchmarks/emulator.py --older ../older    # also beside another checkout of gpulib
 
-It exits with 1 if a result is wrong or a target is missed. Times are CPU seconds of the whole
-process, compilation left out.
+It needs g++, and exits with 1 if a result is wrong or a target is missed. Times are CPU seconds of
+the whole process, the least of several launches, with compilation left out.
 """
 
 import argparse
 import os
+import pickle
+import re
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
-from functools import lru_cache
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
 os.environ["GPULIB_BACKEND"] = "cpu"
-os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, which would count as CPU time
 
 import numpy as np
-from numba import cuda, float32
 
 import gpulib
 
-BLOCK, TILE = 256, 16
+HERE = Path(__file__).parent
+PLAIN, TOGETHER = HERE / "emulator_plain.cu", HERE / "emulator_together.cu"
+ELEMENTS, TURNS = 1 << 21, 5
 SIZES = (1_024_000, 3_072_000, 10_240_000)  # threads
-KERNELS = ("saxpy", "block_sums", "product", "in_place", "histogram")
 
 # The targets.
-SPEED_UP = 100  # over Numba's simulator
-SLOWDOWN = 2.5  # against the older gpulib
+OF_SANITIZER, WORST_OF_SANITIZER = 0.5, 2  # the geometric mean of the ratios, and the largest
+OF_OLDER, WORST_OF_OLDER = 0.25, 1  # for the kernels whose threads work together
 DRIFT, GROWTH = 1.5, 1.25  # of a thread's time and memory, from the smallest size to the largest
 
-SOURCE = """
-__global__ void saxpy(const float* x, const float* y, float* out) {
-  int i = blockIdx.x * blockDim.x + threadIdx.x;
-  out[i] = 2 * x[i] + y[i];
+# g++ runs a kernel as a loop over its threads.
+SANITIZED = """
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <vector>
+#define __global__
+static struct { unsigned x; } threadIdx, blockIdx, blockDim;
+static void atomicAdd(float* sum, float term) {
+  float next, old;
+  __atomic_load(sum, &old, __ATOMIC_RELAXED);
+  do next = old + term;
+  while (!__atomic_compare_exchange(sum, &old, &next, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }
+#include "%(source)s"
 
-__global__ void block_sums(const float* x, float* out) {
-  __shared__ float sums[256];
-  int t = threadIdx.x;
-  sums[t] = x[blockIdx.x * 256 + t];
-  __syncthreads();
-  for (int step = 128; step; step /= 2) {
-    if (t < step) sums[t] += sums[t + step];
-    __syncthreads();
+template <auto kernel>
+void measure(unsigned grid, unsigned block, int n, const float* x, const int* picks) {
+  std::vector<float> out(%(elements)d);
+  double least = INFINITY;
+  for (int turn = 0; turn < %(turns)d; turn++) {
+    clock_t start = clock();
+    blockDim.x = block;
+    for (unsigned b = 0; b < grid; b++)
+      for (unsigned t = 0; t < block; t++) blockIdx.x = b, threadIdx.x = t, kernel(x, picks, out.data(), n);
+    least = fmin(least, double(clock() - start) / CLOCKS_PER_SEC);
+    if (!turn) fwrite(out.data(), 4, out.size(), stdout);
   }
-  if (t == 0) out[blockIdx.x] = sums[0];
+  fwrite(&least, 8, 1, stdout);
 }
 
-__global__ void product(const float* a, const float* b, float* out) {  // [m, 64] @ [64, 64]
-  __shared__ float left[16][16], right[16][16];
-  int x = threadIdx.x, y = threadIdx.y, row = blockIdx.x * 16 + y, column = blockIdx.y * 16 + x;
-  float sum = 0;
-  for (int start = 0; start < 64; start += 16) {
-    left[y][x] = a[row * 64 + start + x];
-    right[y][x] = b[(start + y) * 64 + column];
-    __syncthreads();
-    for (int k = 0; k < 16; k++) sum += left[y][k] * right[k][x];
-    __syncthreads();
-  }
-  out[row * 64 + column] = sum;
-}
-
-__global__ void in_place(const float* x, float* out) {
-  int i = blockIdx.x * blockDim.x + threadIdx.x;
-  out[i] += 2 * x[i];
-}
-
-__global__ void histogram(const float* x, float* out) {
-  atomicAdd(&out[(int)(x[blockIdx.x * blockDim.x + threadIdx.x] * 256)], 1);
+int main(int, char** arguments) {
+  std::vector<float> x(%(elements)d);
+  std::vector<int> picks(%(elements)d);
+  if (!fread(x.data(), 4, x.size(), stdin) || !fread(picks.data(), 4, picks.size(), stdin)) return 1;
+  switch (atoi(arguments[1])) { %(cases)s }
 }
 """
 
 
-@cuda.jit
-def saxpy(x, y, out):
-    i = cuda.grid(1)
-    out[i] = 2 * x[i] + y[i]
+class Case(NamedTuple):
+    name: str
+    group: str
+    grid: int
+    block: int
+    n: int
+    path: Path
 
 
-@cuda.jit
-def block_sums(x, out):
-    sums, t = cuda.shared.array(BLOCK, float32), cuda.threadIdx.x
-    sums[t] = x[cuda.grid(1)]
-    cuda.syncthreads()
-    step = BLOCK // 2
-    while step:
-        if t < step:
-            sums[t] += sums[t + step]
-        cuda.syncthreads()
-        step //= 2
-    if t == 0:
-        out[cuda.blockIdx.x] = sums[0]
+class Timed(NamedTuple):
+    seconds: float
+    out: np.ndarray
 
 
-@cuda.jit
-def product(a, b, out):
-    left = cuda.shared.array((TILE, TILE), float32)
-    right = cuda.shared.array((TILE, TILE), float32)
-    x, y = cuda.threadIdx.x, cuda.threadIdx.y
-    row, column = cuda.blockIdx.x * TILE + y, cuda.blockIdx.y * TILE + x
-    total = 0.0
-    for start in range(0, 64, TILE):
-        left[y, x], right[y, x] = a[row, start + x], b[start + y, column]
-        cuda.syncthreads()
-        for k in range(TILE):
-            total += left[y, k] * right[k, x]
-        cuda.syncthreads()
-    out[row, column] = total
+def cases_in(path):
+    found = re.findall(r"^// launch(.*)\nKERNEL\((\w+)", path.read_text("utf-8"), re.M)
+    return [Case(name, *eval(launch), path) for launch, name in found]
 
 
-def problem(name, threads):
-    """The grid, the block, the inputs and the right answer."""
-    x = np.random.default_rng(0).random(threads, np.float32)
-    if name == "saxpy":
-        return (threads // BLOCK,), (BLOCK,), (x, x[::-1].copy()), 2 * x + x[::-1]
-    if name == "block_sums":
-        return (threads // BLOCK,), (BLOCK,), (x,), x.reshape(-1, BLOCK).sum(axis=1)
-    if name == "in_place":
-        return (threads // BLOCK,), (BLOCK,), (x,), 2 * x
-    if name == "histogram":
-        return (threads // BLOCK,), (BLOCK,), (x,), np.bincount((x * 256).astype(int)).astype("f4")
-    a, b = x.reshape(-1, 64), x[: 64 * 64].reshape(64, 64)
-    return (len(a) // TILE, 64 // TILE), (TILE, TILE), (a, b), a @ b
+def inputs(count=ELEMENTS):
+    draw = np.random.default_rng(0)
+    return draw.random(count, np.float32), draw.integers(0, 1 << 20, count).astype(np.int32)
 
 
-def seconds(launch, *args):
-    start = time.process_time()
-    launch(*args)
-    return time.process_time() - start
+def launcher(case, count=ELEMENTS):
+    """A function that launches a kernel, and its output."""
+    kernel = gpulib.Kernel(case.path.read_text("utf-8"), case.name)
+    args = [*map(gpulib.asarray, (*inputs(count), np.zeros(count, np.float32)))]
+
+    def launch():
+        start = time.process_time()
+        kernel(case.grid, case.block, (*args, case.n))
+        gpulib.synchronize()
+        return time.process_time() - start
+
+    return launch, args[-1]
 
 
-def simulated(name, threads):
-    grid, block, inputs, expected = problem(name, threads)
-    out = np.full_like(expected, np.nan)
-    taken = seconds(globals()[name][grid, block], *inputs, out)
-    np.testing.assert_allclose(out, expected, rtol=1e-5)
-    return taken
+def emulated(case):
+    launch, out = launcher(case)
+    launch()
+    first = out.get()
+    return Timed(min(launch() for _ in range(TURNS)), first)
 
 
-@lru_cache(1)
-def emulated(name, threads):
-    """A function that launches a kernel, which has been compiled and has given the right answer."""
-    grid, block, inputs, expected = problem(name, threads)
-    kernel, out = gpulib.Kernel(SOURCE, name), gpulib.asarray(np.zeros_like(expected))
-    args = (*map(gpulib.asarray, inputs), out)
-    kernel(grid, block, args)
-    np.testing.assert_allclose(out.get(), expected, rtol=1e-5)
-    return lambda: kernel(grid, block, args)
+def compare(cases, peer, name, mean, worst):
+    """`peer` takes a case's number. The two take turns, so that a busy machine slows both alike."""
+    print(f"{'':40}{name:>16}{'gpulib':>12}{'ratio':>8}")
+    ratios = []
+    for number, case in enumerate(cases):
+        theirs, ours = peer(number), emulated(case)
+        # Where the GPU's compiler fuses a product and a sum, a chaotic result may part ways.
+        agrees = np.isclose(ours.out, theirs.out, rtol=1e-4, atol=1e-5)
+        assert np.count_nonzero(~agrees) <= 0.005 * case.grid * case.block, case.name
+        ratios.append(ours.seconds / theirs.seconds)
+        times = f"{theirs.seconds * 1e3:13.1f} ms{ours.seconds * 1e3:9.1f} ms"
+        print(f"{case.group:15}{case.name:25}{times}{ratios[-1]:8.2f}", flush=True)
+    print(f"{'geometric mean':68}{geometric_mean(ratios):8.2f}")
+    return geometric_mean(ratios) <= mean and max(ratios) <= worst
+
+
+def beside_sanitizer():
+    cases = cases_in(PLAIN)
+    calls = "".join(
+        f"case {number}: measure<{name}>({grid}, {block}, {n}, x.data(), picks.data()); break;"
+        for number, (name, _, grid, block, n, _) in enumerate(cases)
+    )
+    fields = {"source": PLAIN.resolve(), "elements": ELEMENTS, "turns": TURNS, "cases": calls}
+    with tempfile.TemporaryDirectory() as folder:
+        program, flags = f"{folder}/sanitized", ["-O2", "-std=c++17", "-fsanitize=thread"]
+        source = (SANITIZED % fields).encode()
+        subprocess.run(["g++", *flags, "-x", "c++", "-", "-o", program], input=source, check=True)
+
+        def sanitized(number):
+            data = b"".join(array.tobytes() for array in inputs())
+            command = [program, str(number)]
+            answer = subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
+            return Timed(np.frombuffer(answer[-8:])[0], np.frombuffer(answer[:-8], np.float32))
+
+        return compare(cases, sanitized, "ThreadSanitizer", OF_SANITIZER, WORST_OF_SANITIZER)
+
+
+def beside_older(checkout):
+    def older(number):
+        command = [sys.executable, "-B", __file__, "--older", checkout, "--serve", str(number)]
+        environment = os.environ | {"PYTHONPATH": str(checkout)}
+        answer = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+        return Timed(*pickle.loads(answer.stdout))
+
+    return compare(cases_in(TOGETHER), older, "older", OF_OLDER, WORST_OF_OLDER)
+
+
+def serve(checkout, number):
+    if not Path(gpulib.__file__).is_relative_to(checkout):
+        sys.exit(f"gpulib was imported from {gpulib.__file__}, and not from {checkout}.")
+    pickle.dump(tuple(emulated(cases_in(TOGETHER)[number])), sys.stdout.buffer)
 
 
 def peak_bytes(launch):
@@ -163,68 +185,14 @@ def peak_bytes(launch):
     return peak
 
 
-def seconds_with_nan(launch):
-    from gpulib.faults import check_options  # the older gpulib has none
-    from gpulib.runtime.backend import get_backend
-
-    get_backend().begin(check_options(nan=True))
-    taken = seconds(launch)
-    get_backend().begin(check_options())
-    return taken
-
-
-def serve(checkout):
-    """Time a launch for each line of input, as the peer of `beside_older`."""
-    if not Path(gpulib.__file__).is_relative_to(checkout):
-        sys.exit(f"gpulib was imported from {gpulib.__file__}, and not from {checkout}.")
-    for line in sys.stdin:
-        name, threads = line.split()
-        print(seconds(emulated(name, int(threads))), flush=True)
-
-
-def beside_numba():
-    met = True
-    print(f"{'16,384 threads':20}{'Numba':>10}{'gpulib':>11}{'speed-up':>10}")
-    for name in ("saxpy", "block_sums", "product"):
-        theirs = simulated(name, 16384)
-        ours = np.median([seconds(emulated(name, 16384)) for _ in range(3)])
-        met &= theirs >= SPEED_UP * ours
-        print(f"{name:20}{theirs:8.2f} s{ours * 1e3:8.1f} ms{theirs / ours:9.0f}x", flush=True)
-    return met
-
-
-def beside_older(checkout):
-    """The two take turns, so that a busy machine slows both alike."""
-    met, threads = True, SIZES[0]
-    print(f"{f'{threads:,} threads':20}{'older':>10}{'this':>11}{'ratio':>10}{'nan=True':>11}")
-    with subprocess.Popen(
-        [sys.executable, "-B", __file__, checkout, "--serve"],
-        env=os.environ | {"PYTHONPATH": str(checkout)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as peer:
-        for name in KERNELS:
-            launch, turns = emulated(name, threads), []
-            for _ in range(15):
-                print(name, threads, file=peer.stdin, flush=True)
-                answer = peer.stdout.readline() or sys.exit("The older gpulib did not run.")
-                turns.append((float(answer), seconds(launch), seconds_with_nan(launch)))
-            theirs, ours, with_nan = np.median(turns, axis=0) * 1e3
-            met &= ours <= SLOWDOWN * theirs
-            print(f"{name:20}{theirs:7.1f} ms{ours:8.1f} ms{ours / theirs:9.2f}x{with_nan:8.1f} ms")
-    return met
-
-
 def scaling():
-    met = True
+    met, cases = True, {case.name: case for case in [*cases_in(PLAIN), *cases_in(TOGETHER)]}
     print(f"{'':20}{'threads':>10}{'ns a thread':>13}{'working memory':>16}")
-    for name in KERNELS:
+    for name in ("gather", "in_place", "histogram", "tree_sums"):
         costs, peaks = [], []
         for threads in SIZES:
-            launch = emulated(name, threads)
-            cost = min(seconds(launch) for _ in range(7))  # a busy machine only adds to a time
-            peak = peak_bytes(launch)
+            launch, _ = launcher(cases[name]._replace(grid=threads // 256), max(threads, ELEMENTS))
+            cost, peak = min(launch() for _ in range(TURNS)), peak_bytes(launch)
             costs.append(cost / threads)
             peaks.append(peak / threads)
             print(f"{name:20}{threads:10,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB")
@@ -250,19 +218,17 @@ def shadow_limit():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("older", type=Path, help="a checkout of gpulib at a1a0c67")
-    parser.add_argument("--no-numba", action="store_true", help="leave out the slowest part")
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--older", type=Path, help="a checkout of gpulib at 76bb4b7")
+    parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    checkout = options.older.resolve()
-    if not (checkout / "gpulib" / "__init__.py").is_file():
-        parser.error(f"{checkout} is not a checkout of gpulib.")
-    if options.serve:
-        return serve(checkout)
-    parts = {"the older gpulib": lambda: beside_older(checkout), "scaling": scaling}
-    parts["the shadow's limit"] = shadow_limit
-    if not options.no_numba:
-        parts["Numba"] = beside_numba
+    parts = {"ThreadSanitizer": beside_sanitizer, "scaling": scaling, "the limit": shadow_limit}
+    if options.older:
+        checkout = options.older.resolve()
+        if not (checkout / "gpulib" / "__init__.py").is_file():
+            parser.error(f"{checkout} is not a checkout of gpulib.")
+        if options.serve is not None:
+            return serve(checkout, options.serve)
+        parts["the older gpulib"] = lambda: beside_older(checkout)
     missed = []
     for name, part in parts.items():
         if not part():

@@ -20,7 +20,7 @@ from gpulib.emulator.memory import ON_CHIP, ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import BOOL, I64, U8, U32, Lanes, Value, at, by_thread, lazy
+from gpulib.emulator.values import BOOL, I32, I64, LANE, U8, U32, Lanes, Value, at, by_thread, lazy
 
 
 class AccessSite(NamedTuple):
@@ -139,7 +139,13 @@ def _gathered(transfer: Transfer, group: Group, parts: np.ndarray) -> MemoryAcce
     batch, m = group.batch, group.batch.machine
     region = batch.run.span_at(int(parts[0, 0])).region
     masks, offsets = np.zeros(m.warps, I64), np.zeros((m.warps, 32), I64)
-    masks[parts[:, 1]], offsets[parts[:, 1]] = parts[:, 3], parts[:, -32:]
+    _, warps, _, their_masks, _, starts = parts[:, :6].T
+    found = starts[:, None] + parts[:, -16:].view(I32)
+    if (warps[1:] > warps[:-1]).all():
+        masks[warps], offsets[warps] = their_masks, found
+    else:  # a warp whose lanes are very far apart has several parts
+        np.add.at(masks, warps, their_masks)
+        np.add.at(offsets, warps, found * (their_masks[:, None] >> LANE & 1))
     lanes = m.lanes_of(masks)
     offsets = by_thread(offsets.reshape(m.rows, -1, 32), m.threads)
     if region.space in ("shared", "local"):
@@ -200,12 +206,12 @@ def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None
     code.add(
         transfer.locate,
         offset,
-        site.width,
         transfer.spaces_for(site.space, writes),
         sources=[base, guard] if guard else [base],
         setup=missed,
         on_doubt=require,
         size=base.size,
+        width=site.width,
         space={"const": "global", "param": "shared"}.get(site.space, site.space),
         guarded=bool(guard),
     )
@@ -214,10 +220,13 @@ def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None
 def _add(
     code: Code, one: Transfer, pointer: Pointer, function: Callable[..., Any], **options: Any
 ) -> None:
+    first = len(code.notes)
     locate(code, one.site, pointer, one.writes)
     code.hook("steps_before_access", one)
     code.add(function, **options)
     code.hook("steps_after_access", one)
+    for note in code.notes[first:]:
+        note.start = code.notes[first]
 
 
 def load(code: Code, site: AccessSite, pointer: Pointer, targets: list[Operand]) -> None:

@@ -7,10 +7,11 @@ from gpulib.emulator.code import Code, Place
 from gpulib.emulator.engine import control
 from gpulib.emulator.engine.guesses import make_undefined
 from gpulib.emulator.engine.machine import MachineState
+from gpulib.emulator.engine.solo import Solo, compile_loop, run_alone
 from gpulib.emulator.engine.table import nothing
-from gpulib.emulator.idioms import polling_in, polls_other_blocks
+from gpulib.emulator.idioms import polling_in, polls, polls_other_blocks
 from gpulib.emulator.program import Program
-from gpulib.emulator.ptx.flow import JUMPS, BasicBlock
+from gpulib.emulator.ptx.flow import COLLECTIVES, JUMPS, BasicBlock
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.rules import RULES, Unsupported, refuse
 from gpulib.emulator.undefined import copyable
@@ -103,8 +104,28 @@ def _add_block(code: Code, program: Program, block: BasicBlock) -> None:
         to_rest = control.POLL if polling_in(program, block) else 1
         to_pause = control.POLL if polls_other_blocks(program, block) else 1
         head = code.labels[block.successors[0]]
+        if all(_can_run_alone(program, one) for member in block.loop for one in member.code):
+            _add_solo(code, block, steps)
         code.add(control.repeat, head, code.loops, steps, to_rest, to_pause)
         code.loops += 1
+
+
+def _can_run_alone(program: Program, instruction: Instruction) -> bool:
+    """Whether the order of the threads can make no difference to it, unless they race."""
+    if instruction.name == "call":
+        return instruction.operands[1] == "__assertfail"
+    together = (*COLLECTIVES, "activemask", "atom", "red", "cp", "mbarrier")
+    return instruction.name not in together and not polls(program, instruction)
+
+
+def _add_solo(code: Code, latch: BasicBlock, steps: int) -> None:
+    head, first = code.labels[latch.successors[0]], len(code.notes)
+    solo = Solo()
+
+    def compile_it(run: Any) -> None:
+        compile_loop(solo, code, code.notes[head.note.number : first + 2], head)
+
+    code.add(run_alone, solo, code.loops, steps, setup=compile_it)
 
 
 def add_instruction(code: Code, instruction: Instruction) -> None:

@@ -19,6 +19,7 @@ import numpy as np
 
 from gpulib.emulator.engine import control
 from gpulib.emulator.engine.machine import SLOT_BYTES, Launch, MachineState, Operand, ask
+from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.engine.table import (
     Calculation,
     Label,
@@ -83,6 +84,11 @@ class Collective:
 def _if_awake(m: Any, step: Any, observer: Any) -> None:
     with when(Launch.at(m.launch).awake & observer):
         ask(m, step)
+
+
+@solo_form(_if_awake)
+def _(thread: Thread, step: Any, observer: int) -> None:
+    thread.leave_if(Launch.at(thread.m.launch).awake & observer)
 
 
 class Code(Table):
@@ -175,8 +181,10 @@ class Code(Table):
     def source(self, text: str, dtype: np.dtype) -> Source:
         """A register, which may be negated; a special register, a number or an address."""
         program = self.program
-        if text in program.slots:
+        if text in program.slots and text not in program.constants:
             return self.register(program, text)
+        if text in program.constants:
+            return self.constant(program.constants[text])
         if text[0] == "!":
             return self.result_of(np.invert, 1, (self.source(text[1:], BOOL), BOOL))
         if is_number(text):

@@ -39,6 +39,9 @@ class Device:
     def __init__(self) -> None:
         self.heap = Heap()
         self.run: KernelRun | None = None
+        # Once glibc has seen a block this large freed, it stops handing the memory of each launch's
+        # shadow back to the system, only to fault it in again for the next.
+        np.empty(31 << 20, np.uint8)
 
     def allocate(self, nbytes: int) -> int:
         return self.heap.allocate(nbytes).base

@@ -14,6 +14,7 @@ from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.parse import (
     DECIMAL,
     FLOAT_BITS,
+    INTEGER,
     Instruction,
     PtxFunction,
     PtxSource,
@@ -94,6 +95,18 @@ class Program:
     @property
     def writers(self) -> dict[str, list[Instruction]]:
         return self.dataflow.writers
+
+    @cached_property
+    def constants(self) -> dict[str, Value]:
+        """The registers that only ever hold one integer, as the operands of a shuffle often do."""
+        return {
+            name: wrap(integer(writer.operands[1]), self.size(name))
+            for name, (writer, *others) in self.writers.items()
+            if writer.opcode in ("mov.u32", "mov.b32")
+            and not (others or name in self.blocks[0].live or name in self.parameter_words)
+            and writer.operands[0] == name
+            and INTEGER.fullmatch(str(writer.operands[1]))
+        }
 
     @cached_property
     def symbols(self) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from gpulib.emulator.access import Transfer
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import SPACE_BITS, Request, ask
+from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape
 from gpulib.emulator.memory import ON_CHIP, Region
 from gpulib.emulator.native import load, skip_if, when
@@ -94,6 +95,14 @@ def _find_unkept(m: Any, step: Any, width: Any) -> None:
         with when(has_shape(part, Shape.SCATTERED)):
             for _, offset in each_lane(part):
                 look_at(offset)
+
+
+@solo_form(_find_unkept)
+def _(thread: Thread, step: Any, width: int) -> None:
+    span = thread.span
+    with when(span.space <= SPACE_BITS["host"]):
+        thread.leave_if(span.kept == 0)
+        thread.leave_if(load(span.kept + (thread.offset >> CHUNK_BITS), U8) == 0)
 
 
 def _ask_for(m: Any, step: Any, part: Any, offset: Any) -> None:

@@ -24,7 +24,15 @@ from gpulib.emulator.access import AccessSite, MemoryAccess, Transfer
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import SPACE_BITS, Span, ask
-from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape, offsets_of
+from gpulib.emulator.engine.solo import Thread, solo_form
+from gpulib.emulator.engine.transfer import (
+    FURTHEST,
+    Shape,
+    distances_of,
+    each_lane,
+    each_part,
+    has_shape,
+)
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import stores_alone
 from gpulib.emulator.instructions.asynchronous import pending_into
@@ -33,7 +41,6 @@ from gpulib.emulator.naming import count_bytes, name_element, name_region
 from gpulib.emulator.native import (
     Variable,
     as_bits,
-    bits,
     break_if,
     count,
     fill,
@@ -47,7 +54,18 @@ from gpulib.emulator.observer import Check, check
 from gpulib.emulator.pointers import accessed_through
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import I8, I64, SIGNED, U8, UNSIGNED, Lane, Value, at, cast, unsigned
+from gpulib.emulator.values import (
+    I8,
+    I32,
+    SIGNED,
+    U8,
+    UNSIGNED,
+    Lane,
+    Value,
+    at,
+    cast,
+    unsigned,
+)
 from gpulib.faults import Access, Fault, Line
 
 ALL_WRITTEN = {size: ~dtype.type(0) for size, dtype in UNSIGNED.items()}
@@ -196,11 +214,17 @@ def find_gaps(m: Any, step: Any, *, width: int) -> None:
                 skip_if(True)
         doubtful = Variable(part.mask)
         with when(span.thread_pitch == 0):
-            offsets = load(offsets_of(part), I64, 32)
-            doubtful.set(doubtful & as_bits(offsets > _known_up_to(part, span) - width))
-        for lane in bits(doubtful.get()):
-            with when(_has_gap(written + offsets_of(part)[lane], width)):
+            room = np.clip(_known_up_to(part, span) - width - part.start, -FURTHEST - 1, FURTHEST)
+            doubtful.set(doubtful & as_bits(distances_of(part) > room.astype(I32)))
+        for _, offset in each_lane(part, doubtful.get()):
+            with when(_has_gap(written + offset, width)):
                 ask(m, step)
+
+
+@solo_form(find_gaps)
+def _(thread: Thread, step: Any, *, width: int) -> None:
+    with when(thread.span.written):
+        thread.leave_if(_has_gap(thread.span.written + thread.offset, width))
 
 
 def mark(m: Any, step: Any, *, width: int, byte: int) -> None:
@@ -215,6 +239,14 @@ def mark(m: Any, step: Any, *, width: int, byte: int) -> None:
             skip_if(True)
         for _, offset in each_lane(part):
             store(written + offset, traced(byte, U8, width))
+
+
+@solo_form(mark)
+def _(thread: Thread, step: Any, *, width: int, byte: int) -> None:
+    thread.leave_if(not byte)
+    with when(thread.span.written):
+        thread.span.stored += width
+        store(thread.span.written + thread.offset, traced(byte, U8, width))
 
 
 def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:

@@ -89,7 +89,7 @@ def priority(step: Any, depth: Any) -> Any:
 
 
 @routine
-def _entry_for(m: Any, step: Any, status: Any) -> Any:
+def entry_for(m: Any, step: Any, status: Any) -> Any:
     """The group that threads which come to this step should join. It is made if there is none."""
     with when(status == Status.READY.value):
         m.lowest = np.minimum(m.lowest, priority(step, m.depth))
@@ -128,7 +128,7 @@ def send(m: Any, step: Any, status: Any, leaving: Any) -> None:
     """Move some running threads, whose masks are at `leaving`, to the queue."""
     masks, ends = Variable(m.living), (Step.at(step).ends != 0) & (status == Status.READY.value)
     with when(~ends):
-        masks.set(Queued.at(_entry_for(m, step, status)).masks)
+        masks.set(Queued.at(entry_for(m, step, status)).masks)
     for warp in running(m):
         lanes = leaving[warp.number]
         masks[warp.number] ^= lanes

@@ -40,7 +40,7 @@ def _flag(m: Any, word: Any) -> Any:
     return m.has_guesses + (m.depth * m.frame_bytes + word >> 5)
 
 
-def _has_guesses(m: Any, word: Any) -> Any:
+def has_guesses(m: Any, word: Any) -> Any:
     is_register = word & 31 != 0
     return is_register & (load(_flag(m, np.where(is_register, word, 0)), U8) != 0)
 
@@ -76,7 +76,7 @@ def _differs(m: Any, word: Any, masks: Any) -> Any:
 
 @routine
 def _begin_guessing(m: Any, word: Any) -> None:
-    with when(~_has_guesses(m, word)):
+    with when(~has_guesses(m, word)):
         _to_all_planes(m, word, m.living)
         store(_flag(m, word), np.uint8(1))
         m.doubts += 1
@@ -100,7 +100,7 @@ def _on_every_plane(m: Any, step: Any) -> None:
     for turn in count(PLANES):
         distance = (PLANES - 1 - turn) * m.plane_bytes
         for position in count(step.count):
-            with when(_has_guesses(m, operand(step, position))):
+            with when(has_guesses(m, operand(step, position))):
                 step.operands[position] += distance
         run_step(m, step)
         for position in count(step.count):
@@ -108,7 +108,7 @@ def _on_every_plane(m: Any, step: Any) -> None:
             with when((word & 31 != 0) & (word >= distance)):
                 step.operands[position] -= distance
     for position in count(step.results):
-        with when(_has_guesses(m, operand(step, position))):
+        with when(has_guesses(m, operand(step, position))):
             _stop_if_agreed(m, operand(step, position))
 
 
@@ -117,7 +117,7 @@ def run_carefully(m: Any, address: Any) -> Any:
     """Run a step while some register has guesses, and give the next."""
     step, is_doubtful = Step.at(address), Variable(False)
     for position in count(step.count, step.results):
-        with when(_has_guesses(m, operand(step, position))):
+        with when(has_guesses(m, operand(step, position))):
             is_doubtful.set(is_doubtful | (_differs(m, operand(step, position), m.masks) != 0))
     with when(is_doubtful & (step.on_doubt == OnDoubt.SPREADS.value)):
         _on_every_plane(m, step)
@@ -129,7 +129,7 @@ def run_carefully(m: Any, address: Any) -> Any:
     following = run_step(m, step)
     for position in count(step.results):
         word = operand(step, position)
-        with when(_has_guesses(m, word)):
+        with when(has_guesses(m, word)):
             _to_all_planes(m, word, m.masks)
             _stop_if_agreed(m, word)
     return following

@@ -70,8 +70,7 @@ class Request(IntEnum):
     TICK = 3  # time for Ctrl-C and the like
     PAUSE = 4  # the threads seem to wait for other blocks
     WAITS = 5  # no thread is ready, and Python must see whether some can meet
-    HOT = 6  # a loop is worth compiling
-    END = 7
+    END = 6
 
 
 @record
@@ -99,6 +98,7 @@ class Span(Record):
     size: int
     space: int  # a bit of `SPACE_BITS`
     data: int
+    extent: int  # of all its copies
     block_pitch: int  # bytes between the copies of a shared or a local variable
     thread_pitch: int
     written: int
@@ -116,6 +116,7 @@ class Span(Record):
         span.region, pitch = region, region.data.shape[1]
         span.kept_for = {}
         span.point("data", region.data)
+        span.extent = region.size if len(region.data) == 1 else region.data.size
         if region.space in ("shared", "local"):
             span.thread_pitch = pitch if region.space == "local" else 0
             span.block_pitch = span.thread_pitch * threads or pitch

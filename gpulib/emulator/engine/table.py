@@ -59,6 +59,8 @@ class Note:
     python: Callable[..., None] | None
     setup: Callable[..., None] | None
     on_doubt: Callable[..., None] | None
+    number: int
+    start: Note | None = None  # the first step of the access that it is part of
     address: int = 0
 
 
@@ -175,7 +177,16 @@ class Table:
         if compiled is None:
             compiled = _functions[key] = _compile_step(function, len(settings), static)
         note = Note(
-            self.place, function, settings, results, sources, static, python, setup, on_doubt
+            self.place,
+            function,
+            settings,
+            results,
+            sources,
+            static,
+            python,
+            setup,
+            on_doubt,
+            len(self.notes),
         )
         doubt = OnDoubt.MATTERS if on_doubt else OnDoubt.SPREADS if spreads else OnDoubt.IGNORES
         operands = len(results) + len(sources)

@@ -29,6 +29,7 @@ from gpulib.emulator.native import (
     Record,
     Variable,
     as_bits,
+    as_flags,
     bits,
     break_if,
     count,
@@ -36,12 +37,13 @@ from gpulib.emulator.native import (
     load,
     lowest_bit,
     record,
+    skip_if,
     store,
     take,
     traced,
     when,
 )
-from gpulib.emulator.values import BOOL, I64, LANE, SIGNED, U32, U64
+from gpulib.emulator.values import BOOL, I32, I64, LANE, SIGNED, U32, U64
 
 
 class Shape(IntEnum):
@@ -52,26 +54,30 @@ class Shape(IntEnum):
 
 @record
 class Part(Record):
-    """Each lane's offset follows it, in bytes among all copies of the region."""
+    """Each lane's distance from `start` follows it, as a 32-bit number: 0 if it takes no part."""
 
     span: int
     warp: int
     row: int
     mask: int
     shape: int
-    start: int  # the first lane's offset
+    start: int  # the first lane's offset, in bytes among all copies of the region
 
 
-PART_BYTES = 64 + 32 * 8
+PART_HEAD, PART_BYTES = 64, 64 + 32 * 4
+FURTHEST = 1 << 30  # lanes that are further apart go into different parts
 
 
 def part_at(parts: Any, number: Any) -> Any:
     return Part.at(parts + number * PART_BYTES)
 
 
-def offsets_of(part: Any) -> Any:
-    """The address of its offsets."""
-    return part.address + 64
+def distances_of(part: Any) -> Any:
+    return load(part.address + PART_HEAD, I32, 32)
+
+
+def offset_of(part: Any, lane: Any) -> Any:
+    return part.start + load(part.address + PART_HEAD + 4 * lane, I32)
 
 
 def each_part(m: Any, first: Any = 0) -> Iterator[tuple[Any, Any]]:
@@ -82,10 +88,11 @@ def each_part(m: Any, first: Any = 0) -> Iterator[tuple[Any, Any]]:
         yield part, Span.at(part.span)
 
 
-def each_lane(part: Any) -> Iterator[tuple[Any, Any]]:
+def each_lane(part: Any, lanes: Any = None) -> Iterator[tuple[Any, Any]]:
     """With its offset."""
-    for lane in bits(part.mask):
-        yield lane, offsets_of(part)[lane]
+    start = part.start
+    for lane in bits(part.mask if lanes is None else lanes):
+        yield lane, start + load(part.address + PART_HEAD + 4 * lane, I32)
 
 
 def has_shape(part: Any, shape: Shape) -> Any:
@@ -123,46 +130,56 @@ def fits(span: Any, offsets: Any, width: Any) -> Any:
     return (offsets >= span.low) & (offsets <= span.size - width) & (offsets & width - 1 == 0)
 
 
+def _lanes_beside(span: Any, first: Any, distances: Any, width: int) -> Any:
+    """The lanes that fit, given one that does, at the offset `first`."""
+    least = np.maximum(span.low - first, -FURTHEST).astype(I32)
+    most = np.minimum(span.size - width - first, FURTHEST).astype(I32)
+    return as_bits((distances >= least) & (distances <= most) & (distances & width - 1 == 0))
+
+
 def locate(
-    m: Any, step: Any, offset: Any, width: Any, spaces: Any, *, size: int, space: str, guarded: bool
+    m: Any, step: Any, offset: Any, spaces: Any, *, size: int, width: int, space: str, guarded: bool
 ) -> None:
     """Its operands are the addresses and, if it is `guarded`, which lanes take part."""
     dtype, word, parts, found = I64 if size == 8 else U32, operand(step, 0), m.parts, Variable(0)
     for warp in running(m):
-        addresses, left = warp.read(word, dtype).astype(I64) + offset, Variable(warp.mask)
+        left = Variable(warp.mask)
         if guarded:
             left.set(left & as_bits(warp.read(operand(step, 1), BOOL)))
         for _ in forever():
             break_if(left == 0)
             lane = lowest_bit(left)
-            address = load(row_address(warp.frame, word) + size * lane, dtype).astype(I64) + offset
+            pointer = load(row_address(warp.frame, word) + size * lane, dtype)
+            address = pointer.astype(I64) + offset
             where, origin = find_span(m, address, space)
-            span, mask = Span.at(where), Variable(0)
-            with when(where), when(span.space & spaces):
-                mask.set(as_bits(fits(span, addresses - (origin + span.base), width)) & left)
-            with when(mask & left & -left == 0):
+            span, is_good = Span.at(where), Variable(False)
+            with when(where):
+                is_good.set(fits(span, address - origin - span.base, width))
+                is_good.set(is_good & (span.space & spaces != 0))
+            with when(~is_good):
                 m.missed, m.missed_address = 32 * warp.number + lane, address
                 ask(m, step, Request.SETUP)
-            row = warp.row
-            shift = row * span.block_pitch - origin - span.base
-            offsets, start = addresses + shift, address + shift
+            start, apart = address - origin - span.base, warp.read(word, dtype) - pointer
+            distances = apart.astype(I32)
+            mask = _lanes_beside(span, start, distances, width) & left
+            if size == 8:
+                mask &= as_bits(distances == apart)
+            if space != "global":
+                start += warp.row * span.block_pitch
             if space in ("", "local"):
-                offsets += (warp.first_thread + LANE) * span.thread_pitch
                 start += (warp.first_thread + lane) * span.thread_pitch
-            is_same = as_bits(offsets != start) & mask == 0
-            is_run = (mask == WHOLE) & (as_bits(offsets != start + _run(width)) == 0)
+                distances += (LANE - lane.astype(I32)) * span.thread_pitch.astype(I32)
+            distances = np.where(as_flags(mask), distances, 0)
+            is_same, is_run = as_bits(distances != 0) == 0, as_bits(distances != LANE * width) == 0
             part = part_at(parts, found)
-            part.span, part.warp, part.row, part.mask = where, warp.number, row, mask
-            part.start, part.shape = start, is_same * Shape.SAME.value + is_run * Shape.RUN.value
-            store(offsets_of(part), offsets)
+            part.span, part.warp, part.row, part.mask = where, warp.number, warp.row, mask
+            part.start = start
+            part.shape = is_same * Shape.SAME.value + (is_run & (mask == WHOLE)) * Shape.RUN.value
+            store(part.address + PART_HEAD, distances)
             found.set(found + 1)
             left.set(left ^ mask)
     m.part_count, m.cursor = found, 0
     m.accesses += 1
-
-
-def _run(width: Any) -> Any:
-    return (LANE * width.astype(np.int32)).astype(I64)
 
 
 def _rows(m: Any, step: Any, part: Any, operands: int) -> list[Any]:
@@ -174,19 +191,26 @@ def move_in(m: Any, step: Any, *, size: int, elements: int) -> None:
     dtype = SIGNED[size]
     for part, span in each_part(m):
         data, rows = span.data, _rows(m, step, part, elements)
+        warp = Warp(m, part.warp, frame_of(m, part.warp), part.mask)
         with when(has_shape(part, Shape.RUN)):
             whole = load(data + part.start, dtype, 32 * elements)
             for element, row in enumerate(rows):
                 store(row, take(whole, LANE * elements + element))
+            skip_if(True)
         with when(has_shape(part, Shape.SAME)):
-            warp = Warp(m, part.warp, frame_of(m, part.warp), part.mask)
             for element in range(elements):
                 value = load(data + part.start + size * element, dtype)
                 warp.write(operand(step, element), traced(value, None, 32))
-        with when(has_shape(part, Shape.SCATTERED)):
-            for lane, offset in each_lane(part):
-                for element, row in enumerate(rows):
-                    store(row + size * lane, load(data + offset + size * element, dtype))
+            skip_if(True)
+        if (size, elements) == (4, 1):  # lanes that stay close together pick from one vector
+            distances = distances_of(part)
+            is_close = as_bits(distances.view(U32) >= 128) == 0
+            with when(is_close & (part.start + 128 <= span.extent)):
+                warp.write(operand(step, 0), take(load(data + part.start, I32, 32), distances >> 2))
+                skip_if(True)
+        for lane, offset in each_lane(part):
+            for element, row in enumerate(rows):
+                store(row + size * lane, load(data + offset + size * element, dtype))
 
 
 def move_out(m: Any, step: Any, *, size: int, elements: int) -> None:

@@ -9,6 +9,7 @@ from gpulib.emulator import access
 from gpulib.emulator.access import AccessSite, Pointer
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Launch, operand, running
+from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import CLOCKS
 from gpulib.emulator.memory import ON_CHIP, ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS
@@ -142,6 +143,12 @@ def load_argument(m: Any, step: Any, start: Any, *, dtype: np.dtype, size: int) 
     value = resize(load_value(Launch.at(m.launch).parameters + start, dtype), size)
     for warp in running(m):
         warp.write(operand(step, 0), traced(value, None, warp.lanes))
+
+
+@solo_form(load_argument)
+def _(thread: Thread, step: Any, start: int, *, dtype: np.dtype, size: int) -> None:
+    value = load_value(Launch.at(thread.m.launch).parameters + start, dtype)
+    thread.write(operand(step, 0), resize(value, size))
 
 
 @rule("ld ldu", f"v2 v4 weak volatile {SPACES} {SCOPES} {HINTS}")

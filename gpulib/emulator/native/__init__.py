@@ -19,6 +19,8 @@ Nothing here knows of PTX, and nothing here checks an address.
 """
 
 from gpulib.emulator.native.control import (
+    Gap,
+    Target,
     Variable,
     bits,
     break_if,
@@ -42,7 +44,9 @@ from gpulib.emulator.native.numbers import (
 )
 
 __all__ = [
+    "Gap",
     "Record",
+    "Target",
     "Traced",
     "Variable",
     "as_bits",

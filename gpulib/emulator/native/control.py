@@ -46,6 +46,34 @@ def _jump_if(condition: Any, label: str) -> None:
     _place(following)
 
 
+class Target:
+    """A place to jump to, for code that is not made of nested loops and branches."""
+
+    def __init__(self) -> None:
+        self.label = writing[-1].new_name()
+
+    def place(self) -> None:
+        _fall_into(self.label)
+
+    def jump_if(self, condition: Any) -> None:
+        _jump_if(condition, self.label)
+
+
+class Gap:
+    """A place in the code, to which more can be added later. That may not branch."""
+
+    def __init__(self) -> None:
+        self.position = len(writing[-1].lines)
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        function = writing[-1]
+        function.lines, rest = function.lines[: self.position], function.lines[self.position :]
+        yield
+        self.position = len(function.lines)
+        function.lines += rest
+
+
 @contextmanager
 def when(condition: Any) -> Iterator[None]:
     """An integer counts as true unless it is 0."""

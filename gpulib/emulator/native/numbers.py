@@ -13,12 +13,10 @@ from gpulib.emulator.native.ir import (
     Traced,
     emit,
     intrinsic,
-    on_stack,
-    statement,
     traced,
     type_name,
 )
-from gpulib.emulator.values import BOOL, F16, F32, F64, I32, I64, U16, U32
+from gpulib.emulator.values import BOOL, F16, F32, F64, I32, I64, LANE, U16, U32
 
 
 def _alike(*values: Any) -> list[Any]:
@@ -196,22 +194,26 @@ def take(vector: Any, lanes: Any) -> Any:
             return emit(f"extractelement {vector}, i32 {lanes}", vector.dtype)
         picked = f"shufflevector {vector}, {vector.type} undef, {traced(lanes, I32)}"
         return emit(picked, vector.dtype, len(lanes))
-    copy, element = on_stack(vector.type), type_name(vector.dtype)
-    statement(f"store {vector}, {vector.type}* {copy}")
-    first = emit(f"bitcast {vector.type}* {copy} to {element}*", I64).name
-
-    def one(lane: Any) -> Any:
-        place = emit(f"getelementptr {element}, {element}* {first}, {lane}", I64).name
-        return emit(f"load {element}, {element}* {place}", vector.dtype)
-
     lanes = lanes.astype(I32) & vector.lanes - 1
     if not lanes.lanes:
-        return one(lanes)
-    result = Traced("undef", vector.dtype, lanes.lanes)
-    for lane in range(lanes.lanes):
-        inserted = f"insertelement {result}, {one(take(lanes, lane))}, i32 {lane}"
-        result = emit(inserted, vector.dtype, lanes.lanes)
-    return result
+        return emit(f"extractelement {vector}, {lanes}", vector.dtype)
+    if max(vector.lanes, lanes.lanes) <= 16:  # LLVM knows this for one permutation
+        result = Traced("undef", vector.dtype, lanes.lanes)
+        for lane in range(lanes.lanes):
+            picked = emit(f"extractelement {vector}, {take(lanes, lane)}", vector.dtype)
+            result = emit(
+                f"insertelement {result}, {picked}, i32 {lane}", vector.dtype, lanes.lanes
+            )
+        return result
+    low, high = _halves(vector)
+    first, second = (
+        np.where(some < 16, take(low, some), take(high, some)) for some in _halves(lanes)
+    )
+    return emit(f"shufflevector {first}, {second}, {traced(LANE)}", vector.dtype, 32)
+
+
+def _halves(vector: Any) -> list[Any]:
+    return [take(vector, LANE[:16]), take(vector, LANE[16:])]
 
 
 FUNCTIONS.update(

@@ -124,6 +124,16 @@ class BlockOrder:
         if waits:
             self.warps = np.where(warps[..., None], known[:, None], self.warps)
 
+    def last_meetings(self, blocks: Value, threads: Value) -> tuple[Value, Value]:
+        """When these threads last met their warp and their block.
+
+        After `__syncwarp(0b11)`, lane 0 is taken to have met lane 5 too.
+        """
+        warps = blocks * self.block_warps + (threads >> 5)
+        with_some = self.clock.array("pairs")[32 * warps + (threads & 31), threads & 31]
+        met_warp = np.maximum(self.clock.array("warp_met")[warps], with_some)
+        return met_warp, self.clock.array("barrier")[blocks]
+
     def orders(
         self, blocks: Value, earlier: Value, time: Value, later: Value, acquire: str
     ) -> Value:

@@ -19,6 +19,7 @@ from gpulib.emulator.checks.races.block_order import (
 from gpulib.emulator.checks.races.comparing import Findings, Site
 from gpulib.emulator.checks.races.handover import Handovers, Threads
 from gpulib.emulator.checks.races.kinds import KINDS, Kind, Rival, is_strong, kind_of, report_race
+from gpulib.emulator.checks.races.phases import only_reading
 from gpulib.emulator.checks.races.shadow import (
     NEVER,
     NOT_NEEDED,
@@ -75,7 +76,9 @@ def _sites(code: Code, transfer: Transfer) -> Any:
             needs_shadow=transfer.writes and not is_device_atomic(site.instruction),
             has_copies=code.program.function.maps_tiles and not (transfer.writes or in_shared),
         )
-    return sites
+    first = sites[0]
+    first.in_shared = sites[1]
+    return first, sites[1]
 
 
 @check
@@ -96,7 +99,10 @@ class Races(Check):
 
     @classmethod
     def steps_before_access(cls, code: Code, transfer: Transfer) -> None:
-        if transfer.site.space in ("", "global", "shared"):
+        space = transfer.site.space
+        if space == "shared" and code.place.block in only_reading(code.program):
+            return
+        if space in ("", "global", "shared"):
             transfer.kept[cls] = _sites(code, transfer)
             cls.add_comparison(code, transfer, comparing.check_access)
 

@@ -6,12 +6,14 @@ In shared memory, a barrier makes all accesses before it harmless. So most are o
 reach the tables only if something that could race with them comes before the next barrier.
 """
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from gpulib.emulator.checks.races.block_order import Clock, pass_barrier, sync_lanes
 from gpulib.emulator.checks.races.shadow import (
+    CROWDED,
     LISTED,
     NEVER,
     NOT_NEEDED,
@@ -34,23 +36,25 @@ from gpulib.emulator.engine.machine import (
     running_rows,
     untouched,
 )
+from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.engine.transfer import (
     PART_BYTES,
+    PART_HEAD,
     Part,
     Shape,
+    distances_of,
+    each_lane,
     each_part,
     has_shape,
-    offsets_of,
+    offset_of,
 )
 from gpulib.emulator.native import (
     Record,
     Variable,
     as_bits,
     bits,
-    break_if,
     count,
     fill,
-    forever,
     give,
     highest_bit,
     load,
@@ -59,6 +63,7 @@ from gpulib.emulator.native import (
     routine,
     skip_if,
     store,
+    traced,
     when,
 )
 from gpulib.emulator.values import I32, I64, LANE, U8, U32, U64
@@ -84,6 +89,8 @@ class Site(Record):
     stores: int  # those with which it races only if it changes the value
     needs_shadow: int  # even where none was thought to be needed
     has_copies: int  # it is Triton's load, of which only a block's first for each cell counts
+
+    in_shared: "Site"  # the one that follows it
 
 
 @record
@@ -113,9 +120,7 @@ class Findings(MachineState):
             shadow = Shadow.at(address)
             fill(shadow.recent, 16 * m.rows)
             for kind in bits(np.where(shadow.is_used, shadow.kinds, 0)):
-                table = Table.at(shadow.tables[kind])
-                fill(table.highest, 8 * shadow.cells)
-                fill(table.lowest, 8 * shadow.cells)
+                fill(Table.at(shadow.tables[kind]).highest, 8 * shadow.cells)
             shadow.is_used = 0
 
 
@@ -124,7 +129,7 @@ class Viewpoint:
 
     def __init__(self, m: Any, warp: Any, row: Any) -> None:
         clock = Clock.of(m)
-        self.unit = 1 << Findings.of(m).shift  # one thread
+        self.unit = 1 << (Findings.of(m).shift & 63)  # one thread
         self.first_lane = 32 * (m.first * m.block_warps + warp) * self.unit
         self.first_in_block = 32 * (m.first + row) * m.block_warps * self.unit
         self.block_size = 32 * m.block_warps * self.unit
@@ -145,7 +150,10 @@ class Viewpoint:
         return (stamp == 0) | (stamp ^ thread < self.unit)
 
     def is_settled(self, stamp: Any, thread: Any) -> Any:
-        """Whether it is no access, the thread's own, or from before a barrier or a warp's sync."""
+        """Whether it is no access, the thread's own, or from before a barrier or a warp's sync.
+
+        A crowded cell's is none of these.
+        """
         moment = stamp & self.unit - 1
         return (
             self.is_untouched_or_own(stamp, thread)
@@ -163,36 +171,32 @@ class Viewpoint:
         return result.get()
 
 
-def _each_cell(part: Any, site: Any, shadow: Any, lanes: Any) -> Any:
-    """The lane, the byte of its access, and the cell."""
-    grain_bits, is_scattered = shadow.grain_bits & 7, has_shape(part, Shape.SCATTERED)
-    start, stride = part.start, np.where(has_shape(part, Shape.RUN), site.width, 0)
-    for byte in count(site.width, 0, 1 << grain_bits):
-        skip_if(site.used >> byte & 1 == 0)
-        for lane in bits(lanes):
-            # The log keeps no offsets where the shape gives them, so those may be anything.
-            offset = np.where(is_scattered, offsets_of(part)[lane], start + lane * stride)
-            yield lane, byte, offset + byte >> grain_bits
+def _each_byte(site: Any, shadow: Any) -> Iterator[Any]:
+    """The first of each cell that a lane's access counts for."""
+    for byte in count(site.width, 0, 1 << (shadow.grain_bits & 7)):
+        skip_if(traced(site.used) >> (byte & 63) & 1 == 0)
+        yield byte
+
+
+def _each_cell(part: Any, shadow: Any, byte: Any, lanes: Any) -> Iterator[tuple[Any, Any]]:
+    """With its lane."""
+    grain_bits = shadow.grain_bits & 7
+    for lane, offset in each_lane(part, lanes):
+        yield lane, offset + byte >> grain_bits
 
 
 def _is_row_of_cells(part: Any, site: Any, shadow: Any) -> Any:
     return has_shape(part, Shape.RUN) & (site.width == 1 << shadow.grain_bits)
 
 
-def _unsettled(view: Viewpoint, table: Any, cell: Any) -> Any:
-    """The lanes of a row of cells that have a stamp which is not settled."""
-    threads = view.thread(LANE.astype(I64))
-    lanes = Variable(as_bits(~view.is_settled(load(table.highest + 8 * cell, I64, 32), threads)))
-    with when(table.lowest):
-        lowest = load(table.lowest + 8 * cell, I64, 32)
-        lanes.set(lanes | as_bits(~view.is_settled(lowest, threads)))
-    return lanes.get()
+def _unsettled_in_row(view: Viewpoint, row: Any) -> Any:
+    return as_bits(~view.is_settled(load(row, I64, 32), view.thread(LANE.astype(I64))))
 
 
 @routine
 def _changes(m: Any, step: Any, part: Any, site: Any, lane: Any, first: Any, grain: Any) -> Any:
     """Whether memory holds another value than a lane stores, in so many bytes from `first`."""
-    frame, data = frame_of(m, part.warp), Span.at(part.span).data + offsets_of(part)[lane]
+    frame, data = frame_of(m, part.warp), Span.at(part.span).data + offset_of(part, lane)
     for byte in count(first + grain, first):
         element = byte >> lowest_bit(site.size)
         row = row_address(frame, operand(step, element)) + lane * site.size
@@ -201,29 +205,43 @@ def _changes(m: Any, step: Any, part: Any, site: Any, lane: Any, first: Any, gra
 
 
 @routine
-def _compare(m: Any, step: Any, part: Any, site: Any, kinds: Any) -> None:
+def _look_into(m: Any, step: Any, part: Any, site: Any, kind: Any, byte: Any, lanes: Any) -> None:
+    """Note the suspects among lanes whose cells are not settled."""
     shadow, state = Shadow.at(Span.at(part.span).shadow), Findings.of(m)
-    view = Viewpoint(m, part.warp, part.row)
+    table, view = Table.at(shadow.tables[kind]), Viewpoint(m, part.warp, part.row)
+    for side in count(2):
+        for lane, cell in _each_cell(part, shadow, byte, lanes):
+            stamp = Variable(table.highest[cell] & ~CROWDED)
+            with when(side):
+                skip_if(table.highest[cell] & CROWDED == 0)
+                stamp.set(table.lowest[cell])
+            skip_if(~view.is_foreign(stamp.get(), lane))
+            skip_if(view.is_in_block(stamp) & (site.rivals_in_block >> kind & 1 == 0))
+            with when(site.stores >> kind & 1):
+                skip_if(_changes(m, step, part, site, lane, byte, 1 << shadow.grain_bits) == 0)
+            found = state.suspects + 8 * SUSPECT_FIELDS * state.suspect_count
+            for field, value in enumerate((part.span, kind, 32 * part.warp + lane, cell, stamp)):
+                found[field] = value
+            state.suspect_count += 1
+
+
+@routine
+def _compare(m: Any, step: Any, part: Any, site: Any, kinds: Any) -> None:
+    shadow, view = Shadow.at(Span.at(part.span).shadow), Viewpoint(m, part.warp, part.row)
     for kind in bits(kinds):
-        table, lanes = Table.at(shadow.tables[kind]), Variable(part.mask)
-        with when(_is_row_of_cells(part, site, shadow)):
-            lanes.set(_unsettled(view, table, part.start >> shadow.grain_bits))
-            skip_if(lanes == 0)
-        for side in count(1 + (table.lowest != 0)):
-            stamps = table.address[side]
-            for lane, byte, cell in _each_cell(part, site, shadow, lanes.get()):
-                stamp = stamps[cell]
-                skip_if(view.is_untouched_or_own(stamp, view.thread(lane)))
-                skip_if(~view.is_foreign(stamp, lane))
-                skip_if(view.is_in_block(stamp) & (site.rivals_in_block >> kind & 1 == 0))
-                with when(site.stores >> kind & 1):
-                    skip_if(_changes(m, step, part, site, lane, byte, 1 << shadow.grain_bits) == 0)
-                found = state.suspects + 8 * SUSPECT_FIELDS * state.suspect_count
-                for field, value in enumerate(
-                    (part.span, kind, 32 * part.warp + lane, cell, stamp)
-                ):
-                    found[field] = value
-                state.suspect_count += 1
+        highest, is_row = (
+            Table.at(shadow.tables[kind]).highest,
+            _is_row_of_cells(part, site, shadow),
+        )
+        for byte in _each_byte(site, shadow):
+            lanes = Variable(0)
+            with when(is_row):
+                lanes.set(_unsettled_in_row(view, highest + 8 * (part.start >> shadow.grain_bits)))
+            for lane, cell in _each_cell(part, shadow, byte, np.where(is_row, 0, part.mask)):
+                is_open = ~view.is_settled(highest[cell], view.thread(lane))
+                lanes.set(lanes | is_open.astype(I64) << (lane & 63))
+            with when(lanes):
+                _look_into(m, step, part, site, kind, byte, lanes.get())
 
 
 def _list(table: Any, cell: Any, stamp: Any) -> None:
@@ -233,55 +251,61 @@ def _list(table: Any, cell: Any, stamp: Any) -> None:
 
 
 @routine
+def _share_cell(m: Any, warp: Any, lane: Any, table: Any, cell: Any, mine: Any, copies: Any) -> Any:
+    """Record an access to a cell that is not settled. Gives 1 if the table needs a second side."""
+    view, found = Viewpoint(m, warp, m.row_of[warp]), table.highest[cell]
+    high, low = Variable(found & ~CROWDED), Variable(0)
+    with when(found & CROWDED):
+        low.set(table.lowest[cell])
+    for earlier in (high, low):  # what is ordered before this access is replaced by it
+        is_copy = (
+            (copies != 0) & view.is_in_block(earlier) & ((earlier ^ mine) & view.unit - 1 == 0)
+        )
+        with when(is_copy & (earlier < mine)):
+            give(0)
+        earlier.set(np.where(view.is_foreign(earlier.get(), lane) & ~is_copy, earlier, mine))
+    with when((high == mine) & (low == mine)):
+        table.highest[cell] = mine
+        give(0)
+    with when(table.lowest == 0):
+        give(1)
+    Findings.of(m).is_crowded = 1
+    with when(table.listed):
+        _list(table, cell, mine)
+        with when(found & CROWDED == 0):
+            _list(table, cell, high)
+    table.highest[cell] = np.maximum(np.maximum(high, low), mine) | CROWDED
+    table.lowest[cell] = np.minimum(np.minimum(high, low), mine)
+
+
+@routine
 def _record(m: Any, part: Any, site: Any, moment: Any) -> Any:
     """Gives 1 if two threads share a cell, and the table has no second side for them yet."""
     shadow = Shadow.at(Span.at(part.span).shadow)
     table, view = Table.at(shadow.tables[site.kind]), Viewpoint(m, part.warp, part.row)
-    highest, lowest, lanes = table.highest, table.lowest, Variable(part.mask)
-    shadow.is_used = 1
+    highest, lanes, shadow.is_used = table.highest, Variable(part.mask), 1
     with when(_is_row_of_cells(part, site, shadow)):
-        cell = part.start >> shadow.grain_bits
-        with when(_unsettled(view, table, cell) == 0):
-            store(highest + 8 * cell, view.thread(LANE.astype(I64)) + moment)
-            with when(lowest):
-                store(lowest + 8 * cell, np.zeros(32, I64))
+        row = highest + 8 * (part.start >> shadow.grain_bits)
+        with when(_unsettled_in_row(view, row) == 0):
+            store(row, view.thread(LANE.astype(I64)) + moment)
             give(0)
     with when(has_shape(part, Shape.SAME) & (table.listed == 0)):  # the outer two stand for all
         lanes.set(1 << lowest_bit(part.mask) | 1 << highest_bit(part.mask))
-    for lane, _, cell in _each_cell(part, site, shadow, lanes.get()):
-        mine = view.thread(lane) + moment
-        high, low = Variable(highest[cell]), Variable(0)
-        with when(lowest):
-            low.set(lowest[cell])
-        with when(view.is_untouched_or_own(high, mine) & (low == 0)):
-            highest[cell] = mine
-            skip_if(True)
-        for earlier in (high, low):  # what is ordered before this access is replaced by it
-            is_copy = view.is_in_block(earlier) & (earlier & view.unit - 1 == moment)
-            is_copy &= site.has_copies != 0
-            skip_if(is_copy & (earlier < mine))
-            earlier.set(np.where(view.is_foreign(earlier.get(), lane) & ~is_copy, earlier, mine))
-        is_alone = (high == mine) & (low == mine)
-        with when(~is_alone):
-            with when(lowest == 0):
+    for byte in _each_byte(site, shadow):
+        for lane, cell in _each_cell(part, shadow, byte, lanes.get()):
+            mine = view.thread(lane) + moment
+            with when(view.is_settled(highest[cell], mine)):
+                highest[cell] = mine
+                skip_if(True)
+            with when(_share_cell(m, part.warp, lane, table, cell, mine, site.has_copies)):
                 give(1)
-            Findings.of(m).is_crowded = 1
-            with when(table.listed):
-                _list(table, cell, mine)
-                with when(lowest[cell] == 0):
-                    _list(table, cell, high)
-        highest[cell] = np.maximum(np.maximum(high, low), mine)
-        with when(lowest):
-            lowest[cell] = np.where(is_alone, 0, np.minimum(np.minimum(high, low), mine))
 
 
 @routine
 def _record_log(m: Any) -> None:
-    state, entry = Findings.of(m), Variable(Findings.of(m).log)
-    for _ in forever():
-        break_if(entry == state.log_end)
-        part = Part.at(entry.get())
-        entry.set(entry + np.where(has_shape(part, Shape.SCATTERED), PART_BYTES, 64))
+    state = Findings.of(m)
+    for entry in count(state.log_end, state.log, PART_BYTES):
+        part = Part.at(entry)
         site, moment = part.address[6], part.address[7]
         with when(moment >> PLACE_BITS >= Clock.of(m).barrier[part.row]):
             _record(m, part, Site.at(site), moment)
@@ -296,10 +320,8 @@ def _log(m: Any, part: Any, site: Any, moment: Any) -> None:
     entry = state.log_end
     for word in range(Part.size() // 8):
         entry[word] = part.address[word]
-    entry[6], entry[7], state.log_end = site.address, moment, entry + 64
-    with when(has_shape(part, Shape.SCATTERED)):
-        store(entry + 64, load(offsets_of(part), I64, 32))
-        state.log_end = entry + PART_BYTES
+    entry[6], entry[7], state.log_end = site.address, moment, entry + PART_BYTES
+    store(entry + PART_HEAD, distances_of(part))
 
 
 def _moment(m: Any, part: Any, site: Any) -> Any:
@@ -385,6 +407,49 @@ def check_access(m: Any, step: Any, sites: Any) -> None:
     m.cursor = 0
 
 
+@solo_form(check_access)
+def _(thread: Thread, step: Any, sites: Site) -> None:
+    span = thread.span
+    for site, spaces in zip((sites, sites.in_shared), (GLOBAL, SHARED), strict=True):
+        if not site.width:
+            continue  # the instruction is not for that space
+        with when((span.space & spaces != 0) & (span.shadow != NEVER)):
+            thread.leave_if(span.shadow <= (NOT_NEEDED if site.needs_shadow else 0))
+            with when(span.shadow != NOT_NEEDED):
+                thread.leave_if(not site.place)
+                _check_alone(thread, site, Shadow.at(span.shadow), spaces == SHARED)
+
+
+def _check_alone(thread: Thread, site: Site, shadow: Any, in_shared: bool) -> None:
+    m, grain_bits = thread.m, shadow.grain_bits & 7
+    thread.leave_if((1 << grain_bits > site.narrowest) | (shadow.kinds >> site.kind & 1 == 0))
+    if in_shared:
+        with when(Findings.of(m).log_end != Findings.of(m).log):
+            _record_log(m)
+        _recent_kinds(m, thread, shadow)[0] |= 1 << site.kind
+        shadow.is_used = 1
+    view, time = thread.once(_viewpoint)
+    thread.leave_if(time >= view.unit)
+    mine = view.thread(thread.index) + time + site.place
+    table = Table.at(shadow.tables[site.kind])
+    for byte in _each_byte(site, shadow):
+        cell = thread.offset + byte >> grain_bits
+        for kind in bits(shadow.kinds & site.rivals):
+            stamp = Table.at(shadow.tables[kind]).highest[cell]
+            with when(~view.is_untouched_or_own(stamp, mine)):
+                thread.leave_if(~view.is_settled(stamp, mine))
+        with when(view.is_untouched_or_own(table.highest[cell], mine)):
+            table.highest[cell] = mine
+            skip_if(True)
+        thread.leave_if(
+            _share_cell(m, thread.number, thread.index, table, cell, mine, site.has_copies)
+        )
+
+
+def _viewpoint(thread: Thread) -> tuple[Viewpoint, Any]:
+    return Viewpoint(thread.m, thread.number, thread.row), Clock.of(thread.m).time << PLACE_BITS
+
+
 def check_lanes(m: Any, step: Any, sites: Any) -> None:
     """Memory has changed. Lanes of one store race if the value that stayed is not theirs."""
     with when(Findings.of(m).is_crowded):
@@ -393,6 +458,11 @@ def check_lanes(m: Any, step: Any, sites: Any) -> None:
             _ask_about_suspects(m, step, _number(m, part) + 1, SUSPECTS)
         _ask_about_suspects(m, step, m.part_count, 1)
         m.cursor = 0
+
+
+@solo_form(check_lanes)
+def _(thread: Thread, step: Any, sites: Site) -> None:
+    pass
 
 
 def see_flag(m: Any, step: Any, sites: Any, flag_kinds: Any, writes: Any) -> None:
@@ -406,10 +476,9 @@ def see_flag(m: Any, step: Any, sites: Any, flag_kinds: Any, writes: Any) -> Non
         for kind in bits(shadow.kinds & flag_kinds):
             table, is_mine = Table.at(shadow.tables[kind]), (kind == site.kind) & (writes != 0)
             table.listed_count = 0
-            for lane, _, cell in _each_cell(part, site, shadow, part.mask):
-                table.highest[cell] = np.where(is_mine, view.thread(lane) + moment, 0)
-                with when(table.lowest):
-                    table.lowest[cell] = 0
+            for byte in _each_byte(site, shadow):
+                for lane, cell in _each_cell(part, shadow, byte, part.mask):
+                    table.highest[cell] = np.where(is_mine, view.thread(lane) + moment, 0)
 
 
 def at_barrier(m: Any, step: Any) -> None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from gpulib.emulator.access import MemoryAccess, Transfer
+from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.races.block_order import ACQUIRE, SHARED_ACQUIRE, UNFENCED, BlockOrder
 from gpulib.emulator.checks.races.check import Races
 from gpulib.emulator.checks.races.handover import Threads
@@ -31,6 +32,7 @@ class Flags(Check):
 
     def start_launch(self, run: KernelRun) -> None:
         (self.races,) = run.observers.of(Races)
+        self.busy: set[Batch] = set()
 
     @contextmanager
     def within_limits(self) -> Iterator[None]:
@@ -56,9 +58,9 @@ class Flags(Check):
             if space == "shared":
                 order.happen(SHARED_ACQUIRE + state, group.lanes)
         if space == "shared" and looks:
-            self.meet(group, access.lanes, whole_block=True)
+            self.meet_block(group, access.lanes)
         elif space in ("global", "host") and handovers:
-            threads = group.batch.state(Threads)
+            threads = self.threads_of(group)
             if site.releases:
                 threads.fence(access.lanes, order.tick(), site.scope != "cta")
             with self.within_limits():
@@ -68,20 +70,56 @@ class Flags(Check):
         order = group.batch.state(BlockOrder)
         order.fence(group.lanes)
         if handovers := self.races.handovers:
-            threads = group.batch.state(Threads)
+            threads = self.threads_of(group)
             threads.fence(group.lanes, order.tick(), scope != "cta")
             with self.within_limits():
                 handovers.fence(threads, group.lanes, scope != "cta")
 
-    def sync_warp(self, group: Group, instruction: Instruction) -> None:
-        self.meet(group, group.lanes, whole_block=False)
-
     def sync_warps(self, group: Group, barrier: int, warps: np.ndarray, waits: bool) -> None:
         if waits:
-            self.meet(group, group.lanes, whole_block=True)
+            self.meet_block(group, group.lanes)
+
+    def meet_block(self, group: Group, lanes: Lanes) -> None:
+        """A numbered barrier, or a look at a flag in shared memory, counts as a whole barrier."""
+        threads = self.threads_of(group)
+        time = group.batch.state(BlockOrder).tick()
+        threads.met_block = np.where(lanes.mask, time, threads.met_block)
+        self.meet(group, lanes, whole_block=True)
+
+    def meet(self, group: Group, lanes: Lanes, whole_block: bool) -> None:
+        if self.races.handovers:
+            with self.within_limits():
+                self.races.handovers.meet(group.batch.state(Threads), lanes, whole_block)
+
+    def threads_of(self, group: Group) -> Threads:
+        """They are about to have something to tell each other."""
+        self.busy.add(group.batch)
+        self.run.set_awake(self.run.observers.of(Meetings)[0], True)
+        return group.batch.state(Threads)
+
+    def end_batch(self, batch: Batch) -> None:
+        self.busy.discard(batch)
+        self.run.set_awake(self.run.observers.of(Meetings)[0], bool(self.busy))
+
+
+@check
+class Meetings(Check):
+    """It sleeps until some thread of a batch has passed a fence or touched a flag."""
+
+    starts_awake = False
+
+    @classmethod
+    def wanted(cls, run: KernelRun) -> bool:
+        return run.kernel.has_fences
+
+    def meet(self, group: Group, whole_block: bool) -> None:
+        self.run.observers.of(Flags)[0].meet(group, group.lanes, whole_block)
+
+    def sync_warp(self, group: Group, instruction: Instruction) -> None:
+        self.meet(group, whole_block=False)
 
     def sync_block(self, group: Group, instruction: Instruction) -> None:
-        self.meet(group, group.lanes, whole_block=True)
+        self.meet(group, whole_block=True)
 
     @classmethod
     def watches(cls, program: Program, instruction: Instruction) -> bool:
@@ -89,20 +127,4 @@ class Flags(Check):
 
     def after_step(self, group: Group, instruction: Instruction) -> None:
         """A shuffle orders no accesses, but it is how one lane tells the others of a flag."""
-        self.meet(group, group.lanes, whole_block=False, orders_accesses=False)
-
-    def meet(
-        self, group: Group, lanes: Lanes, whole_block: bool, orders_accesses: bool = True
-    ) -> None:
-        """After `__syncwarp(0b11)`, lane 0's fence is taken to cover lane 5's accesses too."""
-        if not self.races.handovers:
-            return
-        threads = group.batch.state(Threads)
-        if orders_accesses:
-            time = group.batch.state(BlockOrder).tick()
-            if whole_block:
-                threads.met_block = np.where(lanes.mask, time, threads.met_block)
-            else:
-                threads.met_warp = np.where(lanes.mask, time, threads.met_warp)
-        with self.within_limits():
-            self.races.handovers.meet(threads, lanes, whole_block)
+        self.meet(group, whole_block=False)

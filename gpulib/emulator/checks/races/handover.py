@@ -16,6 +16,7 @@ import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.checks.races.block_order import BlockOrder
 from gpulib.emulator.checks.races.fences import Fences
 from gpulib.emulator.checks.races.kinds import needs_fence
 from gpulib.emulator.checks.races.knowledge import (
@@ -41,8 +42,8 @@ class Threads:
 
     def __init__(self, batch: Batch) -> None:
         self.shape, self.first = batch.shape, batch.first
-        self.met_warp: Value = np.int32(0)  # when each lane last did
-        self.met_block: Value = np.int32(0)
+        self.order = batch.state(BlockOrder)
+        self.met_block: Value = np.int32(0)  # when each lane last did, but for plain barriers
         self.has_fenced = self.has_seen = False
         self.has_news = np.zeros(self.shape[0], bool)  # blocks that have learnt since their barrier
 
@@ -74,7 +75,8 @@ class Threads:
         return np.zeros(self.shape, I32)
 
     def fence(self, lanes: Lanes, time: int, device_wide: bool) -> None:
-        met = lanes.pick(self.met_warp), lanes.pick(self.met_block)
+        met_warp, barrier = self.order.last_meetings(*lanes.indices)
+        met = met_warp, np.maximum(barrier, lanes.pick(self.met_block))
         for fences in [self.near, self.far] if device_wide else [self.near]:
             fences.add(lanes, time, *met)
         self.released_to[lanes.indices], self.has_fenced = 0, True

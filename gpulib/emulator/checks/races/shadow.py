@@ -21,6 +21,7 @@ from gpulib.emulator.native import Record, record
 from gpulib.emulator.values import I64
 
 PLACE_BITS = 16
+CROWDED = 1 << 62  # in the highest stamp of a cell that also has a lowest
 LISTED = 16384  # accesses to crowded cells, for each allocation and kind
 
 # In place of a span's shadow. It is 0 until the check has been asked.
@@ -79,8 +80,6 @@ class Table(Record):
 
     def forget(self, cells: np.ndarray) -> None:
         self.array("highest")[cells] = 0
-        if self.lowest:
-            self.array("lowest")[cells] = 0
         if self.listed_count:
             listed = self.array("listed")[: self.listed_count]
             listed[np.isin(listed[:, 0], cells), 0] = -1
