@@ -13,7 +13,7 @@ from gpulib.emulator.module import RESERVED
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import I32, I64, U8, address_of, coordinate
 
-KEPT, KEPT_WARPS = 32, 32  # machines, and the most warps that one of them may have
+KEPT, KEPT_WARPS = 32, 1024  # idle machines, and the warps of all of them together
 
 _idle: dict[object, Machine] = {}  # in the order of their last use
 
@@ -34,9 +34,11 @@ def get_machine(run: KernelRun, rows: int) -> Machine:
 
 def give_back(run: KernelRun, m: Machine) -> None:
     """All its threads must have ended."""
-    if m.capacity * m.block_warps <= KEPT_WARPS and not (run.kernel.recurses or m.is_spoilt):
-        _idle[_key(run, m.capacity)] = m
-        if len(_idle) > KEPT:
+    if run.kernel.recurses or m.is_spoilt:
+        return
+    _idle[_key(run, m.capacity)] = m
+    if m.warps > KEPT_WARPS // KEPT or len(_idle) > KEPT:
+        while len(_idle) > KEPT or sum(one.warps for one in list(_idle.values())) > KEPT_WARPS:
             _idle.pop(next(iter(_idle)), None)
 
 

@@ -41,6 +41,9 @@ class Progress(Observer):
     def tick(self, run: KernelRun) -> None:
         self.tell(max(run.machine.first - run.paused_blocks, 0), len(run.blocks))
 
+    def end_batch(self, batch: Batch) -> None:
+        self.tick(batch.run)
+
     def end_launch(self, run: KernelRun) -> None:
         self.tell(len(run.blocks), len(run.blocks))
 

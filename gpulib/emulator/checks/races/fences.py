@@ -59,10 +59,11 @@ class Fences:
         keys = list(zip(*(column.tolist() for column in columns), strict=True))
         made: dict[tuple[int, ...], Vouched | None] = {}
         rows: dict[tuple[int, int], list[np.ndarray | None]] = {}
+        latest = [table.max(axis=1).tolist() for table in (self.warp_knows, self.block_knows)]
         for key in set(keys):
             row, can_vouch, own, warp, block = key
             if (row, block) not in rows:  # a row is kept only if it adds to the block's time
-                known = self.warp_knows[row], self.block_knows[row]
-                rows[row, block] = [one.copy() if one.max() > block else None for one in known]
+                known = zip((self.warp_knows, self.block_knows), latest, strict=True)
+                rows[row, block] = [a[row].copy() if b[row] > block else None for a, b in known]
             made[key] = Vouched(own, warp, block, *rows[row, block]) if can_vouch else None
         return [made[key] for key in keys]

@@ -222,7 +222,7 @@ class Handovers:
         for level, position, party in np.argwhere(differ).tolist():
             row, members = rows[position], slice(party * size, (party + 1) * size)
             nodes = threads.nodes[level, row, members]
-            parents = sorted(set(nodes.tolist()) - {0}, reverse=True)  # the newest first
+            parents = sorted(set(nodes[nodes > 0].tolist()), reverse=True)  # the newest first
             if tuple(parents) not in made:
                 made[tuple(parents)] = self.add_node(parents) if len(parents) > 1 else parents[0]
             nodes[mask[row, members]] = made[tuple(parents)]
