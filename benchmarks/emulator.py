@@ -62,7 +62,10 @@ void measure(unsigned grid, unsigned block, int n, const float* x, const int* pi
     clock_t start = clock();
     blockDim.x = block;
     for (unsigned b = 0; b < grid; b++)
-      for (unsigned t = 0; t < block; t++) blockIdx.x = b, threadIdx.x = t, kernel(x, picks, out.data(), n);
+      for (unsigned t = 0; t < block; t++) {
+        blockIdx.x = b, threadIdx.x = t;
+        kernel(x, picks, out.data(), n);
+      }
     least = fmin(least, double(clock() - start) / CLOCKS_PER_SEC);
     if (!turn) fwrite(out.data(), 4, out.size(), stdout);
   }
@@ -72,7 +75,8 @@ void measure(unsigned grid, unsigned block, int n, const float* x, const int* pi
 int main(int, char** arguments) {
   std::vector<float> x(%(elements)d);
   std::vector<int> picks(%(elements)d);
-  if (!fread(x.data(), 4, x.size(), stdin) || !fread(picks.data(), 4, picks.size(), stdin)) return 1;
+  if (!fread(x.data(), 4, x.size(), stdin)) return 1;
+  if (!fread(picks.data(), 4, picks.size(), stdin)) return 1;
   switch (atoi(arguments[1])) { %(cases)s }
 }
 """

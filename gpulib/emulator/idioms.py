@@ -1,7 +1,5 @@
 """Tells from the code around a load what it is for, where that decides if it is a mistake."""
 
-from collections.abc import Callable
-
 from gpulib.emulator.program import Program, remembered
 from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Instruction

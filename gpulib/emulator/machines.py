@@ -64,7 +64,7 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
     m.point("has_guesses", untouched(m.warp_bytes >> 5, U8))
 
     m.queued_masks = untouched((lanes + 1, warps))  # each thread could be a group of its own
-    queue = m.point("queue", np.zeros((lanes + 1, Queued.size() // 8), I64))
+    queue = m.point("queue", np.zeros((lanes + 1, Queued.nbytes() // 8), I64))
     queue[:, -1] = address_of(m.queued_masks) + 8 * warps * np.arange(lanes + 1)
     m.point("parts", untouched((lanes, PART_BYTES // 8)))
     lengths: dict[str, Any] = {
@@ -72,7 +72,7 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
         "active": warps + 1,
         "living": warps,
         "block_index": 3 * rows,
-        "spins": code.loops * Spin.size() // 8 + 1,
+        "spins": code.loops * Spin.nbytes() // 8 + 1,
         "on_chip": ON_CHIP_WINDOWS.stop,
         "states": len(MachineState.kinds),
     }

@@ -177,7 +177,6 @@ class Observer:
         """Threads have come to a collective, and others of their batch are elsewhere."""
 
 
-@cache
 def _overrides(cls: type[Observer], event: str) -> bool:
     return getattr(cls, event) is not getattr(Observer, event)
 

@@ -13,7 +13,8 @@ from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Launch, Machine, Span
 from gpulib.emulator.memory import ON_CHIP, WINDOW_BITS, Region
 from gpulib.emulator.module import DecodedKernel, PtxModule
-from gpulib.emulator.pointers import Pointers, accessed_without_atomics, written_through
+from gpulib.emulator.pointers import accessed_without_atomics, written_through
+from gpulib.emulator.ptx.dataflow import Pointers
 from gpulib.emulator.values import I64, coordinate
 from gpulib.faults import CheckOptions, DeviceError, Dim3, Fault, Line
 

@@ -47,6 +47,7 @@ def isolate(
     nan: bool = False,
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
+    order: int | None = None,
 ) -> Outcome:
     """Call `fn(*args)` in a worker process, and give its value or its fault.
 
@@ -56,13 +57,15 @@ def isolate(
 
     On the emulator, `nan` makes the first NaN that reaches memory a fault, and the faults in
     `allow`, such as "race", "race:softmax_*" or "race:kernels.py:12", only give warnings.
-    `autotune` checks only so many configurations of each of Triton's autotuners.
+    `autotune` checks only so many configurations of each of Triton's autotuners. `order` is a
+    seed for another legal order of blocks and warps.
     """
     if not callable(fn):
         raise TypeError(f"isolate() takes a function and its arguments, not a {type(fn).__name__}.")
     values = {getattr(fn, "__name__", "the function"): fn}
     values |= {f"argument {number}": value for number, value in enumerate(args, 1)}
-    settings = Settings(timeout, requires, guard, backend, check_options(nan, allow, autotune))
+    checks = check_options(nan, allow, autotune, order)
+    settings = Settings(timeout, requires, guard, backend, checks)
     finished = run_job(CallJob(), values, vars(sys.modules["__main__"]), settings)
     if finished.results.unsendable:
         raise finished.results.unsendable[0]

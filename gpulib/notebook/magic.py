@@ -42,6 +42,7 @@ _PARSER.add_argument("--backend", choices=["auto", "cuda", "cpu", "None"], metav
 _PARSER.add_argument("--nan", action="store_true")
 _PARSER.add_argument("--allow", action="append", default=[], metavar="KIND[:PATTERN]")
 _PARSER.add_argument("--autotune", type=int, metavar="N")
+_PARSER.add_argument("--order", type=int, metavar="SEED")
 
 # `--guard {guard}` can give any value that `isolate` takes.
 _GUARDS: dict[str, bool | str] = {"end": "end", "start": "start", "True": True, "False": False}
@@ -61,6 +62,7 @@ def register(shell: Any) -> None:
 
         %%isolate [NAME] [--timeout SECONDS|None] [--requires SPEC]... [--guard [end|start]]
                   [--backend auto|cuda|cpu] [--nan] [--allow KIND[:PATTERN]]... [--autotune N]
+                  [--order SEED]
 
         NAME gets the Outcome. After a clean run, the names that the cell binds come back, and so
         does what it wrote to arrays.
@@ -167,7 +169,7 @@ def _parse(line: str) -> tuple[str | None, Settings]:
     if options.timeout is not None and not options.timeout > 0:
         _PARSER.error(f"--timeout takes seconds above 0, or None, not {options.timeout:g}")
     try:
-        checks = check_options(options.nan, options.allow, options.autotune)
+        checks = check_options(options.nan, options.allow, options.autotune, options.order)
     except ValueError as error:
         _PARSER.error(f"--{error}")
     backend = None if options.backend == "None" else options.backend

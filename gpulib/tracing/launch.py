@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -102,7 +103,9 @@ class _Tracer(LaunchHook):
 
     def run(self, call: Callable[[], None], options: CheckOptions) -> Trace:
         backend, before = self.backend, self.backend.options
-        backend.options = CheckOptions(before.nan or options.nan, before.allow | options.allow)
+        backend.options = replace(
+            before, nan=before.nan or options.nan, allow=before.allow | options.allow
+        )
         try:
             with hooked(self), backend.observing(self.observers):
                 call()

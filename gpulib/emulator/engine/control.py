@@ -220,7 +220,7 @@ def begin_batch(m: Any) -> Any:
         m.active[warp] = warp
     with when(m.doubts):
         fill(m.has_guesses, m.warp_bytes >> 5)
-    fill(m.spins, m.spin_count * Spin.size())
+    fill(m.spins, m.spin_count * Spin.nbytes())
     m.active_count, m.depth, m.doubts, m.lowest, m.focus = m.warps, 0, 0, NEVER, ANY_WARP
     m.in_step = launch.shuffles == 0
     return m.start

@@ -68,11 +68,14 @@ def solo_form(function: Callable[..., Any]) -> Callable[[Callable[..., None]], N
 class Solo(Record):
     """One loop's. It outlives launches."""
 
-    heat: int
+    until_hot: int
     function: int
     exits: int  # the steps at which a thread can leave, by the number that the function gives
     registers: int  # all that it uses, after their count
     skips: int
+
+    def __init__(self) -> None:
+        super().__init__(until_hot=HOT)
 
 
 class _Operands(NamedTuple):
@@ -121,7 +124,7 @@ class Thread(Warp):
         if word & 31:
             value = self.registers[word].get()
         else:
-            value = traced(self.table.value_of(Operand(word, dtype.itemsize)))
+            value = traced(self.table.values_of(Operand(word, dtype.itemsize))[0])
         return value != 0 if dtype is BOOL else cast(value, dtype)
 
     def write(self, word: int, value: Any) -> None:
@@ -207,8 +210,8 @@ def run_alone(m: Any, step: Any, address: Any, loop: Any, steps: Any) -> Any:
     with when(lanes > few):
         give(step.next)
     with when(solo.function == 0):
-        solo.heat += steps * m.active_count
-        with when(solo.heat > HOT):
+        solo.until_hot -= steps * m.active_count
+        with when(solo.until_hot < 0):
             ask(m, step, Request.SETUP)
         give(step.next)
     with when(solo.skips):

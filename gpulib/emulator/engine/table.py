@@ -56,9 +56,9 @@ class Note:
     results: Sequence[Operand]
     sources: Sequence[Operand]
     static: dict[str, Any]
-    python: Callable[..., None] | None
-    setup: Callable[..., None] | None
-    on_doubt: Callable[..., None] | None
+    python: Any
+    setup: Any
+    on_doubt: Any
     number: int
     start: Note | None = None  # the first step of the access that it is part of
     address: int = 0
@@ -121,7 +121,7 @@ def stop(m: Any, step: Any) -> None:
 
 def _compile_step(function: Callable[..., Any], settings: int, static: dict[str, Any]) -> int:
     def body(machine: Any, address: Any) -> Any:
-        step, given = Step.at(address), address + Step.size()
+        step, given = Step.at(address), address + Step.nbytes()
         found = function(Machine.at(machine), step, *(given[n] for n in range(settings)), **static)
         return step.next if found is None else found
 
@@ -211,11 +211,9 @@ class Table:
             self._constants[key] = address_of(row)
         return Operand(self._constants[key], value.itemsize)
 
-    def value_of(self, constant: Operand) -> Any:
-        """Its first lane's."""
-        return np.frombuffer(ctypes.string_at(constant.word, constant.size), SIGNED[constant.size])[
-            0
-        ]
+    def values_of(self, constant: Operand) -> np.ndarray:
+        row = ctypes.string_at(constant.word, 32 * constant.size)
+        return np.frombuffer(row, SIGNED[constant.size])
 
     def link(self) -> None:
         sizes = [

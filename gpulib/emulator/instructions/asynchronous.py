@@ -90,8 +90,8 @@ def _grow(run: KernelRun) -> None:
 
 def pending_into(batch: Batch, region: Region) -> Instruction | None:
     m = batch.machine
-    copies, warps = m.kept.get(Copies), m.capacity * m.block_warps
-    for address in copies.array("entries")[: copies.pending].tolist() if copies else ():
+    copies, warps = m.state(Copies), m.capacity * m.block_warps
+    for address in copies.array("entries")[: copies.pending].tolist():
         entry = copies.arrays[address]
         targets = entry[1 + warps :].reshape(warps, -1)[: m.warps, :32]
         lanes = entry[1 : 1 + m.warps, None] >> np.arange(32) & 1 == 1

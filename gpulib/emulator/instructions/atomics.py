@@ -40,7 +40,8 @@ def atomic(code: Code, instruction: Instruction) -> None:
         flushed = flush(function(flush(old, kind), flush(operands[0], kind)), kind)
         return np.where(span.space == SPACE_BITS["shared"], function(old, *operands), flushed)
 
-    result, address, *rest = ["_"] * (instruction.name == "red") + instruction.operands
+    sink: list[Any] = ["_"] if instruction.name == "red" else []
+    result, address, *rest = sink + instruction.operands
     operands = [code.operand(text, dtype) for text in rest[: 1 + (name == "cas")]]
     site, looks = site_of(instruction, dtype, 1, "atomic"), result in code.program.read
     code.require("an atomic's result", *operands)

@@ -82,7 +82,7 @@ def call(code: Code, instruction: Instruction) -> None:
 
 
 def _function_picked(code: Code, instruction: Instruction) -> tuple[Operand, list[Label | None]]:
-    """For a call through a pointer: the function's number, in the callee's frame, and each entry."""
+    """For a call through a pointer: the function's number, in the next frame, and each entry."""
     names, pointer = list(code.module.source.functions), code.pointer(instruction.operands[1])
     known = {program.function.name: program for program in code.kernel.programs[1:]}
     entries = [code.entries[known[name]] if name in known else None for name in names]

@@ -321,7 +321,7 @@ def matrix(code: Code, instruction: Instruction) -> None:
 
 
 def _transposed(word: Value) -> Value:
-    """Of an 8 x 8 matrix of halves. Lane `4 * row + n` holds the columns `2 * n` and `2 * n + 1`."""
+    """Of an 8 x 8 matrix of halves. Lane `4 * row + n` holds columns `2 * n` and `2 * n + 1`."""
     low, high = split(word, 2)
     holders = (4 * (LANE % 4 * 2 + half) + LANE // 8 for half in (0, 1))
     is_odd = LANE // 4 % 2 == 1
@@ -342,13 +342,13 @@ def load_matrices(code: Code, instruction: Instruction) -> None:
         for matrix in range(len(names)):
             tile = take(words[0], 8 * matrix + LANE // 4)
             for n in (1, 2, 3):
-                tile = np.where(LANE % 4 == n, take(words[n], 8 * matrix + LANE // 4), tile)
+                tile = np.where(n == LANE % 4, take(words[n], 8 * matrix + LANE // 4), tile)
             tiles.append(_transposed(tile) if instruction.has("trans") else tile)
         return tiles
 
     def perform() -> None:
         words = [code.temporary(4) for _ in range(4)]
-        givers = code.constant(8 * len(names) > LANE) if len(names) < 4 else None
+        givers = code.constant(len(names) > LANE // 8) if len(names) < 4 else None
         _sync_warp(code, instruction)
         access.load(code, site, Pointer(code.pointer(base), offset, givers), words)
         _sync_warp(code, instruction)

@@ -82,6 +82,9 @@ class Traced(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, values: Any, options: Any) -> Any:
         return FUNCTIONS[function](*values, **options)
 
+    def __array__(self) -> np.ndarray:
+        raise TypeError("NumPy cannot do that with a traced value: see `native/numbers.py`.")
+
     def view(self, dtype: Any) -> Any:
         dtype = np.dtype(dtype)
         if type_name(dtype) == type_name(self.dtype):

@@ -47,7 +47,7 @@ class Record(ctypes.Structure):
         return _TracedRecord(cls, address + index * ctypes.sizeof(cls))
 
     @classmethod
-    def size(cls) -> int:
+    def nbytes(cls) -> int:
         return ctypes.sizeof(cls)
 
     @classmethod

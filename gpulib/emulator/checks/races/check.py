@@ -255,7 +255,8 @@ class _Pairs:
             in_warp = in_block & (earlier.thread >> 5 == threads >> 5)
             parts = [~is_fine & ~in_warp, ~is_fine & in_warp]
         for part in filter(np.any, parts):
-            pairs, first = part.nonzero()[0], 0
+            pairs = part.nonzero()[0]
+            first: int | None = 0
             if self.handovers:
                 flat = rows[pairs] * self.batch.shape[1] + threads[pairs]
                 first = self.handovers.first_unordered(

@@ -318,7 +318,7 @@ def _log(m: Any, part: Any, site: Any, moment: Any) -> None:
     with when(state.log_end - state.log >= LOG_BYTES - PART_BYTES):
         _record_log(m)
     entry = state.log_end
-    for word in range(Part.size() // 8):
+    for word in range(Part.nbytes() // 8):
         entry[word] = part.address[word]
     entry[6], entry[7], state.log_end = site.address, moment, entry + PART_BYTES
     store(entry + PART_HEAD, distances_of(part))
