@@ -71,6 +71,7 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
         "masks": 2 * warps,  # see `scratch_masks`
         "active": warps + 1,
         "living": warps,
+        "barriers": warps,
         "block_index": 3 * rows,
         "spins": code.loops * Spin.nbytes() // 8 + 1,
         "on_chip": ON_CHIP_WINDOWS.stop,

@@ -100,8 +100,8 @@ def _prepare(run: KernelRun) -> None:
     launch.awake = sum(cls.starts_awake << n for n, cls in enumerate(run.code.observers))
     if seed is not None:
         draw = np.random.default_rng(seed)
+        launch.shuffles, launch.seed = 1, int(draw.integers(1 << 62))
         run.blocks = draw.permutation(run.blocks)  # type: ignore[assignment]
-        launch.shuffles, launch.random = 1, int(draw.integers(1 << 62))
     if not isinstance(run.blocks, range):
         launch.point("blocks", np.array(run.blocks, I64))
 

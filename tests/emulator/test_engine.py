@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -157,7 +158,8 @@ def test_loops_for_one_thread_give_the_same_results(emulator, request):
     wanted = list(map(replay, cases))
     compiled = request.getfixturevalue("at_once")
     for case, arrays in zip(cases, wanted, strict=True):
-        assert_alike(case, replay(case), arrays)
+        moved = replace(case, source=f"\n{case.source}")  # so that its module is loaded afresh
+        assert_alike(case, replay(moved), arrays)
     assert len(compiled) >= 3
 
 
@@ -194,6 +196,19 @@ def test_a_seed_picks_an_order_and_finds_the_race_that_it_reaches(options, launc
     assert orders[0] == orders[2] != orders[1] and sorted(orders[1]) == list(range(8))
     outcome = gpulib.isolate(tickets, *launch, True, backend="cpu", order=1)
     assert (outcome.fault.kind, outcome.fault.argument) == ("race", "x")
+
+
+def test_a_fault_in_another_order_has_its_variables(options):
+    source = "__global__ void k(int* x) { int t = threadIdx.x; __syncthreads(); x[t + 1] = t; }"
+    threads = set()
+    for seed in range(4):
+        options(order=seed)
+        gpulib.Kernel(source, "k")(9, 256, (gpulib.empty(1, "i4"),))
+        fault = get_backend().fault()
+        get_backend().reset()
+        assert fault.variables["t"] == fault.thread[0]
+        threads.add(fault.thread)
+    assert len(threads) > 1
 
 
 @pytest.mark.parametrize("seed", [-1, 1.5, "1", True])

@@ -171,19 +171,29 @@ def _first_ready(m: Any) -> Any:
     return best
 
 
+def _draw(m: Any, warp: Any) -> Any:
+    """A warp's place in the order. It is the same in any batch, and in any build of the kernel."""
+    row, number = m.row_of[warp], Launch.at(m.launch).seed
+    block = (m.block_index[3 * row + axis] for axis in range(3))
+    for part in (*block, warp - row * m.block_warps, m.barriers[warp]):
+        number = (number ^ part) * 6364136223846793005
+        number ^= (number.view(U64) >> 29).view(I64)
+    return number & NEVER - 1
+
+
 @routine
 def _refocus(m: Any) -> None:
-    """Turn to a warp that is ready, at random."""
-    launch, seen = Launch.at(m.launch), Variable(0)
+    """Turn to the warp that is first, of those that are ready."""
+    first = Variable(NEVER)
     for number in count(m.queued):
         entry = Queued.at(m.queue, number)
         skip_if(entry.status > Status.WOKEN.value)
         for warp in count(m.warps):
             skip_if(entry.masks[warp] == 0)
-            seen.set(seen + 1)
-            launch.random = launch.random * 6364136223846793005 + 1442695040888963407
-            with when((launch.random.view(U64) >> 33).view(I64) % seen == 0):
-                m.focus = warp
+            drawn = _draw(m, warp)
+            skip_if(drawn >= first)
+            first.set(drawn)
+            m.focus = warp
 
 
 @routine
@@ -217,7 +227,7 @@ def begin_batch(m: Any) -> Any:
         m.block_index[3 * row + 2] = line // launch.grid_y
     for warp in count(m.warps):
         m.masks[warp] = m.living[warp] = m.full[warp]
-        m.active[warp] = warp
+        m.active[warp], m.barriers[warp] = warp, 0
     with when(m.doubts):
         fill(m.has_guesses, m.warp_bytes >> 5)
     fill(m.spins, m.spin_count * Spin.nbytes())
@@ -310,6 +320,8 @@ def pick_next(m: Any, step: Any) -> Any:
 def reshuffle(m: Any, step: Any) -> None:
     """All warps have been together, so any may be the next."""
     with when(Launch.at(m.launch).shuffles):
+        for warp in running(m):
+            m.barriers[warp.number] += 1
         m.focus = ANY_WARP
         give(_give_way(m, step, step.next, Status.READY.value))
 

@@ -153,7 +153,7 @@ class Launch(Record):
     awake: int  # a bit for each observer that wants its events
     fuel: int  # about how many steps, for one warp each, until the next tick
     shuffles: int  # whether warps run in a random order
-    random: int
+    seed: int
 
 
 @record
@@ -200,6 +200,7 @@ class Machine(Record):
     queued: int
     lowest: int
     focus: int
+    barriers: int  # how many each warp has passed, if warps run in a random order
     progress: int
     in_step: int  # no threads have yet been let past others that were behind them
     may_pause: int
