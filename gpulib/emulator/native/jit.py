@@ -63,10 +63,12 @@ class Compiler:
         module = self.llvm.parse_assembly(text)
         module.triple, module.data_layout = self.triple, str(self.target.target_data)
         module.verify()
-        options = self.llvm.create_pipeline_tuning_options(speed_level=1)
-        options.loop_unrolling = False
-        passes = self.llvm.create_pass_builder(self.target, options)
-        passes.getModulePassManager().run(module, passes)
+        # A worker may have been given an older llvmlite on purpose. Its code is then only slower.
+        if hasattr(self.llvm, "create_pass_builder"):
+            options = self.llvm.create_pipeline_tuning_options(speed_level=1)
+            options.loop_unrolling = False
+            passes = self.llvm.create_pass_builder(self.target, options)
+            passes.getModulePassManager().run(module, passes)
         return self.target.emit_object(module)
 
 
