@@ -1,6 +1,7 @@
 """The emulator's checks. Each is a file, or a folder, with an `Observer` (see `../observer.py`).
 
-To add one, add a file whose class has the `@check` decorator. `grid_sync.py` is a short example.
+To add one, add a file whose class has the `@check` decorator. `grid_sync.py` is a short one in
+Python, and `division.py` one that tests in machine code.
 """
 
 import importlib
