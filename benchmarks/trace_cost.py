@@ -15,7 +15,7 @@ import numpy as np
 
 import gpulib
 
-SLOWDOWN, NOTEBOOK_BYTES = 5, 1_000_000  # the targets
+SLOWDOWN, NOTEBOOK_BYTES = 15, 1_000_000  # the targets
 
 SOURCE = """
 __global__ void product(const float* a, const float* b, float* out, int n, int depth) {

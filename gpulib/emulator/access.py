@@ -20,7 +20,19 @@ from gpulib.emulator.memory import ON_CHIP, ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import BOOL, I32, I64, LANE, U8, U32, Lanes, Value, at, by_thread, lazy
+from gpulib.emulator.values import (
+    BOOL,
+    I32,
+    I64,
+    LANE,
+    U8,
+    U32,
+    Lanes,
+    Value,
+    at,
+    lazy,
+    same_in_all_blocks,
+)
 
 
 class AccessSite(NamedTuple):
@@ -129,30 +141,42 @@ class _Latest:
         if self.number != m.accesses:
             self.number, self.accesses = m.accesses, []
             parts = m.array("parts")[: m.part_count]
-            for address in dict.fromkeys(parts[:, 0].tolist()):
-                self.accesses.append(_gathered(transfer, group, parts[parts[:, 0] == address]))
+            while len(parts):
+                is_same = parts[:, 0] == parts[0, 0]
+                self.accesses.append(
+                    _gathered(transfer, group, parts if is_same.all() else parts[is_same])
+                )
+                parts = parts[~is_same]
         return self.accesses
 
 
 def _gathered(transfer: Transfer, group: Group, parts: np.ndarray) -> MemoryAccess:
     """From the parts that reach one region. They are rows of the fields of `Part`."""
     batch, m = group.batch, group.batch.machine
-    region = batch.run.span_at(int(parts[0, 0])).region
-    masks, offsets = np.zeros(m.warps, I64), np.zeros((m.warps, 32), I64)
-    _, warps, _, their_masks, _, starts = parts[:, :6].T
-    found = starts[:, None] + parts[:, -16:].view(I32)
-    if (warps[1:] > warps[:-1]).all():
-        masks[warps], offsets[warps] = their_masks, found
-    else:  # a warp whose lanes are very far apart has several parts
-        np.add.at(masks, warps, their_masks)
+    span, rows = batch.run.span_at(int(parts[0, 0])), m.rows
+    _, warps, blocks, their_masks, _, starts = parts[:, :6].T
+    masks = np.bincount(warps, their_masks, m.warps).astype(I64)
+    starts, distances = starts - blocks * span.block_pitch, parts[:, -16:].view(I32)
+    lanes, count = m.lanes_of(masks), len(parts) // rows
+    is_simple = (warps[1:] > warps[:-1]).all()  # unless a warp's lanes are very far apart
+    is_alike = is_simple and same_in_all_blocks(lanes.mask) and _repeats(starts, count)
+    if is_alike and _repeats(distances, count):  # as most accesses to shared memory are
+        rows, warps, starts, distances = 1, warps[:count], starts[:count], distances[:count]
+    offsets, found = np.zeros((rows * m.block_warps, 32), I64), starts[:, None] + distances
+    if is_simple:
+        offsets[warps] = found
+    else:
         np.add.at(offsets, warps, found * (their_masks[:, None] >> LANE & 1))
-    lanes = m.lanes_of(masks)
-    offsets = by_thread(offsets.reshape(m.rows, -1, 32), m.threads)
-    if region.space in ("shared", "local"):
-        offsets = offsets - batch.copy_seen(region) * region.data.shape[1]
+    offsets = offsets.reshape(rows, -1)[:, : m.threads]
+    if span.thread_pitch:
+        offsets = offsets - np.arange(m.threads) * span.thread_pitch
     if not lanes.full:
         offsets = np.where(lanes.mask, offsets, at(offsets, lanes.first))
-    return MemoryAccess(group, transfer, region, offsets, lanes)
+    return MemoryAccess(group, transfer, span.region, offsets, lanes)
+
+
+def _repeats(table: np.ndarray, period: int) -> bool:
+    return bool((table[period:] == table[:-period]).all())
 
 
 class StrayAccess(NamedTuple):

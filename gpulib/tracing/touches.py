@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.access import MemoryAccess, Transfer
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code
 from gpulib.emulator.group import Group
-from gpulib.emulator.memory import Region
+from gpulib.emulator.memory import ON_CHIP, Region
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import Lanes
@@ -158,6 +159,10 @@ class TouchRecorder(Observer):
             if needed <= room:
                 cells.allocate()
                 self.cells[region], room = cells, room - needed
+
+    @classmethod
+    def watches_access(cls, code: Code, transfer: Transfer) -> bool:
+        return transfer.site.space not in ON_CHIP
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         cells = self.cells.get(access.region)

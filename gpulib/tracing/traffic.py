@@ -21,7 +21,7 @@ from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.group import Group
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import Value, by_warp, compact, same_in_all_blocks, spread
+from gpulib.emulator.values import by_warp, same_in_all_blocks, spread
 from gpulib.faults import Line
 from gpulib.tracing.widening import widened
 
@@ -45,17 +45,16 @@ class Traffic(Observer):
         width, line = _width(group, access), group.line(instruction)
         if not width or line is None:
             return
-        mask, (blocks, threads) = access.lanes.mask, access.lanes.shape
-        offsets = compact(access.offsets, mask)
+        offsets, mask, (blocks, threads) = access.offsets, access.lanes.mask, access.lanes.shape
         if same_in_all_blocks(offsets) and same_in_all_blocks(mask):
             key = instruction, space, offsets.tobytes(), mask.tobytes()
             if key not in self.known:
                 if len(self.known) == PATTERNS_KEPT:
                     self.known.clear()
-                self.known[key] = _cost(access, offsets, space, width, (1, threads))
+                self.known[key] = _cost(access, space, width, (1, threads))
             self.totals[line, space] += blocks * self.known[key]
         else:
-            self.totals[line, space] += _cost(access, offsets, space, width, (blocks, threads))
+            self.totals[line, space] += _cost(access, space, width, (blocks, threads))
 
 
 def _width(group: Group, access: MemoryAccess) -> int:
@@ -70,11 +69,9 @@ def _width(group: Group, access: MemoryAccess) -> int:
     return widened(group.program).get(instruction, site.width)
 
 
-def _cost(
-    access: MemoryAccess, offsets: Value, space: str, width: int, shape: tuple[int, int]
-) -> np.ndarray:
+def _cost(access: MemoryAccess, space: str, width: int, shape: tuple[int, int]) -> np.ndarray:
     """The requests, the count and the ideal."""
-    offsets = offsets + access.region.base % WAVEFRONT
+    offsets = access.offsets + access.region.base % WAVEFRONT
     if not access.lanes.full:
         offsets = np.where(access.lanes.mask, offsets, IDLE)
     # `by_warp` fills a last, short warp with zeros, which must turn into IDLE.
