@@ -64,6 +64,7 @@ def warnings():
     (lambda x: torch.addmv(x, torch.eye(4).cuda(), torch.ones(4).cuda(), beta=0), [1] * 4),
     (lambda x: torch.ones_like(x), [1] * 4),
     (lambda x: x[:2].sum(), [1]),
+    (lambda x: x[:2].cummax(0).values, [1, 1]),
     (lambda x: torch.empty(3, dtype=torch.bool, device="cuda"), [0] * 3),
 ])
 def test_unwritten_elements_move_with_their_values(move, expected):
@@ -90,6 +91,11 @@ def test_training_uses_nothing_unwritten():
     loss.backward()
     optimizer.step()
     assert loss.isfinite() and warnings() == []
+
+def test_a_repeated_index_is_summed_in_float32():
+    x = torch.ones(1, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    x[at(*[0] * 1024)].sum().backward()
+    assert x.grad.item() == 1024
 
 def test_operands_are_not_copied():
     x = torch.ones(4, device="cuda")
@@ -143,6 +149,7 @@ def test_gloo_takes_device_tensors():
     (lambda: dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1), "NCCL"),
     (lambda: torch.quantize_per_tensor(torch.ones(1).cuda(), 0.1, 0, torch.qint8), "quantize_per"),
     (lambda: torch.ones(1).cuda().chalf().sin(), "sin for this type"),
+    (lambda: torch._scaled_mm(*[torch.ones(16, 16).cuda()] * 4), "newer GPU"),
     (torch.cuda.utilization, "NVML"),
 ])
 def test_refusals(use, name):

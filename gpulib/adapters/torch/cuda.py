@@ -5,6 +5,7 @@ import os
 import sys
 from types import SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 import torch
 
@@ -83,24 +84,35 @@ def _check_device(index: int) -> None:
     _select(index)
 
 
+# PyTorch's names for the fields of `cudaDeviceProp`.
+_PROPERTIES = {
+    "major": "major",
+    "minor": "minor",
+    "total_memory": "totalGlobalMem",
+    "multi_processor_count": "multiProcessorCount",
+    "max_threads_per_multi_processor": "maxThreadsPerMultiProcessor",
+    "max_threads_per_block": "maxThreadsPerBlock",
+    "regs_per_multiprocessor": "regsPerMultiprocessor",
+    "shared_memory_per_block": "sharedMemPerBlock",
+    "shared_memory_per_block_optin": "sharedMemPerBlockOptin",
+    "shared_memory_per_multiprocessor": "sharedMemPerMultiprocessor",
+    "L2_cache_size": "l2CacheSize",
+    "warp_size": "warpSize",
+    "is_integrated": "integrated",
+    "clock_rate": "clockRate",
+    "memory_clock_rate": "memoryClockRate",
+    "memory_bus_width": "memoryBusWidth",
+    "pci_bus_id": "pciBusId",
+    "pci_device_id": "pciDeviceId",
+    "pci_domain_id": "pciDomainId",
+}
+
+
 def _properties(index: int) -> SimpleNamespace:
-    return SimpleNamespace(
-        name=gpu.NAME,
-        major=gpu.COMPUTE_CAPABILITY[0],
-        minor=gpu.COMPUTE_CAPABILITY[1],
-        total_memory=gpu.total_memory(),
-        multi_processor_count=gpu.MULTIPROCESSORS,
-        max_threads_per_multi_processor=gpu.THREADS_PER_MULTIPROCESSOR,
-        max_threads_per_block=1024,
-        regs_per_multiprocessor=gpu.REGISTERS,
-        shared_memory_per_block=gpu.SHARED_WITHOUT_OPT_IN,
-        shared_memory_per_block_optin=gpu.SHARED_WITH_OPT_IN,
-        shared_memory_per_multiprocessor=gpu.SHARED_WITH_OPT_IN + 1024,
-        L2_cache_size=gpu.L2_BYTES,
-        warp_size=32,
-        is_integrated=0,
-        gcnArchName=gpu.NAME,
-    )
+    known = gpu.properties()
+    fields = {name: known[field] for name, field in _PROPERTIES.items()}
+    names = {"name": gpu.NAME, "gcnArchName": gpu.NAME, "uuid": UUID(int=0)}
+    return SimpleNamespace(**fields, **names, is_multi_gpu_board=0)
 
 
 # By their names in `torch._C`. Any other `_cuda_*` there is refused.

@@ -21,7 +21,8 @@ _HALF_SUMS = re.compile(
     r"(mm|bmm|addmm|addbmm|baddbmm|addmv|dot|vdot|_addmm_activation|convolution|sum|nansum|mean"
     r"|prod|var|std|(var|std)_mean|norm|linalg_vector_norm|renorm|trace|\w*_(layer|group|batch)_norm"
     r"\w*|_weight_norm_interface|embedding_dense|\w*avg_pool\dd|_?upsample_\w+|grid_sampler_\dd"
-    r"|\w+_loss\w*|binary_cross_entropy|col2im|unfold|\w+_pad\dd_backward|rrelu_with_noise|logit)(_backward)?"
+    r"|\w+_loss\w*|binary_cross_entropy|col2im|unfold|\w+_pad\dd_backward|rrelu_with_noise|logit"
+    r"|_index_put_impl)(_backward)?"
 )
 # Computed in float64 if their operands have 32.
 _FLOAT_SUMS = re.compile(r"norm|linalg_vector_norm|native_layer_norm_backward")
@@ -76,6 +77,8 @@ def _type_to_widen(op: Operator, operands: Operands) -> torch.dtype | None:
         return None
     tensors = [each for name, each in tensors_in(operands, op.tensors) if name not in _STATISTICS]
     if op.family in _WITH_NUMBER and isinstance(operands["other"], Tensor | complex):
+        return None
+    if op.family == "_index_put_impl" and not operands.get("accumulate"):
         return None
     types = {each.dtype for each in tensors if each.is_floating_point() or each.is_complex()}
     if operands.get("dtype"):

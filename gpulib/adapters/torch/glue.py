@@ -32,7 +32,12 @@ def load() -> None:
 
 
 def library() -> bytes:
-    build = str(torch.__version__), torch.version.git_version, platform.platform()
+    build = (
+        str(torch.__version__),
+        torch.version.git_version,
+        platform.machine(),
+        platform.libc_ver(),
+    )
     path = cache_path("torch", SOURCE.read_bytes(), *build)
     if cached := read_cached(path):
         return cached

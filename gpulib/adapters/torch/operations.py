@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -40,6 +41,8 @@ _NO_HOST_MEMORY = re.compile(r"can't allocate memory: you tried to allocate (\d+
 _NO_HOST_TYPE = re.compile(
     r"""for 'ComplexHalf'|"max_unpool.d" not impl|sampled_addmm: .* got (Half|BF)"""
 )
+# A CUDA build has kernels in these namespaces too, which would reach for a real GPU.
+_PREBUILT = ("symm_mem", "quantized", "quantization", "fsdp")
 _HOST_AUTOCAST = torch._C.DispatchKeySet(DispatchKey.AutocastCPU)
 _CPU = torch.device("cpu")
 
@@ -122,8 +125,7 @@ def _refuse(name: str, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _gpu_operators() -> Iterator[tuple[str, str, bool, bool]]:
-    """Each kernel that a GPU has: its operator, its layout, whether that is a view, and whether
-    PyTorch checks that all its operands are on one device."""
+    """Each GPU kernel's operator and layout, if it gives a view, and if it checks devices."""
     table = files("torchgen").joinpath("packaged/ATen/native/native_functions.yaml")
     entries = yaml.load(table.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     by_name = {entry["func"].partition("(")[0]: entry for entry in entries}
@@ -174,7 +176,7 @@ def _serve_torchvision(module: Any) -> None:
 
 
 def adapt() -> None:
-    path = cache_path("torch", "operators", str(torch.__version__), torch.version.git_version)
+    path = cache_path("torch", Path(__file__).read_bytes(), torch.version.git_version)
     if (table := read_cached(path)) is None:
         write_cached(path, table := json.dumps(list(_gpu_operators())).encode())
     for name, layout, is_view, checks in json.loads(table):
@@ -186,4 +188,7 @@ def adapt() -> None:
         register(f"aten::{name}", "CUDA", kernel)
     for name, kernel in kernels.DIFFERENTIABLE.items():
         register(f"aten::{name}", "AutogradCUDA", kernel)
+    for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"):
+        if name.partition("::")[0] in _PREBUILT:
+            register(name, "CUDA", partial(_refuse, name))
     after_import("torchvision", _serve_torchvision)

@@ -5,6 +5,8 @@ from functools import cache
 
 import torch
 
+from gpulib.adapters import gpu
+from gpulib.adapters.refusals import refuse
 from gpulib.adapters.torch.schemas import Operands, Operator, tensors_in
 
 # Operands that may stay on the host, whatever their shape.
@@ -46,6 +48,8 @@ def check(op: Operator, operands: Operands) -> None:
                 raise RuntimeError(
                     f"expected scalar type {dtype} but found {tensor.dtype} ({name})"
                 )
+    if op.family.startswith("_scaled_mm") and gpu.COMPUTE_CAPABILITY < (8, 9):
+        refuse("torch._scaled_mm, which needs a newer GPU than an A100,")
     if op.family == "_int_mm":
         _check_integer_product(operands["self"], operands["mat2"])
     is_checked = dtype.is_floating_point and torch.are_deterministic_algorithms_enabled()

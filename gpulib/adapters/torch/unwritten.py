@@ -88,7 +88,7 @@ def before(op: Operator, operands: Operands) -> Callable[[Any], None]:
 
 def _is_read(op: Operator, name: str, operands: Operands) -> bool:
     if name != "self":
-        return name not in op.outs
+        return name not in op.written
     only_fills = op.name in ("fill_", "zero_") or (op.is_random and name in op.written)
     return not only_fills and not ("beta" in operands and operands["beta"] == 0)
 
