@@ -12,13 +12,13 @@ from gpulib.faults import GpulibError
 from gpulib.triage.budget import Budget
 from gpulib.triage.probes.capturing import Capturing
 from gpulib.triage.probes.files import Files
-from gpulib.triage.probes.first_nan import NanSearch
 from gpulib.triage.probes.tally import Tally
 from gpulib.triage.stdin import InputRecorder
 from gpulib.triage.surroundings import Surroundings
 from gpulib.watch import confinement
 from gpulib.watch.emulator import with_nan_as_warning
 from gpulib.watch.entries import Run, is_kernel_fault
+from gpulib.watch.first_nan import NanSearch
 from gpulib.watch.options import RunOptions
 from gpulib.watch.runner import Runner
 

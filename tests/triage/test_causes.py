@@ -10,12 +10,12 @@ from gpulib.capture.memory import Span
 from gpulib.faults import Fault, Line
 from gpulib.triage.causes import explain
 from gpulib.triage.causes.streams import unordered
-from gpulib.triage.probes.first_nan import NanTrail
 from gpulib.triage.probes.streams import StreamEvent
 from gpulib.triage.probes.tally import KernelUse
 from gpulib.triage.runs import Runs
 from gpulib.watch import journal
 from gpulib.watch.entries import Captured, Ended, Exited, Faulted, Finished, Joined, Raised, Run
+from gpulib.watch.first_nan import NanTrail
 from gpulib.watch.launches import LaunchRecord
 from gpulib.watch.options import RunOptions
 from gpulib.watch.program import UserProgram

@@ -9,11 +9,11 @@ from gpulib.triage.causes import experiments, leads
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.capturing import NotCaptured
 from gpulib.triage.probes.files import Started
-from gpulib.triage.probes.first_nan import NanTrail
 from gpulib.triage.probes.tally import uses_in
 from gpulib.triage.runs import Runs
 from gpulib.watch import confinement
 from gpulib.watch.entries import Isolated, Joined, Run, UsedStreams
+from gpulib.watch.first_nan import NanTrail
 from gpulib.watch.launches import LaunchRecord
 
 

@@ -11,13 +11,13 @@ from gpulib.triage.finding import Finding
 from gpulib.triage.probes.arguments import ArgumentCheck
 from gpulib.triage.probes.capturing import Capturing, NotCaptured
 from gpulib.triage.probes.files import Files
-from gpulib.triage.probes.first_nan import NanSearch
 from gpulib.triage.probes.streams import Escapes
 from gpulib.triage.probes.tally import Tally, uses_in
 from gpulib.triage.probes.unwritten import UnwrittenCopies
 from gpulib.triage.runs import Runs
 from gpulib.watch.emulator import with_nan_as_warning
 from gpulib.watch.entries import Captured, Raised, Run, is_kernel_fault
+from gpulib.watch.first_nan import NanSearch
 from gpulib.watch.launches import LaunchRecord, Probe
 from gpulib.watch.options import RunOptions
 

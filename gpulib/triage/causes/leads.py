@@ -7,11 +7,11 @@ from gpulib.faults import Fault, short_name
 from gpulib.triage import words
 from gpulib.triage.causes.experiments import follows_nan, fullest
 from gpulib.triage.finding import Finding
-from gpulib.triage.probes.first_nan import NanTrail
 from gpulib.triage.probes.streams import Escaped
 from gpulib.triage.probes.tally import KernelUse, uses_in
 from gpulib.triage.runs import Runs
 from gpulib.watch.entries import Rejected, Run
+from gpulib.watch.first_nan import NanTrail
 
 _LISTED = 4  # of each sort
 

@@ -7,9 +7,9 @@ from gpulib.faults import Fault
 from gpulib.triage.causes import experiments
 from gpulib.triage.causes.kernel_fault import missing_line
 from gpulib.triage.finding import Finding
-from gpulib.triage.probes.first_nan import NanTrail
 from gpulib.triage.runs import Runs
 from gpulib.watch.entries import Captured
+from gpulib.watch.first_nan import NanTrail
 from gpulib.watch.launches import LaunchRecord
 
 _NAN_MISMATCHES = ("nan location mismatch", "difference: nan")  # NumPy's and PyTorch's words

@@ -30,8 +30,7 @@ from gpulib.faults import CheckOptions, Fault
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.launch import ArrayArgument
 from gpulib.runtime.lines import locate
-from gpulib.triage.probes import nan_scan
-from gpulib.watch import cupti, journal, streams
+from gpulib.watch import cupti, journal, nan_scan, streams
 from gpulib.watch.journal import Entry
 from gpulib.watch.launches import LaunchRecord, LiveLaunch, Probe, launch_site
 
