@@ -10,6 +10,7 @@ from pathlib import Path
 from gpulib.faults import GpulibError
 from gpulib.triage.causes import explain
 from gpulib.triage.finding import Finding
+from gpulib.triage.reading import check_syntax
 from gpulib.triage.report.outputs import OUTPUTS, printed, save
 from gpulib.triage.report.reproducer import Reproducer
 from gpulib.triage.runs import Runs
@@ -27,6 +28,7 @@ def triage(
     for number in _INTERRUPTS:
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
             signal.signal(number, signal.default_int_handler)
+    check_syntax(options.program)
     folder, made = _claim(out)
     with Runs(options, guard, budget, _say, rerun_in_place) as runs:
         work = _Work(folder, runs)

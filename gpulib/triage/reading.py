@@ -33,10 +33,13 @@ def read_program(name: str, args: list[str], is_module: bool = False) -> UserPro
     else:
         cells = {str(whole): read_script(path)}
         program = UserProgram(whole, cells, tuple(args), Path.cwd(), typed=name)
+    return program
+
+
+def check_syntax(program: UserProgram) -> None:
     for file, text in program.cells.items():
         if mistake := syntax_problem(text, file):
-            raise GpulibError(f"{path} is not valid Python: {mistake}.")
-    return program
+            raise GpulibError(f"{program.name[0]} is not valid Python: {mistake}.")
 
 
 def _module(name: str, args: list[str]) -> UserProgram:

@@ -87,6 +87,12 @@ class Surroundings:
     def _is_result(self, path: Path) -> bool:
         return self.is_new(path) and path not in self.caches
 
+    def named_in(self, texts: list[str]) -> set[Path]:
+        """The files nearby that Python did not read, and whose names stand in one of `texts`."""
+        words = set(re.findall(r"[\w.+-]+", " ".join(texts)))
+        found = {path for path in self._versions if path.name in words and path.is_file()}
+        return found - self.read - {self._program.path}
+
     def is_new(self, path: Path) -> bool:
         """Whether the first run made it, or a folder that it lies in."""
         return any(

@@ -147,7 +147,9 @@ def _restrict_writing(folders: list[Path], version: int) -> None:
     known = sum(rights for since, rights in _RIGHTS_BY_VERSION.items() if since <= version)
     # The GPU is driven through device files, and its driver names its threads through /proc.
     devices = [path for path in _device_files() if path.is_char_device()]
-    rules = dict.fromkeys([*devices, Path("/proc")], known & (_WRITE_FILE | _TRUNCATE))
+    rules = dict.fromkeys(
+        [*devices, Path("/dev/pts"), Path("/proc")], known & (_WRITE_FILE | _TRUNCATE)
+    )
     rules |= dict.fromkeys(folders, known)
     ruleset = _checked(_syscall(_CREATE_RULESET, struct.pack("Q", known), 8, 0))
     for path, rights in rules.items():

@@ -31,6 +31,7 @@ from gpulib.runtime.backend import get_backend
 from gpulib.runtime.launch import ArrayArgument
 from gpulib.runtime.lines import locate
 from gpulib.watch import cupti, journal, nan_scan, streams
+from gpulib.watch.entries import Faulted
 from gpulib.watch.journal import Entry
 from gpulib.watch.launches import LaunchRecord, LiveLaunch, Probe, launch_site
 
@@ -65,10 +66,12 @@ class NanTrail(Entry):
 
 
 class NanSearch(Probe):
-    """Looks for up to `seconds` of its own time."""
+    """Looks for up to `seconds` of its own time. With `is_fault`, what it finds is the run's."""
 
-    def __init__(self, backend: str, seconds: float, checks: CheckOptions) -> None:
-        self._backend, self._seconds = backend, seconds
+    def __init__(
+        self, backend: str, seconds: float, checks: CheckOptions, is_fault: bool = False
+    ) -> None:
+        self._backend, self._seconds, self._is_fault = backend, seconds, is_fault
         self._checks = replace(checks, allow=checks.allow - {"nan"})  # that one gets a lead
         self._trail = NanTrail()
         self._steps = self._warnings = 0
@@ -109,6 +112,11 @@ class NanSearch(Probe):
             live.is_suspect = True
             self._update(record=live.record)
         self._spend(began)
+
+    def finish(self) -> None:
+        if self._is_fault and self._trail.fault and not self._trail.is_masked:
+            self._is_fault = False
+            journal.write(Faulted(self._trail.fault, (), ()))
 
     def operation(
         self, name: str, inputs: list[Any], overwritten: list[Any] | None = None

@@ -287,8 +287,8 @@ def _users_part(trace: TracebackType | None) -> TracebackType | None:
         if not step.tb_frame.f_code.co_filename.startswith((_GPULIB, "<string>")):
             kept.append(step)
         step = step.tb_next
-    if not kept:
-        return trace
+    if not kept:  # as for a SyntaxError
+        return None
     kept[-1].tb_next = None
     return kept[0]
 

@@ -58,7 +58,8 @@ class UserProgram:
         for number, (file, text) in enumerate(self.cells.items(), 1):
             if shell := current_shell():
                 shell.execution_count = number  # `%%isolate` names its cell by this
-            if awaited := eval(compile_text(text, file), vars(main)):
+            code = compile_text(text, file, may_await=not self.typed)
+            if awaited := eval(code, vars(main)):
                 asyncio.run(awaited)
 
 
@@ -70,8 +71,10 @@ def read_script(path: Path) -> str:
         raise GpulibError(f"{path} is neither a Python script nor a notebook: {error}") from None
 
 
-def compile_text(text: str, file: str) -> CodeType:
-    return compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+def compile_text(text: str, file: str, may_await: bool = True) -> CodeType:
+    """A notebook may `await` outside a function, and so may the copy that is made of one."""
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if may_await else 0
+    return compile(text, file, "exec", flags, dont_inherit=True)
 
 
 def syntax_problem(text: str, file: str) -> str | None:

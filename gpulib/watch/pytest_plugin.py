@@ -8,6 +8,7 @@ import linecache
 import os
 import tempfile
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from traceback import walk_tb
@@ -61,12 +62,8 @@ class Judge:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         """The test's markers add to the options, in the processes that it starts too."""
         checks = self._asked
-        for marker in item.iter_markers("gpulib"):
-            try:
-                more = check_options(*marker.args, **marker.kwargs)
-            except (TypeError, ValueError) as error:
-                raise pytest.UsageError(f"{item.nodeid}: pytest.mark.gpulib: {error}") from None
-            checks = replace(checks, nan=checks.nan or more.nan, allow=checks.allow | more.allow)
+        with suppress(TypeError, ValueError):  # the test's set-up says so
+            checks = _with_markers(checks, item)
         if checks == self._asked:
             return (yield)
         self._check_as(checks)
@@ -74,6 +71,14 @@ class Judge:
             return (yield)
         finally:
             self._check_as(self._asked)
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        try:
+            _with_markers(self._asked, item)
+        except TypeError:
+            pytest.fail("pytest.mark.gpulib takes allow=[...] and nan=True.", pytrace=False)
+        except ValueError as error:
+            pytest.fail(f"pytest.mark.gpulib: {error}", pytrace=False)
 
     def _check_as(self, checks: CheckOptions) -> None:
         self._watcher.checks = summary.checks_to_run(checks)
@@ -172,6 +177,16 @@ class Judge:
             terminalreporter.line(line, yellow=True)
         for sentence in summary.coverage(whole, self._asked):
             terminalreporter.line(sentence)
+
+
+def _with_markers(checks: CheckOptions, item: pytest.Item) -> CheckOptions:
+    def added(*, allow: Any = (), nan: bool = False) -> CheckOptions:
+        allowed = checks.allow | check_options(allow=allow).allow
+        return replace(checks, nan=checks.nan or bool(nan), allow=allowed)
+
+    for marker in item.iter_markers("gpulib"):
+        checks = added(*marker.args, **marker.kwargs)
+    return checks
 
 
 def _text(findings: list[Any]) -> str:

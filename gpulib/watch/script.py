@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +29,7 @@ def run_script(
     blocking: bool = True,
     marks: bool = True,
     nan: bool = False,
+    library_nan: bool = False,
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
     stdin: str | bytes | np.ndarray = b"",
@@ -39,6 +41,7 @@ def run_script(
     each launch is waited for, which leaves one suspect but may hide a matter of timing. If `marks`
     is off too, no stream is held up, and a GPU's fault names no launch. `nan`, `allow` and
     `autotune` are as for `isolate`. A `confined` script can change nothing outside its folder.
+    With `library_nan`, a NaN that a library's operation makes and nothing masks is a fault.
     """
     from gpulib.watch.runner import Runner
 
@@ -49,6 +52,7 @@ def run_script(
     timeout, end = check_limits(timeout, guard)
     checks = check_options(nan, allow, autotune)
     options: dict[str, Any] = {"guard": end, "blocking": blocking, "marks": marks, "checks": checks}
+    options["library_nan"] = library_nan
     options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}
     backend = backend_name(backend)
     with Runner(backend, environment={"MPLBACKEND": os.getenv("MPLBACKEND", "agg")}) as runner:
@@ -70,9 +74,13 @@ def run_files(
     runner: "Runner", files: Files, args: Sequence[str], stdin: bytes = b"", **options: Any
 ) -> "Run":
     """The run's paths are relative to the folder, which is gone by then."""
+    from gpulib.watch.first_nan import NanSearch
     from gpulib.watch.options import RunOptions
     from gpulib.watch.program import UserProgram
 
+    if options.pop("library_nan", False):
+        search = NanSearch(options["backend"], inf, options["checks"], is_fault=True)
+        options["probes"] = (*options.get("probes", ()), search)
     folder = runner.new_folder()
     for name, content in files.items():
         path = (folder / name).resolve()

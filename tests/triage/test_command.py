@@ -73,6 +73,13 @@ def test_a_notebook_is_blamed_by_cell(tmp_path):
     assert fault["surfaced_at"]["file"] == "cell 3"
 
 
+def test_the_script_of_a_notebook_with_magics_fails_as_it_does(tmp_path):
+    cells = "%env SIZE=4\n!echo $SIZE > size.txt", "assert open('size.txt').read() == '5', 'mine'"
+    triage(write_notebook(tmp_path / "bug.ipynb", *cells), tmp_path, "--budget", "0")
+    done = run([*GPULIB, "run", "out/repro.py"], tmp_path)
+    assert done.returncode == 1 and "AssertionError: mine" in done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     ("statement", "kind"),
     [("1 / 0", "exception"), ("os.abort()", "crash"), ("time.sleep(600)", "timeout")],

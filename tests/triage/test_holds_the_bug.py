@@ -584,6 +584,29 @@ BUGS = {
         "`order[0]` is 8",
         "`reverse` may have made the values",
     ),
+    "a NaN of a library's that nothing checks": bug(
+        "nan",
+        ("x - 2", "x + 2"),
+        """
+        import cupy
+        x = cupy.arange(4.0)
+        roots = cupy.sqrt(x - 2)
+        """,
+        "program",
+        command=("main.py", "--nan"),
+    ),
+    "a file that only another program opens": bug(
+        "device_assert",
+        ("[label]), 3", "[label]), 8"),
+        """
+        import subprocess
+        import gpulib
+        label = int(subprocess.run(["cat", "label.txt"], capture_output=True).stdout)
+        gpulib.nn.one_hot(gpulib.asarray([label]), 3).get()
+        """,
+        "program",
+        others={"label.txt": "7"},
+    ),
     "a bad index from another process": bug(
         "illegal_address",
         ("8 - threadIdx.x", "7 - threadIdx.x"),

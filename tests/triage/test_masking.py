@@ -166,3 +166,15 @@ def test_ordinary_code_is_left_alone():
     masker.learn_environment({"DB_PWD": "postgres", "TOKENIZERS_PARALLELISM": "false"})
     masker.learn_text(code, is_code=True)
     assert masker.in_code(code) == code
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "api_keys:\n  - a1b2c3\n  - 'a1b2c4'\nsize: 12",
+        '{"passwords": ["a1b2c3", "a1b2c4"], "size": 12}',
+    ],
+)
+def test_each_secret_of_a_list_is_masked(text):
+    masked = Masker().in_file(text.encode())
+    assert b"a1b2" not in masked and b"size" in masked and b"12" in masked

@@ -253,6 +253,11 @@ fail()"""
     assert result.stderr.startswith(plain.stderr) and result.returncode == 1
 
 
+def test_a_syntax_error_is_python_s_own(run, tmp_path):
+    result = run("await launch(")
+    assert result.returncode == 1 and result.stderr.startswith(python(tmp_path, "main.py").stderr)
+
+
 def test_a_child_that_faults_after_the_script_has_ended_counts(run):
     result = run("""
 import subprocess
@@ -391,6 +396,10 @@ def test_unmarked():
 @pytest.mark.gpulib(nan=True)
 def test_marked_for_nan():
     launch(32, 0)
+
+@pytest.mark.gpulib(alow=["race"])
+def test_misspelt():
+    pass
 """
 
 
@@ -408,6 +417,7 @@ def test_a_refusal_skips_only_what_it_spoils_and_a_marker_holds_for_one_test(tmp
         "::test_marked": "passed",
         "::test_unmarked": "failure",
         "::test_marked_for_nan": "failure",
+        "::test_misspelt": "error",
     }
     assert "the real failure" in results["test_it::test_in_finally"].text
 

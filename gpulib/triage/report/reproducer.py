@@ -22,6 +22,7 @@ class Reproducer:
     data: dict[str, np.ndarray]
     notes: list[str] = field(default_factory=list)
     has_secrets: bool = False  # `cells` fail only with secrets in them, and `notes` say so
+    is_verified: bool = True  # it has been seen to fail
 
     @property
     def script(self) -> str:

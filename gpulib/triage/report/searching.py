@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|credentials?|(?:^|_)(?:pwd|pw)"
     r"|(?:^|(?:db|sql|pg|redis|smtp|mail|user|admin|proxy)_?)pass"
     r"|(?:api|access|auth|private|secret|license|signing|session|bearer|refresh|hf)_?(?:key|token)"
-    r"|authorization|webhook(?:_url)?)(?:_(?:id|hash|\d+))?$"
+    r"|authorization|webhook(?:_url)?)(?:s|_(?:id|hash|\d+))?$"
 )
 # In code these are as often a sort key, a word of a sentence, a forward pass or a pattern.
 _MAYBE_SECRET_NAME = re.compile(r"(key|token|(?:^|_)(?:pass|pat|auth|cookie|salt|sig))$")
@@ -48,6 +48,9 @@ _PAIRS_IN_TEXT = (
     # The rest of a line of YAML or INI, and YAML's block of lines.
     _pair(rf"^[ \t-]*{_NAME}[ \t]*[:=][ \t]*{_NO_NUMBER}{_REST_OF_LINE}"),
     _pair(rf"^(?P<indent>[ ]*){_NAME}:[ ]*[|>][+-]?(?P<value>(?:\r?\n(?P=indent)[ ]+.*)+)"),
+    # A list, of YAML or on one line.
+    _pair(rf"^[ ]*{_NAME}:[ ]*(?P<value>(?:\r?\n[ ]*- .*)+)"),
+    _pair(rf"""{_NAME}["']?[ \t]*[:=][ \t]*\[(?P<value>[^\]]{{1,4096}})\]"""),
 )
 _STRING = re.compile(r"""(["'])(.*?)\1""")
 _PAIR_IN_STRING = _pair(rf"{_NAME}={_BARE}")  # "Server=db;Pwd=x;", or a URL's query
@@ -85,7 +88,8 @@ def secrets_in(text: str, is_code: bool = False) -> Iterator[str]:
     pairs = [(match["name"], match["value"].strip()) for match in found]
     for name, value in pairs if is_code else [*pairs, *_cells(text)]:
         # Of `password: Token 3f9a`, a message may show just the one word.
-        for part in {value, html.unescape(value), *filter(_stands_out, value.split())}:
+        words = [*value.split(), *(string[2] for string in _STRING.finditer(value))]
+        for part in {value, html.unescape(value), *filter(_stands_out, words)}:
             if is_secret(name, part, 2 * UNMISTAKABLE):
                 yield part
 

@@ -18,7 +18,8 @@ _SILENT = {
 
 def standalone_script(cause: Fault, fault: Fault, reproducer: Reproducer) -> str:
     """`fault` is what the script gives: `cause`, or else the failure that follows from it."""
-    lines = ["This script shows:", "", *_described(fault)]
+    opening = "This script shows:" if reproducer.is_verified else "It is not known if this shows:"
+    lines = [opening, "", *_described(fault)]
     if (cause.kind, cause.python_line) != (fault.kind, fault.python_line):
         lines += ["", "It does not report the cause, which triage found:", "", *_described(cause)]
     if reproducer.data:
@@ -29,7 +30,7 @@ def standalone_script(cause: Fault, fault: Fault, reproducer: Reproducer) -> str
             limit = ", if the race is in shared memory" if fault.kind == "race" else ""
             lines.append(f"So may `compute-sanitizer --tool {tool} python repro.py`{limit}.")
     if fault.kind == "nan" and reproducer.holds == "program":
-        lines += ["", "A NaN raises no error by itself. `gpulib run --nan repro.py` names it."]
+        lines += ["", "A NaN raises no error by itself. `gpulib triage --nan repro.py` names it."]
     comment = "\n".join(f"# {line}".rstrip() for line in lines)
     return f"{comment}\n\n{reproducer.standalone}\n"
 

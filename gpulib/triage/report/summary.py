@@ -103,6 +103,8 @@ def diagnosis(fault: Fault) -> str:
 
 
 def describe(reproducer: Reproducer) -> str:
+    if not reproducer.is_verified:
+        return "The program, as it was."
     if reproducer.holds == "program":
         what = "The program, less what the fault cannot depend on, as far as time allowed."
     else:

@@ -28,6 +28,7 @@ class Setting(NamedTuple):
     blocking: bool
     marks: bool
     checks: CheckOptions
+    library_nan: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Verified(NamedTuple):
 
     attempt: Attempt
     run: Run  # with its Coverage and Files
-    left_out: list[Statement]
+    left_out: list[tuple[Statement, Fault]]  # with how each failed
 
 
 def attempts(
@@ -67,6 +68,8 @@ def attempts(
     setting = Setting(
         options.backend, options.guard, options.blocking, options.marks, options.checks
     )
+    if fault.kind == "nan" and not (finding.suspect or symptom):  # nothing else would fail
+        setting = setting._replace(library_nan=True)
     site = original.site_of(fault.python_line)
     symptom_site = original.site_of(symptom.python_line) if symptom else None
     as_found = Attempt(original, setting, fault, site, symptom_site, preload)
@@ -83,14 +86,16 @@ def attempts(
     return [replace(way, copy=copy) for way in ways for copy in copies]
 
 
-def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> Verified | None:
-    """A statement that fails in the copy alone is left out. Most likely it writes elsewhere."""
-    outline, left_out = Outline(attempt.copy.texts), list[Statement]()
+def verify(
+    attempt: Attempt, trials: Trials, timeout: float, masker: Masker
+) -> Verified | Fault | None:
+    """Or else how the copy ends. A statement that fails in the copy alone is left out."""
+    outline, left_out = Outline(attempt.copy.texts), list[tuple[Statement, Fault]]()
     while len(left_out) <= _MOST_LEFT_OUT:
-        program = outline.render(outline.with_consequences(left_out))
+        program = outline.render(outline.with_consequences([each for each, _ in left_out]))
         moved: dict[Site | None, Site] = {old: new for new, old in program.origins.items()}
         if attempt.site and attempt.site not in moved:
-            return None
+            break
         run = attempt.run(trials, program.texts, timeout, Coverage(), Files())
         seen = run.fault
         if seen and attempt.is_at_site(seen, program) and _resembles(seen, attempt.fault, masker):
@@ -100,10 +105,10 @@ def verify(attempt: Attempt, trials: Trials, timeout: float, masker: Masker) -> 
             return Verified(shown, run, left_out)
         failed_at = origin(seen, program)
         statement = outline.at(failed_at) if failed_at else None
-        if not statement or is_kernel_fault(seen) or _may_matter(statement):
-            return None
-        left_out.append(statement)
-    return None
+        if not (statement and seen) or is_kernel_fault(seen) or _may_matter(statement):
+            return left_out[0][1] if left_out else seen
+        left_out.append((statement, seen))
+    return left_out[0][1] if left_out else None
 
 
 def origin(fault: Fault | None, program: Rendered) -> Site | None:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -73,13 +74,13 @@ class Copy:
         return [copy for number, copy in enumerate(copies) if copy not in copies[:number]]
 
 
-def gather(program: UserProgram, around: Surroundings) -> Copy:
+def gather(program: UserProgram, around: Surroundings, also: Iterable[Path] = ()) -> Copy:
     """The script, the modules and the kernel sources near it, and the data that it read there."""
 
     def is_given(path: Path) -> bool:
         return not (around.is_new(path) or path in around.caches or is_dotenv(path))
 
-    opened = {path for path in around.read if path.is_file() and is_given(path)}
+    opened = {path for path in {*around.read, *also} if path.is_file() and is_given(path)}
     opened -= {program.path}
     python = {path for path in opened if path.suffix == ".py"}
     kernels = {path: text for path in opened - python if (text := _kernel_source_in(path))}

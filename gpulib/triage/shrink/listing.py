@@ -64,7 +64,8 @@ def uses_gpulib(copy: Copy) -> bool:
 
 def _standalone(copy: Copy, files: str, has_data: bool, stdin: str | None, waits: bool) -> str:
     (name, script), *modules = copy.texts.items()
-    stands_alone = not (modules or copy.sources or has_data or copy.args or stdin)
+    has_magics = "get_ipython()." in script
+    stands_alone = not (has_magics or modules or copy.sources or has_data or copy.args or stdin)
     if stands_alone and not waits:
         return script.strip("\n")
     if stands_alone and "__future__" not in script:  # which would have to come first
@@ -79,6 +80,15 @@ def _standalone(copy: Copy, files: str, has_data: bool, stdin: str | None, waits
     if waits:
         parts[0] = f"import os\n{parts[0]}"
         parts.append(_WAIT)
-    command = ", ".join(map(quote, [name, *copy.args]))
+    command = ", ".join(
+        map(
+            quote,
+            [
+                *(["-m", "IPython", "--colors=nocolor", "--"] if has_magics else []),
+                name,
+                *copy.args,
+            ],
+        )
+    )
     parts.append(_UNPACK.format(command=command, stdin=f", input={stdin}" if stdin else ""))
     return "\n\n".join(parts)

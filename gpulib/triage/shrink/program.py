@@ -59,6 +59,8 @@ class ProgramShrinker:
         self._facts: StatementFacts = {}  # what the failing statement must still get
         self.names_bad_index = True  # unless the launch's own capture has served for that
         self._notes: list[str] = []
+        self._why = ""  # no copy has shown the fault
+        self._guessed: set[str] = set()  # files that it needs, though Python does not open them
 
     @property
     def reproducer(self) -> Reproducer:
@@ -68,8 +70,7 @@ class ProgramShrinker:
         copy = replace(attempt.copy, texts=self._best, data=data, stdin=stdin)
         if not self._whole:
             notes.append(
-                "The program is whole, and has not been seen to fail from this notebook. It may "
-                "need files, secrets or environment variables that are not here."
+                f"The program is whole, and has not been seen to fail from here{self._why}."
             )
         notes += self._notes_on_files(copy.inputs)
         has_secrets = len(copy.masked(self._masker)) > 1
@@ -82,7 +83,8 @@ class ProgramShrinker:
         if self._on_emulator:
             faults["cpu"] = self._on_emulator
         options = self._run_script_options()
-        return program_reproducer(copy, options, faults, self._shows, notes, has_secrets)
+        made = program_reproducer(copy, options, faults, self._shows, notes, has_secrets)
+        return replace(made, is_verified=self._whole is not None)
 
     def verify(self) -> bool:
         """Whether the program still faults in a folder of its own."""
@@ -94,38 +96,48 @@ class ProgramShrinker:
             self._needed = copy.inputs
             return False
         self._trials.say("running a copy of it in an empty folder")
-        for attempt in attempts:
-            if verified := copies.verify(attempt, self._trials, self._limit, self._masker):
-                break
-        else:
+        verified, around = self._first_to_hold(attempts), self._trials.files
+        if not verified and (named := around.named_in([*copy.texts.values(), *copy.args])):
+            # A C library, or another program, may open one.
+            more = gather(self._finding.options.program, around, named).with_safe_data(self._masker)
+            if verified := self._first_to_hold(self._attempts(more)):
+                self._guessed = set(more.data) - set(copy.data)
+        if not verified:
             return False
         self._attempt, self._whole, left_out = verified
         self._best, self._seconds = self._attempt.copy.texts, self._whole.exit.seconds
-        if attempt.fault is self._finding.symptom:
-            self._notes.append(
-                "The reproducer stops where the program does, with "
-                f"`{first_line(attempt.fault)}`. It does not report the `{self._shows.kind}` that "
-                "comes before, which only triage finds."
-            )
-            self._shows = attempt.fault
         if outside := self._trials.files.taken_over(self._whole):
             self._notes.append(
                 f"It reads `{outside[0]}`, which the program wrote in its first run. So a patch to "
                 "the code that made that file has no effect here. Have the program keep the file "
                 "in its own folder, and run triage again."
             )
-        if left_out:
+        for statement, failure in left_out:
             self._notes.append(
-                f"It lacks what stood at {', '.join(map(repr, left_out))}, since that fails in a "
-                "copy. A copy may not write outside its folder."
+                f"It lacks the statement at {statement!r}, which fails in a copy alone: "
+                f"{first_line(failure)}"
             )
         return True
 
+    def _first_to_hold(self, attempts: list[copies.Attempt]) -> copies.Verified | None:
+        for attempt in attempts:
+            result = copies.verify(attempt, self._trials, self._limit, self._masker)
+            if isinstance(result, copies.Verified):
+                if attempt.fault is self._finding.symptom:
+                    self._notes.append(
+                        "The reproducer stops where the program does, with "
+                        f"`{first_line(attempt.fault)}`. It does not report the "
+                        f"`{self._shows.kind}` that comes before, which only triage finds."
+                    )
+                    self._shows = attempt.fault
+                return result
+            self._why = f": a copy gave {first_line(result)}" if result else ": a copy ran clean"
+        return None
+
     def shrink(self) -> None:
         assert self._whole
-        if self._trials.files.taken_over(
-            self._whole
-        ):  # it skips the code that made them, which would then be cut
+        # If it skips the code that made such a file, that code would be cut.
+        if self._trials.files.taken_over(self._whole):
             return
         attempt, trials = self._attempt, self._trials
         trials.show(f"{count_lines(self._best)} lines")
@@ -161,17 +173,18 @@ class ProgramShrinker:
             final = attempt.run(self._trials, best, self._limit, Files())
             if self._is_like(final.fault):
                 self._best, run = best, final
-        self._needed = self._files_needed(run) | {STDIN}
+        self._needed = self._files_needed(run) | self._guessed | {STDIN}
         if attempt.setting.backend == "cuda" and self._first.launches:
             self._try_emulator(run)
 
     def _notes_on_files(self, captured: set[str]) -> Iterator[str]:
-        if captured:
+        if captured := captured - {STDIN}:
             yield (
-                f"It takes these files as given: {_listed(captured)}. If an earlier run of the "
-                "program made one, the bug may lie in the code that did: move the file away, and "
-                "run triage again."
+                f"It takes these files as given: {_listed(captured)}. If one is a result of an "
+                "earlier run, a patch to the code that made it has no effect here."
             )
+        if changed := {path.name for path in self._trials.files.used_up}:
+            yield f"The first run changed or removed {_listed(changed)}: no copy starts as it did."
         if self._unsafe:
             yield (
                 "These files are left out, since triage cannot search them for secrets or mask "
@@ -275,6 +288,7 @@ class ProgramShrinker:
             "blocking": False if uses_gpu and not setting.blocking else None,
             "marks": False if not (setting.marks or setting.blocking) else None,
             "nan": setting.checks.nan or None,
+            "library_nan": setting.library_nan or None,
             "allow": sorted(setting.checks.allow) or None,
             "timeout": None if timeout == 60 else timeout,
             "confined": True,
