@@ -4,6 +4,8 @@ pytest loads this module in every run, so it stands outside the package, and imp
 gpulib unless it is asked to.
 """
 
+import os
+
 import pytest
 
 
@@ -32,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="As --gpulib, and check only an autotuner's first N configurations.",
     )
+    group.addoption("--gpulib-gpu", metavar="NAME", help="As --gpulib, and emulate this GPU.")
     parser.addini("gpulib_allow", "As --gpulib-allow, whenever --gpulib is on.", type="linelist")
 
 
@@ -42,16 +45,20 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start before any conftest.py, since one may import the libraries."""
     given = early_config.known_args_namespace
-    if not (
-        given.gpulib or given.gpulib_nan or given.gpulib_allow or given.gpulib_autotune is not None
-    ):
+    is_asked = given.gpulib or given.gpulib_nan or given.gpulib_allow or given.gpulib_gpu
+    if not is_asked and given.gpulib_autotune is None:
         return
-    from gpulib.faults import check_options
-    from gpulib.watch.pytest_plugin import Judge
+    from gpulib.emulator.gpus import VARIABLE, chosen_gpu
+    from gpulib.faults import BackendError, check_options
 
     try:
+        os.environ[VARIABLE] = chosen_gpu(given.gpulib_gpu).name
         allow = [*early_config.getini("gpulib_allow"), *given.gpulib_allow]
         options = check_options(given.gpulib_nan, allow, given.gpulib_autotune)
     except ValueError as error:
         raise pytest.UsageError(f"--gpulib-{error}") from None
+    except BackendError as error:
+        raise pytest.UsageError(str(error)) from None
+    from gpulib.watch.pytest_plugin import Judge  # the adapters read the choice as they load
+
     early_config.pluginmanager.register(Judge(options), "gpulib-emulator")

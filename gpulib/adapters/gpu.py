@@ -1,39 +1,37 @@
-"""The GPU that the libraries are told they have: one device, like a small A100.
+"""The GPU that the libraries are told they have: one device, the chosen one of `gpus.py`.
 
 The emulator runs each launch to its end before it returns. So every stream is always idle, and
 streams and events have nothing to do but exist, and raise a fault when they are waited for.
 """
 
 import itertools
-import os
 import time
 from typing import Any
 
 from gpulib.adapters.memory import emulator
-from gpulib.emulator.run import blocks_each
-from gpulib.runtime.backends.cpu import CpuBackend
+from gpulib.adapters.refusals import refuse
+from gpulib.emulator.gpus import CONSTANT_BYTES, REGISTERS, SHARED_WITHOUT_OPT_IN, chosen_gpu
+from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from gpulib.runtime.loading import KernelDescription
 
 NAME = "gpulib emulator"
-COMPUTE_CAPABILITY = (8, 0)
-MULTIPROCESSORS = CpuBackend.multiprocessors
-THREADS_PER_MULTIPROCESSOR = 2048
-REGISTERS = 65536
-L2_BYTES = 40 << 20
-SHARED_WITHOUT_OPT_IN = 48 * 1024
-SHARED_WITH_OPT_IN = CpuBackend.shared_limit
+MODEL = chosen_gpu()
+COMPUTE_CAPABILITY = MODEL.compute_capability
+MULTIPROCESSORS = MODEL.multiprocessors
+THREADS_PER_MULTIPROCESSOR = MODEL.threads_each
+SHARED_WITH_OPT_IN = MODEL.shared_limit
 
 _stream_handles = itertools.count(0x100, 0x100)
 made_streams = False  # a verdict must then say that their order was not looked at
 
 
 def total_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return MODEL.memory
 
 
 def memory_info(*device: Any) -> tuple[int, int]:
-    """The bytes that are free, and the bytes in all."""
+    """The bytes that are free, and the bytes in all. No more are free than the host has."""
     return emulator().free_memory(), total_memory()
 
 
@@ -47,18 +45,19 @@ def attributes() -> dict[str, int]:
         **{f"MaxGridDim{axis}": size for axis, size in zip("XYZ", MAX_GRID, strict=True)},
         "MaxSharedMemoryPerBlock": SHARED_WITHOUT_OPT_IN,
         "MaxSharedMemoryPerBlockOptin": SHARED_WITH_OPT_IN,
-        "MaxSharedMemoryPerMultiprocessor": SHARED_WITH_OPT_IN + 1024,
-        "TotalConstantMemory": 65536,
+        "MaxSharedMemoryPerMultiprocessor": MODEL.shared_each,
+        "ReservedSharedMemoryPerBlock": MODEL.shared_reserved,
+        "TotalConstantMemory": CONSTANT_BYTES,
         "WarpSize": 32,
         "MaxRegistersPerBlock": REGISTERS,
         "MaxRegistersPerMultiprocessor": REGISTERS,
         "MultiProcessorCount": MULTIPROCESSORS,
         "MaxThreadsPerMultiProcessor": THREADS_PER_MULTIPROCESSOR,
-        "MaxBlocksPerMultiprocessor": 32,
-        "L2CacheSize": L2_BYTES,
-        "ClockRate": 1_410_000,  # in kHz
-        "MemoryClockRate": 1_215_000,
-        "GlobalMemoryBusWidth": 5120,
+        "MaxBlocksPerMultiprocessor": MODEL.blocks_each,
+        "L2CacheSize": MODEL.l2_bytes,
+        "ClockRate": 1000 * MODEL.clock,  # in kHz
+        "MemoryClockRate": 1000 * MODEL.memory_clock,
+        "GlobalMemoryBusWidth": MODEL.memory_bus,
         "AsyncEngineCount": 3,
         **dict.fromkeys(("CooperativeLaunch", "ManagedMemory", "ConcurrentManagedAccess"), 1),
         **dict.fromkeys(("CanMapHostMemory", "UnifiedAddressing", "ConcurrentKernels"), 1),
@@ -90,8 +89,26 @@ def properties() -> dict[str, Any]:
 
 
 def blocks_that_fit(kernel: KernelDescription, threads: int, dynamic_shared: int = 0) -> int:
-    """On one multiprocessor at once. Registers are not counted."""
-    return blocks_each(threads, kernel.function.static_shared + dynamic_shared)
+    """On one multiprocessor at once."""
+    function = kernel.function
+    return MODEL.blocks_that_fit(
+        threads, function.static_shared + dynamic_shared, function.registers
+    )
+
+
+def filling_launch(kernel: KernelDescription, dynamic_shared: int, limit: int) -> tuple[int, int]:
+    """The blocks that fill the device, and their threads: the largest block that fills it best."""
+    most = min(kernel.function.max_threads, limit or MAX_THREADS)
+    sizes = [most, *range((most - 1) // 32 * 32, 0, -32)]
+    threads = max(sizes, key=lambda size: size * blocks_that_fit(kernel, size, dynamic_shared))
+    return MULTIPROCESSORS * blocks_that_fit(kernel, threads, dynamic_shared), threads
+
+
+def resources(kernel: KernelDescription) -> Resources:
+    if kernel.function.resources is None:
+        cure = 'Install gpulib\'s "nvcc" extra, if it is missing.'
+        refuse(f"a count of `{kernel.name}`'s registers, which ptxas did not give,", cure)
+    return kernel.function.resources
 
 
 def synchronize(*args: Any, **kwargs: Any) -> None:

@@ -30,12 +30,21 @@ from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse, unserved
 from gpulib.adapters.torch import storage
+from gpulib.emulator.gpus import GPUS, Gpu, warps_that_fit, which_would
 from gpulib.runtime.backends.protocol import Backend
-from gpulib.runtime.launch import MAX_THREADS, ArrayArgument, Launch, check_geometry, start
+from gpulib.runtime.compilers.ptxas import Resources
+from gpulib.runtime.launch import (
+    MAX_THREADS,
+    ArrayArgument,
+    Launch,
+    about_shared,
+    check_geometry,
+    start,
+)
 from gpulib.runtime.loading import KernelDescription, load
 from gpulib.runtime.source import Source
 
-TARGET = GPUTarget("cuda", 10 * gpu.COMPUTE_CAPABILITY[0] + gpu.COMPUTE_CAPABILITY[1], 32)
+TARGET = GPUTarget("cuda", gpu.MODEL.capability, 32)
 FLOATS = {
     "fp16": np.float16,
     "bf16": ml_dtypes.bfloat16,
@@ -75,9 +84,9 @@ def _descriptor_parts(descriptor: Any) -> list[Any]:
     return nvidia.make_tensordesc_arg(descriptor, None)
 
 
-def describe(name: str, ptx: str, backend: Backend, cooperative: bool = False) -> KernelDescription:
+def describe(name: str, ptx: str, backend: Backend, **options: Any) -> KernelDescription:
     module = load(Source(ptx, f"{name}.ptx", compiler=None), backend)
-    return KernelDescription(module, name, wording=WORDING, cooperative=cooperative)
+    return KernelDescription(module, name, wording=WORDING, **options)
 
 
 def _array(argument: PtxValue, position: int) -> ArrayArgument:
@@ -107,9 +116,14 @@ class Launcher:
     @cached_property
     def kernel(self) -> KernelDescription:
         name = self.source.name[:150]  # as Triton names its cache's files
-        path = get_cache_manager(self.metadata.hash).get_file(f"{name}.ptx")
-        cooperative = self.metadata.launch_cooperative_grid
-        return describe(self.metadata.name, Path(path).read_text("utf-8"), emulator(), cooperative)
+        cached = get_cache_manager(self.metadata.hash).get_file
+        return describe(
+            self.metadata.name,
+            Path(cached(f"{name}.ptx")).read_text("utf-8"),
+            emulator(),
+            cooperative=self.metadata.launch_cooperative_grid,
+            resources=_resources(Path(cached(f"{name}.cubin")).read_bytes()),
+        )
 
     def __call__(
         self,
@@ -176,18 +190,21 @@ class Utilities:
 
     def load_binary(self, name: str, cubin: bytes, shared: int, index: int) -> tuple[Any, ...]:
         """The module, the function, its registers, its spills and its most threads."""
-        return name, name, _registers(cubin), 0, MAX_THREADS
+        registers, local_bytes, _ = _resources(cubin)
+        threads = min(32 * warps_that_fit(registers), MAX_THREADS)
+        return name, name, registers, local_bytes // 4, threads
 
     def __getattr__(self, name: str) -> Any:
         return unserved(f"Triton's driver.utils.{name}")
 
 
-def _registers(cubin: bytes) -> int:
+def _resources(cubin: bytes) -> Resources:
     """A cubin's `.nv.info` has records of a format, an attribute, a size, and then the value."""
     section: Any = ELFFile(BytesIO(cubin)).get_section_by_name(".nv.info")
     info = section.data()
-    register_count = bytes([4, 0x2F, 8, 0])  # EIATTR_REGCOUNT: a symbol, and then its count
-    return struct.unpack_from("<I", info, info.index(register_count) + 8)[0]
+    # EIATTR_REGCOUNT and EIATTR_FRAME_SIZE. Each holds a symbol, and then its number.
+    starts = (info.index(bytes([4, attribute, 8, 0])) for attribute in (0x2F, 0x11))
+    return Resources(*(struct.unpack_from("<I", info, start + 8)[0] for start in starts))
 
 
 class Driver(nvidia.CudaDriver):
@@ -287,7 +304,7 @@ def _warn_of_trials(function: Any, changed: list[str]) -> None:
 
 
 def _refuse_newer_features() -> None:
-    """A kernel that compiles for a Hopper GPU alone is not wrong, so it is refused."""
+    """A kernel that compiles only for a newer GPU is not wrong, so it is refused."""
     compile_kernel = triton.compiler.compile
 
     @wraps(compile_kernel)
@@ -295,20 +312,38 @@ def _refuse_newer_features() -> None:
         try:
             return compile_kernel(src, target, options, **rest)
         except triton.TritonError as error:
-            if target not in (None, TARGET) or not _compiles_for_hopper(src, options or {}):
+            newer = [each for each in GPUS.values() if each.capability > TARGET.arch]
+            tried = newer if target in (None, TARGET) else []
+            able = [each for each in tried if _compiles_for(each, src, options or {})]
+            if not able:
                 raise
             reason = str(error).strip().splitlines()[-1]
-        refuse(f"the kernel `{src.name}`, which needs a newer GPU than an A100 ({reason}),")
+        what = (
+            f"the kernel `{src.name}`, which needs a newer GPU than {gpu.MODEL.title} ({reason}),"
+        )
+        refuse(what, f"{which_would('take it', lambda other: other in able)}.")
 
-    def _compiles_for_hopper(src: Any, options: dict[str, Any]) -> bool:
+    def _compiles_for(other: Gpu, src: Any, options: dict[str, Any]) -> bool:
         kept = {name: options[name] for name in ("num_warps", "num_stages") if name in options}
         try:
-            compile_kernel(src, GPUTarget("cuda", 90, TARGET.warp_size), kept)
+            compile_kernel(src, GPUTarget("cuda", other.capability, TARGET.warp_size), kept)
         except triton.TritonError:
             return False
         return True
 
     triton.compile = triton.compiler.compile = compile_or_refuse
+
+
+def _name_larger_gpus() -> None:
+    """Triton itself refuses a kernel that needs too much shared memory."""
+    words = triton.OutOfResources.__str__
+
+    def with_others(error: Any) -> str:
+        if error.name != "shared memory":
+            return words(error)
+        return f"{words(error)} {about_shared(error.required, gpu.MODEL)}"
+
+    triton.OutOfResources.__str__ = with_others
 
 
 def _keep_files_apart() -> None:
@@ -334,4 +369,5 @@ def adapt() -> None:
     _adapt_autotuner()
     _limit_autotuner()
     _refuse_newer_features()
+    _name_larger_gpus()
     _keep_files_apart()

@@ -73,10 +73,12 @@ def run_case(
         return Result("failed", str(error), backend or "auto")
     if case.problem:
         return Result("failed", case.problem, backend)
-    run = _Run(case, backend, timeout, watch)
+    run, environment = _Run(case, backend, timeout, watch), _environment(backend, packages)
+    if case.gpu:
+        environment["GPULIB_GPU"] = case.gpu
     try:
         with start_kernel(
-            case.path.parent, _environment(backend, packages), lambda: run.is_late() or abandoned()
+            case.path.parent, environment, lambda: run.is_late() or abandoned()
         ) as kernel:
             status, reason, warnings = run.execute(kernel)
     except OSError as error:
@@ -98,7 +100,7 @@ def with_values_in_place(case: Case) -> Case:
     if defaults is None or any(map(_is_injected, notebook.cells)):
         return case
     defaults.source += "\n" + Translator.codify(case.parameters, comment="Chosen in the panel")
-    return replace(case, notebook=notebook, parameters={})
+    return replace(case, notebook=notebook, parameters={}, usual_gpu=case.gpu)
 
 
 def first_gpu() -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import positive
+from gpulib.cli.options import GpuName, positive
 
 
 class BackendChoice(StrEnum):
@@ -28,6 +28,7 @@ def check(
         BackendChoice,
         Option(envvar="GPULIB_BACKEND", case_sensitive=False, help="cpu is the emulator."),
     ] = BackendChoice.auto,
+    gpu: GpuName = None,
     jobs: Annotated[
         int | None, Option("--jobs", "-j", min=1, help="Cases at once. One a core, up to 8.")
     ] = None,

@@ -1,10 +1,12 @@
 """What the options of several commands share."""
 
+import os
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from gpulib.emulator.gpus import GPUS, VARIABLE, chosen_gpu
 from gpulib.faults import CheckOptions, check_options
 
 
@@ -14,6 +16,21 @@ def positive(seconds: float) -> float:
     return seconds
 
 
+def _choose_gpu(name: str | None) -> str:
+    """The choice goes by the environment, so that every process of the run has it."""
+    try:
+        gpu = chosen_gpu(name)
+    except ValueError as error:
+        raise typer.BadParameter(f"--{error}") from None
+    if name:
+        os.environ[VARIABLE] = gpu.name
+    return gpu.name
+
+
+GpuName = Annotated[
+    str | None,
+    Option("--gpu", metavar="|".join(GPUS), callback=_choose_gpu, help="What the emulator is."),
+]
 Nan = Annotated[bool, Option("--nan", help="The first NaN that a kernel stores is a fault.")]
 Allow = Annotated[
     list[str] | None,

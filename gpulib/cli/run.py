@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import Allow, Autotune, Nan, checks
+from gpulib.cli.options import Allow, Autotune, GpuName, Nan, checks
 
 _NOT_SCRIPTS = {
     ".ipynb": "this runs scripts. For a notebook, use `gpulib triage` or `gpulib check`.",
@@ -18,6 +18,7 @@ def run(
     program: Annotated[str, Argument(metavar="PROGRAM", help="A Python script.")],
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
     module: Annotated[bool, Option("-m", help="PROGRAM is a module.")] = False,
+    gpu: GpuName = None,
     nan: Nan = False,
     allow: Allow = None,
     autotune: Autotune = None,

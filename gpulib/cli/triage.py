@@ -1,5 +1,6 @@
 """The arguments of `gpulib triage`."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +8,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import Allow, Autotune, Nan, checks, positive
+from gpulib.cli.options import Allow, Autotune, GpuName, Nan, checks, positive
+from gpulib.emulator.gpus import VARIABLE
 from gpulib.runtime.backend import backend_name
+from gpulib.runtime.driver import gpu_for_replays
 
 
 class GuardedEnd(StrEnum):
@@ -26,6 +29,7 @@ def triage(
     guard: Annotated[
         GuardedEnd, Option(help="The end of each array that a second try guards.")
     ] = GuardedEnd.end,
+    gpu: GpuName = None,
     nan: Nan = False,
     allow: Allow = None,
     autotune: Autotune = None,
@@ -44,4 +48,6 @@ def triage(
 
     asked = checks(nan, allow, autotune)
     options = RunOptions(read_program(program, args or [], module), backend_name(), timeout, asked)
+    if options.backend == "cuda":
+        os.environ[VARIABLE] = gpu_for_replays().name
     raise typer.Exit(triage(options, out, budget, guard.value, rerun_in_place))

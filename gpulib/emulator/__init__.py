@@ -3,6 +3,7 @@
 Start at `device.py`, through which the runtime loads and launches kernels. From there:
 
     ptx/            text to functions, basic blocks and source lines; other layers use it too
+    gpus.py         the GPUs that it can be
     module.py       a module's variables and kernels; program.py is one function
     assemble.py     each instruction to steps, by the rules in instructions/, which use code.py
     engine/         runs the steps; native/ turns their Python into machine code

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks import all_checks
+from gpulib.emulator.gpus import DEFAULT, GPUS, Gpu
 from gpulib.emulator.memory import Heap, Region
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.observer import Observer
@@ -36,8 +37,8 @@ class KernelFault(DeviceError):
 
 
 class Device:
-    def __init__(self) -> None:
-        self.heap = Heap()
+    def __init__(self, gpu: Gpu = GPUS[DEFAULT]) -> None:
+        self.gpu, self.heap = gpu, Heap()
         self.run: KernelRun | None = None
         # Once glibc has seen a block this large freed, it stops handing the memory of each launch's
         # shadow back to the system, only to fault it in again for the next.
@@ -129,6 +130,7 @@ class Device:
         blocks: Iterable[int] | None = None,
         progress: Callable[[int, int], None] | None = None,
         cooperative: bool = False,
+        registers: int | None = None,
         quiet: bool = False,
         relocate: Callable[[Line], Line] = lambda line: line,
     ) -> Checked:
@@ -137,6 +139,7 @@ class Device:
         `blocks` picks some to run, by their numbers with x running fastest. `progress` is told now
         and then how many blocks have ended, and of how many. With `quiet`, `printf` prints nothing.
         `relocate` moves a line of a source string to its Python file, for the words of a message.
+        `registers` are those of a thread, which limit how many blocks run at once.
         """
         numbers = range(prod(grid)) if blocks is None else _chosen(blocks, prod(grid))
         if len(numbers) * prod(block) > MAX_THREADS:
@@ -159,6 +162,8 @@ class Device:
             quiet=quiet,
             relocate=relocate,
             checks=all_checks(),
+            gpu=self.gpu,
+            registers=registers,
         )
         try:
             fault, checked = execute(

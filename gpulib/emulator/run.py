@@ -11,6 +11,7 @@ import numpy as np
 
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Launch, Machine, Span
+from gpulib.emulator.gpus import Gpu
 from gpulib.emulator.memory import ON_CHIP, WINDOW_BITS, Region
 from gpulib.emulator.module import DecodedKernel, PtxModule
 from gpulib.emulator.pointers import accessed_without_atomics, written_through
@@ -18,18 +19,7 @@ from gpulib.emulator.ptx.dataflow import Pointers
 from gpulib.emulator.values import I64, coordinate
 from gpulib.faults import CheckOptions, DeviceError, Dim3, Fault, Line
 
-# An A100's multiprocessors, and what each of them holds. Registers are not counted.
-MULTIPROCESSORS = 108
-BLOCKS_EACH, THREADS_EACH, SHARED_EACH = 32, 2048, 164 * 1024
-SHARED_RESERVED = 1024  # for the system, in each block
-
 WarningKey = tuple[str, frozenset[Line | None]]  # a kind of fault, and its lines in either order
-
-
-def blocks_each(threads: int, shared: int) -> int:
-    """How many blocks fit on a multiprocessor, given the threads and the shared bytes of one."""
-    whole_warps = -(-threads // 32) * 32
-    return min(BLOCKS_EACH, THREADS_EACH // whole_warps, SHARED_EACH // (shared + SHARED_RESERVED))
 
 
 class Argument(NamedTuple):
@@ -65,6 +55,8 @@ class KernelRun:
     relocate: Callable[[Line], Line]  # to where the user sees it, for the words of a message
     cooperative: bool
     checks: Sequence[Any]  # the classes of those that it may have
+    gpu: Gpu
+    registers: int | None  # of a thread on that GPU, if ptxas has told
     stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
     grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at
@@ -80,8 +72,11 @@ class KernelRun:
     unchecked: set[str] = field(init=False, default_factory=set)  # kinds that a limit turned off
 
     def __post_init__(self) -> None:
-        fit = blocks_each(self.threads, self.kernel.static_shared + self.dynamic_shared)
-        self.room = MULTIPROCESSORS * max(fit, 1)
+        self.room = max(self.room_on(self.gpu), self.gpu.multiprocessors)
+
+    def room_on(self, gpu: Gpu) -> int:
+        shared = self.kernel.static_shared + self.dynamic_shared
+        return gpu.multiprocessors * gpu.blocks_that_fit(self.threads, shared, self.registers)
 
     @property
     def threads(self) -> int:

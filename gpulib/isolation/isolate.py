@@ -7,6 +7,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CheckOptions, Outcome, TransferError, check_options
 from gpulib.isolation import pool
 from gpulib.isolation.jobs import RESULT, CallJob, CellJob, Results
@@ -29,6 +30,7 @@ class Settings(NamedTuple):
     guard: bool | str
     backend: str | None
     checks: CheckOptions
+    gpu: str | None = None
 
 
 class Finished(NamedTuple):
@@ -44,6 +46,7 @@ def isolate(
     requires: str | Iterable[str] = (),
     guard: bool | str = False,
     backend: str | None = None,
+    gpu: str | None = None,
     nan: bool = False,
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
@@ -55,6 +58,7 @@ def isolate(
     own. `guard` places each GPU allocation against unmapped memory, at its "end" (or True) or its
     "start". To keep arrays 16-byte aligned, up to 15 bytes past the end stay mapped and unseen.
 
+    `gpu` names the GPU that the emulator is, such as "h100". It does not choose the back end.
     On the emulator, `nan` makes the first NaN that reaches memory a fault, and the faults in
     `allow`, such as "race", "race:softmax_*" or "race:kernels.py:12", only give warnings.
     `autotune` checks only so many configurations of each of Triton's autotuners. `order` is a
@@ -65,7 +69,7 @@ def isolate(
     values = {getattr(fn, "__name__", "the function"): fn}
     values |= {f"argument {number}": value for number, value in enumerate(args, 1)}
     checks = check_options(nan, allow, autotune, order)
-    settings = Settings(timeout, requires, guard, backend, checks)
+    settings = Settings(timeout, requires, guard, backend, checks, gpu)
     finished = run_job(CallJob(), values, vars(sys.modules["__main__"]), settings)
     if finished.results.unsendable:
         raise finished.results.unsendable[0]
@@ -95,7 +99,9 @@ def run_job(
             return error
         return None
 
-    reply = pool.run(request, backend, _packages(settings.requires), answer)
+    reply = pool.run(
+        request, backend, chosen_gpu(settings.gpu).name, _packages(settings.requires), answer
+    )
     if reply.error:
         raise reply.error
     if reply.results:

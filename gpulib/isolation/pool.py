@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from gpulib.emulator.gpus import DEFAULT
 from gpulib.faults import BackendError, Fault, TransferError
 from gpulib.isolation.postmortem import with_assertion
 from gpulib.isolation.supervisor import Child
@@ -26,7 +27,7 @@ _DUMP_LOST = (
     "gave its error. Run it again, or unset GPULIB_CORE_DUMP."
 )
 _FOR_THE_LINE = (
-    "For the kernel's line, run it with backend=\"cpu\" or under `gpulib triage`. If the job saves "
+    'For the kernel\'s line, run it with backend="cpu" or under `gpulib triage`. If the job saves '
     "nothing, GPULIB_CORE_DUMP=1 gives it too."
 )
 
@@ -36,8 +37,9 @@ Answer = Callable[[Any], Any]  # is given what the worker sends in the middle of
 class Worker:
     """A worker process, as its parent sees it."""
 
-    def __init__(self, backend: str, packages: tuple[str, ...]) -> None:
-        self.backend, self.packages, self.key = backend, packages, _key(backend, packages)
+    def __init__(self, backend: str, packages: tuple[str, ...], gpu: str = DEFAULT) -> None:
+        self.backend, self.gpu, self.packages = backend, gpu, packages
+        self.key = _key(backend, gpu, packages)
         self._cells_sent: set[str] = set()
         self._dump: CoreDump | None = None
         # Only on request: with dumps on, a library's wait can succeed after a fault.
@@ -86,6 +88,7 @@ class Worker:
     def _environment(self) -> dict[str, str]:
         return os.environ | {
             "GPULIB_BACKEND": self.backend,
+            "GPULIB_GPU": self.gpu,
             "GPULIB_SPARE": "0",
             "_GPULIB_DEPTH": str(_depth() + 1),
             DUMP_VARIABLE: self._dump.path if self._dump else "",
@@ -106,7 +109,9 @@ _idle: list[Worker] = []  # the most recently used first, spares last
 _lock = threading.Lock()
 
 
-def run(request: Request, backend: str, packages: tuple[str, ...], answer: Answer) -> Reply:
+def run(
+    request: Request, backend: str, gpu: str, packages: tuple[str, ...], answer: Answer
+) -> Reply:
     """Run a job on a worker of this kind. One that has imported outdated code is passed over."""
     if _depth() >= _DEEPEST:
         raise TransferError(
@@ -115,8 +120,8 @@ def run(request: Request, backend: str, packages: tuple[str, ...], answer: Answe
             '`if __name__ == "__main__":`.'
         )
     while True:
-        idle = _take_idle(backend, packages)
-        worker = idle or Worker(backend, packages)
+        idle = _take_idle(_key(backend, gpu, packages))
+        worker = idle or Worker(backend, packages, gpu)
         try:
             reply = worker.run(replace(request, waited=idle is not None), answer)
         except BaseException as error:
@@ -130,8 +135,7 @@ def run(request: Request, backend: str, packages: tuple[str, ...], answer: Answe
         worker.close()
 
 
-def _take_idle(backend: str, packages: tuple[str, ...]) -> Worker | None:
-    key = _key(backend, packages)
+def _take_idle(key: tuple[Any, ...]) -> Worker | None:
     with _lock:
         for worker in [worker for worker in _idle if worker.key == key]:
             _idle.remove(worker)
@@ -151,7 +155,7 @@ def _release(worker: Worker, spent: bool) -> None:
         if not spent:
             alike.insert(0, worker)
         if wants_spare and len(alike) < 2:
-            alike.append(Worker(worker.backend, worker.packages))
+            alike.append(Worker(worker.backend, worker.packages, worker.gpu))
         _idle[:] = alike + [other for other in _idle if other not in alike]
         while len(_idle) > _IDLE_KEPT:
             _idle.pop().close()
@@ -171,8 +175,8 @@ def _depth() -> int:
     return int(os.environ.get("_GPULIB_DEPTH", 0))
 
 
-def _key(backend: str, packages: tuple[str, ...]) -> tuple[Any, ...]:
+def _key(backend: str, gpu: str, packages: tuple[str, ...]) -> tuple[Any, ...]:
     """What a worker cannot change once it has started."""
     starts = "CUDA_", "LD_", "GPULIB_CORE_DUMP"
     fixed = {name: os.environ[name] for name in os.environ if name.startswith(starts)}
-    return backend, packages, fixed
+    return backend, gpu, packages, fixed

@@ -1,16 +1,18 @@
 """A notebook's cases: the parameter sets that its `cases` cell lists."""
 
 import ast
+import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from nbformat import NotebookNode
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from gpulib.emulator.gpus import GPUS, VARIABLE, gpu_named
 from gpulib.notebook import form, values
 from gpulib.notebook.form import NotebookError
 from gpulib.notebook.parameters import unknown_name
@@ -26,6 +28,13 @@ class Case:
     notebook: NotebookNode
     parameters: dict[str, Any]
     problem: str | None = None
+    usual_gpu: str | None = field(default_factory=lambda: os.environ.get(VARIABLE))
+
+    @property
+    def gpu(self) -> str | None:
+        """For the emulator: the case's own `gpu`, or else the choice where it was read."""
+        own = str(self.parameters.get("gpu"))
+        return own if own in GPUS else self.usual_gpu
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -121,6 +130,9 @@ def _parameters(given: list[tuple[str, Node]], defaults: dict[str, Any]) -> dict
     parameters = {}
     for typed, node in given:
         names = [typed] if typed in defaults else [n for n in defaults if _same(n, typed)]
+        if not names and typed == "gpu":  # every notebook takes this one
+            parameters[typed] = gpu_named(node.value).name
+            continue
         if len(names) != 1:
             raise ValueError(unknown_name(typed, list(defaults)))
         if (name := names[0]) in parameters:

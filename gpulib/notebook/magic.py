@@ -8,6 +8,7 @@ import shlex
 import sys
 from typing import Any, NoReturn
 
+from gpulib.emulator.gpus import GPUS
 from gpulib.faults import (
     Fault,
     GpulibError,
@@ -39,6 +40,7 @@ _PARSER.add_argument("--timeout", type=seconds, default=60, metavar="SECONDS|Non
 _PARSER.add_argument("--requires", action="append", default=[], metavar="SPEC")
 _PARSER.add_argument("--guard", nargs="?", const="end", default="False", metavar="end|start")
 _PARSER.add_argument("--backend", choices=["auto", "cuda", "cpu", "None"], metavar="auto|cuda|cpu")
+_PARSER.add_argument("--gpu", type=str.lower, choices=[*GPUS, "none"], metavar="NAME")
 _PARSER.add_argument("--nan", action="store_true")
 _PARSER.add_argument("--allow", action="append", default=[], metavar="KIND[:PATTERN]")
 _PARSER.add_argument("--autotune", type=int, metavar="N")
@@ -62,7 +64,7 @@ def register(shell: Any) -> None:
 
         %%isolate [NAME] [--timeout SECONDS|None] [--requires SPEC]... [--guard [end|start]]
                   [--backend auto|cuda|cpu] [--nan] [--allow KIND[:PATTERN]]... [--autotune N]
-                  [--order SEED]
+                  [--order SEED] [--gpu NAME]
 
         NAME gets the Outcome. After a clean run, the names that the cell binds come back, and so
         does what it wrote to arrays.
@@ -173,7 +175,8 @@ def _parse(line: str) -> tuple[str | None, Settings]:
     except ValueError as error:
         _PARSER.error(f"--{error}")
     backend = None if options.backend == "None" else options.backend
-    return name, Settings(options.timeout, options.requires, _GUARDS[guard], backend, checks)
+    gpu = None if options.gpu == "none" else options.gpu
+    return name, Settings(options.timeout, options.requires, _GUARDS[guard], backend, checks, gpu)
 
 
 def _make_job(shell: Any, line: str, cell: str) -> CellJob:

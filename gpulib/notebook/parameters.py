@@ -1,6 +1,7 @@
 """What a notebook's parameters may be."""
 
 import ast
+import os
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -23,7 +24,8 @@ class ParameterError(GpulibError, ValueError):
 def checked_values(allowed: dict[str, Allowed], namespace: dict[str, Any]) -> dict[str, Any]:
     """The parameters' values in a notebook's namespace. Raises ParameterError for a wrong one."""
     for name in _injected(namespace.get("_ih", [])):  # `_ih` is IPython's list of the cells run
-        if name not in allowed:
+        is_heeded = name == "gpu" and namespace.get(name) == os.environ.get("GPULIB_GPU")
+        if name not in allowed and not is_heeded:
             raise ParameterError(unknown_name(name, list(allowed)))
     for name, rule in allowed.items():
         if not isinstance(rule, list | tuple | range | type):

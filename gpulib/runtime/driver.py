@@ -1,7 +1,9 @@
 """What the NVIDIA driver says of itself and of the GPU, asked without opening a context."""
 
+import os
 from functools import cache
 
+from gpulib.emulator.gpus import VARIABLE, Gpu, chosen_gpu, nearest_gpu
 from gpulib.runtime.compilers.nvrtc import nvrtc_version, supported_capabilities
 
 # CUDA 13's packages have other names than CUDA 12's, so installing those leaves these in place.
@@ -29,26 +31,34 @@ def card_problem() -> str | None:
     """Why NVRTC cannot compile for the GPU that the driver offers, or None if it can."""
     from cuda.bindings import driver
 
-    attribute = driver.CUdevice_attribute
-    status, card = driver.cuDeviceGet(0)
+    status, _ = driver.cuDeviceGet(0)
     if status:
         return f"the NVIDIA driver cannot open the first GPU ({status.name})"
-    _, major = driver.cuDeviceGetAttribute(
-        attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card
-    )
-    _, minor = driver.cuDeviceGetAttribute(
-        attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card
-    )
-    capability, supported = 10 * major + minor, supported_capabilities()
+    capability, supported = card_capability(), supported_capabilities()
     if capability in supported:
         return None
     problem = (
-        f"the GPU has compute capability {major}.{minor}, for which NVRTC "
+        f"the GPU has compute capability {capability / 10}, for which NVRTC "
         f"{'.'.join(map(str, nvrtc_version()))} does not compile"
     )
     if capability < min(supported) and nvrtc_version()[0] > 12:
         return f"{problem}. CUDA 12's does, from 5.0 on: run {CUDA_12_CURE}"
     return problem
+
+
+def card_capability() -> int:
+    """The first GPU's compute capability, as 90 for 9.0."""
+    from cuda.bindings import driver
+
+    names, (_, card) = driver.CUdevice_attribute, driver.cuDeviceGet(0)
+    _, major = driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card)
+    _, minor = driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, card)
+    return 10 * major + minor
+
+
+def gpu_for_replays() -> Gpu:
+    """What the emulator is, for a launch of the real GPU: the nearest, unless one was chosen."""
+    return chosen_gpu() if os.environ.get(VARIABLE) else nearest_gpu(card_capability())
 
 
 def driver_version() -> tuple[int, int]:

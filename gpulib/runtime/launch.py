@@ -8,15 +8,18 @@ from numbers import Real
 from operator import index
 from typing import Any, NamedTuple
 
+from gpulib.emulator.gpus import REGISTERS, Gpu, which_would
 from gpulib.faults import Dim3, Fault
-from gpulib.runtime.backends.protocol import Function
 from gpulib.runtime.lines import Call, Site, locate, site_of, stack_of
 from gpulib.runtime.loading import KernelDescription
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
-REGISTERS_PER_BLOCK = 65536
+
+
+class TooManyRegisters(ValueError):
+    """A block that the driver refuses with its error 701, "too many resources requested"."""
 
 
 class ArrayArgument(NamedTuple):
@@ -107,38 +110,49 @@ def check_geometry(
     if shared_limit is None:
         shared_limit = kernel.backend.shared_limit
     try:
-        return _geometry(grid, block, shared_mem, kernel.function, shared_limit)
+        return _geometry(grid, block, shared_mem, kernel, shared_limit)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{kernel.name}(): {error}") from None
 
 
 def _geometry(
-    grid: Any, block: Any, shared_mem: Any, function: Function, shared_limit: int
+    grid: Any, block: Any, shared_mem: Any, kernel: KernelDescription, shared_limit: int
 ) -> tuple[Dim3, Dim3, int]:
+    function, gpu = kernel.function, kernel.backend.model
     grid, block = _dimensions("grid", grid, MAX_GRID), _dimensions("block", block, MAX_BLOCK)
     threads = prod(block)
     asked = f"a block of {' × '.join(map(str, block))} = {threads} threads"
     if threads > MAX_THREADS:
         raise ValueError(f"{asked} is over the limit of {MAX_THREADS}. Use a smaller block.")
     if threads > function.max_threads:
+        cure = f"Use at most {function.max_threads} threads."
         if function.launch_bound is not None and threads > function.launch_bound:
-            reason = f"is over the kernel's __launch_bounds__({function.launch_bound})"
-        else:
-            reason = (
-                f"× {function.registers} registers each = {threads * (function.registers or 0):,} "
-                f"registers, handed out by the warp, does not fit in {REGISTERS_PER_BLOCK:,}"
-            )
-        raise ValueError(f"{asked} {reason}. Use at most {function.max_threads} threads.")
+            bound = f"__launch_bounds__({function.launch_bound})"
+            raise ValueError(f"{asked} is over the kernel's {bound}. {cure}")
+        raise TooManyRegisters(
+            f"{asked} × {function.registers} registers each = "
+            f"{threads * (function.registers or 0):,} registers, handed out by the warp, does not "
+            f"fit in {REGISTERS:,}, and no GPU has more for a block. {cure}"
+        )
     shared_mem = _whole("shared_mem", shared_mem)
     if shared_mem < 0:
         raise ValueError(f"shared_mem is {shared_mem}. It is a number of bytes, 0 or more.")
     total = function.static_shared + shared_mem
     if total > shared_limit:
-        raise ValueError(
+        message = (
             f"{function.static_shared:,} bytes of static + {shared_mem:,} of dynamic shared memory "
             f"= {total:,}, over the limit of {shared_limit:,} for a block. Lower shared_mem."
         )
+        raise ValueError(f"{message} {about_shared(total, gpu)}".strip() if gpu else message)
     return grid, block, shared_mem
+
+
+def about_shared(nbytes: int, gpu: Gpu) -> str:
+    """For a block's shared memory that is over the emulated GPU's limit, or else ""."""
+    if nbytes <= gpu.shared_limit:
+        return ""
+    others = which_would("take it", lambda other: nbytes <= other.shared_limit)
+    return f"The emulator is {gpu.title}, which grants {gpu.shared_limit:,} bytes. {others}."
 
 
 def _dimensions(what: str, sizes: Any, limits: Dim3) -> Dim3:

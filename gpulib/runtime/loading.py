@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
+from gpulib.emulator.gpus import warps_that_fit
 from gpulib.emulator.ptx.names import demangle
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.faults import CompileError, Fault, Line
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.compiler import CompileInputs, compile_source, inputs_of
+from gpulib.runtime.compilers.ptxas import Resources, resources_of
 from gpulib.runtime.entry import read_entry
 from gpulib.runtime.lines import cell_file, cell_name, warn_user
 from gpulib.runtime.signature import CType, Parameter, read_parameters
@@ -34,6 +36,8 @@ class LoadedModule:
     def __init__(self, source: Source, backend: Backend) -> None:
         self.source, self.backend = source, backend
         self.arch = source.arch or backend.arch
+        if backend.model:  # the emulator needs no machine code
+            self.arch = self.arch.replace("sm_", "compute_")
         self.compiled = compile_source(source, self.arch)
         self.handle = backend.load(self.compiled, source.file, self._debug_ptx)
 
@@ -128,6 +132,7 @@ class KernelDescription:
     kernel that has no debug build to name them. `origins` gives, for lines of a source string, the
     line of the user's Python file on which each stands. `wording` has the words of the kernel's
     own language for CUDA's, such as `__syncthreads()`, which a fault's message may hold.
+    `resources` spares the emulator a run of ptxas, where the kernel's compiler has made one.
     """
 
     def __init__(
@@ -142,6 +147,7 @@ class KernelDescription:
         cooperative: bool = False,
         starts_early: bool = False,
         is_library: bool = False,
+        resources: Resources | None = None,
     ) -> None:
         self.module, self.name = module, name
         self.source, self.backend = module.source, module.backend
@@ -153,6 +159,13 @@ class KernelDescription:
         entry = read_entry(module.compiled.ptx, self.symbol)
         self.slots = entry.slots
         self.function = self.backend.function(module.handle, self.symbol, entry)
+        if (gpu := self.backend.model) and not is_library:
+            resources = resources or resources_of(
+                self.source, module.compiled.ptx, self.symbol, gpu
+            )
+        if resources:
+            most = min(self.function.max_threads, 32 * warps_that_fit(resources.registers))
+            self.function = replace(self.function, max_threads=most, resources=resources)
         if parameters is not None:
             self.parameters = tuple(parameters)
 

@@ -12,6 +12,7 @@ from gpulib.emulator.observer import Observer
 from gpulib.faults import BackendError, CheckOptions, check_options
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.backends.cpu import CpuBackend
+from gpulib.runtime.driver import gpu_for_replays
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.launch import Launch, LaunchHook, hooked, start
 from gpulib.tracing.mirror import ADVICE, intercept, mirrored
@@ -65,7 +66,7 @@ def trace_elsewhere(
     call: Callable[[], None], args: Sequence[Any], blocks: list[Any] | None, options: CheckOptions
 ) -> Trace:
     """Trace a launch on an emulator of its own, in place of the back end that it is for."""
-    emulator = CpuBackend()
+    emulator = CpuBackend(get_backend().model or gpu_for_replays())
     with mirrored(intercept(call), emulator) as launch:
         return _Tracer(emulator, args, blocks).run(partial(start, launch), options)
 

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from cuda.bindings import driver
 
+from gpulib.emulator.gpus import SHARED_WITHOUT_OPT_IN
 from gpulib.runtime.backends.protocol import Function
+from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.launch import check_geometry
-
-_WITHOUT_OPT_IN = 48 * 1024  # bytes of shared memory for a block
 
 
 def explain(name: str, call: Any, status: int) -> str:
@@ -17,13 +17,17 @@ def explain(name: str, call: Any, status: int) -> str:
     static = _attribute(call.function, "SHARED_SIZE_BYTES")
     granted = static + _attribute(call.function, "MAX_DYNAMIC_SHARED_SIZE_BYTES")
     threads = _attribute(call.function, "MAX_THREADS_PER_BLOCK")
-    function = Function(None, static, threads, None, _attribute(call.function, "NUM_REGS"))
-    kernel = cast(Any, SimpleNamespace(name=name, function=function))
+    resources = Resources(_attribute(call.function, "NUM_REGS"))
+    function, backend = (
+        Function(None, static, threads, None, resources),
+        SimpleNamespace(model=None),
+    )
+    kernel = cast(Any, SimpleNamespace(name=name, function=function, backend=backend))
     try:
         if threads:  # otherwise the driver knows no such function
             check_geometry(kernel, tuple(sizes.grid), tuple(sizes.block), sizes.shared_mem, granted)
     except ValueError as error:
-        if static + sizes.shared_mem > granted == _WITHOUT_OPT_IN:
+        if static + sizes.shared_mem > granted == SHARED_WITHOUT_OPT_IN:
             return (
                 f"{error} To use more than 48 KiB, static memory included, a kernel must opt in: "
                 f"in CuPy, set `max_dynamic_shared_size_bytes = {sizes.shared_mem}`."

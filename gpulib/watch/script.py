@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpulib.emulator.gpus import VARIABLE, chosen_gpu
 from gpulib.faults import BackendError, Fault, Outcome, check_options
 from gpulib.isolation.isolate import check_limits
 from gpulib.runtime.backend import backend_name
@@ -26,6 +27,7 @@ def run_script(
     timeout: float | None = 60,
     guard: bool | str = False,
     backend: str | None = None,
+    gpu: str | None = None,
     blocking: bool = True,
     marks: bool = True,
     nan: bool = False,
@@ -39,7 +41,7 @@ def run_script(
 
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
     each launch is waited for, which leaves one suspect but may hide a matter of timing. If `marks`
-    is off too, no stream is held up, and a GPU's fault names no launch. `nan`, `allow` and
+    is off too, no stream is held up, and a GPU's fault names no launch. `gpu`, `nan`, `allow` and
     `autotune` are as for `isolate`. A `confined` script can change nothing outside its folder.
     With `library_nan`, a NaN that a library's operation makes and nothing masks is a fault.
     """
@@ -55,7 +57,8 @@ def run_script(
     options["library_nan"] = library_nan
     options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}
     backend = backend_name(backend)
-    with Runner(backend, environment={"MPLBACKEND": os.getenv("MPLBACKEND", "agg")}) as runner:
+    environment = {"MPLBACKEND": os.getenv("MPLBACKEND", "agg"), VARIABLE: chosen_gpu(gpu).name}
+    with Runner(backend, environment=environment) as runner:
         run = run_files(runner, files, args, backend=backend, echo=True, **options)
     if run.problem:
         raise run.problem

@@ -16,6 +16,7 @@ import numpy as np
 from gpulib.adapters.cupy.compiling import cupy_source
 from gpulib.adapters.origins import find_origins
 from gpulib.capture.launch import KernelCode
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import Line
 from gpulib.runtime.launch import ArrayArgument, Launch
 from gpulib.runtime.lines import Site
@@ -134,7 +135,9 @@ def _triton_code(compiled: Any) -> KernelCode:
 
     kept = ("num_warps", "num_stages", "debug", "enable_fp_fusion", "sanitize_overflow")
     options = {name: getattr(compiled.metadata, name) for name in kept}
-    build = triton.compile(compiled.src, GPUTarget("cuda", 80, 32), options)
+    build = triton.compile(
+        compiled.src, GPUTarget("cuda", min(chosen_gpu().capability, 89), 32), options
+    )
     source = Source(build.asm["ptx"], f"{build.name}.ptx", compiler=None)
     return KernelCode(build.name, source, shared_mem=build.metadata.shared)
 
@@ -150,9 +153,8 @@ def _numba_code(kernel: Any) -> KernelCode:
 
     from gpulib.emulator.ptx.parse import read_source
 
-    ptx, _ = cuda.compile_ptx(
-        kernel.py_func, kernel.argtypes, lineinfo=True, cc=(8, 0), abi="numba"
-    )
+    cc = chosen_gpu().compute_capability
+    ptx, _ = cuda.compile_ptx(kernel.py_func, kernel.argtypes, lineinfo=True, cc=cc, abi="numba")
     symbol = next(name for name, each in read_source(ptx).functions.items() if each.is_kernel)
     name = kernel.py_func.__name__
     source = Source(ptx, f"{name}.ptx", compiler=None)

@@ -3,7 +3,9 @@
 import os
 from dataclasses import dataclass
 
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CheckOptions, Fault, describe_left_out
+from gpulib.runtime.compilers.ptxas import UNCHECKED, find_ptxas
 from gpulib.watch.emulator import with_nan_as_warning
 from gpulib.watch.entries import Faulted, Isolated, Run, UsedStreams
 from gpulib.watch.journal import Entry
@@ -60,6 +62,9 @@ def coverage(run: Run, asked: CheckOptions) -> list[str]:
             f"{faulted:,} faulted inside isolate() or trace(), which told the program."
         )
     sentences.append("The libraries' own operations ran on the CPU, and were not checked.")
+    if launches:
+        unchecked = "" if find_ptxas() else f" Not checked: {UNCHECKED}."
+        sentences.append(f"The limits were those of {chosen_gpu().title}.{unchecked}")
     if run.configs_left_out:
         sentences.append(describe_left_out(run.configs_left_out))
     if run.all(UsedStreams):

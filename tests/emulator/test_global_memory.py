@@ -151,7 +151,7 @@ def test_an_array_that_only_atomics_reach_takes_no_shadow_memory(emulator, monke
 
 
 def test_a_barrier_for_part_of_a_warp_is_refused_as_on_a_gpu(emulator):
-    with pytest.raises(gpulib.CompileError, match="48 threads.*multiple of 32"):
+    with pytest.raises(gpulib.CompileError, match="multiple of (32|warp size)"):
         run('__global__ void k() { asm volatile("bar.sync 1, 48;"); }', 1, 64)
 
 

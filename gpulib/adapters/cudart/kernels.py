@@ -16,7 +16,7 @@ from gpulib.adapters.cudart.calls import CudaError, Int, serves, store, this_thr
 from gpulib.adapters.memory import address_of, buffer_at, emulator
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError, DeviceError, Dim3, Fault, Line
-from gpulib.runtime.launch import Launch, Launched, check_geometry, start
+from gpulib.runtime.launch import Launch, Launched, TooManyRegisters, check_geometry, start
 from gpulib.runtime.lines import Site, locate, user_calls
 from gpulib.runtime.loading import KernelDescription, LoadedModule, plain_name
 from gpulib.runtime.source import Compiled, Source
@@ -221,7 +221,7 @@ def _launch(
     try:
         check_geometry(kernel, grid, block, shared, host.shared_limit)
     except ValueError as error:
-        return _reject(kernel, str(error), in_chevrons)
+        return _reject(kernel, error, in_chevrons)
     params, pointers = bytearray(), ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
     for position, slot in enumerate(kernel.slots):
         params += bytes(slot.offset - len(params)) + ctypes.string_at(pointers[position], slot.size)
@@ -230,11 +230,12 @@ def _launch(
     sys.stdout.flush()
 
 
-def _reject(kernel: KernelDescription, reason: str, in_chevrons: bool) -> None:
+def _reject(kernel: KernelDescription, reason: ValueError, in_chevrons: bool) -> None:
     """`<<<...>>>` has no result, so its error is a fault unless the program asks for it."""
-    error = CudaError("InvalidValue")
+    is_registers = isinstance(reason, TooManyRegisters)
+    error = CudaError("LaunchOutOfResources" if is_registers else "InvalidValue")
     line = next((Line(*site) for site in host_lines.calling_sites()), None)
-    fault = Fault("launch_error", reason, error.code, cuda_line=line)
+    fault = Fault("launch_error", str(reason), error.code, cuda_line=line)
     fault = Launched(kernel, user_calls(sys._getframe())).blame(fault)
     if not in_chevrons:
         emulator().warn(fault)
@@ -262,7 +263,8 @@ def _get_attributes(result: int, function: int) -> None:
     attributes.maxThreadsPerBlock = loaded.max_threads
     attributes.maxDynamicSharedSizeBytes = host.shared_limit - loaded.static_shared
     attributes.ptxVersion = attributes.binaryVersion = int(emulator().arch.removeprefix("compute_"))
-    attributes.constSizeBytes = attributes.localSizeBytes = attributes.cacheModeCA = 0
+    _, attributes.localSizeBytes, attributes.constSizeBytes = loaded.resources or (0, 0, 0)
+    attributes.cacheModeCA = 0
     attributes.preferredShmemCarveout = -1
 
 

@@ -92,6 +92,8 @@ def main(nvcc: str, arch: str, runtime: str, *words: str) -> int:
     if not links and _COMPILE.isdisjoint(words):
         return subprocess.call([nvcc, *words])
     kept = [word for name, _, given in parsed if name not in _REPLACED for word in given]
+    if arch == "compute_90" and any("_90a" in word for word in words):  # for wgmma
+        arch += "a"
     # ptxas runs as well, so that it refuses what it would in a real build.
     target = f"-gencode=arch={arch},code=[{arch},{arch.replace('compute', 'sm')}]"
     command = [nvcc, *kept, target, "-no-compress", *LINE_FLAGS, *_NAMING, "-isystem", HEADERS]

@@ -6,7 +6,7 @@ from gpulib.faults import CompileError
 
 # CUDA's codes, which its driver and its runtime share.
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_DEVICE = 1, 2, 101
-FILE_NOT_FOUND, INVALID_HANDLE, NOT_FOUND = 301, 400, 500
+FILE_NOT_FOUND, INVALID_HANDLE, NOT_FOUND, OUT_OF_RESOURCES = 301, 400, 500, 701
 
 
 def _message(name: str, status: int, detail: str) -> str:

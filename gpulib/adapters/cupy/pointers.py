@@ -38,7 +38,7 @@ class BaseMemory:
 
 
 def _new_bytes(size: int) -> np.ndarray:
-    if size > gpu.total_memory():
+    if size > gpu.memory_info()[0]:
         raise CUDARuntimeError(OUT_OF_MEMORY, f"The device has no {size:,} bytes.")
     return np.zeros(size, np.uint8)
 

@@ -11,7 +11,14 @@ from typing import Any
 from gpulib.adapters import gpu
 from gpulib.adapters.cupy.arguments import pack_arguments
 from gpulib.adapters.cupy.compiling import PRELUDE, cupy_source, load_source
-from gpulib.adapters.cupy.errors import FILE_NOT_FOUND, INVALID_VALUE, NOT_FOUND, CUDADriverError
+from gpulib.adapters.cupy.errors import (
+    FILE_NOT_FOUND,
+    INVALID_VALUE,
+    NOT_FOUND,
+    OUT_OF_RESOURCES,
+    CompileException,
+    CUDADriverError,
+)
 from gpulib.adapters.cupy.pointers import MemoryPointer, UnownedMemory
 from gpulib.adapters.cupy.streams import Device, Properties, handle_of
 from gpulib.adapters.cupy.surface import NeedsGpu, running
@@ -19,9 +26,8 @@ from gpulib.adapters.memory import emulator
 from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.adapters.refusals import refuse
 from gpulib.emulator.ptx.names import demangle
-from gpulib.emulator.run import MULTIPROCESSORS
 from gpulib.faults import CompileError, Line
-from gpulib.runtime.launch import Launch, check_geometry, start
+from gpulib.runtime.launch import Launch, TooManyRegisters, check_geometry, start
 from gpulib.runtime.lines import warn_user
 from gpulib.runtime.loading import KernelDescription, LoadedModule
 from gpulib.runtime.source import Source
@@ -115,17 +121,17 @@ class Function:
     """The driver's side of a kernel. Equal kernels share one, and so their attributes."""
 
     def __init__(self, description: KernelDescription) -> None:
-        self.ptr, self._description = id(self), description
+        self.ptr, self.description = id(self), description
         self.dynamic_limit = gpu.SHARED_WITHOUT_OPT_IN - description.function.static_shared
 
     def opt_in(self, nbytes: int) -> None:
-        _check_geometry(self._description, (1,), (1,), nbytes)
+        _check_geometry(self.description, (1,), (1,), nbytes)
         self.dynamic_limit = nbytes
 
     def blocks_per_multiprocessor(self, threads: int, dynamic_shared: int) -> int:
         if dynamic_shared > self.dynamic_limit:
             return 0
-        return gpu.blocks_that_fit(self._description, threads, dynamic_shared)
+        return gpu.blocks_that_fit(self.description, threads, dynamic_shared)
 
 
 functions: dict[int, Function] = {}  # by their handles
@@ -140,7 +146,8 @@ def _check_geometry(*launch: Any) -> Any:
     try:
         return check_geometry(*launch)
     except ValueError as error:
-        raise CUDADriverError(INVALID_VALUE, str(error)) from None
+        status = OUT_OF_RESOURCES if isinstance(error, TooManyRegisters) else INVALID_VALUE
+        raise CUDADriverError(status, str(error)) from None
 
 
 class RawKernel:
@@ -177,6 +184,9 @@ class RawKernel:
     enable_cooperative_groups = property(lambda self: self._module.enable_cooperative_groups)
     shared_size_bytes = property(lambda self: self._description.function.static_shared)
     max_threads_per_block = property(lambda self: self._description.function.max_threads)
+    num_regs = property(lambda self: gpu.resources(self._description).registers)
+    local_size_bytes = property(lambda self: gpu.resources(self._description).local_bytes)
+    const_size_bytes = property(lambda self: gpu.resources(self._description).constant_bytes)
     ptx_version = binary_version = property(lambda self: int(Device().compute_capability))
 
     @cached_property
@@ -191,6 +201,8 @@ class RawKernel:
                 cooperative=self.enable_cooperative_groups,
             )
         except CompileError as error:
+            if self.name in module.handle.entries:  # it is there, and ptxas refuses it
+                raise CompileException(str(error), module.source.code) from None
             advice = """Declare it extern "C", or list it in a RawModule's name_expressions."""
             raise CUDADriverError(NOT_FOUND, f"{error} {advice}") from None
 
@@ -212,6 +224,8 @@ class RawKernel:
     def attributes(self) -> dict[str, Any]:
         names = ["max_threads_per_block", "shared_size_bytes", "max_dynamic_shared_size_bytes"]
         names += ["ptx_version", "binary_version", "preferred_shared_memory_carveout"]
+        if self._description.function.resources:
+            names += ["num_regs", "local_size_bytes", "const_size_bytes"]
         return Properties({name: getattr(self, name) for name in [*names, "cache_mode_ca"]})
 
     def compile(self, log_stream: Any = None) -> None:
@@ -252,7 +266,7 @@ class RawKernel:
 
     def _resident_grid(self, grid: Any, threads: int, shared_mem: int) -> Any:
         """All blocks of a cooperative launch run at once. CuPy shrinks a 1-D grid to fit."""
-        limit = MULTIPROCESSORS * self.kernel.blocks_per_multiprocessor(threads, shared_mem)
+        limit = gpu.MULTIPROCESSORS * self.kernel.blocks_per_multiprocessor(threads, shared_mem)
         if prod(grid) <= limit:
             return grid
         if grid[1:] != (1, 1):

@@ -10,7 +10,6 @@ from gpulib.adapters.cupy.surface import MODULES
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
 from gpulib.runtime.compiler import nvrtc_version
-from gpulib.runtime.launch import MAX_THREADS
 
 _MAX_DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _UNREGISTERED, _HOST, _DEVICE = range(3)  # cudaMemoryType
@@ -61,8 +60,7 @@ def _occupancy(func: int, blockSize: int, dynamicSMemSize: int) -> int:
 
 def _filling_launch(func: int, dynamicSMemSize: int, blockSizeLimit: int) -> tuple[int, int]:
     """The blocks that fill the device, and their threads."""
-    threads = blockSizeLimit or MAX_THREADS
-    return gpu.MULTIPROCESSORS * _occupancy(func, threads, dynamicSMemSize), threads
+    return gpu.filling_launch(raw.functions[func].description, dynamicSMemSize, blockSizeLimit)
 
 
 def cuda_version() -> int:

@@ -34,8 +34,9 @@ class Device:
     name = gpu.NAME
     uuid = "GPU-00000000-0000-0000-0000-000000000000"
     compute_capability = gpu.COMPUTE_CAPABILITY
-    supports_float16 = supports_bfloat16 = True
-    supports_fp8 = False
+    supports_float16 = True
+    supports_bfloat16 = gpu.COMPUTE_CAPABILITY >= (8, 0)
+    supports_fp8 = gpu.COMPUTE_CAPABILITY >= (8, 9)
     reset = gpu.ignore
 
     COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = gpu.COMPUTE_CAPABILITY
@@ -127,9 +128,7 @@ class Context:
     def get_max_potential_block_size(
         self, func: Any, b2d_func: Any, memsize: int, blocksizelimit: int, flags: Any = None
     ) -> tuple[int, int]:
-        threads = min(func.maxthreads, blocksizelimit or MAX_THREADS)
-        blocks = gpu.MULTIPROCESSORS * gpu.blocks_that_fit(func.description, threads, memsize)
-        return blocks, threads
+        return gpu.filling_launch(func.description, memsize, blocksizelimit)
 
     def memalloc(self, nbytes: int) -> Any:
         if nbytes < 0:

@@ -23,9 +23,8 @@ from gpulib.adapters.memory import emulator
 from gpulib.adapters.numba.debug import NumbaModule
 from gpulib.adapters.numba.linking import kernel_ptx
 from gpulib.adapters.refusals import refuse
-from gpulib.emulator.run import MULTIPROCESSORS
 from gpulib.faults import Dim3
-from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry, start
+from gpulib.runtime.launch import ArrayArgument, Launch, TooManyRegisters, check_geometry, start
 from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.source import Source
 
@@ -39,6 +38,10 @@ class Word(NamedTuple):
 
 class LoadedKernel:
     """Stands for Numba's function in a loaded module, and for the attributes of that."""
+
+    regs = property(lambda self: gpu.resources(self.description).registers)
+    local = property(lambda self: gpu.resources(self.description).local_bytes)
+    const = property(lambda self: gpu.resources(self.description).constant_bytes)
 
     def __init__(self, description: KernelDescription) -> None:
         self.description, self.attrs = description, self
@@ -65,7 +68,8 @@ def _describe(kernel: Any) -> KernelDescription:
     library = kernel._codelibrary
     if "_gpulib_loaded" not in vars(library):
         name = kernel.py_func.__name__
-        source = Source(kernel_ptx(library), f"{name}.ptx", compiler=None)
+        limit = (f"-maxrregcount={library._max_registers}",) if library._max_registers else ()
+        source = Source(kernel_ptx(library), f"{name}.ptx", compiler=None, options=limit)
         description = KernelDescription(
             NumbaModule(source, emulator(), kernel),
             name,
@@ -88,12 +92,14 @@ def _checked_sizes(
     """cuda.core raises ValueError for what it checks itself, and CUDAError for the driver."""
     try:
         sizes = check_geometry(description, grid, block, shared_mem, gpu.SHARED_WITHOUT_OPT_IN)
+    except TooManyRegisters as error:
+        raise CUDAError(f"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: {error}") from None
     except ValueError as error:
         if min(*grid, *block) < 1:
             raise
         raise CUDAError(f"CUDA_ERROR_INVALID_VALUE: {error}") from None
     if description.cooperative:
-        room = MULTIPROCESSORS * gpu.blocks_that_fit(description, prod(block), shared_mem)
+        room = gpu.MULTIPROCESSORS * gpu.blocks_that_fit(description, prod(block), shared_mem)
         if prod(grid) > room:
             raise ValueError(
                 f"{description.name}(): a cooperative grid of {prod(grid):,} blocks exceeds the "

@@ -13,9 +13,9 @@ from numba import cuda
 from numba.cuda.core import config
 
 from gpulib.adapters import gpu
+from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError
-from gpulib.runtime.backends.cpu import CpuBackend
 from gpulib.runtime.compiler import compile_source, nvrtc_version
 from gpulib.runtime.source import Source
 
@@ -55,7 +55,7 @@ def _linked_ptx(linked: Any) -> str:
     headers = [folder / "include" / str(nvrtc_version()[0]), folder / "memory_management", *extra]
     options = ("-rdc=true", *(f"-I{each}" for each in headers))
     try:
-        return compile_source(Source(code, name, options=options), CpuBackend.arch).ptx
+        return compile_source(Source(code, name, options=options), emulator().arch).ptx
     except CompileError as error:
         raise NVRTCError(f"NVRTC_ERROR_COMPILATION: {error}") from None
 

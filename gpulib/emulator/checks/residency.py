@@ -10,10 +10,11 @@ from math import prod
 
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
+from gpulib.emulator.gpus import which_would
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import can_end_by_itself, polls_other_blocks
 from gpulib.emulator.observer import Check, check
-from gpulib.emulator.run import MULTIPROCESSORS, KernelRun
+from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import Value, unsigned
 from gpulib.faults import EmulatorRefusal, Fault
 
@@ -40,7 +41,8 @@ class Residency(Check):
         if run.cooperative and prod(run.grid) > run.room:
             message = (
                 f"a cooperative launch needs all its {prod(run.grid):,} blocks on the GPU at once, "
-                f"but {self.capacity()}. Launch no more, and let each block loop over its work"
+                f"but {self.capacity()}. Launch no more, and let each block loop over its work. "
+                f"{self.others()}"
             )
             self.report(Fault("deadlock", message))
 
@@ -90,17 +92,24 @@ class Residency(Check):
         message = (
             f"every running block waits for memory that none of them changes, and {unstarted:,} of "
             f"the grid's {prod(self.run.grid):,} blocks cannot start until one ends: "
-            f"{self.capacity()}. Launch no more, or split the kernel where its blocks wait"
+            f"{self.capacity()}. Launch no more, or split the kernel where its blocks wait. "
+            f"{self.others()}"
         )
         self.report(replace(self.poll, message=message))
 
     def capacity(self) -> str:
         shared = self.run.kernel.static_shared + self.run.dynamic_shared
         memory = f" and {shared:,} bytes of shared memory" if shared else ""
+        gpu, registers = self.run.gpu, self.run.registers
         return (
-            f"an A100, with {MULTIPROCESSORS} multiprocessors, holds {self.run.room:,} blocks of "
-            f"{prod(self.run.block):,} threads{memory}"
+            f"{gpu.title}, with {gpu.multiprocessors} multiprocessors, holds {self.run.room:,} "
+            f"blocks of {prod(self.run.block):,} threads{memory}"
+            + (f", at {registers} registers a thread" if registers else "")
         )
+
+    def others(self) -> str:
+        blocks = prod(self.run.grid)
+        return which_would(f"hold all {blocks:,}", lambda gpu: self.run.room_on(gpu) >= blocks)
 
     def report(self, fault: Fault) -> None:
         self.run.report(fault)

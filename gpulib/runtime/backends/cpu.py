@@ -12,6 +12,7 @@ import numpy as np
 
 from gpulib.emulator import Argument, Device, KernelFault, Observer, PtxModule
 from gpulib.emulator.debugger import Rewind, with_variables
+from gpulib.emulator.gpus import Gpu, chosen_gpu
 from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
 from gpulib.emulator.native.jit import Compiler
 from gpulib.emulator.ptx.parse import read_source
@@ -57,13 +58,14 @@ class _Allocation:
 class CpuBackend(RunTally):
     name = "cpu"
     device_name = "the emulator"
-    arch = "compute_80"
-    multiprocessors = 8
-    shared_limit = 227 * 1024  # the most that any supported GPU grants
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: Gpu | None = None) -> None:
         super().__init__()
-        self.device = Device()
+        gpu = self.gpu = gpu or chosen_gpu()
+        self.model: Gpu | None = gpu
+        self.arch = gpu.arch
+        self.multiprocessors, self.shared_limit = gpu.multiprocessors, gpu.shared_limit
+        self.device = Device(gpu)
         self.allocated = 0
         self.launches_ever = self.faults_ever = 0  # neither `begin` nor `reset` clears these
         self.origins: dict[int, Site | Line | None] = {}  # where each allocation was made
@@ -89,7 +91,8 @@ class CpuBackend(RunTally):
         return address == 0 or address >> WINDOW_BITS >= HOST_WINDOWS
 
     def free_memory(self) -> int:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - self.allocated
+        host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return min(self.gpu.memory, host) - self.allocated
 
     def upload(self, ptr: int, data: np.ndarray, written: np.ndarray | None = None) -> None:
         self.synchronize()
@@ -164,6 +167,7 @@ class CpuBackend(RunTally):
                     blocks=launch.blocks,
                     progress=self.progress and partial(self.progress, launch.kernel.name),
                     cooperative=launch.kernel.cooperative,
+                    registers=function.registers,
                     relocate=launch.kernel.quote,
                 )
         except KernelFault as error:

@@ -13,6 +13,7 @@ import numpy as np
 from cuda.bindings import driver as bindings
 from cupy.cuda import driver, get_current_stream, runtime
 
+from gpulib.emulator.gpus import Gpu
 from gpulib.faults import KIND_OF_CODE, BackendError, Checked, DeviceError, Fault, Line
 from gpulib.runtime.backends import streams
 from gpulib.runtime.backends.cuda_module import CudaModule, Handle
@@ -40,6 +41,7 @@ Noted = tuple[KernelDescription, list[Call]]
 
 class CudaBackend(RunTally):
     name = "cuda"
+    model: Gpu | None = None
 
     def __init__(self) -> None:
         super().__init__()

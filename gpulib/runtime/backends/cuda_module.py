@@ -11,6 +11,7 @@ from cupy.cuda import driver
 
 from gpulib.faults import CompileError
 from gpulib.runtime.backends.protocol import Function
+from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.launch import Launch
 from gpulib.runtime.source import Compiled
@@ -57,7 +58,7 @@ class CudaModule:
             static_shared=driver.funcGetAttribute(_STATIC_SHARED, ptr),
             max_threads=driver.funcGetAttribute(_MAX_THREADS, ptr),
             launch_bound=entry.launch_bound,
-            registers=driver.funcGetAttribute(_REGISTERS, ptr),
+            resources=Resources(driver.funcGetAttribute(_REGISTERS, ptr)),
         )
 
 

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from gpulib.emulator.gpus import Gpu
 from gpulib.faults import Checked, CheckOptions, Fault, Line
+from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.entry import Entry
 from gpulib.runtime.source import Compiled
 
@@ -22,7 +24,11 @@ class Function:
     static_shared: int
     max_threads: int
     launch_bound: int | None
-    registers: int | None = None
+    resources: Resources | None = None  # None if ptxas has not told
+
+    @property
+    def registers(self) -> int | None:
+        return self.resources.registers if self.resources else None
 
 
 class Allocation(Protocol):
@@ -37,7 +43,8 @@ class Backend(Protocol):
 
     name: str
     device_name: str
-    arch: str  # the compiler's target: "sm_90" on an H100, "compute_80" on the emulator
+    arch: str  # the compiler's target: "sm_90" on an H100, "compute_90" on the emulator of one
+    model: Gpu | None  # the GPU that is emulated
     multiprocessors: int
     shared_limit: int  # bytes a block may opt in to
     fault_is_known: bool  # whether the fault, if there is one, has been raised or asked for

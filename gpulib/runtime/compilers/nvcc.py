@@ -137,7 +137,8 @@ def _without_targets(options: tuple[str, ...]) -> list[str]:
 
 def _target(options: tuple[str, ...], arch: str) -> str:
     """`arch`, with its own extra instructions if the options ask for them, as "sm_90a" does."""
-    return f"{arch}a" if any(f"{arch}a" in option for option in options) else arch
+    extra = f"_{arch.partition('_')[2]}a"
+    return f"{arch}a" if any(extra in option for option in options) else arch
 
 
 def _translation_unit(source: Source) -> str:

@@ -133,7 +133,7 @@ def _explain(source: Source, arch: str, log: str) -> str:
         )
     if re.search(r"include\s*[<\"]cub/cub\.cuh", source.code):
         log += "\n<cub/cub.cuh> needs the host's headers. Include its parts, as <cub/block/...>."
-    if arch == "compute_80" and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
-        log += "\nThat is Hopper-only, and this is compiled for compute capability 8.0, as the "
-        log += "emulator models it. Run this kernel on a Hopper GPU."
+    if re.search(r"_[78]\d$", arch) and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
+        log += f"\nThat is Hopper-only, and this is compiled for {arch}. "
+        log += "An H100 would take it (--gpu h100)."
     return f"{source.title} does not compile:\n{log}"

@@ -3,7 +3,9 @@
 from math import prod
 
 from gpulib.capture.stored import LIMIT
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import short_name
+from gpulib.runtime.compilers.ptxas import UNCHECKED, find_ptxas
 from gpulib.triage import words
 from gpulib.triage.causes import experiments, leads
 from gpulib.triage.finding import Finding
@@ -19,6 +21,8 @@ from gpulib.watch.launches import LaunchRecord
 
 def add(runs: Runs, finding: Finding) -> None:
     first, fault = runs.first, finding.fault
+    if runs.on_gpu and (runs.replays.blocks or runs.replays.fault):
+        finding.notes.append(f"Launches were replayed on the emulator as {chosen_gpu().title}.")
     if fault and fault.kernel and not finding.may_be_harmless:
         if fault.code and not finding.symptom:
             finding.unseen += _of_copies(runs)
@@ -43,6 +47,9 @@ def _add_for_emulator(runs: Runs, finding: Finding) -> None:
     kinds = ", ".join(kind for kind in first.checks if follows_nan or kind != "nan")
     checked = f", checked for {kinds}" if kinds else ""
     finding.leads.append(f"{_launches(first)} ran on the emulator{checked}.")
+    finding.leads.append(f"The limits were those of {chosen_gpu().title}.")
+    if not find_ptxas():
+        finding.unseen.append(UNCHECKED)
     if first.all(UsedStreams):
         finding.unseen.append("the order of streams, since the emulator runs one launch at a time")
     if first.configs_left_out:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from gpulib.capture.launch import KernelCode
 from gpulib.capture.memory import GpuMemory
 from gpulib.capture.replay import OVERTIME, Sample
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.runtime.compiler import compile_source
 from gpulib.triage.probes.writers import Writers
@@ -158,7 +159,7 @@ def _variables(function: int, code: KernelCode) -> dict[str, bytes]:
     if status or code.source.compiler is None:
         return {}
     values = {}
-    for symbol in read_source(compile_source(code.source, "compute_80").ptx).declarations:
+    for symbol in read_source(compile_source(code.source, chosen_gpu().arch).ptx).declarations:
         status, address, size = driver.cuModuleGetGlobal(module, symbol.encode())
         if not status:
             values[symbol] = GpuMemory.read(int(address), size).tobytes()

@@ -3,7 +3,7 @@
 from gpulib.capture.stored import FILE
 from gpulib.faults import Fault
 from gpulib.triage.report.reproducer import Reproducer
-from gpulib.triage.report.summary import diagnosis, without_controls
+from gpulib.triage.report.summary import diagnosis, run_command, without_controls
 
 # A GPU runs past these without an error. Each has the compute-sanitizer tool that looks for it.
 _SILENT = {
@@ -22,15 +22,19 @@ def standalone_script(cause: Fault, fault: Fault, reproducer: Reproducer) -> str
     lines = [opening, "", *_described(fault)]
     if (cause.kind, cause.python_line) != (fault.kind, fault.python_line):
         lines += ["", "It does not report the cause, which triage found:", "", *_described(cause)]
+    run = run_command()
     if reproducer.data:
         lines += ["", f"It needs {FILE} beside it."]
+    if run != "gpulib run":
+        lines += ["", f"Without a GPU: `{run} repro.py`."]
     if fault.kind in _SILENT:
-        lines += ["", "A GPU may run past this without an error. `gpulib run repro.py` names it."]
+        lines += ["", f"A GPU may run past this without an error. `{run} repro.py` names it."]
         if tool := _SILENT[fault.kind]:
             limit = ", if the race is in shared memory" if fault.kind == "race" else ""
             lines.append(f"So may `compute-sanitizer --tool {tool} python repro.py`{limit}.")
     if fault.kind == "nan" and reproducer.holds == "program":
-        lines += ["", "A NaN raises no error by itself. `gpulib triage --nan repro.py` names it."]
+        triage = run.replace("run", "triage")
+        lines += ["", f"A NaN raises no error by itself. `{triage} --nan repro.py` names it."]
     comment = "\n".join(f"# {line}".rstrip() for line in lines)
     return f"{comment}\n\n{reproducer.standalone}\n"
 

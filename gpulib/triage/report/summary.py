@@ -9,6 +9,7 @@ from typing import Any
 
 from gpulib import doctor
 from gpulib.capture.stored import FILE
+from gpulib.emulator.gpus import chosen_gpu, unusual_choice
 from gpulib.faults import Fault, Pointer, format_value, short_name
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer
@@ -24,6 +25,7 @@ def fault_json(finding: Finding, fault: Fault | None, notes: list[str]) -> str:
     content["variables"] = _for_json(fault.variables) if fault else None
     options = finding.options
     about = {"backend": options.backend, "guard": options.guard if fault else None, "notes": notes}
+    about["gpu"] = chosen_gpu().name  # what the emulator was
     return json.dumps({"format": FORMAT, **content, **about}, indent=2) + "\n"
 
 
@@ -65,6 +67,8 @@ def _command(options: RunOptions) -> str:
     if options.backend == "cuda" and not is_notebook:
         return shlex.join(["python", *program.name, *program.args])
     words = ["gpulib", "triage" if is_notebook else "run", *program.name]
+    if gpu := unusual_choice():
+        words += ["--gpu", gpu]
     if checks.nan:
         words.append("--nan")
     for kind in sorted(checks.allow):
@@ -76,6 +80,11 @@ def _command(options: RunOptions) -> str:
     return shlex.join(words)
 
 
+def run_command() -> str:
+    gpu = unusual_choice()
+    return f"gpulib run --gpu {gpu}" if gpu else "gpulib run"
+
+
 def _reproducer_section(reproducer: Reproducer) -> list[str]:
     parts = ["## Reproducer", describe(reproducer), *reproducer.notes]
     parts.append(fenced(f"{reproducer.script}\nprint(outcome)", "python"))
@@ -83,7 +92,7 @@ def _reproducer_section(reproducer: Reproducer) -> list[str]:
         "`repro.ipynb` holds the same code. `gpulib check repro.ipynb` passes for as long as it "
         "fails in this way, or, with its parameter `fixed` set, for as long as it runs clean. "
         "`repro.py` is the same as a plain script, which needs only the program's own libraries. "
-        "Without a GPU, try `gpulib run repro.py`."
+        f"Without a GPU, try `{run_command()} repro.py`."
     )
     if size := sum(array.nbytes for array in reproducer.data.values()):
         parts.append(

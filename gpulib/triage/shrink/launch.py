@@ -8,7 +8,9 @@ from math import prod
 import numpy as np
 
 from gpulib.capture.stored import FILE, LIMIT, pack_capture
+from gpulib.emulator.gpus import chosen_gpu, unusual_choice
 from gpulib.faults import Dim3, Fault
+from gpulib.runtime.driver import card_capability
 from gpulib.runtime.kernel import Kernel
 from gpulib.triage.finding import Finding
 from gpulib.triage.report.reproducer import Reproducer, keywords
@@ -126,6 +128,7 @@ class LaunchShrinker:
         options = keywords(
             guard=None if only == "cpu" else self._guard,
             backend=only,
+            gpu=unusual_choice(),
             nan=self._checks.nan or None,
             allow=sorted(self._checks.allow) or None,
             timeout=self._timeout if self._fault.kind == "timeout" else None,
@@ -309,11 +312,4 @@ def _in_programs_terms(seen: Fault | None, found: Fault) -> Fault:
 
 
 def _arch(backend: str) -> str:
-    if backend == "cpu":
-        return "compute_80"
-    from cuda.bindings import driver
-
-    names = driver.CUdevice_attribute
-    major = driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0)[1]
-    minor = driver.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0)[1]
-    return f"compute_{major}{minor}"
+    return chosen_gpu().arch if backend == "cpu" else f"compute_{card_capability()}"

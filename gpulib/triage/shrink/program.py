@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import ceil
 from typing import Any
 
+from gpulib.emulator.gpus import unusual_choice
 from gpulib.faults import Fault
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.files import Files, Read
@@ -284,6 +285,7 @@ class ProgramShrinker:
             timeout = self._finding.options.timeout
         return {
             "backend": setting.backend if uses_gpu and not self._on_emulator else None,
+            "gpu": unusual_choice(),
             "guard": setting.guard,
             "blocking": False if uses_gpu and not setting.blocking else None,
             "marks": False if not (setting.marks or setting.blocking) else None,
