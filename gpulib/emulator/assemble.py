@@ -106,12 +106,13 @@ def _add_block(code: Code, program: Program, block: BasicBlock) -> None:
         head = code.labels[block.successors[0]]
         if all(_can_run_alone(program, one) for member in block.loop for one in member.code):
             _add_solo(code, block, steps)
-        code.add(control.repeat, head, code.loops, steps, to_rest, to_pause)
-        code.loops += 1
+        code.add(control.repeat, head, code.loops[block], steps, to_rest, to_pause)
 
 
 def _can_run_alone(program: Program, instruction: Instruction) -> bool:
     """Whether the order of the threads can make no difference to it, unless they race."""
+    if program.function.maps_tiles:  # Triton counts on a warp to stay in step
+        return False
     if instruction.name == "call":
         return instruction.operands[1] == "__assertfail"
     together = (*COLLECTIVES, "activemask", "atom", "red", "cp", "mbarrier")
@@ -120,12 +121,12 @@ def _can_run_alone(program: Program, instruction: Instruction) -> bool:
 
 def _add_solo(code: Code, latch: BasicBlock, steps: int) -> None:
     head, first = code.labels[latch.successors[0]], len(code.notes)
-    solo = Solo()
+    solo = Solo(steps)
 
     def compile_it(run: Any) -> None:
         compile_loop(solo, code, code.notes[head.note.number : first + 2], head)
 
-    code.add(run_alone, solo, code.loops, steps, setup=compile_it)
+    code.add(run_alone, solo, code.loops[latch], steps, setup=compile_it)
 
 
 def add_instruction(code: Code, instruction: Instruction) -> None:

@@ -123,7 +123,10 @@ class Code(Table):
         self.places: dict[Place, int] = {}  # that checks remember, numbered from 1
         self.states: set[type[MachineState]] = set()
         self.kept: dict[object, Any] = {}  # by the checks, from one hook to the next
-        self.loops = 0
+        latches = [block for each in kernel.programs for block in each.blocks if block.loop]
+        self.loops = {latch: number for number, latch in enumerate(latches, 1)}
+        by_size = sorted(latches, key=lambda latch: -len(latch.loop))
+        self._innermost = {block: latch for latch in by_size for block in latch.loop}
         self.windows = _windows(kernel)
         self._families: dict[Hashable, int] = {}
         self._side_code: dict[Hashable, tuple[Label, Any]] = {}
@@ -143,6 +146,13 @@ class Code(Table):
             self.place, min(len(self.places) + 1, MAX_PLACES)
         )
 
+    def loop_kept_to(self) -> int:
+        """For a jump: the number of its innermost loop, or 0 if it can leave that."""
+        latch = self._innermost.get(self.place.block)
+        if latch and all(one is latch or one in latch.loop for one in self.place.block.successors):
+            return self.loops[latch]
+        return 0
+
     # Operands.
 
     def size(self, name: str) -> int:
@@ -155,6 +165,8 @@ class Code(Table):
                 raise malformed(self.place.instruction, f"cannot take `{name}` as a .{kind}")
 
     def register(self, program: Program, name: str) -> Operand:
+        if name in program.constants:
+            return self.constant(program.constants[name])
         return Operand.in_slot(self.first_register + program.slots[name], program.size(name))
 
     def argument(self, position: int) -> Operand:
@@ -181,10 +193,8 @@ class Code(Table):
     def source(self, text: str, dtype: np.dtype) -> Source:
         """A register, which may be negated; a special register, a number or an address."""
         program = self.program
-        if text in program.slots and text not in program.constants:
+        if text in program.slots:
             return self.register(program, text)
-        if text in program.constants:
-            return self.constant(program.constants[text])
         if text[0] == "!":
             return self.result_of(np.invert, 1, (self.source(text[1:], BOOL), BOOL))
         if is_number(text):

@@ -46,7 +46,7 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
     code, threads = run.code, run.threads
     m = Machine(capacity=rows, threads=threads, block_warps=-(-threads // 32), windows=1)
     m.placed, m.spans, m.kept, m.batch = {}, {}, {}, None
-    m.start, m.spin_count = code.start.address, code.loops
+    m.start, m.spin_count = code.start.address, len(code.loops) + 1
     warps = rows * m.block_warps
     lanes = 32 * warps
 
@@ -73,7 +73,7 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
         "living": warps,
         "barriers": warps,
         "block_index": 3 * rows,
-        "spins": code.loops * Spin.nbytes() // 8 + 1,
+        "spins": m.spin_count * Spin.nbytes() // 8,
         "on_chip": ON_CHIP_WINDOWS.stop,
         "states": len(MachineState.kinds),
     }

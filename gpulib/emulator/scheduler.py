@@ -29,7 +29,7 @@ from gpulib.emulator.values import I64
 from gpulib.faults import KINDS, Checked, DeviceError, EmulatorRefusal, Fault
 
 GRID_WORKSPACE_BYTES = 64
-FEWEST_WARPS, MOST_WARPS = 16, 512  # in a batch, if its blocks are smaller than that
+FEWEST_WARPS, MOST_WARPS = 32, 512  # in a batch, if its blocks are smaller than that
 
 
 class Progress(Observer):

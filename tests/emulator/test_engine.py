@@ -83,7 +83,7 @@ def test_a_second_process_compiles_nothing_and_a_damaged_cache_is_no_error(tmp_p
 import gpulib
 from gpulib.emulator.native.jit import Compiler
 compiled, compile = [], Compiler.compile
-Compiler.compile = lambda self, text: compiled.append(text) or compile(self, text)
+Compiler.compile = lambda *given: compiled.append(given) or compile(*given)
 x = gpulib.empty(1, "int32")
 gpulib.Kernel("__global__ void k(int* x) { *x = 7; }", "k")(1, 1, (x,))
 print(x.get()[0], len(compiled))"""

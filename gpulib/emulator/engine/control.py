@@ -81,6 +81,7 @@ class Spin(Record):
     fewest: int  # that ever have
     toward_rest: int
     toward_pause: int
+    splits: int  # how often its threads have parted within this turn
 
 
 def priority(step: Any, depth: Any) -> Any:
@@ -341,10 +342,12 @@ def _flip(m: Any, masks: Any) -> None:
         masks[warp.number] ^= warp.mask
 
 
-def branch(m: Any, step: Any, taken: Any, passed: Any) -> None:
+def branch(m: Any, step: Any, taken: Any, passed: Any, loop: Any) -> None:
+    """`loop` is the number of the one that both ways stay in, or 0."""
     masks, some_do, some_do_not = _sort_lanes(m, step)
     with when(~(some_do & some_do_not)):
         go(m, step, np.where(some_do, taken, passed))
+    Spin.at(m.spins, loop).splits += 1
     is_nearer = Step.at(taken).rank < Step.at(passed).rank
     with when(is_nearer):
         _flip(m, masks)
@@ -352,7 +355,7 @@ def branch(m: Any, step: Any, taken: Any, passed: Any) -> None:
     go(m, step, np.where(is_nearer, taken, passed))
 
 
-def switch(m: Any, step: Any, table: Any) -> Any:
+def switch(m: Any, step: Any, table: Any, loop: Any) -> Any:
     """Each thread goes to the step that its operand picks. Python is asked if there is none."""
     word, masks = operand(step, 0), scratch_masks(m)
     for _ in forever():
@@ -367,6 +370,7 @@ def switch(m: Any, step: Any, table: Any) -> Any:
             ask(m, step)
         for warp in running(m):
             masks[warp.number] = as_bits(warp.read(word, U32) == index.astype(U32)) & warp.mask
+        Spin.at(m.spins, loop).splits += 1
         send(m, table[index], Status.READY.value, masks)
     return pick(m, step)
 
@@ -406,6 +410,7 @@ def repeat(
     spin.toward_rest = np.where(is_alone, 0, spin.toward_rest + to_rest)
     spin.toward_pause = np.where(has_shrunk, 0, spin.toward_pause) + to_pause
     spin.lanes, spin.fewest = lanes, np.where(has_shrunk, lanes, spin.fewest)
+    spin.splits = 0
     with when((spin.toward_pause >= PAUSE) & (m.may_pause != 0)):
         spin.toward_pause = 0
         ask(m, step, Request.PAUSE, step.address)

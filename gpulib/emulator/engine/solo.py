@@ -52,7 +52,7 @@ from gpulib.emulator.native import (
 )
 from gpulib.emulator.values import BOOL, I32, I64, SIGNED, U8, U32, cast
 
-HOT = 1 << 21  # steps with few lanes, after which a loop is compiled: it takes as long as those
+HOT = 1 << 15  # turns with few lanes, after which a loop is compiled: that takes about as long
 TURN = 1 << 16  # the steps that one thread may take before the next
 SHORT, SKIPS = 48, 16  # after threads have taken so few steps each, so many chances are let pass
 
@@ -74,8 +74,8 @@ class Solo(Record):
     registers: int  # all that it uses, after their count
     skips: int
 
-    def __init__(self) -> None:
-        super().__init__(until_hot=HOT)
+    def __init__(self, steps: int) -> None:
+        super().__init__(until_hot=HOT * (16 + steps))
 
 
 class _Operands(NamedTuple):
@@ -203,7 +203,8 @@ def compile_loop(solo: Solo, table: Table, notes: Sequence[Note], head: Label) -
 def run_alone(m: Any, step: Any, address: Any, loop: Any, steps: Any) -> Any:
     """The step before a loop's `repeat`. It asks for `compile_loop` when that is due."""
     solo, spin = Solo.at(address), Spin.at(m.spins, loop)
-    few = 12 + 6 * m.active_count  # a step costs about as much as so many lanes' alone
+    # A step costs about as much as so many lanes' alone. Threads that part take more steps.
+    few = (12 + 6 * m.active_count) * (2 + spin.splits) >> 1
     with when(spin.lanes > few):
         give(step.next)
     lanes = control.count_lanes(m)
@@ -264,13 +265,13 @@ def _(thread: Thread, step: Any, target: Label) -> None:
 
 
 @solo_form(control.branch)
-def _(thread: Thread, step: Any, taken: Label, passed: Label) -> None:
+def _(thread: Thread, step: Any, taken: Label, passed: Label, loop: int) -> None:
     thread.target_of(taken.note).jump_if(thread.read(step.operands[0], BOOL))
     thread.target_of(passed.note).jump_if(True)
 
 
 @solo_form(control.switch)
-def _(thread: Thread, step: Any, targets: list[Label]) -> None:
+def _(thread: Thread, step: Any, targets: list[Label], loop: int) -> None:
     for number, target in enumerate(targets):
         thread.target_of(target.note).jump_if(thread.read(step.operands[0], U32) == number)
     thread.leave_if(True)

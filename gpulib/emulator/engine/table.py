@@ -125,7 +125,8 @@ def _compile_step(function: Callable[..., Any], settings: int, static: dict[str,
         found = function(Machine.at(machine), step, *(given[n] for n in range(settings)), **static)
         return step.next if found is None else found
 
-    return compile_function(body, 2).address
+    # There are hundreds of calculations, and more passes gain them little.
+    return compile_function(body, 2, quickly="calculation" in static).address
 
 
 class Table:

@@ -27,7 +27,11 @@ def branch(code: Code, instruction: Instruction) -> None:
     condition = code.operand(instruction.guard.lstrip("!"), BOOL)
     ways = _successors(code)[:: -1 if instruction.guard[0] == "!" else 1]
     code.add(
-        control.branch, *ways, sources=[condition], on_doubt=code.requiring("a branch", condition)
+        control.branch,
+        *ways,
+        code.loop_kept_to(),
+        sources=[condition],
+        on_doubt=code.requiring("a branch", condition),
     )
 
 
@@ -41,7 +45,7 @@ def branch_by_table(code: Code, instruction: Instruction) -> None:
         raise group.fault("crash", message, instruction, code=718)
 
     code.require("a branch", index)
-    code.add(control.switch, targets, sources=[index], python=crash)
+    code.add(control.switch, targets, code.loop_kept_to(), sources=[index], python=crash)
 
 
 @rule("call", "uni")
@@ -73,7 +77,7 @@ def call(code: Code, instruction: Instruction) -> None:
     else:
         index, entries = _function_picked(code, instruction)
         code.add(control.enter, code.kernel.depth, python=overflow)
-        code.add(control.switch, entries, sources=[index])
+        code.add(control.switch, entries, 0, sources=[index])
     code.return_sites.append(code.mark())
     code.add(control.leave)
     for position, name in enumerate(results):
@@ -143,7 +147,7 @@ def leave(code: Code, instruction: Instruction) -> None:
         return code.add(control.end)
     for position, name in enumerate(instruction.operands[0]):
         code.move(code.argument(position), code.source(name, I64))
-    code.add(control.switch, code.return_sites, sources=[RETURN_SITE])
+    code.add(control.switch, code.return_sites, 0, sources=[RETURN_SITE])
 
 
 @rule("exit")

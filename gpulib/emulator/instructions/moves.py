@@ -64,7 +64,7 @@ def move(code: Code, instruction: Instruction) -> None:
     elif source in CLOCKS:
         out = code.target(target)
         code.python(lambda group: group.put(out, np.int64(time.monotonic_ns())))
-    else:
+    elif target not in code.program.constants:  # whoever reads those is given the number
         code.move(code.target(target), code.source(source, dtype))
 
 

@@ -47,36 +47,48 @@ class Compiler:
         target = self.llvm.Target.from_triple(self.triple)
         return target.create_target_machine(cpu=self.cpu, features=self.features, opt=1, jit=True)
 
-    def load(self, function: Function, arguments: int) -> Compiled:
+    def load(self, function: Function, arguments: int, quickly: bool) -> Compiled:
         digest = hashlib.sha256(function.text("f", arguments).encode()).hexdigest()
         symbol = f"gpulib_{digest[:32]}"
         if symbol not in self.loaded:
             code = Compiler.cached(
-                (symbol, *self.host), lambda: self.compile(function.text(symbol, arguments))
+                (symbol, *self.host),
+                lambda: self.compile(function.text(symbol, arguments), quickly),
             )
             self.engine.add_object_file(self.llvm.ObjectFileRef.from_data(code))
             self.engine.finalize_object()
             self.loaded[symbol] = Compiled(symbol, self.engine.get_function_address(symbol))
         return self.loaded[symbol]
 
-    def compile(self, text: str) -> bytes:
+    def compile(self, text: str, quickly: bool) -> bytes:
         module = self.llvm.parse_assembly(text)
         module.triple, module.data_layout = self.triple, str(self.target.target_data)
         module.verify()
-        # A worker may have been given an older llvmlite on purpose. Its code is then only slower.
-        if hasattr(self.llvm, "create_pass_builder"):
-            options = self.llvm.create_pipeline_tuning_options(speed_level=1)
-            options.loop_unrolling = False
-            passes = self.llvm.create_pass_builder(self.target, options)
-            passes.getModulePassManager().run(module, passes)
+        self.optimise(module, quickly)
         return self.target.emit_object(module)
+
+    def optimise(self, module: Any, quickly: bool) -> None:
+        if not hasattr(self.llvm, "create_pass_builder"):
+            return  # a worker may have been given a very old llvmlite on purpose
+        options = self.llvm.create_pipeline_tuning_options(speed_level=1)
+        builder = self.llvm.create_pass_builder(self.target, options)
+        passes = self.llvm.create_new_module_pass_manager()
+        if quickly and hasattr(passes, "add_sroa_pass"):  # llvmlite 0.44 has not
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        else:
+            passes = builder.getModulePassManager()
+        passes.run(module, builder)
 
 
 _compiler = cache(Compiler)
 
 
-def compile_function(body: Callable[..., Any], arguments: int) -> Compiled:
-    """`body` takes so many 64-bit integers, and returns one or None."""
+def compile_function(body: Callable[..., Any], arguments: int, quickly: bool = False) -> Compiled:
+    """`body` takes so many 64-bit integers, and returns one or None.
+
+    With `quickly`, its variables are put into registers, and no more. That halves the wait.
+    """
     with _lock:
         writing.append(Function())
         try:
@@ -85,7 +97,7 @@ def compile_function(body: Callable[..., Any], arguments: int) -> Compiled:
             statement("unreachable")
         finally:
             function = writing.pop()
-        return _compiler().load(function, arguments)
+        return _compiler().load(function, arguments, quickly)
 
 
 def call(function: Any, *arguments: Any) -> Any:
