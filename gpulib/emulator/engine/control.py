@@ -23,6 +23,7 @@ import numpy as np
 from gpulib.emulator.engine.machine import (
     Launch,
     Request,
+    Row,
     Step,
     ask,
     operand,
@@ -329,7 +330,7 @@ def reshuffle(m: Any, step: Any) -> None:
 
 def _sort_lanes(m: Any, step: Any) -> tuple[Any, Any, Any]:
     """The masks of the running lanes whose predicate holds, whether any does, and any does not."""
-    word, masks, yes, no = operand(step, 0), scratch_masks(m), Variable(0), Variable(0)
+    word, masks, yes, no = Row.of(operand(step, 0)), scratch_masks(m), Variable(0), Variable(0)
     for warp in running(m):
         holds = masks[warp.number] = as_bits(warp.read(word, BOOL)) & warp.mask
         yes.set(yes | holds)

@@ -294,8 +294,32 @@ def operand(step: Any, position: Any) -> Any:
     return step.operands[position]
 
 
+class Row(NamedTuple):
+    """An operand's word, taken apart. A step does that once, and not for each warp."""
+
+    start: Any
+    of_frame: Any  # all ones for a register, and 0 for a constant
+
+    @classmethod
+    def of(cls, word: Any) -> Row:
+        if isinstance(word, Row):
+            return word
+        return cls(word & ~31, np.where(word & 31 == 0, 0, np.int64(-1)))
+
+
+class Operands(NamedTuple):
+    """Stands for a step, to `operand`."""
+
+    operands: list[Any]
+
+    @classmethod
+    def of(cls, step: Any, count: int) -> Operands:
+        return cls([Row.of(operand(step, position)) for position in range(count)])
+
+
 def row_address(frame: Any, word: Any) -> Any:
-    return (word & ~31) + np.where(word & 31 == 0, 0, frame)
+    start, of_frame = Row.of(word)
+    return start + (frame & of_frame)
 
 
 class Warp:
@@ -304,8 +328,9 @@ class Warp:
     lanes = 32  # of the values that it reads
     lane: Any = LANE
 
-    def __init__(self, m: Any, number: Any, frame: Any, mask: Any) -> None:
+    def __init__(self, m: Any, number: Any, frame: Any, mask: Any, living: Any = None) -> None:
         self.m, self.number, self.frame, self.mask = m, number, frame, mask
+        self.living = m.living if living is None else living
 
     @property
     def row(self) -> Any:
@@ -324,11 +349,10 @@ class Warp:
 
     def write(self, word: Any, value: Any) -> None:
         """`value` has the register's size, and 32 lanes."""
-        address, has_others = self.frame + (word & ~31), self.mask != self.m.living[self.number]
-        with when(has_others):
-            store(address, np.where(as_flags(self.mask), value, load(address, value.dtype, 32)))
-        with when(~has_others):
-            store(address, value)
+        address, whole = self.frame + Row.of(word).start, Variable(value)
+        with when(self.mask != self.living[self.number]):
+            whole.set(np.where(as_flags(self.mask), value, load(address, value.dtype, 32)))
+        store(address, whole)
 
 
 def frame_of(m: Any, warp: Any) -> Any:
@@ -337,9 +361,10 @@ def frame_of(m: Any, warp: Any) -> Any:
 
 def running(m: Any) -> Iterator[Warp]:
     frames, warp_bytes, active, masks = frame_of(m, 0), m.warp_bytes, m.active, m.masks
+    living = m.living
     for position in count(m.active_count):
         number = active[position]
-        yield Warp(m, number, frames + number * warp_bytes, masks[number])
+        yield Warp(m, number, frames + number * warp_bytes, masks[number], living)
 
 
 def running_rows(m: Any) -> Iterator[Any]:

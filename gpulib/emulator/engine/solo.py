@@ -13,7 +13,7 @@ thread that comes to a step with no form.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from gpulib.emulator.engine.machine import (
     Launch,
     Machine,
     Operand,
+    Operands,
     Request,
     Span,
     Warp,
@@ -76,12 +77,6 @@ class Solo(Record):
 
     def __init__(self, steps: int) -> None:
         super().__init__(until_hot=HOT * (16 + steps))
-
-
-class _Operands(NamedTuple):
-    """Stands for a step, to `operand`."""
-
-    operands: list[int]
 
 
 class Thread(Warp):
@@ -180,7 +175,7 @@ def compile_loop(solo: Solo, table: Table, notes: Sequence[Note], head: Label) -
         for note in notes:
             thread.targets[note].place()
             thread.note, following = note, table.notes[note.number + 1]
-            step = _Operands([one.word for one in (*note.results, *note.sources)])
+            step = Operands([one.word for one in (*note.results, *note.sources)])
             if note.function in FORMS:
                 FORMS[note.function](thread, step, *note.settings, **note.static)
             else:

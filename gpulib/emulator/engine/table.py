@@ -15,6 +15,7 @@ from gpulib.emulator.engine.guesses import OnDoubt, run_carefully, run_step
 from gpulib.emulator.engine.machine import (
     Machine,
     Operand,
+    Operands,
     Request,
     Step,
     Warp,
@@ -73,6 +74,10 @@ class Calculation:
     results: tuple[int, ...]  # their sizes
     function: Callable[..., Any] = field(compare=False)
 
+    @property
+    def operands(self) -> int:
+        return len(self.results) + sum(not callable(source) for source, _ in self.sources)
+
     def apply(self, warp: Warp, step: Any) -> list[Any]:
         values, position = [], len(self.results)
         for source, dtype in self.sources:
@@ -96,14 +101,16 @@ class Calculation:
 
 
 def calculate(m: Any, step: Any, *, calculation: Calculation) -> None:
+    operands = Operands.of(step, calculation.operands)
     for warp in running(m):
-        calculation.carry_out(warp, step)
+        calculation.carry_out(warp, operands)
 
 
 def ask_if(m: Any, step: Any, *, calculation: Calculation) -> None:
     """Stop for Python if the calculation holds in any running lane."""
+    operands = Operands.of(step, calculation.operands)
     for warp in running(m):
-        with when(as_bits(calculation.apply(warp, step)[0]) & warp.mask):
+        with when(as_bits(calculation.apply(warp, operands)[0]) & warp.mask):
             ask(m, step)
 
 

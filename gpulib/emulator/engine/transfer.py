@@ -14,7 +14,9 @@ from gpulib.emulator.engine.machine import (
     SPACE_BITS,
     WHOLE,
     Launch,
+    Operands,
     Request,
+    Row,
     Span,
     Warp,
     ask,
@@ -141,7 +143,12 @@ def locate(
     m: Any, step: Any, offset: Any, spaces: Any, *, size: int, width: int, space: str, guarded: bool
 ) -> None:
     """Its operands are the addresses and, if it is `guarded`, which lanes take part."""
-    dtype, word, parts, found = I64 if size == 8 else U32, operand(step, 0), m.parts, Variable(0)
+    dtype, word, parts, found = (
+        I64 if size == 8 else U32,
+        Row.of(operand(step, 0)),
+        m.parts,
+        Variable(0),
+    )
     for warp in running(m):
         left = Variable(warp.mask)
         if guarded:
@@ -188,7 +195,7 @@ def _rows(m: Any, step: Any, part: Any, operands: int) -> list[Any]:
 
 
 def move_in(m: Any, step: Any, *, size: int, elements: int) -> None:
-    dtype = SIGNED[size]
+    dtype, step = SIGNED[size], Operands.of(step, elements)
     for part, span in each_part(m):
         data, rows = span.data, _rows(m, step, part, elements)
         warp = Warp(m, part.warp, frame_of(m, part.warp), part.mask)
@@ -214,7 +221,7 @@ def move_in(m: Any, step: Any, *, size: int, elements: int) -> None:
 
 
 def move_out(m: Any, step: Any, *, size: int, elements: int) -> None:
-    dtype = SIGNED[size]
+    dtype, step = SIGNED[size], Operands.of(step, elements)
     for part, span in each_part(m):
         data, rows = span.data, _rows(m, step, part, elements)
         at_once = has_shape(part, Shape.RUN) & (elements == 1)

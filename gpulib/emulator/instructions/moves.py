@@ -8,7 +8,7 @@ import numpy as np
 from gpulib.emulator import access
 from gpulib.emulator.access import AccessSite, Pointer
 from gpulib.emulator.code import Code
-from gpulib.emulator.engine.machine import Launch, operand, running
+from gpulib.emulator.engine.machine import Launch, Row, operand, running
 from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import CLOCKS
@@ -141,8 +141,9 @@ def _extended_as(kind: str) -> np.dtype:
 
 def load_argument(m: Any, step: Any, start: Any, *, dtype: np.dtype, size: int) -> None:
     value = resize(load_value(Launch.at(m.launch).parameters + start, dtype), size)
+    target = Row.of(operand(step, 0))
     for warp in running(m):
-        warp.write(operand(step, 0), traced(value, None, warp.lanes))
+        warp.write(target, traced(value, None, warp.lanes))
 
 
 @solo_form(load_argument)
