@@ -1,6 +1,7 @@
 """What the emulator refuses, and what it keeps."""
 
 import gc
+import weakref
 
 import pytest
 
@@ -54,5 +55,19 @@ def test_a_blocks_shared_memory_is_freed_without_the_garbage_collector(emulator)
         for _ in range(3):
             kernel(1000, 256, ())
         assert sum(type(value) is Region for value in gc.get_objects()) == before
+    finally:
+        gc.enable()
+
+
+def test_a_launch_keeps_no_argument_for_the_garbage_collector(emulator):
+    kernel = gpulib.Kernel("__global__ void k(int* x) { x[threadIdx.x] = 1; }", "k")
+    gc.disable()
+    try:
+        for _ in range(2):  # the first also compiles
+            x = gpulib.empty(32, "int32")
+            region = weakref.ref(emulator.heap.find(x.ptr))
+            kernel(1, 32, (x,))
+            del x
+            assert region() is None
     finally:
         gc.enable()

@@ -186,6 +186,7 @@ class CpuBackend(RunTally):
             if self.is_new(launched.blame(warning)):  # a loop of launches pays for one second run
                 warning = with_variables(rewind, warning)
             self.warn(launched.blame(warning))
+        rewind.run = None  # it points back at the launch, whose arrays would wait for the collector
 
     @contextmanager
     def observing(self, make: Callable[[Launch], Sequence[Observer]]) -> Iterator[None]:
