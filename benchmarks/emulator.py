@@ -19,6 +19,7 @@ import tracemalloc
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
+from unittest import mock
 
 os.environ["GPULIB_BACKEND"] = "cpu"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, which would count as CPU time
@@ -26,6 +27,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, which would c
 import numpy as np
 
 import gpulib
+from gpulib.runtime.backend import get_backend
 
 HERE = Path(__file__).parent
 PLAIN, TOGETHER = HERE / "emulator_plain.cu", HERE / "emulator_together.cu"
@@ -35,6 +37,7 @@ SIZES = (1_024_000, 3_072_000, 10_240_000)  # threads
 # The targets.
 OF_SANITIZER, WORST_OF_SANITIZER = 0.5, 2  # the geometric mean of the ratios, and the largest
 OF_OLDER, WORST_OF_OLDER = 0.25, 1  # for the kernels whose threads work together
+SMALL_LAUNCH = 80  # µs
 DRIFT, GROWTH = 1.5, 1.25  # of a thread's time and memory, from the smallest size to the largest
 
 # g++ runs a kernel as a loop over its threads.
@@ -204,6 +207,26 @@ def scaling():
     return met
 
 
+def small_launch():
+    """The cost of checking a call's arguments is the library's own, and is left out."""
+    kernel = gpulib.Kernel(PLAIN.read_text("utf-8"), "elementwise")
+    args = (gpulib.ones(32, "float32"), gpulib.ones(32, "int32"), gpulib.ones(32, "float32"), 0)
+    backend, times = get_backend(), []
+    launch = backend.launch
+
+    def timed(*given):
+        start = time.perf_counter()  # a reading of CPU time would itself take microseconds
+        launch(*given)
+        times.append(time.perf_counter() - start)
+
+    with mock.patch.object(backend, "launch", timed):
+        for _ in range(3000):
+            kernel(1, 32, args)
+    micros = np.median(times) * 1e6
+    print(f"A launch of one warp: {micros:.0f} µs")
+    return micros <= SMALL_LAUNCH
+
+
 def touch_bytes(count):
     kernel = gpulib.Kernel("__global__ void touch(char* x) { x[0] = threadIdx.x; }", "touch")
     kernel(1, 64, (gpulib.empty(count, "int8"),))
@@ -226,6 +249,7 @@ def main():
     parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     parts = {"ThreadSanitizer": beside_sanitizer, "scaling": scaling, "the limit": shadow_limit}
+    parts["a small launch"] = small_launch
     if options.older:
         checkout = options.older.resolve()
         if not (checkout / "gpulib" / "__init__.py").is_file():

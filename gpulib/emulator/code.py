@@ -308,7 +308,7 @@ class Code(Table):
         )
 
     def if_undefined(self, function: Python, *operands: Operand) -> None:
-        if any(one.word & 31 for one in operands):  # a constant never is
+        if not all(one.is_constant for one in operands):
             self.add(nothing, sources=operands, on_doubt=function)
 
     def requiring(self, use: str, *operands: Operand) -> Python:

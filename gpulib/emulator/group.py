@@ -83,7 +83,7 @@ class Group:
 
     def get(self, operand: Operand, dtype: np.dtype | None = None, depth: int = -1) -> Value:
         """Its value in every lane of the batch, of which only this group's count."""
-        if not operand.word & 31:
+        if operand.is_constant:
             row = self.batch.run.code.values_of(operand)
             value = np.resize(row, (1, self.lanes.shape[1])) if (row != row[0]).any() else row[0]
         else:

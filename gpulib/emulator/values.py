@@ -138,11 +138,6 @@ class Lanes:
         blocks = self.flat // self.shape[1]
         return blocks, self.flat - blocks * self.shape[1]
 
-    @lazy
-    def threads(self) -> np.ndarray:
-        """The threads, where they are the same in all blocks."""
-        return spread(self.mask, (1, self.shape[1]))[0].nonzero()[0]
-
     def pick(self, value: Value) -> np.ndarray:
         """These lanes' values, in a row."""
         if not value.ndim:
@@ -167,6 +162,9 @@ def address_of(array: np.ndarray) -> int:
 
 def compact(value: np.ndarray, mask: Value = np.True_) -> Value:
     """The same in the lanes of the mask, as one number, one row or one column if that will do."""
+    if not value.ndim:
+        return value
+    value = spread(value, np.broadcast_shapes(value.shape, mask.shape))
     bits = unsigned(value)
     row, thread = Lanes(value.shape, mask).first
     for part in (np.s_[row, thread], np.s_[row : row + 1], np.s_[:, thread : thread + 1]):

@@ -129,6 +129,12 @@ NANS = {
     "as bits": Case("((int*)y)[t] = __float_as_int(sqrtf(v)) & 0x7fffffff;  // GUILTY", {3: -1}, 3),
     "added atomically": Case("float r = sqrtf(v);  // GUILTY\natomicAdd(y, r);", {11: -1}, 11),
     "made by an atomic": Case("atomicAdd(y, v);  // GUILTY", {2: INF, 9: -INF}, 2, "atomic sum"),
+    "overflowed by an atomic": Case(
+        "atomicAdd(y + 99, v);  // INFINITE\n__syncthreads();\ny[t] = 0 * y[99];  // GUILTY",
+        {2: 3e38, 9: 3e38},
+        0,
+        "overflowed float32",
+    ),
     "both infinities": Case("atomicAdd(y, v);  // GUILTY", {2: -INF, 9: INF}, 2, "inf and -inf"),
     "shared atomic": Case(
         "__shared__ float s;\nif (!t) s = 0;\n__syncthreads();\nfloat r = sqrtf(v);  // GUILTY\n"

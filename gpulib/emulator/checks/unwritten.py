@@ -61,6 +61,7 @@ from gpulib.emulator.values import (
     U8,
     UNSIGNED,
     Lane,
+    Lanes,
     Value,
     at,
     cast,
@@ -271,7 +272,7 @@ def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
         copy_line=group.line(copy) if copy else None,
     )
     batch.observers.undefined_made(group, site.instruction, origin)
-    is_copyable = _is_copyable(batch, access, is_awaited=copy is not None)
+    is_copyable = _is_copyable(batch, access, origin.lanes, is_awaited=copy is not None)
     guesses = np.where(is_copyable, undefined.copyable(dtype), undefined.arbitrary(dtype))
     return [
         cast(unsigned(value) & ~gap | guesses & gap, site.dtype) if gap.any() else value
@@ -279,7 +280,7 @@ def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
     ]
 
 
-def _is_copyable(batch: Batch, access: MemoryAccess, is_awaited: bool) -> Value:
+def _is_copyable(batch: Batch, access: MemoryAccess, lanes: Lanes, is_awaited: bool) -> Value:
     """Whether the unwritten bits that a load found may go on, unchanged, into global memory."""
     region, passing = access.region, batch.state(Passing)
     holds_only_copies = not is_awaited and region not in passing.results
@@ -293,10 +294,11 @@ def _is_copyable(batch: Batch, access: MemoryAccess, is_awaited: bool) -> Value:
     align = min(region.align, 16)
     if region in passing.results:
         align = min(align, access.site.dtype.itemsize)
-    stretches = region.written.reshape(len(region.written), -1, align)
-    copy = batch.copy_seen(region) if len(stretches) > 1 else 0
-    first, length = access.offsets // align, max(access.site.width // align, 1)
-    return reduce(and_, (stretches[copy, first + n].max(axis=-1) == 255 for n in range(length)))
+    stretches = region.written.reshape(-1, align)
+    first = lanes.pick(access.index) * access.site.dtype.itemsize // align
+    length = max(access.site.width // align, 1)
+    have_members = (stretches[first + n].max(axis=-1) == 255 for n in range(length))
+    return lanes.place(reduce(and_, have_members))
 
 
 def _mark(group: Group, access: MemoryAccess) -> None:

@@ -56,6 +56,10 @@ class Operand(NamedTuple):
     word: int
     size: int
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.word & 31
+
     @classmethod
     def in_slot(cls, slot: int, size: int) -> Operand:
         return cls(slot * SLOT_BYTES + PLACE_IN_SLOT[size] + size, size)

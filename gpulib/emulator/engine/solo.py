@@ -162,7 +162,7 @@ class Thread(Warp):
 
 def _registers_of(notes: Sequence[Note]) -> list[int]:
     operands = (one for note in notes for one in (*note.results, *note.sources))
-    return sorted({one.word for one in operands if one.word & 31})
+    return sorted({one.word for one in operands if not one.is_constant})
 
 
 def compile_loop(solo: Solo, table: Table, notes: Sequence[Note], head: Label) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code, Collective
-from gpulib.emulator.engine.control import scratch_masks
-from gpulib.emulator.engine.machine import Operand, operand, running, warps_in
+from gpulib.emulator.engine import control
+from gpulib.emulator.engine.machine import Operand, operand, running, running_rows, warps_in
+from gpulib.emulator.engine.table import Label
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.warp import among_members
-from gpulib.emulator.native import Variable, as_bits, fill, traced, when
+from gpulib.emulator.native import Variable, as_bits, fill, give, traced, when
 from gpulib.emulator.ptx.parse import Instruction, integer
 from gpulib.emulator.rules import Unsupported, rule
 from gpulib.emulator.undefined import first_guess
@@ -61,7 +62,7 @@ def _find_complete(m: Any, step: Any) -> None:
 
 def _count_votes(m: Any, step: Any) -> None:
     """Give each thread the number of its block's whose predicate holds."""
-    totals = scratch_masks(m)
+    totals = control.scratch_masks(m)
     fill(totals, 8 * m.rows)
     for warp in running(m):
         totals[warp.row] += np.bitwise_count(as_bits(warp.read(operand(step, 1), BOOL)) & warp.mask)
@@ -96,6 +97,17 @@ def _whole_block(code: Code, instruction: Instruction) -> None:
     code.collective(Collective(instruction, family, targets, sources, complete, perform, True))
 
 
+def _unless_whole_blocks(m: Any, step: Any, counting: Any) -> None:
+    """There is no need to count if all threads are here, and the barrier is for all of them."""
+    for warp in running(m):
+        with when(as_bits(warp.read(operand(step, 0), I32) != 32 * m.block_warps) & warp.mask):
+            give(counting)
+    for row in running_rows(m):
+        for other in warps_in(m, row):
+            with when(m.masks[other] != m.full[other]):
+                give(counting)
+
+
 def _counted(code: Code, instruction: Instruction) -> None:
     """A numbered barrier for so many threads, or for all. It counts whole warps."""
     waits = not instruction.has("arrive")
@@ -103,7 +115,8 @@ def _counted(code: Code, instruction: Instruction) -> None:
     def tally(group: Group, number: Value) -> Iterator[tuple[int, Value, Value]]:
         """For each barrier in use: its lanes here, and each block's threads that have come."""
         shape, early = group.lanes.shape, group.batch.state(Arrivals)
-        for one in np.unique(group.lanes.pick(number)).tolist() if group.lanes.count else ():
+        numbers = np.unique(group.lanes.pick(number)) if number.ndim else number.reshape(1)
+        for one in numbers.tolist() if group.lanes.count else ():
             mask = spread(group.lanes.mask & (number == one), shape)
             yield one, mask, _threads_in_warps(mask) + early.get(one, 0)
 
@@ -144,9 +157,18 @@ def _counted(code: Code, instruction: Instruction) -> None:
         code.python(lambda group: pass_it(group, *map(group.get, sources)))
 
     sources = [code.operand(text, I32) for text in [*instruction.operands, "-1"][:2]]
+    counting, passed = Label(), Label()
+    arrivals = (one.has("arrive") for each in code.kernel.programs for one in each.effects)
+    if sources[0].is_constant and not any(arrivals):
+        code.add(_unless_whole_blocks, counting, sources=sources[1:])
+        code.hook("steps_at_barrier", instruction)
+        code.add(control.reshuffle)
+        code.add(control.goto, passed)
+    code.mark(counting)
     code.collective(
         Collective(instruction, ("counted", waits), [], sources, complete, perform, True, True)
     )
+    code.mark(passed)
 
 
 def _threads_in_warps(mask: np.ndarray) -> Value:

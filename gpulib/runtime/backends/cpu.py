@@ -272,7 +272,8 @@ class CpuBackend(RunTally):
             if not isinstance(array, Strided):
                 continue
             pointee = launch.kernel.parameters[position].type.pointee
-            padding = padding_of(pointee) if pointee else None
+            may_be_padded = pointee and (pointee.is_struct or pointee.item)
+            padding = padding_of(pointee) if pointee and may_be_padded else None
             if padding is None:
                 continue
             nbytes = array.size * array.dtype.itemsize

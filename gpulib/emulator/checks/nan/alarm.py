@@ -47,3 +47,16 @@ def add_alarm(
 
     typed = [(one, DTYPES[result_type]) for one in results]
     code.python_if(makes_one, wake, *typed, *((one, DTYPES[source_type]) for one in sources))
+
+
+def add_atomic_alarm(code: Code, instruction: Instruction, wake: Python) -> None:
+    """Before a sum. A term of less than half the largest number's last bit cannot overflow it."""
+    kind = instruction.types[0]
+    precision, _, largest = FORMATS[kind.removesuffix("x2")]
+
+    def is_large(term: Value) -> Value:
+        numbers = numbers_in(Tagged(term, {}), kind).values()
+        return reduce(or_, (abs(one.value) >= largest / 2 ** (precision + 1) for one in numbers))
+
+    term = instruction.operands[1 if instruction.name == "red" else 2]
+    code.python_if(is_large, wake, (code.source(term, DTYPES[kind]), DTYPES[kind]))

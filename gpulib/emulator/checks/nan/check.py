@@ -11,7 +11,7 @@ import numpy as np
 from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.checks.nan import maths, rules, words
-from gpulib.emulator.checks.nan.alarm import add_alarm
+from gpulib.emulator.checks.nan.alarm import add_alarm, add_atomic_alarm
 from gpulib.emulator.checks.nan.origins import LANE_BITS, TagOrigin
 from gpulib.emulator.checks.nan.step import BatchTags, DeviceTags, LaunchTags, TaggedStep
 from gpulib.emulator.checks.nan.tags import NO_TAG, Tagged, Tags
@@ -85,8 +85,10 @@ class FirstNan(Check):
             maths.is_library_nan(program, instruction, text)
             for text in names_in(instruction.operands)
         )
-        if makes_any or instruction.name in ATOMICS and rules.is_floating(instruction):
+        if makes_any:
             code.python(_wake)
+        elif instruction.name in ATOMICS and rules.is_floating(instruction):
+            add_atomic_alarm(code, instruction, _wake)
 
     @classmethod
     def steps_after(cls, code: Code, instruction: Instruction) -> None:

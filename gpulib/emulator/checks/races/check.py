@@ -188,11 +188,12 @@ class Races(Check):
         accesses = {access.region: access for access in transfer.accesses(group)}
         keys = suspects[:, 0] * len(KINDS) + suspects[:, 1]
         try:
-            for key in keys[np.sort(np.unique(keys, return_index=True)[1])].tolist():
-                address, kind = divmod(key, len(KINDS))
+            while keys.size:
+                (address, kind), alike = suspects[0, :2].tolist(), keys == keys[0]
                 span = self.run.span_at(address)
                 pairs = _Pairs(self, group, accesses[span.region], span, kind)
-                pairs.judge(*suspects[keys == key, 2:].T)
+                pairs.judge(*suspects[alike].T[2:].copy())
+                suspects, keys = suspects[~alike], keys[~alike]
         except PastLimit as reason:
             self.give_up(reason)
 

@@ -22,6 +22,8 @@ def _may_write_shared(instruction: Instruction) -> bool:
 @remembered
 def only_reading(program: Program) -> set[BasicBlock]:
     """The blocks of a kernel's phases that write no shared memory."""
+    if not program.function.is_kernel or any(one.has("arrive") for one in program.effects):
+        return set()  # threads that only arrive at a barrier stay in the phase before it
     neighbours: dict[BasicBlock, set[BasicBlock]] = {
         block: set()
         for block in program.blocks
@@ -37,4 +39,4 @@ def only_reading(program: Program) -> set[BasicBlock]:
         further = neighbours[pending.pop()] - writing
         writing |= further
         pending += further
-    return neighbours.keys() - writing if program.function.is_kernel else set()
+    return neighbours.keys() - writing
