@@ -283,7 +283,7 @@ def warn_if_unwritten(
 
     `array` is the object that the user knows it as, and `use` is like "was read by `sum`".
     """
-    if buffer.all_written:
+    if buffer.all_written or emulator().has_faulted:  # a kernel that faulted left its output so
         return
     written = buffer.written_elements(view)
     if not written.all():

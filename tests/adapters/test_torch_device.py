@@ -112,6 +112,12 @@ def test_memory_is_given_back():
     del x
     assert torch.cuda.mem_get_info()[0] == free
 
+def test_a_small_host_is_not_called_a_full_gpu(monkeypatch):
+    monkeypatch.setattr(adapters.gpu, "memory_info", lambda: (1 << 60, 1 << 60))
+    for allocate in torch.Tensor.neg, torch.empty_like:
+        with pytest.raises(gpulib.EmulatorRefusal, match="this machine's memory"):
+            allocate(at(1).expand(1 << 50))
+
 def test_a_kernel_reaches_pinned_memory_and_storages():
     pinned, x = torch.zeros(2).pin_memory(), torch.zeros(2, device="cuda")
     table = at(pinned.data_ptr(), x.untyped_storage().data_ptr())
@@ -130,6 +136,12 @@ def test_a_fault_surfaces_in_each_wait(wait):
     FILL(1, 5, (x,))
     with pytest.raises(gpulib.DeviceError, match="just past the end of `x`"):
         wait(x + 1)
+
+def test_a_faulty_kernels_output_gets_no_warning_besides():
+    x = torch.empty(4, device="cuda")
+    FILL(1, 5, (x,))
+    torch.empty_like(x).add(x)
+    assert warnings() == []
 
 def test_a_forked_worker_cannot_use_the_device():
     at(1)

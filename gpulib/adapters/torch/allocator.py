@@ -1,15 +1,17 @@
 """The memory under device tensors and pinned tensors, with its figures and its limit."""
 
 import ctypes
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import SharedBuffer, bytes_at, copy_bytes, emulator
+from gpulib.adapters.refusals import refuse
 from gpulib.adapters.torch import glue
 
 # CUDA's allocator hands out whole blocks, and takes whole pages from the driver.
@@ -47,12 +49,9 @@ class Usage:
 
     def check_room(self, nbytes: int) -> None:
         free, total = gpu.memory_info()
-        if nbytes > min(free, self.fraction * total - self.allocated.current):
-            self.fail(nbytes)
-
-    def fail(self, nbytes: int) -> NoReturn:
+        if nbytes <= min(free, self.fraction * total - self.allocated.current):
+            return
         self.failures += 1
-        free, total = gpu.memory_info()
         raise torch.OutOfMemoryError(
             f"CUDA out of memory. Tried to allocate {_mebibytes(nbytes)}. GPU 0 has a total "
             f"capacity of {_mebibytes(total)}, of which {_mebibytes(free)} is free. PyTorch has "
@@ -91,6 +90,14 @@ class Usage:
 
 
 usage = Usage()
+
+
+def check_host_error(error: RuntimeError) -> None:
+    """If the host ran out of memory, either the GPU would have too, or the emulator is at fault."""
+    if failed := re.search(r"can't allocate memory: you tried to allocate (\d+) bytes", str(error)):
+        nbytes = int(failed[1])
+        usage.check_room(nbytes)
+        refuse(f"a tensor of {_mebibytes(nbytes)}, which this machine's memory cannot hold,")
 
 
 def _round_up(nbytes: int, unit: int) -> int:
@@ -152,7 +159,11 @@ def allocate(nbytes: int, pinned: bool = False) -> tuple[int, int]:
         memory = _PinnedMemory(nbytes)
     else:
         usage.check_room(nbytes)
-        memory = DeviceMemory(torch.UntypedStorage(nbytes, device="cpu"))
+        try:
+            memory = DeviceMemory(torch.UntypedStorage(nbytes, device="cpu"))
+        except RuntimeError as error:
+            check_host_error(error)
+            raise
         memory.mark_unwritten()
     return memory.ptr, hand_over(memory)
 

@@ -1,4 +1,4 @@
-"""`scaled_dot_product_attention`, where an A100 would use a fused kernel.
+"""`scaled_dot_product_attention`, where the GPU would use a fused kernel.
 
 PyTorch's own fallback, of plain operations, gives the same values. But it keeps the scores in
 device memory, and lays out its result otherwise. One kernel here stands for all the fused ones.
@@ -11,13 +11,19 @@ import torch
 from torch import Tensor
 from torch._C import _SDPBackend
 
+from gpulib.adapters import gpu
 from gpulib.adapters.torch.exactness import HALVES
 from gpulib.adapters.torch.kernels import host_generator
+
+
+def _is_ampere_or_newer() -> bool:
+    return gpu.COMPUTE_CAPABILITY >= (8, 0)
 
 
 def _suits_flash(query: Tensor, key: Tensor, value: Tensor, mask: Any, is_causal: bool) -> bool:
     return (
         torch.backends.cuda.flash_sdp_enabled()
+        and _is_ampere_or_newer()
         and query.dtype in HALVES
         and mask is None
         and query.size(3) == value.size(3) <= 256
@@ -29,6 +35,7 @@ def _suits_efficient(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return (
         torch.backends.cuda.mem_efficient_sdp_enabled()
         and query.dtype in (*HALVES, torch.float32)
+        and (query.dtype is not torch.bfloat16 or _is_ampere_or_newer())
         and query.size(1) == key.size(1)
         and all(x.size(3) * x.element_size() % 16 == 0 for x in (query, value))
     )
@@ -37,6 +44,7 @@ def _suits_efficient(query: Tensor, key: Tensor, value: Tensor) -> bool:
 def _suits_cudnn(query: Tensor, value: Tensor) -> bool:
     return (
         torch.backends.cuda.cudnn_sdp_enabled()
+        and _is_ampere_or_newer()
         and query.dtype in HALVES
         and all(x.size(3) % 8 == 0 and x.size(3) <= 128 for x in (query, value))
     )

@@ -21,7 +21,7 @@ from gpulib.adapters import gpu
 from gpulib.adapters.hooks import after_import
 from gpulib.adapters.refusals import refuse
 from gpulib.adapters.torch import attention, exactness, kernels, rules, unwritten
-from gpulib.adapters.torch.allocator import usage
+from gpulib.adapters.torch.allocator import check_host_error
 from gpulib.adapters.torch.schemas import Operands, Operator, tensors_in
 from gpulib.adapters.torch.storage import Twins
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
@@ -37,7 +37,6 @@ _OTHER_STRUCTURE = re.compile(
 )
 # These bring values to the host, so a kernel's fault surfaces in them.
 _WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2"}
-_NO_HOST_MEMORY = re.compile(r"can't allocate memory: you tried to allocate (\d+) bytes")
 _NO_HOST_TYPE = re.compile(
     r"""for 'ComplexHalf'|"max_unpool.d" not impl|sampled_addmm: .* got (Half|BF)"""
 )
@@ -75,8 +74,7 @@ class HostKernel:
             try:
                 results = self._run(operands)
             except RuntimeError as error:
-                if failed := _NO_HOST_MEMORY.search(str(error)):
-                    usage.fail(int(failed[1]))
+                check_host_error(error)
                 if _NO_HOST_TYPE.search(str(error)):
                     refuse(f"PyTorch's {op.name} for this type, which only a GPU has,")
                 raise

@@ -49,7 +49,7 @@ def check(op: Operator, operands: Operands) -> None:
                     f"expected scalar type {dtype} but found {tensor.dtype} ({name})"
                 )
     if op.family.startswith("_scaled_mm") and gpu.COMPUTE_CAPABILITY < (8, 9):
-        refuse("torch._scaled_mm, which needs a newer GPU than an A100,")
+        refuse("torch._scaled_mm, which needs a newer GPU,", "Choose one, as with --gpu h100.")
     if op.family == "_int_mm":
         _check_integer_product(operands["self"], operands["mat2"])
     is_checked = dtype.is_floating_point and torch.are_deterministic_algorithms_enabled()

@@ -231,6 +231,11 @@ class CpuBackend(RunTally):
                 self._fault = replace(self._fault, surfaced_at=noticed)
             raise self._device_error(self._fault)
 
+    @property
+    def has_faulted(self) -> bool:
+        """Unlike `fault`, this does not count as the program having noticed."""
+        return self._fault is not None
+
     def fault(self) -> Fault | None:
         self._take_pending()
         self.fault_is_known = self._fault is not None
