@@ -114,11 +114,18 @@ class Fault:
     error: str | None = None  # for an exception of gpulib's own, its class: "EmulatorRefusal"
 
     @property
+    def is_stream_race(self) -> bool:
+        """A race of two whole steps, or of one with the host. `other_line` is then Python's."""
+        return self.kind == "race" and self.thread is None and self.cuda_line is None
+
+    @property
     def headline(self) -> str:
         text = self.kind
         if self.code is not None:
             text += f" (CUDA error {self.code})"
-        if self.kernel:
+        if self.kernel and self.is_stream_race:  # that may be a copy, or a library's operation
+            text += f" in `{short_name(self.kernel)}`"
+        elif self.kernel:
             text += f" in kernel `{short_name(self.kernel)}`"
         if self.block is not None:
             text += f", block {format_index(self.block)}"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpulib.adapters.memory import SharedBuffer, buffer_at
+from gpulib.adapters.ordering import order
 from gpulib.array.exchange import DLPACK_BFLOAT, DLPACK_CUDA, DLPACK_UINT, tensor_in
 
 HOST, DEVICE = (1, 0), (DLPACK_CUDA, 0)
@@ -27,6 +28,7 @@ def export(
 
     If `copy` is true, the caller has made the copy.
     """
+    order.host_waits_for_all()  # on a GPU the consumer's stream waits for the producer's
     if dl_device is not None and tuple(dl_device) == HOST:
         if copy is False:
             raise BufferError("a device array reaches the CPU only by a copy.")
@@ -65,6 +67,7 @@ class Taken:
 
     def __init__(self, producer: Any) -> None:
         """`producer` has `__dlpack__`, or is a capsule."""
+        order.host_waits_for_all()  # as in `export`
         self.capsule = producer.__dlpack__() if hasattr(producer, "__dlpack__") else producer
         self.buffer: SharedBuffer | None = None
         try:

@@ -1,16 +1,17 @@
 """The GPU that the libraries are told they have: one device, the chosen one of `gpus.py`.
 
-The emulator runs each launch to its end before it returns. So every stream is always idle, and
-streams and events have nothing to do but exist, and raise a fault when they are waited for.
+The emulator runs each launch to its end before it returns. So every stream is always idle. A wait
+only tells `ordering` of itself, and raises any fault.
 """
 
-import itertools
 import time
 from typing import Any
 
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.emulator.gpus import CONSTANT_BYTES, REGISTERS, SHARED_WITHOUT_OPT_IN, chosen_gpu
+from gpulib.runtime.clocks import Clock
 from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from gpulib.runtime.loading import KernelDescription
@@ -21,9 +22,6 @@ COMPUTE_CAPABILITY = MODEL.compute_capability
 MULTIPROCESSORS = MODEL.multiprocessors
 THREADS_PER_MULTIPROCESSOR = MODEL.threads_each
 SHARED_WITH_OPT_IN = MODEL.shared_limit
-
-_stream_handles = itertools.count(0x100, 0x100)
-made_streams = False  # a verdict must then say that their order was not looked at
 
 
 def total_memory() -> int:
@@ -115,6 +113,17 @@ def synchronize(*args: Any, **kwargs: Any) -> None:
     emulator().synchronize()
 
 
+def synchronize_stream(stream: int) -> None:
+    order.host_waits_for_stream(stream)
+    emulator().raise_fault()
+
+
+def query_stream(stream: int) -> bool:
+    """As `Event.query`."""
+    order.host_waits_for_stream(stream)
+    return True
+
+
 def ignore(*args: Any, **kwargs: Any) -> None:
     """Stands for a call that only tunes a GPU, such as emptying a pool or a profiler's mark."""
 
@@ -124,29 +133,28 @@ def check_device(index: int) -> None:
         raise RuntimeError(f"invalid device ordinal: the emulator has device 0, and no {index}.")
 
 
-def new_stream_handle() -> int:
-    global made_streams
-    made_streams = True
-    return next(_stream_handles)
-
-
 class Event:
     """Records the host's clock. A time on the emulator says nothing of the time on a GPU."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self) -> None:
         self._seconds = time.perf_counter()
+        self._after: Clock = {}
 
-    def record(self, stream: Any = None) -> None:
-        self._seconds = time.perf_counter()
+    def record_on(self, stream: int) -> None:
+        self._seconds, self._after = time.perf_counter(), order.record(stream)
+
+    def hold(self, stream: int) -> None:
+        """Make a stream wait for this event."""
+        order.stream_waits(stream, self._after)
 
     def synchronize(self) -> None:
-        synchronize()
+        self.query()
+        emulator().raise_fault()
 
     def query(self) -> bool:
+        """The answer is always yes, which the program may rely on as on a wait."""
+        order.host_waits(self._after)
         return True
-
-    def wait(self, stream: Any = None) -> None:
-        """What was recorded has ended already."""
 
     def elapsed_time(self, end: "Event") -> float:
         """Milliseconds from this event to `end`."""

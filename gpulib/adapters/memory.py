@@ -20,7 +20,7 @@ import ctypes
 from functools import cache
 from traceback import walk_stack
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 
@@ -54,12 +54,14 @@ def emulator() -> CpuBackend:
 class SharedBuffer(Buffer):
     """An allocation whose bytes are `host`. It enters the emulator when its address is needed."""
 
-    __slots__ = ("__weakref__", "_origin", "_region", "host")
+    __slots__ = ("__weakref__", "_is_borrowed", "_origin", "_region", "host", "pool")
 
     def __init__(self, host: np.ndarray, allocation: Any = None) -> None:
         """`allocation` is given for memory that the emulator has already, and keeps it alive."""
         self.host, self.nbytes, self.memory = host, host.size, "device"
         self._allocation, self._parked = allocation, None
+        self._is_borrowed = allocation is not None
+        self.pool: tuple[object, int] | None = None  # that it goes back to, and for which stream
         self._origin: Site | Line | None = None
         # Says which bytes are written. Once there is an address, it is the emulator's own.
         self._region: Region | None = None
@@ -70,6 +72,15 @@ class SharedBuffer(Buffer):
     @property
     def host_address(self) -> int:
         return address_of(self.host)
+
+    @property
+    def identity(self) -> object:
+        """The same for each buffer over one allocation, and gone when that is."""
+        return self._region if self._is_borrowed and self._region else self
+
+    @property
+    def is_pinned(self) -> bool:
+        return self._region is not None and self._region.space == "host"
 
     @property
     def ptr(self) -> int:
@@ -208,6 +219,12 @@ def buffer_at(address: int, owner: Any = None) -> SharedBuffer:
     return SharedBuffer(region.data[0, : region.size], _Borrowed(region.base, owner))
 
 
+def pinned_at(host_address: int) -> SharedBuffer | None:
+    """The pinned allocation that a host address lies in."""
+    region = emulator().device.heap.find(host_address)
+    return buffer_at(host_address) if region and region.space == "host" else None
+
+
 def view_of(
     buffer: SharedBuffer,
     offset: int,
@@ -238,9 +255,23 @@ def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+def new_pinned(nbytes: int) -> np.ndarray:
+    """Host memory that kernels reach at the same address, for as long as the array lives."""
+    host = np.zeros(nbytes, np.uint8)
+    if nbytes:
+        device = emulator().device
+        device.register_host(address_of(host), nbytes)
+        finalize(host, device.unregister_host, address_of(host)).atexit = False
+    return host
+
+
 def copy_bytes(to: Any, source: Any, nbytes: int, *ignored: Any) -> None:
     """As `cudaMemcpy`: either address may be the host's or the device's. It waits."""
     emulator().synchronize()
+    move_bytes(to, source, nbytes)
+
+
+def move_bytes(to: Any, source: Any, nbytes: int) -> None:
     target, target_buffer = _memory_at(to, nbytes)
     data, source_buffer = _memory_at(source, nbytes)
     target[:] = data
@@ -260,9 +291,13 @@ def bytes_at(host_address: int, nbytes: int) -> np.ndarray:
     return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(host_address))
 
 
+def address_in(pointer: Any) -> int:
+    return (pointer.value or 0) if isinstance(pointer, ctypes.c_void_p) else int(pointer)
+
+
 def _memory_at(pointer: Any, nbytes: int) -> tuple[np.ndarray, SharedBuffer]:
     """The bytes at a host or device address, for a copy. A device address is checked."""
-    address = (pointer.value or 0) if isinstance(pointer, ctypes.c_void_p) else int(pointer)
+    address = address_in(pointer)
     if not nbytes or not emulator().reaches(address):
         host = bytes_at(address, nbytes)
         return host, SharedBuffer(host)

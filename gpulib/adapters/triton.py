@@ -28,6 +28,7 @@ from triton.runtime.cache import get_cache_manager
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse, unserved
 from gpulib.adapters.torch import storage
 from gpulib.emulator.gpus import GPUS, Gpu, warps_that_fit, which_would
@@ -39,7 +40,6 @@ from gpulib.runtime.launch import (
     Launch,
     about_shared,
     check_geometry,
-    start,
 )
 from gpulib.runtime.loading import KernelDescription, load
 from gpulib.runtime.source import Source
@@ -142,7 +142,7 @@ class Launcher:
             enter_hook(launch_metadata)
         if x * y * z > 0:
             scratch = self._scratch((x, y, z), stream)  # it must live until the launch has ended
-            start(self.prepare((x, y, z), args, scratch))
+            order.launch(self.prepare((x, y, z), args, scratch), stream or 0)
         if exit_hook is not None:
             exit_hook(launch_metadata)
 
@@ -211,7 +211,7 @@ class Driver(nvidia.CudaDriver):
     def __init__(self) -> None:
         self.utils, self.launcher_cls = Utilities(), Launcher
         self.get_device_capability = lambda index=None: gpu.COMPUTE_CAPABILITY
-        self.get_current_stream = lambda index=None: 0
+        self.get_current_stream = lambda index=None: torch._C._cuda_getCurrentRawStream(0)
         self.get_current_device = lambda: 0
         self.set_current_device = gpu.check_device
 
@@ -222,6 +222,7 @@ class Driver(nvidia.CudaDriver):
 def _try_config(launch: Callable[[], Any], *, quantiles: Sequence[float], **options: Any) -> Any:
     """Each of the autotuner's configurations is checked once. They tie, so the first one wins."""
     launch()
+    order.host_waits_for_all()  # as a benchmark does
     return [1.0 for _ in quantiles]
 
 

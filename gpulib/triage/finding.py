@@ -18,6 +18,7 @@ class Finding:
     symptom: Fault | None = None  # how the program itself fails, if `fault` is a cause of that
     is_silent: bool = False  # a GPU raises no error for `fault`
     may_be_harmless: bool = False  # `fault` is a NaN, and `symptom` may have another cause
+    is_whole_program: bool = False  # a cut could leave out what the cure needs, such as a wait
     leads: list[str] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)  # each can follow "Not looked at:"
     verdict: str = ""  # what to say when there is no fault

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpulib import adapters
-from gpulib.adapters import gpu, refusals
+from gpulib.adapters import refusals
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order
 from gpulib.faults import CheckOptions, Fault
 from gpulib.runtime.launch import Launch, hooked
 from gpulib.runtime.lines import user_site
@@ -19,7 +20,6 @@ from gpulib.watch.entries import (
     Isolated,
     LeftOut,
     Unserved,
-    UsedStreams,
     Warned,
 )
 from gpulib.watch.launches import LaunchRecord, LiveLaunch, launch_site
@@ -61,6 +61,7 @@ class EmulatorWatcher(Watcher):
         self._begin_tally()
 
     def _begin_tally(self) -> None:
+        order.forget()
         self._backend.begin(self.checks)
         self._warnings = self._left_out = 0
         self._kinds: tuple[str, ...] = ()
@@ -113,9 +114,6 @@ class EmulatorWatcher(Watcher):
         if checked.configs_left_out > self._left_out:
             journal.write(LeftOut(checked.configs_left_out - self._left_out))
             self._left_out = checked.configs_left_out
-        if gpu.made_streams:
-            gpu.made_streams = False
-            journal.write(UsedStreams())
         for refusal in filter(None, [*refusals.recorded, backend.refusal]):
             journal.write(Unserved(str(refusal)))
         refusals.recorded.clear()

@@ -167,6 +167,11 @@ class WatchedProcess:
         if self.options.scratch and self.is_main:
             self._leave()
 
+    def note_fault(self) -> None:
+        """Write a fault that no launch had, and that no wait has raised, as a race of streams."""
+        if self.watcher.wait() and not self._has_faulted:
+            self._settle()
+
     def start_afresh(self) -> None:
         """Forget the emulator's fault, so that the next test's kernels run."""
         self._has_faulted = False

@@ -87,7 +87,7 @@ class Judge:
 
     def _take(self) -> Run:
         """What has been written since the last call. The emulator then starts afresh."""
-        self._watcher.wait()
+        self._process.note_fault()
         self._process.start_afresh()
         news = Run(self._folder, self._position)
         news.main = os.getpid()

@@ -7,7 +7,7 @@ from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CheckOptions, Fault, describe_left_out
 from gpulib.runtime.compilers.ptxas import UNCHECKED, find_ptxas
 from gpulib.watch.emulator import with_nan_as_warning
-from gpulib.watch.entries import Faulted, Isolated, Run, UsedStreams
+from gpulib.watch.entries import Faulted, Isolated, Run
 from gpulib.watch.journal import Entry
 
 _FOLDER = os.getcwd()  # the program may leave it, or remove it
@@ -67,8 +67,6 @@ def coverage(run: Run, asked: CheckOptions) -> list[str]:
         sentences.append(f"The limits were those of {chosen_gpu().title}.{unchecked}")
     if run.configs_left_out:
         sentences.append(describe_left_out(run.configs_left_out))
-    if run.all(UsedStreams):
-        sentences.append("All streams ran as one, so a missing wait between two was not seen.")
     return sentences + [f"Not looked at: {gap}." for gap in run.gaps]
 
 

@@ -7,6 +7,7 @@ from cuda.bindings import runtime
 
 from gpulib.adapters import gpu
 from gpulib.adapters.cudart.calls import CudaError, Int, serves, store
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.runtime.compiler import nvrtc_version
 
@@ -21,18 +22,19 @@ _untimed: set[int] = set()
     *("cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaDeviceSetSharedMemConfig"),
     *("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig", "cudaCtxResetPersistingL2Cache"),
     *("cudaMemPrefetchAsync", "cudaMemAdvise", "cudaStreamAttachMemAsync"),
-    *("cudaStreamSetAttribute", "cudaStreamWaitEvent", "cudaStreamDestroy"),
+    *("cudaStreamSetAttribute", "cudaStreamDestroy"),
     *("cudaProfilerStart", "cudaProfilerStop"),
 )
 def _ignore() -> None:
-    """These only tune a GPU, or order work that has ended here already."""
+    """These only tune a GPU."""
 
 
 @serves(
     *("cudaDeviceSynchronize", "cudaThreadSynchronize", "cudaStreamSynchronize"),
-    *("cudaEventSynchronize", "cudaStreamQuery", "cudaEventQuery"),
+    *("cudaEventSynchronize", "cudaStreamQuery", "cudaEventQuery", "cudaStreamWaitEvent"),
 )
 def _synchronize() -> None:
+    """The order of these streams is not followed, so each wait counts as one for everything."""
     gpu.synchronize()
 
 
@@ -89,7 +91,7 @@ def _set_limit(limit: Int) -> None:
 
 @serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
 def _create_stream(result: int) -> None:
-    store(result, gpu.new_stream_handle())
+    store(result, order.new_stream())
 
 
 @serves("cudaDeviceGetStreamPriorityRange")
@@ -137,7 +139,6 @@ def _record_event(handle: int) -> None:
     if handle not in _events:
         raise CudaError("InvalidResourceHandle")
     _events[handle] = gpu.Event()
-    _events[handle].record()  # type: ignore[union-attr]
 
 
 @serves("cudaEventElapsedTime")

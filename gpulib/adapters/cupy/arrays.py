@@ -12,17 +12,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpulib.adapters import dlpack, imports
+from gpulib.adapters import dlpack, imports, ordering
 from gpulib.adapters.cupy import pools
 from gpulib.adapters.cupy.pointers import BaseMemory, MemoryPointer
 from gpulib.adapters.cupy.streams import LEGACY_STREAM, Device, handle_of
 from gpulib.adapters.memory import (
     SharedBuffer,
     address_of,
+    emulator,
     view_of,
     view_of_interface,
     warn_if_unwritten,
 )
+from gpulib.adapters.ordering import Use, uses_at
 from gpulib.runtime.memory import c_strides
 
 
@@ -141,8 +143,8 @@ class ndarray:
     def get(
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
     ) -> np.ndarray:
-        """Wait for the launches so far, and copy the array to the host."""
-        self._buffer.wait()
+        """Wait for the stream's work so far, and copy the array to the host."""
+        self._note_download("get", stream, out, blocking)
         warn_if_unwritten(self._host, str(self.dtype), self._buffer, self)
         if out is None:
             return self._host.copy(order)
@@ -154,6 +156,18 @@ class ndarray:
         _check_alike(self, arr, self)
         self._host[...] = arr
         self._buffer.mark_written(self._host)
+        uses = [*_pinned_uses(arr, writes=False), Use(self._buffer, self._host, writes=True)]
+        ordering.order.copy("set", handle_of(stream), uses, waits=False, owner=arr)
+
+    def _note_download(self, name: str, stream: Any, out: Any, blocking: bool) -> None:
+        """Tell `ordering`, and raise the fault of an earlier launch."""
+        if ordering.order.is_following:
+            pinned = _pinned_uses(out, writes=True)
+            uses = [Use(self._buffer, self._host), *pinned]
+            ordering.order.copy(name, handle_of(stream), uses, waits=blocking or not pinned)
+            emulator().raise_fault()
+        else:
+            self._buffer.wait()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise TypeError(
@@ -164,7 +178,7 @@ class ndarray:
         return len(self._host)
 
     def __repr__(self) -> str:
-        self._buffer.wait()
+        self._note_download("repr", None, None, blocking=True)
         return repr(self._host)
 
     def __reduce__(self) -> Any:
@@ -180,6 +194,12 @@ class ndarray:
 
 def _rebuild(buffer: SharedBuffer, offset: int, *layout: Any) -> ndarray:
     return view(view_of(buffer, offset, *layout), buffer)
+
+
+def _pinned_uses(host: Any, writes: bool) -> list[Use]:
+    if not (isinstance(host, np.ndarray) and host.flags.c_contiguous and imports.installed()):
+        return []
+    return uses_at(address_of(host), host.nbytes, writes)
 
 
 def _check_alike(array: ndarray, host: Any, target: Any) -> None:
@@ -272,6 +292,8 @@ def from_interface(owner: Any) -> ndarray:
     """A view of another library's device array."""
     if owner.__cuda_array_interface__.get("mask") is not None:
         raise ValueError("CuPy does not support masked arrays.")
+    if stream := owner.__cuda_array_interface__.get("stream"):
+        ordering.order.host_waits_for_stream(stream)
     array = view(*view_of_interface(owner))
     array._owner = owner
     return array

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulib.adapters import ordering
 from gpulib.adapters.cupy.arrays import (
     as_dtype,
     as_shape,
@@ -15,6 +16,7 @@ from gpulib.adapters.cupy.arrays import (
 )
 from gpulib.adapters.cupy.forwarding import call, copy_into, leaves
 from gpulib.adapters.cupy.pointers import alloc_pinned_memory
+from gpulib.adapters.cupy.streams import handle_of
 
 
 def empty(shape: Any, dtype: Any = float, order: str = "C") -> ndarray:
@@ -75,7 +77,10 @@ def array(
         host = np.asarray(obj, dtype)
         if not host.dtype.isnative:
             host = host.astype(host.dtype.newbyteorder("="))
-        return call(np.array, "array", (host,), {"order": order, "ndmin": ndmin}, keep_order=True)
+        made = call(np.array, "array", (host,), {"order": order, "ndmin": ndmin}, keep_order=True)
+        if blocking:
+            ordering.order.host_waits_for_stream(handle_of(None))
+        return made
     result: Any = astype(source, source.dtype if dtype is None else dtype, order, copy=copy)
     if copy is False and result is not source:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
@@ -96,7 +101,7 @@ def _is_nest_on_device(obj: Any) -> bool:
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, blocking: bool = False
 ) -> ndarray:
-    return array(a, dtype, copy, order)
+    return array(a, dtype, copy, order, blocking=blocking)
 
 
 def _contiguous(a: Any, dtype: Any, order: str) -> ndarray:
@@ -127,7 +132,7 @@ def asnumpy(
     a: Any, stream: Any = None, order: Any = "C", out: Any = None, *, blocking: bool = True
 ) -> np.ndarray:
     if (source := on_device(a)) is not None:
-        return source.get(order=order, out=out)
+        return source.get(stream, order, out, blocking)
     if out is None:
         return np.asarray(a, order=order)
     out[...] = a

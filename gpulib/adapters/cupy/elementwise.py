@@ -7,7 +7,9 @@ import numpy as np
 
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.generated import GeneratedKernel, broadcast_shape, flattened, with_layout
-from gpulib.runtime.launch import Launch, start
+from gpulib.adapters.cupy.streams import handle_of
+from gpulib.adapters.ordering import order
+from gpulib.runtime.launch import Launch
 
 # The snippets may use `i`, `_ind` and `continue`, as CuPy documents.
 TEMPLATE = """\
@@ -57,7 +59,7 @@ class ElementwiseKernel(GeneratedKernel):
     def __call__(self, *args: Any, stream: Any = None, **options: int) -> Any:
         launch, outputs = self._prepare(*args, **options)
         if launch:
-            start(launch)
+            order.launch(launch, handle_of(stream))
         if self.no_return:
             return None
         return outputs[0] if self.nout == 1 and not self.return_tuple else tuple(outputs)

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.adapters.cupy import pools
+from gpulib.adapters.cupy import pools, uses
 from gpulib.adapters.cupy.arrays import ndarray, new_array, on_device, view, view_as
 from gpulib.adapters.cupy.errors import OutOfMemoryError
 from gpulib.adapters.cupy.numerics import cast
 from gpulib.adapters.cupy.surface import running
 from gpulib.adapters.memory import address_of, warn_if_unwritten
+from gpulib.adapters.ordering import order
 
 # Each is called before an operation, with its name and its NumPy inputs. It returns a function,
 # which is called afterwards with the outputs.
@@ -57,8 +58,12 @@ def call(
     kwargs: Mapping[str, Any] = {},
     *,
     keep_order: bool = False,
+    is_scratch: bool = False,
 ) -> Any:
-    """Run a NumPy function on device arrays. One that gives None changed its first argument."""
+    """Run a NumPy function on device arrays. One that gives None changed its first argument.
+
+    With `is_scratch`, the result is only a step on the way, which CuPy itself would not allocate.
+    """
     inputs: list[Any] = []
     host_args = _unwrap(args, inputs)
     host_kwargs = {key: _unwrap(value, inputs) for key, value in kwargs.items()}
@@ -71,6 +76,11 @@ def call(
         raise OutOfMemoryError(size, pools.DEFAULT_POOL.used_bytes()) from None
     afterwards(host_args[:1] if result is None else result)
     result = _wrap(result, inputs, keep_order)
+    if order.is_following:
+        outputs = _arrays_in(args[:1] if result is None else result)
+        if not _are_views(outputs, args, kwargs, result):
+            unread = (0,) if name in NO_READ else ()
+            uses.note_call(name, inputs, [] if is_scratch else outputs, unread, result is None)
     if not all(each._buffer.all_written for each in inputs if isinstance(each, ndarray)):
         _track_unwritten(function, name, args, kwargs, result)
     return result
@@ -82,6 +92,8 @@ def copy_into(target: ndarray, source: ndarray | np.ndarray, name: str = "copy")
     afterwards = _observe(name, [values])
     target._host[...] = cast(values, target.dtype)
     afterwards(target._host)
+    if order.is_following:
+        uses.note_copy(name, target, source)
     if isinstance(source, ndarray):
         target._buffer.carry(target._host, source._buffer, values)
     else:
@@ -100,6 +112,15 @@ def _observe(name: str, inputs: Any) -> Callable[[Any], None]:
     return afterwards
 
 
+def _are_views(
+    outputs: list[ndarray], args: tuple[Any, ...], kwargs: Mapping[str, Any], result: Any
+) -> bool:
+    if not outputs or result is None or "out" in kwargs:
+        return False
+    buffers = [array._buffer for array in _arrays_in(args)]
+    return all(output._buffer in buffers for output in outputs)
+
+
 def _track_unwritten(
     function: Callable[..., Any],
     name: str,
@@ -109,9 +130,8 @@ def _track_unwritten(
 ) -> None:
     outputs = _arrays_in(args[:1] if result is None else result)
     buffers = [array._buffer for array in _arrays_in(args)]
-    is_new = result is None or "out" in kwargs
-    if outputs and not is_new and all(output._buffer in buffers for output in outputs):
-        return  # views
+    if _are_views(outputs, args, kwargs, result):
+        return
     moved = MOVES.get(name, ())
     unread = (0,) if name in NO_READ else moved
     read = [arg for position, arg in enumerate(args) if position not in unread]

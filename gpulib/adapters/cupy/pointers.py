@@ -1,21 +1,20 @@
 """CuPy's classes for raw memory: on the device, managed and pinned."""
 
-import weakref
 from typing import Any
 
 import numpy as np
 
 from gpulib.adapters import gpu
 from gpulib.adapters.cupy.errors import INVALID_VALUE, OUT_OF_MEMORY, CUDARuntimeError
-from gpulib.adapters.cupy.streams import Device
+from gpulib.adapters.cupy.streams import Device, handle_of
 from gpulib.adapters.memory import (
     SharedBuffer,
     address_of,
     buffer_at,
     copy_bytes,
-    emulator,
-    set_bytes,
+    new_pinned,
 )
+from gpulib.adapters.ordering import copy_on, fill_on
 from gpulib.array.exchange import Borrowed
 
 
@@ -37,25 +36,15 @@ class BaseMemory:
         return self.ptr
 
 
-def _new_bytes(size: int) -> np.ndarray:
+def _checked(size: int) -> int:
     if size > gpu.memory_info()[0]:
         raise CUDARuntimeError(OUT_OF_MEMORY, f"The device has no {size:,} bytes.")
-    return np.zeros(size, np.uint8)
-
-
-def _reachable_bytes(size: int) -> np.ndarray:
-    """Host memory that kernels reach at the same address, for as long as the array lives."""
-    host = _new_bytes(size)
-    if size:
-        device = emulator().device
-        device.register_host(address_of(host), size)
-        weakref.finalize(host, device.unregister_host, address_of(host)).atexit = False
-    return host
+    return size
 
 
 class Memory(BaseMemory):
     def __init__(self, size: int) -> None:
-        super().__init__(SharedBuffer(_new_bytes(size)))
+        super().__init__(SharedBuffer(np.zeros(_checked(size), np.uint8)))
         self._buffer.mark_unwritten()
 
 
@@ -65,7 +54,7 @@ class ManagedMemory(BaseMemory):
     advise = prefetch = gpu.ignore
 
     def __init__(self, size: int) -> None:
-        host = _reachable_bytes(size)
+        host = new_pinned(_checked(size))
         super().__init__(SharedBuffer(host, Borrowed(address_of(host), host) if size else None))
 
 
@@ -78,16 +67,19 @@ class UnownedMemory(BaseMemory):
         self.size = size
 
 
-def memcpy(dst: Any, src: Any, size: int, *rest: Any) -> None:
+def memcpy(dst: Any, src: Any, size: int, stream: int | None = None) -> None:
     try:
-        copy_bytes(dst, src, size)
+        if stream is None:
+            copy_bytes(dst, src, size)
+        else:
+            copy_on(stream, dst, src, size)
     except ValueError as error:
         raise CUDARuntimeError(INVALID_VALUE, str(error)) from None
 
 
-def memset(ptr: int, value: int, size: int, *rest: Any) -> None:
+def memset(ptr: int, value: int, size: int, stream: int = 0) -> None:
     try:
-        set_bytes(ptr, value, size)
+        fill_on(stream, ptr, value, size)
     except ValueError as error:
         raise CUDARuntimeError(INVALID_VALUE, str(error)) from None
 
@@ -116,19 +108,26 @@ class MemoryPointer:
     def __sub__(self, nbytes: int) -> "MemoryPointer":
         return self + -nbytes
 
-    def copy_from(self, mem: Any, size: int, stream: Any = None) -> None:
+    def copy_from(self, mem: Any, size: int) -> None:
         memcpy(self.ptr, mem, size)
 
-    def copy_to_host(self, mem: Any, size: int, stream: Any = None) -> None:
+    def copy_from_async(self, mem: Any, size: int, stream: Any = None) -> None:
+        memcpy(self.ptr, mem, size, handle_of(stream))
+
+    def copy_to_host(self, mem: Any, size: int) -> None:
         memcpy(mem, self.ptr, size)
 
-    def memset(self, value: int, size: int, stream: Any = None) -> None:
+    def copy_to_host_async(self, mem: Any, size: int, stream: Any = None) -> None:
+        memcpy(mem, self.ptr, size, handle_of(stream))
+
+    def memset(self, value: int, size: int) -> None:
         memset(self.ptr, value, size)
 
+    def memset_async(self, value: int, size: int, stream: Any = None) -> None:
+        memset(self.ptr, value, size, handle_of(stream))
+
     copy_from_device = copy_from_host = copy_from
-    copy_from_async = copy_from_device_async = copy_from_host_async = copy_from
-    copy_to_host_async = copy_to_host
-    memset_async = memset
+    copy_from_device_async = copy_from_host_async = copy_from_async
 
 
 def malloc(size: int) -> MemoryPointer:
@@ -155,4 +154,4 @@ class PinnedMemoryPointer(np.ndarray):
 def alloc_pinned_memory(size: int) -> PinnedMemoryPointer:
     """CuPy's pool rounds a size up to a power of two."""
     rounded = max(512, 1 << (int(size) - 1).bit_length()) if size else 0
-    return _reachable_bytes(rounded).view(PinnedMemoryPointer)
+    return new_pinned(_checked(rounded)).view(PinnedMemoryPointer)

@@ -14,7 +14,9 @@ from gpulib.adapters import gpu
 from gpulib.adapters.cupy import pointers
 from gpulib.adapters.cupy.errors import OutOfMemoryError
 from gpulib.adapters.cupy.pointers import MemoryPointer
+from gpulib.adapters.cupy.streams import handle_of
 from gpulib.adapters.memory import SharedBuffer
+from gpulib.adapters.ordering import order
 
 Allocator = Callable[[int], MemoryPointer]
 
@@ -41,6 +43,7 @@ class MemoryPool:
     def _charge(self, buffer: SharedBuffer, nbytes: int) -> None:
         self._used += nbytes
         self._total = max(self._total, self._used)
+        order.allocated(buffer, self, handle_of(None))
         weakref.finalize(buffer, self._release, nbytes).atexit = False
 
     def _release(self, nbytes: int) -> None:
@@ -60,6 +63,7 @@ class MemoryPool:
 
     def free_all_blocks(self, stream: Any = None) -> None:
         self._total = self._used
+        order.host_waits_for_all()  # as `cudaFree` does
 
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
         if size is not None and fraction is not None:

@@ -23,11 +23,12 @@ from gpulib.adapters.cupy.pointers import MemoryPointer, UnownedMemory
 from gpulib.adapters.cupy.streams import Device, Properties, handle_of
 from gpulib.adapters.cupy.surface import NeedsGpu, running
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.adapters.refusals import refuse
 from gpulib.emulator.ptx.names import demangle
 from gpulib.faults import CompileError, Line
-from gpulib.runtime.launch import Launch, TooManyRegisters, check_geometry, start
+from gpulib.runtime.launch import Launch, TooManyRegisters, check_geometry
 from gpulib.runtime.lines import warn_user
 from gpulib.runtime.loading import KernelDescription, LoadedModule
 from gpulib.runtime.source import Source
@@ -244,13 +245,14 @@ class RawKernel:
             )
         if shared_mem < 0:
             raise OverflowError(f"{self.name}(): shared_mem is {shared_mem}, which is negative.")
-        handle_of(stream)
+        handle = handle_of(stream)
         grid, block, shared_mem = _check_geometry(kernel, grid, block, int(shared_mem))
         self._check_opt_in(shared_mem)
         if self.enable_cooperative_groups:
             grid = self._resident_grid(grid, prod(block), shared_mem)
         params = pack_arguments(self._plain_name, kernel.parameters, kernel.slots, args)
-        start(Launch(kernel, grid, block, params, shared_mem, args[: len(kernel.slots)]))
+        launch = Launch(kernel, grid, block, params, shared_mem, args[: len(kernel.slots)])
+        order.launch(launch, handle)
 
     def _sizes(self, what: str, sizes: Any) -> tuple[int, ...]:
         """CuPy reads three sizes, and raises each to 1. So a grid of 0 runs one block."""

@@ -8,7 +8,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.generated import GeneratedKernel, broadcast_shape, flattened, with_layout
-from gpulib.runtime.launch import Launch, start
+from gpulib.adapters.cupy.streams import handle_of
+from gpulib.adapters.ordering import order
+from gpulib.runtime.launch import Launch
 
 MAX_THREADS = 256
 
@@ -80,7 +82,7 @@ class ReductionKernel(GeneratedKernel):
     def __call__(self, *args: Any, stream: Any = None, **options: Any) -> ndarray:
         launch, outputs = self._prepare(*args, **options)
         if launch:
-            start(launch)
+            order.launch(launch, handle_of(stream))
         return outputs[0]
 
     def _prepare(

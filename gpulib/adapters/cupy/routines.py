@@ -15,6 +15,7 @@ from gpulib.adapters.cupy import creation
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.forwarding import call, copy_into
 from gpulib.adapters.cupy.ufuncs import as_operand
+from gpulib.adapters.ordering import order
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
@@ -38,8 +39,12 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
         raise TypeError(f"copyto() takes a mask of bool, and not of {where.dtype}.")
     if where is not None:
         operands = where, creation.asarray(source, dst.dtype), dst
-        source = call(np.where, "where", operands)
-    copy_into(dst, source if isinstance(source, ndarray) else np.asarray(source), "copyto")
+        # This rewrites all of `dst`, which CuPy does not, so it must race with nothing.
+        order.host_waits_for_all()
+        copy_into(dst, call(np.where, "where", operands), "copyto")
+        order.host_waits_for_all()
+    else:
+        copy_into(dst, source if isinstance(source, ndarray) else np.asarray(source), "copyto")
 
 
 class broadcast:

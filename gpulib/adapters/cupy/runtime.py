@@ -8,6 +8,7 @@ from gpulib.adapters.cupy import pointers, raw, streams
 from gpulib.adapters.cupy.errors import INVALID_VALUE, CUDADriverError, CUDARuntimeError
 from gpulib.adapters.cupy.surface import MODULES
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.runtime.compiler import nvrtc_version
 
@@ -24,6 +25,7 @@ def _malloc(size: int) -> int:
 
 
 def _free(ptr: int) -> None:
+    order.host_waits_for_all()
     if ptr and _allocated.pop(ptr, None) is None:
         raise CUDARuntimeError(INVALID_VALUE, f"{ptr:#x} is not allocated.")
 
@@ -75,17 +77,20 @@ RUNTIME = {
     "setDevice": streams.check_device,
     "getDeviceProperties": _properties,
     "deviceGetAttribute": _attribute,
-    **dict.fromkeys(("deviceSynchronize", "streamSynchronize"), gpu.synchronize),
+    "deviceSynchronize": gpu.synchronize,
+    "streamSynchronize": gpu.synchronize_stream,
     **dict.fromkeys(("runtimeGetVersion", "driverGetVersion"), cuda_version),
     **dict.fromkeys(("profilerStart", "profilerStop", "deviceSetLimit"), gpu.ignore),
-    "streamCreate": gpu.new_stream_handle,
-    "streamCreateWithFlags": lambda flags: gpu.new_stream_handle(),
+    "streamCreate": order.new_stream,
+    "streamCreateWithFlags": lambda flags: order.new_stream(non_blocking=bool(flags)),
     "streamDestroy": gpu.ignore,
     "memGetInfo": gpu.memory_info,
     "malloc": _malloc,
     "free": _free,
-    **dict.fromkeys(("memcpy", "memcpyAsync"), pointers.memcpy),
-    **dict.fromkeys(("memset", "memsetAsync"), pointers.memset),
+    "memcpy": lambda dst, src, size, kind: pointers.memcpy(dst, src, size),
+    "memcpyAsync": lambda dst, src, size, kind, stream: pointers.memcpy(dst, src, size, stream),
+    "memset": lambda ptr, value, size: pointers.memset(ptr, value, size),
+    "memsetAsync": pointers.memset,
     "pointerGetAttributes": _pointer_attributes,
 }
 DRIVER = {

@@ -1,7 +1,6 @@
-"""CuPy's devices, streams and events. Each launch ends before the next call, so nothing waits."""
+"""CuPy's devices, streams and events."""
 
 import threading
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
@@ -9,6 +8,7 @@ from typing import Any, NoReturn, Self
 from gpulib.adapters import gpu
 from gpulib.adapters.cupy.errors import INVALID_DEVICE, INVALID_HANDLE, CUDARuntimeError
 from gpulib.adapters.cupy.surface import entry_of
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
@@ -79,38 +79,36 @@ def _device(index: int) -> Device:
 
 def handle_of(stream: Any) -> int:
     """Like CuPy, this raises AttributeError for what is no stream, such as a bare handle."""
-    return (_current.stream if stream is None else stream).ptr
+    handle = (_current.stream if stream is None else stream).ptr
+    if handle == PER_THREAD_STREAM:
+        order.expect_streams()
+    return handle
 
 
-class Event:
-    """Records the host's clock. A time on the emulator says nothing of the time on a GPU."""
-
-    done = True
+class Event(gpu.Event):
+    done = property(gpu.Event.query)
 
     def __init__(
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
     ) -> None:
         if interprocess and not disable_timing:
             raise ValueError("An interprocess event needs disable_timing=True.")
-        self.ptr, self._is_timed = id(self), not disable_timing
-        self._seconds: float | None = None
+        super().__init__()
+        self.ptr, self._is_timed, self._has_time = id(self), not disable_timing, False
 
     def record(self, stream: Any = None) -> None:
-        handle_of(stream)
-        self._seconds = time.perf_counter() if self._is_timed else None
-
-    def synchronize(self) -> None:
-        gpu.synchronize()
+        self.record_on(handle_of(stream))
+        self._has_time = self._is_timed
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
-    if start_event._seconds is None or end_event._seconds is None:
+    if not (start_event._has_time and end_event._has_time):
         raise CUDARuntimeError(INVALID_HANDLE, "Record both events, without disable_timing.")
-    return 1000 * (end_event._seconds - start_event._seconds)
+    return start_event.elapsed_time(end_event)
 
 
 class _BaseStream:
-    done = True
+    done = property(lambda self: gpu.query_stream(self.ptr))
     priority = 0
     is_non_blocking = False
 
@@ -142,7 +140,7 @@ class _BaseStream:
         return self
 
     def synchronize(self) -> None:
-        gpu.synchronize()
+        gpu.synchronize_stream(self.ptr)
 
     def record(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -150,12 +148,14 @@ class _BaseStream:
         return event
 
     def wait_event(self, event: Event) -> None:
-        _ = event.ptr
+        event.hold(self.ptr)
 
     def launch_host_func(self, callback: Callable[[Any], None], arg: Any) -> None:
+        order.host_waits_for_stream(self.ptr)
         callback(arg)
 
     def add_callback(self, callback: Callable[[Any, int, Any], None], arg: Any) -> None:
+        order.host_waits_for_stream(self.ptr)
         callback(self, 0, arg)
 
     def begin_capture(self, mode: Any = None) -> None:
@@ -181,7 +181,7 @@ class Stream(_BaseStream):
         if null or ptds:
             super().__init__(0 if null else PER_THREAD_STREAM, -1)
         else:
-            super().__init__(gpu.new_stream_handle(), 0)
+            super().__init__(order.new_stream(non_blocking), 0)
             self.is_non_blocking, self.priority = non_blocking, priority or 0
 
     @classmethod

@@ -58,7 +58,8 @@ class ufunc(DeviceFunction):
             operands = [np.uint64(x) if type(x) is int and x >= 2**63 else x for x in operands]
         kinds = tuple(getattr(each, "dtype", type(each)) for each in operands)
         loop = self._loop(kinds, None if dtype is None else np.dtype(dtype))
-        results = call(partial(self._compute, loop), self._short_name, tuple(operands))
+        compute = partial(self._compute, loop)
+        results = call(compute, self._short_name, tuple(operands), is_scratch=bool(given))
         if given:
             shape = np.broadcast_shapes(*(each.shape for each in (*results, *given)))
         for position, result in enumerate(results):

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from functools import cache, wraps
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numba import cuda
@@ -17,13 +18,15 @@ from numba.cuda.memory_management import nrt
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import (
     SharedBuffer,
+    address_in,
     buffer_at,
     bytes_at,
-    copy_bytes,
-    set_bytes,
+    new_pinned,
+    pinned_at,
     view_of,
     warn_if_unwritten,
 )
+from gpulib.adapters.ordering import copy_on, fill_on, order
 from gpulib.adapters.refusals import refuse, unserved, unserved_method
 from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
@@ -66,8 +69,13 @@ class Device:
         return f"<CUDA device 0 '{self.name}'>"
 
 
+def handle_of(stream: Any) -> int:
+    return int(stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream or 0)
+
+
 class Stream(numba_driver.Stream):
     def add_callback(self, callback: Any, arg: Any = None) -> None:
+        order.host_waits_for_stream(handle_of(self))
         callback(self, 0, arg)
 
 
@@ -77,8 +85,11 @@ class Event(gpu.Event):
         self._timing, self._has_time = timing, False
 
     def record(self, stream: Any = None) -> None:
-        super().record()
+        self.record_on(handle_of(stream))
         self._has_time = self._timing
+
+    def wait(self, stream: Any = None) -> None:
+        self.hold(handle_of(stream))
 
     def elapsed_time(self, end: Any) -> float:
         if not (self._has_time and end._has_time):
@@ -141,11 +152,16 @@ class Context:
         address = binding.CUdeviceptr(buffer.ptr)
         return numba_driver.MemoryPointer(self, address, nbytes, owner=buffer)
 
-    def memhostalloc(self, nbytes: int, **options: Any) -> HostMemory:
+    def memhostalloc(self, nbytes: int, mapped: bool = False, **options: Any) -> HostMemory:
+        if mapped:
+            return self.memallocmanaged(nbytes)
+        buffer = SharedBuffer(new_pinned(nbytes))
+        _pinned[buffer.host_address] = buffer.host
+        return _mapped(buffer)
+
+    def memallocmanaged(self, nbytes: int, **options: Any) -> HostMemory:
         # The program writes this through NumPy, unseen, so it all counts as written.
         return _mapped(SharedBuffer(np.zeros(nbytes, np.uint8)))
-
-    memallocmanaged = memhostalloc
 
     def mempin(self, owner: Any, address: int, nbytes: int, mapped: bool = False) -> HostMemory:
         if mapped and address % 16:
@@ -156,7 +172,7 @@ class Context:
         return MemoryInfo(*gpu.memory_info())
 
     def create_stream(self) -> Stream:
-        return Stream(binding.CUstream(gpu.new_stream_handle()))
+        return Stream(binding.CUstream(order.new_stream()))
 
     def create_external_stream(self, handle: int) -> Stream:
         return Stream(binding.CUstream(handle), external=True)
@@ -168,17 +184,31 @@ class Context:
         return Stream(binding.CUstream(binding.CU_STREAM_LEGACY))
 
     def get_per_thread_default_stream(self) -> Stream:
+        order.expect_streams()
         return Stream(binding.CUstream(binding.CU_STREAM_PER_THREAD))
 
 
 CONTEXT = Context()
+_pinned: "WeakValueDictionary[int, np.ndarray]" = WeakValueDictionary()  # by host address
+
+
+def _copy(to: Any, source: Any, nbytes: int, stream: Any = None) -> None:
+    """With no stream it is on the legacy one, and waits."""
+    pinned = pinned_at(address_in(source))
+    owner = _pinned.get(pinned.host_address) if pinned else None
+    copy_on(handle_of(stream), to, source, nbytes, stream is None, owner)
+
+
+def _fill(address: Any, value: int, nbytes: int, stream: Any = None) -> None:
+    fill_on(handle_of(stream), address, value, nbytes)
+
 
 _COPIES = [f"cuMemcpy{way}{wait}" for way in ("HtoD", "DtoH", "DtoD") for wait in ("", "Async")]
 _DRIVER = {
-    **dict.fromkeys(_COPIES, copy_bytes),
-    **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), set_bytes),
+    **dict.fromkeys(_COPIES, _copy),
+    **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), _fill),
     **dict.fromkeys(("cuProfilerStart", "cuProfilerStop"), gpu.ignore),
-    "cuStreamSynchronize": gpu.synchronize,
+    "cuStreamSynchronize": gpu.synchronize_stream,
     "get_version": nvrtc_version,
     "get_device_count": lambda: 1,
     "get_device": lambda index=0: CONTEXT.device,

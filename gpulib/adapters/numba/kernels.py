@@ -21,10 +21,12 @@ from numba.cuda.cudadrv.driver import is_device_memory
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.numba.debug import NumbaModule
+from gpulib.adapters.numba.driver import handle_of
 from gpulib.adapters.numba.linking import kernel_ptx
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import Dim3
-from gpulib.runtime.launch import ArrayArgument, Launch, TooManyRegisters, check_geometry, start
+from gpulib.runtime.launch import ArrayArgument, Launch, TooManyRegisters, check_geometry
 from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.source import Source
 
@@ -108,20 +110,22 @@ def _checked_sizes(
     return sizes
 
 
-def _on_device(value: Any, afterwards: list[Callable[[], Any]]) -> Any:
+def _on_device(value: Any, stream: Any, afterwards: list[Callable[[], Any]]) -> Any:
     """A host array is copied to the device, and back after the launch, as Numba copies it."""
     host = value.value if isinstance(value, ArgHint) else value
-    array, is_copy = devicearray.auto_device(host, copy=type(value) is not Out)
+    array, is_copy = devicearray.auto_device(host, stream, copy=type(value) is not Out)
     if is_copy and not isinstance(value, In) and host.flags.writeable:
-        afterwards.append(partial(array.copy_to_host, host))
+        afterwards.append(partial(array.copy_to_host, host, stream))
     afterwards.append(lambda: array)  # keeps it alive until then
     return array
 
 
-def _words(name: str, kind: Any, value: Any, afterwards: list[Callable[[], Any]]) -> Iterator[Word]:
+def _words(
+    name: str, kind: Any, value: Any, stream: Any, afterwards: list[Callable[[], Any]]
+) -> Iterator[Word]:
     """One argument as Numba's calling convention spreads it over parameters."""
     if isinstance(kind, types.Array | types.Record):
-        array = _on_device(value, afterwards)
+        array = _on_device(value, stream, afterwards)
         address, itemsize = array.device_ctypes_pointer.value or 0, array.dtype.itemsize
         layout = str(array.dtype), array.shape, itemsize, array.strides
         has_members = array.dtype.fields is not None
@@ -135,14 +139,14 @@ def _words(name: str, kind: Any, value: Any, afterwards: list[Callable[[], Any]]
         yield from map(Word, (*array.shape, *array.strides))
     elif isinstance(kind, types.BaseTuple):
         for index, (part, item) in enumerate(zip(kind, value, strict=True)):
-            yield from _words(f"{name}[{index}]", part, item, afterwards)
+            yield from _words(f"{name}[{index}]", part, item, stream, afterwards)
     elif isinstance(kind, types.Complex):
         for part in (value.real, value.imag):
-            yield from _words(name, kind.underlying_float, part, afterwards)
+            yield from _words(name, kind.underlying_float, part, stream, afterwards)
     elif isinstance(kind, types.Float):
         yield Word(np.array(value, f"float{kind.bitwidth}").tobytes())
     elif isinstance(kind, types.EnumMember):
-        yield from _words(name, kind.dtype, value.value, afterwards)
+        yield from _words(name, kind.dtype, value.value, stream, afterwards)
     elif isinstance(kind, types.NPDatetime | types.NPTimedelta):
         yield Word(int(value.view(np.int64)))
     elif isinstance(kind, types.CPointer):
@@ -163,14 +167,15 @@ def _launch(
     for name, kind, value in zip(kernel.fndesc.args, kernel.argument_types, args, strict=True):
         for extension in reversed(kernel.extensions):
             kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
-        words += _words(name, kind, value, afterwards)
+        words += _words(name, kind, value, stream, afterwards)
     params = bytearray()
     for slot, (value, _) in zip(description.slots, words, strict=True):
         if isinstance(value, int):
             value = (value % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
         params += bytes(slot.offset - len(params)) + value.ljust(slot.size, b"\0")
     arrays = [word.array for word in words if word.array]
-    start(Launch(description, grid, block, bytes(params), shared_mem, arrays=arrays))
+    launch = Launch(description, grid, block, bytes(params), shared_mem, arrays=arrays)
+    order.launch(launch, handle_of(stream))
     if kernel.debug:
         _raise_kernels_exception(kernel, description)
     for step in afterwards:

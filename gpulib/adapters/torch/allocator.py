@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from gpulib.adapters import gpu
-from gpulib.adapters.memory import SharedBuffer, bytes_at, copy_bytes, emulator
+from gpulib.adapters.memory import SharedBuffer, buffer_at, bytes_at, copy_bytes, emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.adapters.torch import glue
 
@@ -108,6 +109,10 @@ def _mebibytes(nbytes: float) -> str:
     return f"{nbytes / 2**20:,.2f} MiB"
 
 
+def current_stream(device: int = 0) -> int:
+    return torch._C._accelerator_getStream(0).stream_id
+
+
 class DeviceMemory(SharedBuffer):
     """The memory of a storage on the CPU, which from now on is the device's."""
 
@@ -117,6 +122,7 @@ class DeviceMemory(SharedBuffer):
         super().__init__(bytes_at(storage.data_ptr(), storage.nbytes()))
         self._storage = storage
         usage.change(self.nbytes, +1)
+        order.allocated(self, "torch", current_stream() if order.is_following else 0)
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not exiting():
@@ -168,7 +174,13 @@ def allocate(nbytes: int, pinned: bool = False) -> tuple[int, int]:
     return memory.ptr, hand_over(memory)
 
 
+def _record_stream(address: int) -> None:
+    if address:
+        order.exempt(buffer_at(address))
+
+
 def adapt() -> None:
     glue.serve("allocate(int nbytes, bool pinned) -> (int, int)", allocate)
+    glue.serve("record_stream(int address) -> ()", _record_stream)
     glue.serve("is_pinned(int address) -> bool", is_pinned)
     glue.serve("copy_bytes(int to, int source, int nbytes) -> ()", copy_bytes)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -10,9 +11,10 @@ from uuid import UUID
 import torch
 
 from gpulib.adapters import gpu
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse, unserved, unserved_method
 from gpulib.adapters.torch import glue, storage
-from gpulib.adapters.torch.allocator import usage
+from gpulib.adapters.torch.allocator import current_stream, usage
 from gpulib.runtime.compiler import nvrtc_version
 
 _CUDA_TYPE = torch._C._autograd.DeviceType.CUDA.value
@@ -65,8 +67,12 @@ class Event(torch.Event):
         return self._timer.elapsed_time(end_event._timer)
 
 
-def _current_stream(device: int = 0) -> int:
-    return torch._C._accelerator_getStream(0).stream_id
+_events: defaultdict[int, gpu.Event] = defaultdict(gpu.Event)  # by their addresses in `device.cpp`
+
+
+def _empty_cache() -> None:
+    usage.fit_reserve()
+    order.host_waits_for_all()  # as `cudaFree` does
 
 
 def _select(index: int) -> int:
@@ -127,8 +133,8 @@ _BINDINGS = {
     "_cuda_exchangeDevice": _select,
     "_cuda_maybeExchangeDevice": _select,
     "_cuda_synchronize": gpu.synchronize,
-    "_cuda_getCurrentRawStream": _current_stream,
-    "_cuda_getCurrentStream": lambda device: (_current_stream(), 0, _CUDA_TYPE),
+    "_cuda_getCurrentRawStream": current_stream,
+    "_cuda_getCurrentStream": lambda device: (current_stream(), 0, _CUDA_TYPE),
     "_cuda_getDefaultStream": lambda device: (0, 0, _CUDA_TYPE),
     "_cuda_getStreamFromExternal": lambda handle, device: (handle, 0, _CUDA_TYPE),
     "_cuda_setStream": lambda **identity: torch._C._accelerator_setStream(Stream(**identity)),
@@ -138,7 +144,7 @@ _BINDINGS = {
     "_accelerator_isAllocatorInitialized": torch.cuda.is_initialized,
     "_accelerator_getMemoryInfo": gpu.memory_info,
     **dict.fromkeys(("_cuda_memoryStats", "_accelerator_getDeviceStats"), usage.stats),
-    **dict.fromkeys(("_cuda_emptyCache", "_accelerator_emptyCache"), usage.fit_reserve),
+    **dict.fromkeys(("_cuda_emptyCache", "_accelerator_emptyCache"), _empty_cache),
     "_cuda_resetPeakMemoryStats": usage.reset_peaks,
     "_accelerator_resetPeakStats": usage.reset_peaks,
     "_cuda_resetAccumulatedMemoryStats": usage.reset_totals,
@@ -223,7 +229,13 @@ def _adapt_storages() -> None:
 
 def adapt() -> None:
     glue.serve("synchronize() -> ()", gpu.synchronize)
-    glue.serve("new_stream() -> int", gpu.new_stream_handle)
+    glue.serve("new_stream() -> int", lambda: order.new_stream(non_blocking=True))
+    glue.serve("synchronize_stream(int stream) -> ()", gpu.synchronize_stream)
+    glue.serve("query_stream(int stream) -> bool", gpu.query_stream)
+    glue.serve("record_event(int event, int stream) -> ()", lambda e, s: _events[e].record_on(s))
+    glue.serve("wait_event(int event, int stream) -> ()", lambda e, s: _events[e].hold(s))
+    glue.serve("synchronize_event(int event) -> ()", lambda event: _events[event].synchronize())
+    glue.serve("query_event(int event) -> bool", lambda event: _events[event].query())
     glue.serve("check_device(int index) -> ()", _check_device)
     for name in [name for name in vars(torch._C) if name.startswith("_cuda_")]:
         delattr(torch._C, name)

@@ -62,6 +62,7 @@ auto* const device_allocator = new PythonAllocator(GPU);
 auto* const pinned_allocator = new PythonAllocator(kCPU);
 
 // Each operation ends before it returns. So a stream is only a number, and an event only a time.
+// Python is told who waits for whom, to find races.
 thread_local Stream current_stream = DEFAULT_STREAM;
 
 struct Guard : impl::DeviceGuardImplInterface {
@@ -86,19 +87,33 @@ struct Guard : impl::DeviceGuardImplInterface {
   Stream getStreamFromGlobalPool(Device, bool) const override { return getNewStream(GPU, 0); }
   Stream exchangeStream(Stream next) const override { return std::exchange(current_stream, next); }
   void* getStreamNativeHandle(const Stream stream) const override { return (void*)stream.id(); }
-  bool queryStream(const Stream&) const override { return true; }
-  void synchronizeStream(const Stream&) const override { synchronizeDevice(0); }
+  bool queryStream(const Stream& stream) const override {
+    return call_python("gpulib::query_stream", {stream.id()})[0].toBool();
+  }
+  void synchronizeStream(const Stream& stream) const override {
+    call_python("gpulib::synchronize_stream", {stream.id()});
+  }
+  void recordDataPtrOnStream(const DataPtr& memory, const Stream&) const override {
+    call_python("gpulib::record_stream", {int64_t(memory.get())});
+  }
 
   using Clock = std::chrono::steady_clock;
   static Clock::time_point* time_of(void* event) { return static_cast<Clock::time_point*>(event); }
-  void record(void** event, const Stream&, DeviceIndex, EventFlag) const override {
+  void record(void** event, const Stream& stream, DeviceIndex, EventFlag) const override {
     delete time_of(*event);
     *event = new Clock::time_point(Clock::now());
+    call_python("gpulib::record_event", {int64_t(*event), stream.id()});
   }
   void destroyEvent(void* event, DeviceIndex) const noexcept override { delete time_of(event); }
-  void block(void*, const Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
-  void synchronizeEvent(void*) const override { synchronizeDevice(0); }
+  void block(void* event, const Stream& stream) const override {
+    call_python("gpulib::wait_event", {int64_t(event), stream.id()});
+  }
+  bool queryEvent(void* event) const override {
+    return call_python("gpulib::query_event", {int64_t(event)})[0].toBool();
+  }
+  void synchronizeEvent(void* event) const override {
+    call_python("gpulib::synchronize_event", {int64_t(event)});
+  }
   double elapsedTime(void* start, void* end, DeviceIndex) const override {
     return std::chrono::duration<double, std::milli>(*time_of(end) - *time_of(start)).count();
   }

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from gpulib.adapters import gpu
-from gpulib.adapters.torch import exactness, unwritten
+from gpulib.adapters.memory import emulator
+from gpulib.adapters.torch import exactness, unwritten, uses
 from gpulib.adapters.torch.storage import HOST_KERNEL, Twins, new_storage, resize_storage
 
 aten = torch.ops.aten
@@ -34,8 +34,9 @@ def _copy(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
         source = twins.on_host(src)
         if not isinstance(src, Tensor):
             src = source = torch.tensor(src, dtype=torch.float64 if type(src) is float else None)
+        uses.note_copy(self, src, non_blocking)
         if not self.is_cuda:
-            gpu.synchronize()
+            emulator().raise_fault()
         elif src.is_cuda and src.is_floating_point() and self.dtype in _INTEGERS:
             source = exactness.to_integers(source, self.dtype)
         aten.copy_.default.redispatch(HOST_KERNEL, twins.on_host(self), source)
@@ -149,7 +150,7 @@ ON_DEVICE: dict[str, Callable[..., Any]] = {
     "set_": lambda self: _set(self, new_storage(0), 0, [0]),
     "_efficientzerotensor": aten.zeros.default,
     "_lazy_clone": torch.clone,
-    "record_stream": gpu.ignore,
+    "record_stream": uses.record_stream,
     **dict.fromkeys(("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"), lambda *_: False),
     **dict.fromkeys(("_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"), lambda *_: False),
 }

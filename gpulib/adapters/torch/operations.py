@@ -17,10 +17,11 @@ import yaml
 from torch._C import DispatchKey
 from torch.utils._pytree import tree_leaves
 
-from gpulib.adapters import gpu
 from gpulib.adapters.hooks import after_import
+from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
-from gpulib.adapters.torch import attention, exactness, kernels, rules, unwritten
+from gpulib.adapters.torch import attention, exactness, kernels, rules, unwritten, uses
 from gpulib.adapters.torch.allocator import check_host_error
 from gpulib.adapters.torch.schemas import Operands, Operator, tensors_in
 from gpulib.adapters.torch.storage import Twins
@@ -35,8 +36,6 @@ _OTHER_STRUCTURE = re.compile(
     r"(copy\w*|_to_copy|clone|empty\w*|\w*resize\w*|\w+_with_dims\w*|_nested_tensor_s\w+|_nnz"
     r"|sparse_dim|dense_dim|_dim[IV]|is_coalesced|_coalesced_)(\.\w+)?"
 )
-# These bring values to the host, so a kernel's fault surfaces in them.
-_WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2"}
 _NO_HOST_TYPE = re.compile(
     r"""for 'ComplexHalf'|"max_unpool.d" not impl|sampled_addmm: .* got (Half|BF)"""
 )
@@ -68,8 +67,8 @@ class HostKernel:
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_HOST_AUTOCAST):
             torch.cuda._lazy_init()
             rules.check(op, operands)
-            if op.name in _WAITING:
-                gpu.synchronize()
+            if op.name in uses.WAITING:
+                emulator().raise_fault()
             note_results = unwritten.before(op, operands)
             try:
                 results = self._run(operands)
@@ -79,6 +78,10 @@ class HostKernel:
                     refuse(f"PyTorch's {op.name} for this type, which only a GPU has,")
                 raise
             note_results(results)
+            if order.is_following:
+                uses.note_operation(op, operands, results)
+            if op.name in uses.WAITING:
+                emulator().raise_fault()  # it may itself have raced
             return results
 
     def _run(self, operands: Operands) -> Any:

@@ -63,7 +63,7 @@ def before(op: Operator, operands: Operands) -> Callable[[Any], None]:
         return lambda results: None
     is_move = _MOVES.fullmatch(op.family) and not any(map(operands.get, ("accumulate", "reduce")))
     for name, tensor in with_gaps:
-        if _is_read(op, name, operands) and not (is_move and name in _MOVED):
+        if is_read(op, name, operands) and not (is_move and name in _MOVED):
             is_item = op.name == "_local_scalar_dense"
             note_use(tensor, TO_THE_HOST if is_item else f"was read by `{op.name}`")
 
@@ -86,7 +86,7 @@ def before(op: Operator, operands: Operands) -> Callable[[Any], None]:
     return move_gaps
 
 
-def _is_read(op: Operator, name: str, operands: Operands) -> bool:
+def is_read(op: Operator, name: str, operands: Operands) -> bool:
     if name != "self":
         return name not in op.written
     only_fills = op.name in ("fill_", "zero_") or (op.is_random and name in op.written)

@@ -110,6 +110,15 @@ class Span(Record):
     stored: int
     shadow: int  # the race check's
     kept: int  # the rewind's
+    # The footprint's.
+    read_from: int
+    read_to: int
+    written_from: int
+    written_to: int
+    touched: int
+    ways: int
+    lowest: int
+    highest: int
 
     region: Region
     kept_for: dict[object, Any]  # what the fields of a check point at

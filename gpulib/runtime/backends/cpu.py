@@ -72,6 +72,7 @@ class CpuBackend(RunTally):
         self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
         self.pending: BaseException | None = None  # met under C++, and left for the next wait
         self.progress: Callable[[str, int, int], None] | None = None  # kernel, blocks done, of
+        self.on_wait: Callable[[], None] | None = None  # the host has waited for all streams
         self._constants: WeakKeyDictionary[PtxModule, dict[str, _Allocation]] = WeakKeyDictionary()
         self._running: Launched | None = None
         self._observer_makers: list[Callable[[Launch], Sequence[Observer]]] = []
@@ -114,7 +115,7 @@ class CpuBackend(RunTally):
         self.synchronize()
 
     def load(self, compiled: Compiled, file: str, debug_ptx: Callable[[], str | None]) -> PtxModule:
-        self.synchronize()
+        self.raise_fault()
         with self._noting_refusals():
             own_files = users_files(read_source(compiled.ptx).paths, file)
             return self.device.load(compiled.ptx, file, own_files.get, debug_ptx)
@@ -132,7 +133,7 @@ class CpuBackend(RunTally):
         return aliases[symbol].ptr, nbytes
 
     def function(self, module: PtxModule, symbol: str, entry: Entry) -> Function:
-        self.synchronize()
+        self.raise_fault()
         with self._noting_refusals():
             static_shared = module.static_shared(symbol)
         return Function(
@@ -224,6 +225,12 @@ class CpuBackend(RunTally):
         return error
 
     def synchronize(self) -> None:
+        if self.on_wait:
+            self.on_wait()
+        self.raise_fault()
+
+    def raise_fault(self) -> None:
+        """As any call that waits does, even if it waits for only one stream."""
         if self.pending and (error := self._take_pending()) and not self._fault:
             raise error
         if self._fault:

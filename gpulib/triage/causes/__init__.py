@@ -13,13 +13,14 @@ from gpulib.triage.causes import (
     leads,
     nan,
     ran_past,
+    stream_race,
     streams,
 )
 from gpulib.triage.finding import Finding
 from gpulib.triage.runs import Runs
 
 # The first that finds something has the verdict.
-_CAUSES = (isolated, installation, arguments, ran_past, kernel_fault, nan, streams)
+_CAUSES = (isolated, installation, arguments, stream_race, ran_past, kernel_fault, nan, streams)
 
 
 def explain(runs: Runs) -> Finding:

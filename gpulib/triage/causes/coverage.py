@@ -14,7 +14,7 @@ from gpulib.triage.probes.files import Started
 from gpulib.triage.probes.tally import uses_in
 from gpulib.triage.runs import Runs
 from gpulib.watch import confinement
-from gpulib.watch.entries import Isolated, Joined, Run, UsedStreams
+from gpulib.watch.entries import Isolated, Joined, Run
 from gpulib.watch.first_nan import NanTrail
 from gpulib.watch.launches import LaunchRecord
 
@@ -50,8 +50,6 @@ def _add_for_emulator(runs: Runs, finding: Finding) -> None:
     finding.leads.append(f"The limits were those of {chosen_gpu().title}.")
     if not find_ptxas():
         finding.unseen.append(UNCHECKED)
-    if first.all(UsedStreams):
-        finding.unseen.append("the order of streams, since the emulator runs one launch at a time")
     if first.configs_left_out:
         finding.unseen.append(f"{first.configs_left_out:,} of the autotuners' configurations")
     if not follows_nan and not finding.fault:

@@ -1,28 +1,22 @@
 """A failure that comes and goes with the order of a GPU's streams, or with what memory holds.
 
-Each stream keeps a vector clock: for every stream, how many of that one's steps are sure to come
-before its own next step. Waiting for an event, or for the host, merges clocks. Take
-
-    main:  fill(a)   record(e)             fill(a)    clock {main: 2}
-    side:            wait(e)    copy(a)               clock {main: 1, side: 1}
-
-The copy has seen the first fill. The second fill has not seen the copy, and both touch `a`, so they
-are suspects. The driver does not say who reads and who writes, so suspects are not proof.
+The clocks that find races on the emulator also read a GPU's journal. The driver does not say who
+reads and who writes, so there a pair of steps that nothing orders is a suspect, and not proof.
 """
 
-from collections import defaultdict, deque
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
+from gpulib.runtime.clocks import LEGACY, Clock, Clocks
 from gpulib.triage import words
 from gpulib.triage.causes import experiments
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.streams import StreamEvent, StreamEvents
 from gpulib.triage.runs import Runs
 from gpulib.watch.entries import Run, UsedStreams
-from gpulib.watch.streams import LEGACY
 
-Clock = dict[int, int]
 _RECENT = 256  # steps that a new one is compared with
 _LISTED = 4  # suspects, the latest
 
@@ -77,71 +71,52 @@ def unordered(run: Run) -> list[str]:
     found: dict[str, None] = {}
     by_process = sorted(run.all(StreamEvent), key=lambda event: event.pid)
     for _, events in groupby(by_process, lambda event: event.pid):
-        for line in _Clocks().follow(list(events)):
+        for line in _suspects(list(events)):
             found[line] = found.pop(line, None)
     return list(found)
 
 
-class _Clocks:
-    def __init__(self) -> None:
-        self._streams: defaultdict[int, Clock] = defaultdict(dict)
-        self._events: defaultdict[int | None, Clock] = defaultdict(dict)
-        self._host: Clock = {}  # what the host has waited for
-        self._blocking: set[int] = set()
-
-    def follow(self, events: list[StreamEvent]) -> list[str]:
-        lines = []
-        recent: deque[tuple[StreamEvent, int]] = deque(maxlen=_RECENT)  # with each one's tick
-        pinned: list[tuple[StreamEvent, int]] = []  # the copies of the line under way
-        for event in [*events, StreamEvent("host", ("", 0), event=-1)]:
-            for copy, tick in (each for each in pinned if each[0].site != event.site):
-                if self._host.get(copy.stream or LEGACY, 0) < tick:
-                    lines.append(
-                        f"- {_step(copy)} uses pinned host memory, and does not wait for it"
-                    )
-            pinned = [each for each in pinned if each[0].site == event.site]
-            clock = self._advance(event)
-            if event.action != "work":
-                continue
-            for earlier, tick in recent:
-                if clock.get(earlier.stream or LEGACY, 0) < tick and _overlap(earlier, event):
-                    lines.append(
-                        f"- {_step(earlier)} and {_step(event)} use the same memory on different "
-                        "streams, and nothing makes the second wait for the first"
-                    )
-            recent.append((event, clock[event.stream or LEGACY]))
-            if event.uses_pinned_memory:
-                pinned.append(recent[-1])
-        return lines
-
-    def _advance(self, event: StreamEvent) -> Clock:
-        """Take an event into account, and give the clock of its stream."""
-        if event.stream is None:
-            waited_for = [self._events[event.event]] if event.event else self._streams.values()
-            _merge(self._host, *waited_for)
-            return self._host
-        clock = self._streams[event.stream]
-        _merge(clock, self._host)
-        if event.is_blocking:
-            self._blocking.add(event.stream)
-            _merge(clock, self._streams[LEGACY])
-        elif event.stream == LEGACY:
-            _merge(clock, *(self._streams[other] for other in self._blocking))
-        if event.action == "work":
-            clock[event.stream] = clock.get(event.stream, 0) + 1
-        elif event.action == "record":
-            self._events[event.event] = dict(clock)
-        elif event.action == "wait":
-            _merge(clock, self._events[event.event])
-        else:
-            _merge(self._host, clock)
-        return clock
+def _suspects(events: list[StreamEvent]) -> Iterator[str]:
+    clocks, recorded = Clocks(), dict[int | None, Clock]()
+    recent: deque[tuple[StreamEvent, int]] = deque(maxlen=_RECENT)  # with each one's tick
+    pinned: list[tuple[StreamEvent, int]] = []  # the copies of the line under way
+    for event in [*events, StreamEvent("host", ("", 0), event=-1)]:
+        for copy, tick in (each for each in pinned if each[0].site != event.site):
+            if not clocks.is_done(copy.stream or LEGACY, tick):
+                yield f"- {_step(copy)} uses pinned host memory, and does not wait for it"
+        pinned = [each for each in pinned if each[0].site == event.site]
+        stream = event.stream or LEGACY
+        if event.is_blocking:  # the driver may use a handle again
+            clocks.non_blocking.discard(stream)
+        elif stream != LEGACY:
+            clocks.non_blocking.add(stream)
+        if event.action != "work":
+            _follow_wait(event, clocks, recorded)
+            continue
+        step = event, clocks.step(stream)
+        for earlier, tick in recent:
+            is_ordered = clocks.comes_before(earlier.stream or LEGACY, tick, stream)
+            if not is_ordered and _overlap(earlier, event):
+                yield (
+                    f"- {_step(earlier)} and {_step(event)} use the same memory on different "
+                    "streams, and nothing makes the second wait for the first"
+                )
+        recent.append(step)
+        if event.uses_pinned_memory:
+            pinned.append(step)
 
 
-def _merge(clock: Clock, *others: Clock) -> None:
-    for other in others:
-        for stream, tick in other.items():
-            clock[stream] = max(tick, clock.get(stream, 0))
+def _follow_wait(event: StreamEvent, clocks: Clocks, recorded: dict[int | None, Clock]) -> None:
+    if event.stream is None and event.event:
+        clocks.host_waits(recorded.get(event.event, {}))
+    elif event.stream is None:
+        clocks.host_waits_for_all()
+    elif event.action == "record":
+        recorded[event.event] = clocks.record(event.stream)
+    elif event.action == "wait":
+        clocks.stream_waits(event.stream, recorded.get(event.event, {}))
+    else:
+        clocks.host_waits_for_stream(event.stream)
 
 
 def _overlap(first: StreamEvent, second: StreamEvent) -> bool:

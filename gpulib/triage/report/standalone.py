@@ -29,7 +29,7 @@ def standalone_script(cause: Fault, fault: Fault, reproducer: Reproducer) -> str
         lines += ["", f"Without a GPU: `{run} repro.py`."]
     if fault.kind in _SILENT:
         lines += ["", f"A GPU may run past this without an error. `{run} repro.py` names it."]
-        if tool := _SILENT[fault.kind]:
+        if not fault.is_stream_race and (tool := _SILENT[fault.kind]):
             limit = ", if the race is in shared memory" if fault.kind == "race" else ""
             lines.append(f"So may `compute-sanitizer --tool {tool} python repro.py`{limit}.")
     if fault.kind == "nan" and reproducer.holds == "program":

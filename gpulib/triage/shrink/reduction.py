@@ -54,7 +54,8 @@ class Reduction:
         try:
             if launch and self._shrinker is not launch:
                 launch.find_bad_elements()
-            self._shrinker.shrink()
+            if not finding.is_whole_program:
+                self._shrinker.shrink()
         except OutOfTime:
             trials.say("shrinking is out of time; --budget gives it more")
         self._shrinker.conclude()

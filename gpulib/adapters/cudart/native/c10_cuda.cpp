@@ -79,7 +79,7 @@ void setCurrentCUDAStream(CUDAStream stream) { guard().exchangeStream(stream); }
 
 // Two methods of CUDAStream, by their symbols: older releases define them in the header.
 bool query_stream(const c10::cuda::CUDAStream*) asm("_ZNK3c104cuda10CUDAStream5queryEv");
-bool query_stream(const c10::cuda::CUDAStream*) { return true; }
+bool query_stream(const c10::cuda::CUDAStream* stream) { return !cudaStreamQuery(*stream); }
 void wait_for_stream(const c10::cuda::CUDAStream*) asm("_ZNK3c104cuda10CUDAStream11synchronizeEv");
 void wait_for_stream(const c10::cuda::CUDAStream* stream) { check(cudaStreamSynchronize(*stream)); }
 
