@@ -85,26 +85,29 @@ def handle_of(stream: Any) -> int:
     return handle
 
 
-class Event(gpu.Event):
-    done = property(gpu.Event.query)
+class Event:
+    done = property(lambda self: self._event.query())
 
     def __init__(
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
     ) -> None:
         if interprocess and not disable_timing:
             raise ValueError("An interprocess event needs disable_timing=True.")
-        super().__init__()
+        self._event = gpu.Event()
         self.ptr, self._is_timed, self._has_time = id(self), not disable_timing, False
 
     def record(self, stream: Any = None) -> None:
-        self.record_on(handle_of(stream))
+        self._event.record_on(handle_of(stream))
         self._has_time = self._is_timed
+
+    def synchronize(self) -> None:
+        self._event.synchronize()
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
     if not (start_event._has_time and end_event._has_time):
         raise CUDARuntimeError(INVALID_HANDLE, "Record both events, without disable_timing.")
-    return start_event.elapsed_time(end_event)
+    return start_event._event.elapsed_time(end_event._event)
 
 
 class _BaseStream:
@@ -148,7 +151,7 @@ class _BaseStream:
         return event
 
     def wait_event(self, event: Event) -> None:
-        event.hold(self.ptr)
+        event._event.hold(self.ptr)
 
     def launch_host_func(self, callback: Callable[[Any], None], arg: Any) -> None:
         order.host_waits_for_stream(self.ptr)
