@@ -47,6 +47,7 @@ def install() -> None:
         before_import(name, _check_version)
     for name, adapter in (ADAPTED | ADAPTED_PARTS).items():
         after_import(name, partial(_adapt, adapter))
+    after_import("cuda.bindings.driver", _serve_tensor_maps)
     for name, refuse_its_gpu in REFUSED.items():
         after_import(name, refuse_its_gpu)
 
@@ -58,6 +59,10 @@ def installed() -> bool:
 
 def _check_version(name: str) -> None:
     import_module("gpulib.adapters.versions").check_version(name)  # late, as it is slow to import
+
+
+def _serve_tensor_maps(driver: ModuleType) -> None:
+    import_module("gpulib.adapters.tensor_maps").adapt(driver)
 
 
 def _adapt(adapter: str, library: ModuleType) -> None:

@@ -32,6 +32,7 @@ from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse, unserved
 from gpulib.adapters.torch import storage
 from gpulib.emulator.gpus import GPUS, Gpu, warps_that_fit, which_would
+from gpulib.emulator.tensor_map import HOST_KINDS, SWIZZLES, TensorMap
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.launch import (
@@ -64,21 +65,31 @@ class PtxValue(NamedTuple):
     value: Any
 
 
-def flatten_arguments(signature: dict[str, Any], args: Sequence[Any]) -> Iterator[PtxValue]:
-    """Leave out the constants, and take tuples and tensor descriptors apart, as Triton does."""
+def flatten_arguments(
+    signature: dict[str, Any], args: Sequence[Any], layouts: Iterator[Any]
+) -> Iterator[PtxValue]:
+    """Leave out the constants, and take tuples and tensor descriptors apart, as Triton does.
+
+    `layouts` has what the compiler chose for each descriptor, on a GPU with TMA.
+    """
     for (name, kind), value in zip(signature.items(), args, strict=False):
         if isinstance(kind, tuple):
             parts = {f"{name}[{index}]": part for index, part in enumerate(kind)}
-            yield from flatten_arguments(parts, value)
+            yield from flatten_arguments(parts, value, layouts)
         elif kind.startswith("tensordesc"):
-            base, *numbers = _descriptor_parts(value)
-            yield PtxValue(name, "*", base)
+            layout = next(layouts, None)
+            first, *numbers = _descriptor_parts(value, layout)
+            yield (
+                PtxValue(name, "map", (first, value.base)) if layout else PtxValue(name, "*", first)
+            )
             yield from (PtxValue(name, "i64", number) for number in numbers)
         elif kind != "constexpr":
             yield PtxValue(str(name), kind, value)
 
 
-def _descriptor_parts(descriptor: Any) -> list[Any]:
+def _descriptor_parts(descriptor: Any, layout: Any) -> list[Any]:
+    if layout:
+        return nvidia.make_tensordesc_arg(descriptor, layout)
     if hasattr(triton.backends.driver, "decompose_descriptor"):  # from Triton 3.8
         return triton.backends.driver.decompose_descriptor(descriptor)
     return nvidia.make_tensordesc_arg(descriptor, None)
@@ -141,8 +152,9 @@ class Launcher:
         if enter_hook is not None:
             enter_hook(launch_metadata)
         if x * y * z > 0:
-            scratch = self._scratch((x, y, z), stream)  # it must live until the launch has ended
-            order.launch(self.prepare((x, y, z), args, scratch), stream or 0)
+            grid = x * self.metadata.num_ctas, y, z
+            scratch = self._scratch(grid, stream)  # it must live until the launch has ended
+            order.launch(self.prepare(grid, args, scratch), stream or 0)
         if exit_hook is not None:
             exit_hook(launch_metadata)
 
@@ -153,8 +165,9 @@ class Launcher:
         return _allocation._allocator.get()(size, self.metadata.global_scratch_align, stream)
 
     def prepare(self, grid: Any, args: Sequence[Any], scratch: Any = None) -> Launch:
+        layouts = iter(getattr(self.metadata, "tensordesc_meta", None) or ())
         arguments = [
-            *flatten_arguments(self.source.signature, args),
+            *flatten_arguments(self.source.signature, args, layouts),
             *(PtxValue(*each) for each in zip(SCRATCH, "**", (scratch, None), strict=True)),
         ]
         params, arrays = bytearray(), []
@@ -165,6 +178,10 @@ class Launcher:
             if argument.type.startswith("*"):
                 arrays.append(_array(argument, position))
                 params += struct.pack("<Q", arrays[-1].address)
+            elif argument.type == "map":
+                packed, tensor = argument.value
+                arrays.append(_array(argument._replace(value=tensor), position))
+                params += packed
             elif argument.type in FLOATS:
                 with np.errstate(over="ignore"):
                     params += np.array(float(argument.value), FLOATS[argument.type]).tobytes()
@@ -172,7 +189,10 @@ class Launcher:
                 params += (int(argument.value) % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
         threads = TARGET.warp_size * self.metadata.num_warps
         grid, block, shared = check_geometry(self.kernel, grid, threads, self.metadata.shared)
-        return Launch(self.kernel, grid, block, bytes(params), shared, arrays=arrays)
+        cluster = self.metadata.num_ctas, 1, 1
+        return Launch(
+            self.kernel, grid, block, bytes(params), shared, arrays=arrays, cluster=cluster
+        )
 
 
 class Utilities:
@@ -193,6 +213,27 @@ class Utilities:
         registers, local_bytes, _ = _resources(cubin)
         threads = min(32 * warps_that_fit(registers), MAX_THREADS)
         return name, name, registers, local_bytes // 4, threads
+
+    def fill_tma_descriptor_tiled(
+        self,
+        address: int,
+        swizzle: int,
+        itemsize: int,
+        kind: int,
+        box: Sequence[int],
+        shape: Sequence[int],
+        strides: Sequence[int],
+        fills_nan: int = 0,
+    ) -> bytes:
+        steps, in_bytes = [1] * len(box), [itemsize * stride for stride in strides[-2::-1]]
+        sizes = shape[::-1], in_bytes, box[::-1], steps
+        tensor = TensorMap(address, HOST_KINDS[kind], *sizes, SWIZZLES[swizzle], bool(fills_nan))
+        try:
+            return tensor.packed()
+        except ValueError as error:
+            raise RuntimeError(f"Triton Error [CUDA]: {error}") from None
+
+    fill_tma_descriptor = fill_tma_descriptor_tiled  # its name before Triton 3.7
 
     def __getattr__(self, name: str) -> Any:
         return unserved(f"Triton's driver.utils.{name}")

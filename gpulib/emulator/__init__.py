@@ -10,6 +10,7 @@ Start at `device.py`, through which the runtime loads and launches kernels. From
     scheduler.py    runs the grid, a batch of blocks at a time
     batch.py        a batch as Python sees it; group.py is its threads that are at one place
     access.py       loads and stores, on the allocations of memory.py
+    background.py   the same for TMA and wgmma; tensor_map.py is what TMA is told of an array
     observer.py     what a check or a trace can watch; the checks themselves are in checks/
     rerun.py        runs a launch again from its debug build, for debugger/ and the barrier check
     debugger/       a thread's source variables, for a fault or a trace

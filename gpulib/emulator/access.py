@@ -47,6 +47,7 @@ class AccessSite(NamedTuple):
     scope: str = "gpu"  # the threads for which it is atomic: "cta", "gpu" or "sys"
     acquires: bool = False
     releases: bool = False
+    is_barrier: bool = False  # it is to an mbarrier
 
     @property
     def width(self) -> int:

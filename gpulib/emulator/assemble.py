@@ -115,7 +115,7 @@ def _can_run_alone(program: Program, instruction: Instruction) -> bool:
         return False
     if instruction.name == "call":
         return instruction.operands[1] == "__assertfail"
-    together = (*COLLECTIVES, "activemask", "atom", "red", "cp", "mbarrier")
+    together = (*COLLECTIVES, "activemask", "atom", "red", "cp", "mbarrier", "tensormap")
     return instruction.name not in together and not polls(program, instruction)
 
 

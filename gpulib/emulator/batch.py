@@ -68,7 +68,7 @@ class Batch:
         """Which copy of a region each lane sees."""
         if region.space == "local":
             return self.lane_numbers
-        return self.rows if region.space == "shared" else np.int64(0)
+        return self.rows if region.space == "shared" and not region.view_of else np.int64(0)
 
     @property
     def on_chip(self) -> dict[int, Region]:

@@ -31,7 +31,13 @@ from gpulib.emulator.engine.table import (
     nothing,
     stop,
 )
-from gpulib.emulator.memory import ON_CHIP, ON_CHIP_LIMIT, ON_CHIP_WINDOWS, on_chip_base
+from gpulib.emulator.memory import (
+    ON_CHIP,
+    ON_CHIP_BITS,
+    ON_CHIP_LIMIT,
+    ON_CHIP_WINDOWS,
+    on_chip_base,
+)
 from gpulib.emulator.module import DecodedKernel, PtxModule
 from gpulib.emulator.native import when
 from gpulib.emulator.program import Program, literal, wrap
@@ -128,6 +134,7 @@ class Code(Table):
         by_size = sorted(latches, key=lambda latch: -len(latch.loop))
         self._innermost = {block: latch for latch in by_size for block in latch.loop}
         self.windows = _windows(kernel)
+        self.bases = _bases(kernel, self.windows)
         self._families: dict[Hashable, int] = {}
         self._side_code: dict[Hashable, tuple[Label, Any]] = {}
         self._temporaries: dict[int, int] = {}
@@ -214,13 +221,13 @@ class Code(Table):
             self.python(lambda group: group.put(address, wrap(group.local(variable) + offset, 8)))
             return address
         if variable and variable.space in ON_CHIP:
-            base = on_chip_base(self.windows[on_chip_key(variable)])
+            base = self.bases[on_chip_key(variable)]
             return self.constant(wrap(base + offset, dtype.itemsize))
         if variable or name in self.module.source.functions:
             return self.constant(wrap(self.module.address_of(name) + offset, dtype.itemsize))
         if re.fullmatch(r"%[a-z]{1,2}\d+|[^%].*", text):
             raise CompileError(f"the PTX is malformed: `{text}` is not declared.")
-        raise refusal(f"the special register `{text}`", None, text.split("."))
+        raise refusal(f"the special register `{text}`", None)
 
     def operand(self, text: str, dtype: np.dtype) -> Operand:
         """A source as a row of exactly this size."""
@@ -401,3 +408,16 @@ def _windows(kernel: DecodedKernel) -> dict[object, int]:
             f"the emulator holds {len(ON_CHIP_WINDOWS)} shared and local arrays at most."
         )
     return windows
+
+
+def _bases(kernel: DecodedKernel, windows: dict[object, int]) -> dict[object, int]:
+    bases = {key: on_chip_base(window) for key, window in windows.items()}
+    if kernel.has_background:
+        # A `wgmma` descriptor keeps only an address's low bits. So in those, the shared variables
+        # follow each other as on a GPU, with the dynamic one last.
+        shared = {on_chip_key(one): one.size for one in kernel.variables if one.space == "shared"}
+        start = 1024
+        for key in sorted(shared, key=lambda key: key == "dynamic"):
+            bases[key] = (2 * windows[key] + 1 << ON_CHIP_BITS - 1) + start
+            start += -(-shared[key] // 1024) * 1024
+    return bases

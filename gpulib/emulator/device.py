@@ -12,6 +12,7 @@ from gpulib.emulator.memory import Heap, Region
 from gpulib.emulator.module import PtxModule
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.ptx.parse import NameFile
+from gpulib.emulator.rules import check_gpu
 from gpulib.emulator.run import Describe, KernelRun
 from gpulib.emulator.scheduler import Progress, execute
 from gpulib.faults import (
@@ -130,6 +131,7 @@ class Device:
         blocks: Iterable[int] | None = None,
         progress: Callable[[int, int], None] | None = None,
         cooperative: bool = False,
+        cluster: Dim3 | None = None,
         registers: int | None = None,
         quiet: bool = False,
         relocate: Callable[[Line], Line] = lambda line: line,
@@ -162,6 +164,7 @@ class Device:
             quiet=quiet,
             relocate=relocate,
             checks=all_checks(),
+            cluster=cluster or module.source.kernel(symbol).cluster or (1, 1, 1),
             gpu=self.gpu,
             registers=registers,
         )
@@ -174,6 +177,11 @@ class Device:
         if fault:
             raise KernelFault(fault, checked)
         return checked
+
+    def check_kernel(self, module: PtxModule, symbol: str) -> None:
+        """Raise EmulatorRefusal if it needs a newer GPU."""
+        programs = module.kernel(symbol).programs
+        check_gpu((one for program in programs for one in program.effects), self.gpu)
 
     def position(self) -> Fault | None:
         """Where the running launch is, as a timeout. Meant to be called from another thread."""

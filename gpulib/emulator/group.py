@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpulib.emulator.code import RETURN_SITE, Place
-from gpulib.emulator.engine.machine import PLANES, Operand, Step
+from gpulib.emulator.engine.machine import PLANES, SLOT_BYTES, Operand, Step
 from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
 from gpulib.emulator.program import Program, literal
 from gpulib.emulator.ptx.flow import BasicBlock
@@ -104,6 +104,35 @@ class Group:
             for one in (cast(resize(value, register.size), rows.dtype), self.lanes.mask)
         )
         np.copyto(rows if has_guesses[flag] else rows[0], value, where=mask)
+
+    def plain(self, operand: Operand, dtype: np.dtype | None = None) -> Value:
+        """Its value without any guesses."""
+        return first_guess(self.get(operand, dtype))
+
+    def _words(self, registers: list[Operand]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All 32-bit registers as [plane, warp, slot, lane], and the slots and flags of some."""
+        m, first = self.batch.machine, Operand.in_slot(0, 4).word - 4
+        starts = self.depth * m.frame_bytes + np.array([one.word for one in registers]) - 4
+        shape = PLANES, m.warps, m.warp_bytes // SLOT_BYTES, 32
+        strides = m.plane_bytes, m.warp_bytes, SLOT_BYTES, 4
+        table = np.ndarray(shape, SIGNED[4], m.array("registers"), first, strides)
+        return table, starts // SLOT_BYTES, starts >> 5
+
+    def get_words(self, registers: list[Operand], warps: np.ndarray) -> np.ndarray:
+        """Many 32-bit registers of whole warps, as [one guess or all, *warps, register, lane]."""
+        table, slots, flags = self._words(registers)
+        has_guesses = self.batch.machine.array("has_guesses")[flags, None] != 0
+        words = table[: PLANES if has_guesses.any() else 1, warps[..., None], slots]
+        return np.where(has_guesses, words, words[0]) if len(words) > 1 else words
+
+    def put_words(self, registers: list[Operand], warps: np.ndarray, words: np.ndarray) -> None:
+        m, (table, slots, flags) = self.batch.machine, self._words(registers)
+        has_guesses = m.array("has_guesses")
+        if len(words) > 1:
+            fresh = slots[has_guesses[flags] == 0]
+            table[1:, :, fresh] = table[:1, :, fresh]
+            has_guesses[flags], m.doubts = 1, m.doubts + len(fresh)
+        table[: PLANES if has_guesses[flags].any() else 1, warps[..., None], slots] = words
 
     def value(self, register: str) -> Value:
         return self.get(self.batch.run.code.register(self.program, register))

@@ -12,7 +12,7 @@ _REPACKS = ("mov", "cvt", "selp", "setparam", "getparam")
 
 def _looks_afresh(instruction: Instruction) -> bool:
     """Whether it is a load that is meant to see what other threads store meanwhile."""
-    modifiers = ("volatile", "relaxed", "acquire", "cg", "cv", "test_wait")
+    modifiers = ("volatile", "relaxed", "acquire", "cg", "cv", "test_wait", "try_wait")
     return instruction.name in ("ld", "mbarrier") and bool(instruction.which(*modifiers))
 
 
@@ -24,7 +24,7 @@ def polls(program: Program, instruction: Instruction) -> bool:
     if instruction.name == "atom":
         return instruction.operands[0] in program.read
     if instruction.name in ("nanosleep", "membar", "fence"):
-        return True
+        return not instruction.has("proxy")
     return _looks_afresh(instruction) and decides_branch(program, instruction)
 
 

@@ -8,10 +8,11 @@ from gpulib.emulator.code import on_chip_key
 from gpulib.emulator.engine.control import Queued, Spin
 from gpulib.emulator.engine.machine import PLANES, WHOLE, Machine, MachineState, untouched
 from gpulib.emulator.engine.transfer import PART_BYTES
-from gpulib.emulator.memory import ON_CHIP_WINDOWS, Region, on_chip_base
+from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOWS, Region
 from gpulib.emulator.module import RESERVED
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import I32, I64, U8, address_of, coordinate
+from gpulib.faults import EmulatorRefusal
 
 KEPT, KEPT_WARPS = 32, 1024  # idle machines, and the warps of all of them together
 
@@ -19,7 +20,7 @@ _idle: dict[object, Machine] = {}  # in the order of their last use
 
 
 def _key(run: KernelRun, rows: int) -> object:
-    return run.code, run.block, run.dynamic_shared, rows
+    return run.code, run.block, run.cluster, run.dynamic_shared, rows
 
 
 def get_machine(run: KernelRun, rows: int) -> Machine:
@@ -85,12 +86,26 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
         if key in code.windows and key not in m.placed:
             size = run.dynamic_shared if key == "dynamic" else variable.size
             copies = {"shared": rows, "local": rows * threads, "param": 1}[variable.space]
-            base = on_chip_base(code.windows[key])
-            region = Region(base, size, variable.space, variable.name, copies)
+            region = Region(code.bases[key], size, variable.space, variable.name, copies)
             region.align, region.internal = variable.align, variable is RESERVED
             if region.internal or region.space == "param":
                 region.written = None
             m.place(key, region)
+    if run.cluster_size > 1:
+        _add_cluster_views(m, len(code.windows))
     for kind in code.states:
         m.state(kind)
     return m
+
+
+def _add_cluster_views(m: Machine, windows: int) -> None:
+    """See `instructions/clusters.py`. The window of what is not shared stays empty."""
+    if windows * (m.capacity + 1) >= ON_CHIP_WINDOWS.stop:
+        raise EmulatorRefusal("the kernel has too many shared and local arrays for this cluster.")
+    for key, region in list(m.placed.items()):
+        for rank in range(m.capacity):
+            base = region.base + ((rank + 1) * windows << ON_CHIP_BITS)
+            is_shared = region.space == "shared"
+            view = region.seen_from_cluster(rank, base) if is_shared else Region(base, 0, "local")
+            m.place((key, "of rank", rank), view)
+    m.is_spoilt = True  # no step resets the views

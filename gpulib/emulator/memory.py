@@ -19,6 +19,7 @@ CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
 HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
 ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
 ON_CHIP = ("shared", "local", "param")
+DESCRIPTOR_BITS = 18  # of a shared address, that `wgmma` is told
 ON_CHIP_LIMIT = 512 << 10  # bytes of one variable; also the most local memory that a GPU grants
 
 
@@ -35,8 +36,9 @@ class Region:
         self.written: Any = np.zeros((copies, pitch), np.uint8) if size else None
         self.stored = 0  # bytes stored since `written` was last looked over
         self.align = 16  # that a shared or local variable is declared with
-        self.internal = False  # CUDA's own, and so not checked for races
+        self.internal = False  # CUDA's own, or a cluster's view: not for `checks/races/`
         self.skip = 0  # host memory starts this far past `base`, which is aligned
+        self.view_of: tuple[Region, int] | None = None  # see `seen_from_cluster`
 
     @classmethod
     def over(cls, address: int, nbytes: int) -> "Region":
@@ -44,6 +46,14 @@ class Region:
         region = cls(0, 0, "global")
         region.size, region.data = nbytes, _host_bytes(address, nbytes)
         return region
+
+    def seen_from_cluster(self, rank: int, base: int) -> "Region":
+        """One block's copy of a shared variable, as all blocks of its cluster reach it."""
+        view = Region(base, 0, "shared", self.name)
+        view.size, view.data, view.align = self.size, self.data[rank : rank + 1], self.align
+        view.written = None if self.written is None else self.written[rank : rank + 1]
+        view.view_of, view.internal = (self, rank), True
+        return view
 
     def forget(self) -> None:
         """Make it all unwritten. The system gives the zeros no memory until they are changed."""

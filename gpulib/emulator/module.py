@@ -14,7 +14,14 @@ from gpulib.emulator.memory import CODE_WINDOW, Heap, Region
 from gpulib.emulator.program import Functions, Program, literal
 from gpulib.emulator.ptx.device_runtime import GRID_SYNC, GRID_SYNC_NAMES
 from gpulib.emulator.ptx.names import source_name
-from gpulib.emulator.ptx.parse import NameFile, Variable, integer, parse_variable, read_source
+from gpulib.emulator.ptx.parse import (
+    Instruction,
+    NameFile,
+    Variable,
+    integer,
+    parse_variable,
+    read_source,
+)
 from gpulib.emulator.values import DTYPES
 from gpulib.faults import CompileError, EmulatorRefusal
 
@@ -59,11 +66,15 @@ class DecodedKernel:
         self.polls = any(polls_other_blocks(program, latch) for program, latch in latches)
         self.has_fences = any(
             one.name in ("membar", "fence")
+            and not one.has("proxy")
             or one.which("release", "acq_rel", "mbarrier")
             or one.name == "mbarrier"
             for program in self.programs
             for one in program.effects
         )
+        code = [one for program in self.programs for one in program.effects]
+        self.has_background = any(one.which("mma_async", "bulk", "try_wait") for one in code)
+        self.reaches_other_blocks = any(map(_may_reach_other_block, code))
         self.code: dict[object, Any] = {}  # its steps, for each set of observers
 
     def _depth_of(self, program: Program, known: dict[Program, int]) -> int:
@@ -73,6 +84,13 @@ class DecodedKernel:
             depths = [self._depth_of(callee, known) + 1 for callee in self.callees[program]]
             known[program] = min(max(depths, default=0), MAX_DEPTH)
         return known[program]
+
+
+def _may_reach_other_block(instruction: Instruction) -> bool:
+    """With a thread's own load or store, and not only through an mbarrier or TMA."""
+    if instruction.name == "mapa":
+        return not instruction.has("shared::cluster")
+    return instruction.name in ("ld", "st", "atom", "red") and instruction.has("shared::cluster")
 
 
 def _callees(module: "PtxModule", program: Program) -> list[Program]:
@@ -116,6 +134,10 @@ class PtxModule(Functions):
         module = PtxModule(self.heap, ptx, self.file, self._name_file)
         module._optimised = self
         return module
+
+    @cached_property
+    def is_debug_build(self) -> bool:
+        return bool(re.search(r"^\.target .*\bdebug\b", self.ptx, re.MULTILINE))
 
     def static_shared(self, symbol: str) -> int:
         return self.kernel(symbol).static_shared

@@ -94,6 +94,6 @@ def name_region(batch: Batch, region: Region, through: Pointers | None = None) -
     if region.space == "param":
         return Named(None, f"parameter {region.name.rpartition('_')[2]} ({count_bytes(size)})")
     name, space = source_name(region.name), SPACE_NAMES.get(region.space, region.space)
-    if region is batch.machine.placed.get("dynamic"):
+    if (region.view_of or (region,))[0] is batch.machine.placed.get("dynamic"):
         return Named(name, f"`{name}` (dynamic shared memory; the launch gave shared_mem={size})")
     return Named(name, f"`{name}` ({space} memory, {count_bytes(size)})")

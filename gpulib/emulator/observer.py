@@ -32,6 +32,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpulib.emulator.access import MemoryAccess, StrayAccess, Transfer
+from gpulib.emulator.background import BulkCopy, WarpgroupProduct
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code, Collective
 from gpulib.emulator.engine.machine import Operand
@@ -98,6 +99,17 @@ class Observer:
 
     def stray_access(self, group: Group, stray: StrayAccess) -> None:
         """An access cannot be carried out. Some observer must raise."""
+
+    # TMA and `wgmma` (see `background.py`).
+
+    def before_copy(self, group: Group, copy: BulkCopy) -> None:
+        pass
+
+    def after_copy(self, group: Group, copy: BulkCopy) -> None:
+        """Its mbarrier, if it has one, has counted the bytes."""
+
+    def multiplied(self, group: Group, products: list[WarpgroupProduct], sums: np.ndarray) -> None:
+        """`sums` are about to go into the registers, as [product, warp, register, lane]."""
 
     # Values that are not defined (see `undefined.py`).
 

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.emulator.access import Transfer
+from gpulib.emulator.background import BulkCopy
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import SPACE_BITS, Request, ask
 from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape
+from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP, Region
 from gpulib.emulator.native import load, skip_if, when
 from gpulib.emulator.observer import Observer
@@ -50,8 +52,13 @@ class Rewind(Observer):
         if transfer.writes and transfer.site.space not in ON_CHIP:
             code.add(_find_unkept, transfer.site.width, setup=_keep_chunk)
 
+    def before_copy(self, group: Group, copy: BulkCopy) -> None:
+        if copy.target.region.space not in ON_CHIP:
+            for number in np.unique(copy.target.offsets >> CHUNK_BITS).tolist():
+                self.keep(copy.target.region, number << CHUNK_BITS)
+
     def keep(self, region: Region, start: int) -> None:
-        if self.is_complete:
+        if self.is_complete and (region, start) not in self.saved:
             chunk = self.saved[region, start] = _copy(region, start)
             self.room -= chunk.data.size
         if not self.is_complete:

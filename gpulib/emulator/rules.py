@@ -1,9 +1,11 @@
 """The table of instructions, and the words for one that is not in it."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
+from gpulib.emulator.gpus import Gpu, which_would
 from gpulib.emulator.ptx.forms import check_operands, has_form
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.faults import EmulatorRefusal, Line
@@ -18,38 +20,16 @@ class KnownRule(NamedTuple):
 
 RULES: dict[str, KnownRule] = {}
 
-# Names, modifiers and types, and special registers, that came after compute capability 8.0.
-HOPPER = frozenset(
-    [
-        "wgmma",
-        "cluster",
-        "shared::cluster",
-        "bulk",
-        "tensormap",
-        "setmaxnreg",
-        "elect",
-        "stmatrix",
-        "mapa",
-        "getctarank",
-        "griddepcontrol",
-        "multimem",
-        "proxy",
-        "expect_tx",
-        "complete_tx",
-        "try_wait",
-        "s16x2",
-        "u16x2",
-        "%clusterid",
-        "%nclusterid",
-        "%cluster_ctaid",
-        "%cluster_nctaid",
-        "%cluster_ctarank",
-        "%cluster_nctarank",
-        "%is_explicit_cluster",
-    ]
-)
-LATER = frozenset(
-    ["e4m3", "e5m2", "e4m3x2", "e5m2x2", "e2m1", "e2m1x2", "e2m3x2", "e3m2x2", "tcgen05", "xorsign"]
+# The least compute capability for an instruction, by a word of its opcode.
+_NEEDS = {
+    **dict.fromkeys(("e4m3", "e5m2", "e4m3x2", "e5m2x2"), 89),
+    **dict.fromkeys(("wgmma", "stmatrix", "setmaxnreg", "elect", "griddepcontrol"), 90),
+    **dict.fromkeys(("cluster", "shared::cluster", "mapa", "getctarank"), 90),
+    **dict.fromkeys(("bulk", "tensormap", "expect_tx", "complete_tx", "try_wait"), 90),
+}
+_BLACKWELL = re.compile(
+    r"tcgen05|clusterlaunchcontrol|block_scale|kind::\w+|cta_group::\d|tile::\w+4"
+    r"|(e2m1|e2m3|e3m2|ue8m0|f32)x[24]|e2m1|e2m3|e3m2"
 )
 
 
@@ -57,27 +37,29 @@ class Unsupported(Exception):
     """A rule does not cover this form of its instruction."""
 
 
-def refusal(what: str, line: Line | None, parts: Collection[str] = ()) -> EmulatorRefusal:
-    """`parts` are the words of the instruction or the register, which may tell why."""
-    if not HOPPER.isdisjoint(parts):
-        reason = "is Hopper-only, and the emulator models compute capability 8.0"
-    elif not LATER.isdisjoint(parts):
-        reason = "needs a later GPU than the emulator's compute capability 8.0"
-    else:
-        reason = "is not one that the emulator has"
-    place = f" ({line})" if line else ""
-    return EmulatorRefusal(f"{what}{place} {reason}. Run this kernel on a GPU.")
+def refusal(what: str, line: Line | None, reason: str = "") -> EmulatorRefusal:
+    reason = reason or "is not one that the emulator has. Run this kernel on a GPU"
+    return EmulatorRefusal(f"{what}{f' ({line})' if line else ''} {reason}.")
 
 
-def refuse(instruction: Instruction) -> EmulatorRefusal:
-    parts = set(instruction.opcode.split("."))
-    if (
-        instruction.name in ("atom", "red")
-        and parts & {"bf16", "bf16x2"}
-        or (instruction.name in ("st", "red") and "async" in parts)
-    ):
-        parts = set(HOPPER)
-    return refusal(f"the instruction `{instruction.opcode}`", instruction.line, parts)
+def refuse(instruction: Instruction, reason: str = "") -> EmulatorRefusal:
+    if any(map(_BLACKWELL.fullmatch, instruction.opcode.split("."))):
+        reason = "is Blackwell's, which the emulator does not model. Run this kernel on such a GPU"
+    return refusal(f"the instruction `{instruction.opcode}`", instruction.line, reason)
+
+
+@cache
+def _needs(opcode: str) -> int:
+    return max(_NEEDS.get(word, 0) for word in opcode.split("."))
+
+
+def check_gpu(instructions: Iterable[Instruction], gpu: Gpu) -> None:
+    """Refuse what came after this GPU. ptxas knows the rest of that, where it is installed."""
+    newest = max(instructions, key=lambda one: _needs(one.opcode))
+    if (least := _needs(newest.opcode)) > gpu.capability:
+        others = which_would("take it", lambda other: other.capability >= least)
+        needs = "is Hopper-only" if least == 90 else f"needs compute capability {least / 10}"
+        raise refuse(newest, f"{needs}, and the emulator is {gpu.title}. {others}")
 
 
 def rule(names: str, modifiers: str = "") -> Callable[[Rule], Rule]:

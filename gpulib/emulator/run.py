@@ -57,6 +57,7 @@ class KernelRun:
     checks: Sequence[Any]  # the classes of those that it may have
     gpu: Gpu
     registers: int | None  # of a thread on that GPU, if ptxas has told
+    cluster: Dim3  # its size, in blocks
     stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
     grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at
@@ -82,6 +83,10 @@ class KernelRun:
     def threads(self) -> int:
         """In each block."""
         return prod(self.block)
+
+    @property
+    def cluster_size(self) -> int:
+        return prod(self.cluster)
 
     def finish(self) -> None:
         """Let go of all that only a running launch needs. Observers point back at the run."""

@@ -25,10 +25,11 @@ from gpulib.emulator.memory import ON_CHIP_LIMIT
 from gpulib.emulator.module import MAX_DEPTH
 from gpulib.emulator.observer import Observer, Observers, watches_closely
 from gpulib.emulator.run import KernelRun
-from gpulib.emulator.values import I64
+from gpulib.emulator.values import I64, coordinate
 from gpulib.faults import KINDS, Checked, DeviceError, EmulatorRefusal, Fault
 
 GRID_WORKSPACE_BYTES = 64
+LARGEST_CLUSTER = 16  # an H100 takes more than 8 blocks only on request
 FEWEST_WARPS, MOST_WARPS = 32, 512  # in a batch, if its blocks are smaller than that
 
 
@@ -89,8 +90,10 @@ def _prepare(run: KernelRun) -> None:
         kernel.code[key] = code
     run.code = kernel.code[key]
 
+    if run.cluster != (1, 1, 1):
+        run.blocks = _by_cluster(run)
     launch = run.launch = Launch(
-        0, *run.grid, len(run.blocks), fuel=FUEL, workspace=run.grid_workspace
+        0, *run.grid, len(run.blocks), *run.cluster, fuel=FUEL, workspace=run.grid_workspace
     )
     launch.dynamic_shared = run.dynamic_shared
     launch.total_shared = run.dynamic_shared + kernel.static_shared
@@ -101,14 +104,32 @@ def _prepare(run: KernelRun) -> None:
     if seed is not None:
         draw = np.random.default_rng(seed)
         launch.shuffles, launch.seed = 1, int(draw.integers(1 << 62))
-        run.blocks = draw.permutation(run.blocks)  # type: ignore[assignment]
+        clusters = draw.permutation(np.reshape(run.blocks, (-1, run.cluster_size)))
+        run.blocks = clusters.ravel()  # type: ignore[assignment]
     if not isinstance(run.blocks, range):
         launch.point("blocks", np.array(run.blocks, I64))
 
 
+def _by_cluster(run: KernelRun) -> list[int]:
+    """The chosen blocks and the others of their clusters, each cluster's in the order of rank."""
+    if any(part < 1 or size % part for size, part in zip(run.grid, run.cluster, strict=True)):
+        message = f"the grid {run.grid} is no whole number of clusters of {run.cluster} blocks"
+        raise DeviceError(Fault("launch_error", message, code=912))
+    if run.cluster_size > LARGEST_CLUSTER:
+        message = f"a cluster has {run.cluster_size} blocks, and may have {LARGEST_CLUSTER}"
+        raise DeviceError(Fault("launch_error", message, code=912))
+    steps = 1, run.grid[0], run.grid[0] * run.grid[1]
+    chosen, ranks, firsts, members = np.array(run.blocks, I64), np.arange(run.cluster_size), 0, 0
+    for axis, step in enumerate(steps):
+        firsts += coordinate(chosen, run.grid, axis) // run.cluster[axis] * run.cluster[axis] * step
+        members += coordinate(ranks, run.cluster, axis) * step
+    return np.add.outer(np.unique(firsts), members).ravel().tolist()
+
+
 def _run_blocks(run: KernelRun, is_watched: bool) -> None:
     total, most = len(run.blocks), _blocks_per_batch(run)
-    if is_watched or run.kernel.polls or run.kernel.has_fences:  # Python is sure to be called
+    calls_python = run.kernel.polls or run.kernel.has_fences or run.kernel.has_background
+    if is_watched or calls_python or run.cluster_size > 1:
         per_batch = most
     else:
         per_batch = min(max(FEWEST_WARPS // -(-run.threads // 32), 1), most)
@@ -118,12 +139,12 @@ def _run_blocks(run: KernelRun, is_watched: bool) -> None:
     while started < total or paused:
         count = min(per_batch, total - started)
         if paused or run.kernel.polls:
-            count = min(count, run.room - living)
+            count = min(count, run.room - living) // run.cluster_size * run.cluster_size
         if count > 0:
             m = run.machine = get_machine(run, count)
             m.first, m.rows, m.step, m.resume = started, count, 0, 0
             m.limit, m.may_pause = started + count if paused else total, count < prod(run.grid)
-            if run.cooperative:
+            if run.cooperative or run.cluster_size > 1:
                 current_batch(run)
         else:
             if started < prod(run.grid):
@@ -161,6 +182,8 @@ def _run_batches(run: KernelRun, m: Machine) -> bool:
 
 def _blocks_per_batch(run: KernelRun) -> int:
     """At most: enough to hide the cost of a call to Python."""
+    if run.cluster_size > 1:
+        return run.cluster_size
     kernel, warps = run.kernel, -(-run.threads // 32)
     most = MOST_WARPS if kernel.registers < 96 else MOST_WARPS // 2
     if kernel.retries or kernel.recurses:  # a round of a contended loop lets one thread through

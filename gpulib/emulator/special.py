@@ -14,6 +14,22 @@ def _launch(warp: Warp) -> Any:
     return Launch.at(warp.m.launch)
 
 
+def _block(warp: Warp, axis: int) -> Any:
+    return warp.m.block_index[3 * warp.row + axis]
+
+
+def _grid(warp: Warp, axis: int) -> Any:
+    return getattr(_launch(warp), f"grid_{'xyz'[axis]}")
+
+
+def _cluster(warp: Warp, axis: int) -> Any:
+    return getattr(_launch(warp), f"cluster_{'xyz'[axis]}")
+
+
+def _cluster_size(warp: Warp) -> Any:
+    return _cluster(warp, 0) * _cluster(warp, 1) * _cluster(warp, 2)
+
+
 def _axis(axis: int) -> dict[str, Supplier]:
     def thread(warp: Warp) -> Any:
         m = warp.m
@@ -25,8 +41,12 @@ def _axis(axis: int) -> dict[str, Supplier]:
     return {
         f"%tid.{name}": thread,
         f"%ntid.{name}": lambda warp: warp.m.block_size[axis],
-        f"%ctaid.{name}": lambda warp: warp.m.block_index[3 * warp.row + axis],
-        f"%nctaid.{name}": lambda warp: getattr(_launch(warp), f"grid_{name}"),
+        f"%ctaid.{name}": lambda warp: _block(warp, axis),
+        f"%cluster_nctaid.{name}": lambda warp: _cluster(warp, axis),
+        f"%cluster_ctaid.{name}": lambda warp: _block(warp, axis) % _cluster(warp, axis),
+        f"%clusterid.{name}": lambda warp: _block(warp, axis) // _cluster(warp, axis),
+        f"%nclusterid.{name}": lambda warp: _grid(warp, axis) // _cluster(warp, axis),
+        f"%nctaid.{name}": lambda warp: _grid(warp, axis),
     }
 
 
@@ -34,6 +54,9 @@ SPECIAL_REGISTERS: dict[str, Supplier] = {
     **_axis(0),
     **_axis(1),
     **_axis(2),
+    "%cluster_nctarank": _cluster_size,
+    "%cluster_ctarank": lambda warp: warp.row % _cluster_size(warp),
+    "%is_explicit_cluster": lambda warp: _cluster_size(warp) > 1,
     "WARP_SZ": lambda warp: 32,
     "%laneid": lambda warp: warp.lane,
     "%warpid": lambda warp: warp.first_thread >> 5,

@@ -27,6 +27,7 @@ DTYPES: dict[str, np.dtype] = {
     **{f"{kind}{8 * size}": dtype for kind in "bs" for size, dtype in SIGNED.items()},
     **{f"u{8 * size}": dtype for size, dtype in UNSIGNED.items()},
     **{"pred": BOOL, "f16": F16, "f32": F32, "f64": F64, "bf16": I16},
+    **{"e4m3": I8, "e5m2": I8, "e4m3x2": I16, "e5m2x2": I16, "s16x2": I32, "u16x2": I32},
     **dict.fromkeys(("f16x2", "bf16x2", "tf32"), I32),
 }
 

@@ -48,6 +48,7 @@ class Launch:
     arrays: Sequence[ArrayArgument] | None = None  # if None, they are worked out from `args`
     streams: Set[int] = frozenset()  # other libraries', with work on the arguments
     blocks: Sequence[int] | None = None  # the emulator runs only these; x counts fastest
+    cluster: Dim3 | None = None  # in blocks, for the emulator, where the kernel does not say
     rewind: Any = None  # once the emulator has run it, that can put memory back as it was
 
 

@@ -133,11 +133,9 @@ def _triton_code(compiled: Any) -> KernelCode:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    kept = ("num_warps", "num_stages", "debug", "enable_fp_fusion", "sanitize_overflow")
+    kept = ("num_warps", "num_ctas", "num_stages", "debug", "enable_fp_fusion", "sanitize_overflow")
     options = {name: getattr(compiled.metadata, name) for name in kept}
-    build = triton.compile(
-        compiled.src, GPUTarget("cuda", min(chosen_gpu().capability, 89), 32), options
-    )
+    build = triton.compile(compiled.src, GPUTarget("cuda", chosen_gpu().capability, 32), options)
     source = Source(build.asm["ptx"], f"{build.name}.ptx", compiler=None)
     return KernelCode(build.name, source, shared_mem=build.metadata.shared)
 

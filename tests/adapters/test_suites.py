@@ -77,3 +77,13 @@ def test_a_fault_names_the_kernel_and_the_argument_plainly(library, emulated):
     text = results_of(emulated, f"planted_{library}")["test_illegal_address"].text
     assert re.search(r"in kernel `(shift|row_sum)`", text)
     assert re.search(r"past the end of `x` \(float32\[3\d\]\)", text)
+
+
+def test_what_triton_makes_for_an_h100_is_right(tmp_path):
+    pytest.importorskip("triton")
+    flags = "--gpulib-nan", "--gpulib-gpu", "h100", "test_triton_hopper.py"
+    session = run_pytest(SUITES, tmp_path / "report.xml", *flags)
+    assert [result.outcome for result in session.results.values()] == ["passed"] * 12, (
+        session.output
+    )
+    assert "warning: " not in session.output.partition("= gpulib =")[2]

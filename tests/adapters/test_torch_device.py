@@ -12,7 +12,7 @@ import gpulib
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
-TESTS = '''
+TESTS = """
 import gpulib, pytest, torch, torch.distributed as dist, torch.nn.functional as F
 from gpulib import adapters
 from gpulib.adapters.memory import emulator
@@ -167,7 +167,7 @@ def test_gloo_takes_device_tensors():
 def test_refusals(use, name):
     with pytest.raises(gpulib.EmulatorRefusal, match=name):
         use()
-'''
+"""
 
 BUILD = """
 from gpulib import adapters

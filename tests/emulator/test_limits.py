@@ -71,3 +71,9 @@ def test_a_launch_keeps_no_argument_for_the_garbage_collector(emulator):
             assert region() is None
     finally:
         gc.enable()
+
+
+def test_a_blackwell_instruction_is_named(h100):
+    source = '__global__ void k() { asm volatile("tcgen05.wait::ld.sync.aligned;"); }'
+    with pytest.raises(gpulib.EmulatorRefusal, match="`tcgen05.wait::ld.* is Blackwell's"):
+        gpulib.Kernel(source, "k").compile()

@@ -23,7 +23,7 @@ from gpulib.runtime.source import Compiled, Source
 
 UNREAD = "The kernel never ran, and nothing read the error. Call cudaGetLastError() after a launch."
 _CONFIG = struct.Struct("6I3QI")  # cudaLaunchConfig_t
-_ATTRIBUTE = struct.Struct("I4xi60x")  # cudaLaunchAttribute, whose value is a union
+_ATTRIBUTE = struct.Struct("I4x3i52x")  # cudaLaunchAttribute, whose value is a union
 _libc = ctypes.CDLL(None)
 
 
@@ -198,19 +198,28 @@ def _launch_cooperative(
 @serves("cudaLaunchKernelExC")
 def _launch_with_attributes(address: int, function: int, arguments: int) -> None:
     *sizes, shared, _, attributes, count = _CONFIG.unpack(ctypes.string_at(address, _CONFIG.size))
-    cooperative = False
-    for kind, value in _ATTRIBUTE.iter_unpack(
+    cooperative, cluster = False, None
+    for kind, x, y, z in _ATTRIBUTE.iter_unpack(
         ctypes.string_at(attributes, count * _ATTRIBUTE.size)
     ):
         name = runtime.cudaLaunchAttributeID(kind).name
-        if name != "cudaLaunchAttributeCooperative":
-            refuse(f"a launch with {name}")
-        cooperative = bool(value)
-    _launch(function, tuple(sizes[:3]), tuple(sizes[3:]), arguments, shared, cooperative)
+        if name == "cudaLaunchAttributeCooperative":
+            cooperative = bool(x)
+        elif name == "cudaLaunchAttributeClusterDimension" and gpu.MODEL.capability >= 90:
+            cluster = x, y, z
+        elif name != "cudaLaunchAttributeProgrammaticStreamSerialization":  # it only starts sooner
+            refuse(f"a launch with {name} on {gpu.MODEL.title}")
+    _launch(function, tuple(sizes[:3]), tuple(sizes[3:]), arguments, shared, cooperative, cluster)
 
 
 def _launch(
-    function: int, grid: Dim3, block: Dim3, arguments: int, shared: int, cooperative: bool
+    function: int,
+    grid: Dim3,
+    block: Dim3,
+    arguments: int,
+    shared: int,
+    cooperative: bool,
+    cluster: Dim3 | None = None,
 ) -> None:
     thread = this_thread()
     in_chevrons, thread.in_chevrons = thread.in_chevrons, False
@@ -226,7 +235,7 @@ def _launch(
     for position, slot in enumerate(kernel.slots):
         params += bytes(slot.offset - len(params)) + ctypes.string_at(pointers[position], slot.size)
     _libc.fflush(None)  # the host's printf and the kernel's have a buffer each
-    start(Launch(kernel, grid, block, bytes(params), shared))
+    start(Launch(kernel, grid, block, bytes(params), shared, cluster=cluster))
     sys.stdout.flush()
 
 

@@ -13,6 +13,7 @@ from gpulib.array.gemm.product import (
     Operand,
     Product,
     ProductLauncher,
+    capability,
     combined,
     instance,
 )
@@ -30,7 +31,7 @@ Copier = Callable[[int], Buffer]  # from an operand's address to a copy that the
 
 def suits(p: Product) -> bool:
     """Whether this is a Hopper, and its kernel is the better one for the product."""
-    if get_backend().arch != "sm_90" or max(p.m, p.n, p.k, p.tiles(64, 64)) > LONGEST:
+    if capability() != 90 or max(p.m, p.n, p.k, p.tiles(64, 64)) > LONGEST:
         return False
     if p.full_float32 and p.matrices > 1:  # b is cut one matrix at a time
         return False

@@ -5,19 +5,21 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from gpulib.emulator.tensor_map import TensorMap
 from gpulib.faults import BackendError
+from gpulib.runtime.backend import get_backend
 
 NO_MAP = bytes(128)
 
-# By NumPy's name. "tf32" is float32 that is rounded as it is copied.
+# The driver's name and PTX's, by NumPy's. "tf32" is float32 that is rounded as it is copied.
 MAP_TYPES = {
-    "float16": "FLOAT16",
-    "bfloat16": "BFLOAT16",
-    "float32": "FLOAT32",
-    "tf32": "TFLOAT32",
-    "float64": "FLOAT64",
-    "int8": "UINT8",
-    "int32": "INT32",
+    "float16": ("FLOAT16", "f16"),
+    "bfloat16": ("BFLOAT16", "bf16"),
+    "float32": ("FLOAT32", "f32"),
+    "tf32": ("TFLOAT32", "tf32"),
+    "float64": ("FLOAT64", "f64"),
+    "int8": ("UINT8", "u8"),
+    "int32": ("INT32", "s32"),
 }
 
 
@@ -38,16 +40,20 @@ def mapper(
     # The driver wants a stride that it could use, even for an axis with one place.
     strides = [(axis.stride or axes[0].stride) * itemsize for axis in axes]
     box = [128 // itemsize, box_runs, 1, 1]
-    return lru_cache(maxsize=64)(partial(_encode, MAP_TYPES[kind], lengths, strides, box))
+    return lru_cache(maxsize=64)(partial(_encode, kind, lengths, strides, box))
 
 
 def _encode(
     kind: str, lengths: list[int], strides: list[int], box: list[int], address: int
 ) -> bytes:
+    if get_backend().model:
+        return TensorMap(
+            address, MAP_TYPES[kind][1], lengths, strides, box, [1] * len(box), 128
+        ).packed()
     from cuda.bindings import driver
 
     status, made = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{MAP_TYPES[kind][0]}"),
         len(lengths),
         address,
         [driver.cuuint64_t(n) for n in lengths],

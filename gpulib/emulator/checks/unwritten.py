@@ -21,6 +21,7 @@ import numpy as np
 
 from gpulib.emulator import undefined
 from gpulib.emulator.access import AccessSite, MemoryAccess, Transfer
+from gpulib.emulator.background import BulkCopy
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import SPACE_BITS, Span, ask
@@ -170,6 +171,22 @@ class Unwritten(Check):
 
         if variables:
             code.python(forget)
+
+    def before_copy(self, group: Group, copy: BulkCopy) -> None:
+        gaps, passing = copy.source.gaps(), group.batch.state(Passing)
+        if gaps is None:
+            return
+        region = copy.source.region
+        is_copy = region.space != "shared" or region in passing.copies - passing.results
+        if copy.writes:
+            (passing.copies if is_copy else passing.results).add(copy.writes.region)
+        elif not is_copy:
+            argument, what = name_region(group.batch, region)
+            message = (
+                f"a TMA copy took byte {copy.source.offsets[gaps != 0].min():,} of {what} to "
+                "global memory, and nothing had given that a value"
+            )
+            group.report("uninitialized_read", message, group.place.instruction, argument=argument)
 
 
 def _forget_on_chip(m: Any, step: Any) -> None:

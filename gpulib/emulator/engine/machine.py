@@ -130,7 +130,7 @@ class Span(Record):
         span.kept_for = {}
         span.point("data", region.data)
         span.extent = region.size if len(region.data) == 1 else region.data.size
-        if region.space in ("shared", "local"):
+        if region.space in ("shared", "local") and not region.view_of:
             span.thread_pitch = pitch if region.space == "local" else 0
             span.block_pitch = span.thread_pitch * threads or pitch
         span.refresh()
@@ -157,6 +157,9 @@ class Launch(Record):
     grid_y: int
     grid_z: int
     block_count: int
+    cluster_x: int  # the blocks of a cluster
+    cluster_y: int
+    cluster_z: int
     blocks: int  # the numbers of those to run, or 0 for all in turn
     dynamic_shared: int
     total_shared: int

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulib.emulator.code import Code
-from gpulib.emulator.instructions.floating import FLOAT_MODIFIERS, floating
+from gpulib.emulator.instructions.floating import FLOAT_MODIFIERS, floating, per_half
 from gpulib.emulator.instructions.rounding import FORMATS
 from gpulib.emulator.native import quotient
 from gpulib.emulator.ptx.parse import Instruction
@@ -82,6 +82,8 @@ def _with_carry(instruction: Instruction, a: Value, b: Value, carry: Value = Non
 def add(code: Code, instruction: Instruction) -> None:
     if _is_float(instruction):
         return floating(code, instruction)
+    if instruction.types[0].endswith("x2"):
+        return code.compute(instruction, per_half(operator.add, "s16"), I32, I32)
     dtype = SIGNED[DTYPES[instruction.types[0]].itemsize]
     if instruction.has("cc") or instruction.name.endswith("c"):
         types = [dtype, dtype, BOOL][: len(instruction.operands) - 1]
@@ -144,10 +146,16 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
 def simple(code: Code, instruction: Instruction) -> None:
     if _is_float(instruction):
         return floating(code, instruction)
-    if instruction.modifiers:
+    if instruction.modifiers not in ((), ("relu",)):
         raise Unsupported
-    types = [DTYPES[instruction.types[0]]] * (len(instruction.operands) - 1)
-    return code.compute(instruction, _SIMPLE[instruction.name], *types)
+    kind = instruction.types[0]
+
+    def apply(*values: Value) -> Value:
+        result = _SIMPLE[instruction.name](*values)
+        return np.maximum(result, 0) if instruction.modifiers else result
+
+    function = per_half(apply, kind.removesuffix("x2")) if kind.endswith("x2") else apply
+    return code.compute(instruction, function, *[DTYPES[kind]] * (len(instruction.operands) - 1))
 
 
 def _fields(word: Value, count: int, kind: str) -> list[Value]:

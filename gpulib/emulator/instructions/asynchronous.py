@@ -1,4 +1,4 @@
-"""Copies that run behind a thread's back, and the barriers in shared memory that go with them.
+"""Copies that run behind a thread's back: Ampere's `cp.async`. Hopper's are in `bulk.py`.
 
 A `cp.async` only reserves its target. The copy is made when it is waited for, so a missing wait
 shows. Its steps lie beside those that issue it, and the wait calls them for each copy that is due.
@@ -24,7 +24,9 @@ from gpulib.emulator.engine.machine import (
 )
 from gpulib.emulator.engine.table import Label
 from gpulib.emulator.group import Group
-from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, pointer_to, space_of
+from gpulib.emulator.instructions import bulk
+from gpulib.emulator.instructions.mbarrier import memory_barrier
+from gpulib.emulator.instructions.moves import SPACES, pointer_to
 from gpulib.emulator.memory import ON_CHIP_BITS, Region
 from gpulib.emulator.native import (
     Variable,
@@ -38,13 +40,11 @@ from gpulib.emulator.native import (
     store,
     when,
 )
-from gpulib.emulator.ptx.parse import Address, Instruction, integer, malformed
+from gpulib.emulator.ptx.parse import Instruction, integer, malformed
 from gpulib.emulator.rules import rule
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import BOOL, I32, I64, U8, U32, Value, address_of, choose
-
-COUNT = 1 << 20  # an mbarrier holds (phase * COUNT + arrivals expected) * COUNT + those pending
+from gpulib.emulator.values import BOOL, I32, I64, U8, U32, address_of
 
 # A copy on its way is a word for its landing steps, a mask for each warp, and these for each warp.
 FIELDS = {"target": (0, I64), "source": (256, I64), "length": (512, U32), "commits": (640, I32)}
@@ -204,8 +204,12 @@ def _add_landing(code: Code, into: AccessSite, copy: list[Operand]) -> None:
     code.add(_back_to_wait)
 
 
-@rule("cp", f"async mbarrier arrive noinc commit_group wait_group wait_all {SPACES} {HINTS}")
+@rule(
+    "cp", f"async mbarrier arrive noinc commit_group wait_group wait_all {SPACES} {bulk.MODIFIERS}"
+)
 def copy_async(code: Code, instruction: Instruction) -> None:
+    if instruction.has("bulk"):
+        return bulk.bulk_copy(code, instruction)
     code.states.add(Copies)
     if instruction.has("mbarrier"):
         _wait(code, -1)
@@ -244,35 +248,3 @@ def copy_async(code: Code, instruction: Instruction) -> None:
     code.mark(landing)
     _add_landing(code, into, copy)
     code.mark(following)
-
-
-@rule("mbarrier", f"init inval arrive arrive_drop noComplete test_wait parity {SPACES} {SCOPES}")
-def memory_barrier(code: Code, instruction: Instruction) -> None:
-    position = next(n for n, one in enumerate(instruction.operands) if isinstance(one, Address))
-    address, *rest = instruction.operands[position:]
-    site = AccessSite(instruction, space_of(instruction), I64, 1, "atomic")
-    wide = instruction.has("test_wait") and not instruction.has("parity")
-    arrivals = "0" if instruction.name == "cp" and not instruction.has("noinc") else "1"
-    given, pointer = code.temporary(8), pointer_to(code, address)
-    code.move(given, code.operand(rest[0] if rest else arrivals, I64 if wide else I32))
-    code.require("a barrier", given)
-    out = code.target(instruction.operands[0] if position else "_")
-
-    def arrive(span: Any, state: Value, arrivals: Value) -> Value:
-        state = state - arrivals - arrivals * COUNT * instruction.has("arrive_drop")
-        return choose(state & COUNT - 1 == 0, state + COUNT**2 + (state >> 20 & COUNT - 1), state)
-
-    def has_passed(state: Value, given: Value) -> Value:
-        return state >> 40 != given >> 40 if wide else state >> 40 & 1 != given & 1
-
-    if instruction.has("init"):
-        state = code.result_of(lambda expected: expected * (COUNT + 1), 8, (given, I64))
-        access.store(code, site, pointer, [state])
-    elif instruction.which("test_wait", "inval"):
-        state = code.temporary(8)
-        access.load(code, site, pointer, [state])
-        code.require("a barrier", state)
-        code.apply(has_passed, [out], (state, I64), (given, I64))
-    else:
-        code.hook("steps_at_fence", instruction, "cta")
-        code.move(out, access.update(code, site, pointer, arrive, [given], looks=True))

@@ -9,12 +9,12 @@ from gpulib.emulator import access
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import SPACE_BITS
 from gpulib.emulator.instructions.floating import per_half
-from gpulib.emulator.instructions.moves import HINTS, SCOPES, SPACES, pointer_to, site_of
-from gpulib.emulator.instructions.rounding import flush
+from gpulib.emulator.instructions.moves import COUNTED, HINTS, SCOPES, SPACES, pointer_to, site_of
+from gpulib.emulator.instructions.rounding import as_number, flush, narrow, odd_sum
 from gpulib.emulator.instructions.warp import REDUCTIONS
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.rules import Unsupported, rule
-from gpulib.emulator.values import DTYPES, Value
+from gpulib.emulator.rules import rule
+from gpulib.emulator.values import DTYPES, F64, Value
 
 UPDATES: dict[str, Callable[..., Value]] = {
     **REDUCTIONS,
@@ -25,15 +25,18 @@ UPDATES: dict[str, Callable[..., Value]] = {
 }
 
 
-@rule("atom red", f"noftz {' '.join(UPDATES)} {SPACES} {SCOPES} {HINTS}")
+@rule("atom red", f"noftz v2 v4 v8 {' '.join(UPDATES)} {COUNTED} {SPACES} {SCOPES} {HINTS}")
 def atomic(code: Code, instruction: Instruction) -> None:
     name, kind = instruction.which(*UPDATES), instruction.types[0]
-    dtype = DTYPES[kind]
-    if kind.startswith("bf16"):
-        raise Unsupported
+    dtype, element = DTYPES[kind], kind.removesuffix("x2")
+
+    def of_bfloats(old: Value, term: Value) -> Value:
+        old, term = (as_number(value, "bf16").astype(F64) for value in (old, term))
+        return narrow(odd_sum(old, term), "bf16")
 
     def update(span: Any, old: Value, *operands: Value) -> Value:
-        function = per_half(UPDATES[name], "f16") if kind == "f16x2" else UPDATES[name]
+        function = of_bfloats if element == "bf16" else UPDATES[name]
+        function = per_half(function, element) if kind != element else function
         if kind != "f32":
             return function(old, *operands)
         # In global memory, a float sum takes subnormal numbers for zeros.

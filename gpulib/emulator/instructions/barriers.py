@@ -11,6 +11,7 @@ from gpulib.emulator.engine import control
 from gpulib.emulator.engine.machine import Operand, operand, running, running_rows, warps_in
 from gpulib.emulator.engine.table import Label
 from gpulib.emulator.group import Group
+from gpulib.emulator.instructions.clusters import cluster_barrier
 from gpulib.emulator.instructions.warp import among_members
 from gpulib.emulator.native import Variable, as_bits, fill, give, traced, when
 from gpulib.emulator.ptx.parse import Instruction, integer
@@ -38,7 +39,7 @@ def _has_count(barrier: Instruction) -> bool:
 
 
 def _is_barrier(instruction: Instruction) -> bool:
-    return instruction.name in ("bar", "barrier") and not instruction.has("warp")
+    return instruction.name in ("bar", "barrier") and not instruction.which("warp", "cluster")
 
 
 def is_syncthreads(instruction: Instruction) -> bool:
@@ -176,11 +177,16 @@ def _threads_in_warps(mask: np.ndarray) -> Value:
     return 32 * by_warp(mask, mask.shape[1]).any(axis=-1).sum(axis=-1, keepdims=True)
 
 
-@rule("bar barrier", "sync warp cta aligned red popc and or arrive")
+@rule(
+    "bar barrier",
+    "sync warp cta aligned red popc and or arrive cluster wait relaxed acquire release",
+)
 def barrier(code: Code, instruction: Instruction) -> None:
     def sync_warp(code: Code, results: list[Operand], sources: list[Operand]) -> None:
         code.hook("steps_at_warp_sync", instruction, sources[0])
 
+    if instruction.has("cluster"):
+        return cluster_barrier(code, instruction)
     if instruction.has("warp"):
         return among_members(code, instruction, sync_warp, results=False)
     if instruction.has("red"):

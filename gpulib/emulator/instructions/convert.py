@@ -8,6 +8,7 @@ from gpulib.emulator.code import Code
 from gpulib.emulator.instructions.floating import finish
 from gpulib.emulator.instructions.rounding import (
     FORMATS,
+    FP8,
     TO_INTEGER,
     as_number,
     directed,
@@ -18,7 +19,7 @@ from gpulib.emulator.instructions.rounding import (
 )
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.rules import rule
-from gpulib.emulator.values import DTYPES, F64, I32, Value, choose, join, resize
+from gpulib.emulator.values import DTYPES, F32, F64, I32, Value, cast, choose, join, resize, split
 
 Conversion = Callable[[Value], Value]
 
@@ -99,6 +100,24 @@ def _conversion(instruction: Instruction, to: str, kind: str) -> Conversion:
     return convert
 
 
+def _with_fp8(code: Code, instruction: Instruction) -> None:
+    """Two numbers at a time. A conversion to FP8 saturates, so it makes no infinity."""
+    to, kind = (name.removesuffix("x2") for name in instruction.types)
+
+    def one(a: Value) -> Value:
+        number = as_number(cast(a, DTYPES[kind]), kind).astype(F64)
+        if instruction.has("relu"):
+            number = choose(number <= 0, np.float64(0), number)
+        if to in FP8:
+            number = np.clip(number, -FORMATS[to].largest, FORMATS[to].largest)
+        return narrow(number, to)
+
+    if kind == "f32":
+        return code.compute(instruction, lambda a, b: join(one(b), one(a)), F32, F32)
+    pair = DTYPES[instruction.types[1]]
+    return code.compute(instruction, lambda a: join(*map(one, split(a, 2))), pair)
+
+
 def _pack(code: Code, instruction: Instruction) -> None:
     bits, signed = int(instruction.types[0][1:]), instruction.types[0][0] == "s"
     low = -(1 << bits - 1) if signed else 0
@@ -115,6 +134,8 @@ def convert(code: Code, instruction: Instruction) -> None:
     if instruction.has("pack"):
         return _pack(code, instruction)
     to, kind = instruction.types
+    if not {to[:4], kind[:4]}.isdisjoint(FP8):
+        return _with_fp8(code, instruction)
     source, size = DTYPES[kind], code.size(instruction.operands[0])
     one = _conversion(instruction, to.removesuffix("x2"), kind)
     if to.endswith("x2"):

@@ -1,4 +1,4 @@
-"""Tensor-core instructions: `wmma`, `mma.sync`, `ldmatrix` and `movmatrix`.
+"""Tensor-core instructions: `wmma`, `mma.sync`, `ldmatrix`, `stmatrix` and `movmatrix`.
 
 Fragments are laid out as the manual gives for `mma.sync`. It leaves `wmma`'s layout open, so those
 fragments follow the same pattern.
@@ -18,7 +18,7 @@ from gpulib.emulator.code import Code, Collective
 from gpulib.emulator.engine.machine import WHOLE, Operand, Warp
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.moves import SPACES, space_of
-from gpulib.emulator.instructions.rounding import as_number
+from gpulib.emulator.instructions.rounding import FORMATS, FP8, as_number
 from gpulib.emulator.instructions.warp import WHOLE_WARP
 from gpulib.emulator.naming import name_region
 from gpulib.emulator.native import fma, take
@@ -60,7 +60,7 @@ class Fragment:
 
     @cached_property
     def bits(self) -> int:
-        return int(self.kind.lstrip("bfstu"))
+        return 8 if self.kind in FP8 else int(self.kind.lstrip("bfstu"))
 
     @cached_property
     def per_register(self) -> int:
@@ -100,7 +100,7 @@ class Fragment:
         """Each lane's numbers, in the type that a product of them is summed in."""
         if self.kind == "tf32":
             return [cast(word & -(1 << 13), F32) for word in words]
-        if self.kind[0] == "f" or self.kind == "bf16":
+        if self.kind in FORMATS:
             parts = [part for word in words for part in split(word, self.per_register)]
             numbers = (as_number(cast(part, DTYPES[self.kind]), self.kind) for part in parts)
             return [number.astype(F64 if self.kind == "f64" else F32) for number in numbers]
@@ -151,7 +151,7 @@ def _cannot_wait(warp: Warp) -> Any:
     return (warp.mask == WHOLE) | (warp.mask | coming != WHOLE)
 
 
-def _whole_warp(code: Code, instruction: Instruction, perform: Callable[[], None]) -> None:
+def whole_warp(code: Code, instruction: Instruction, perform: Callable[[], None]) -> None:
     def report(group: Group) -> None:
         lanes = group.lanes
         here = ballot(lanes.mask, lanes.shape[1])
@@ -175,7 +175,7 @@ def _whole_warp(code: Code, instruction: Instruction, perform: Callable[[], None
     code.collective(Collective(instruction, instruction, [], [], complete, check_and_perform))
 
 
-def _sync_warp(code: Code, instruction: Instruction) -> None:
+def sync_warp(code: Code, instruction: Instruction) -> None:
     code.hook("steps_at_warp_sync", instruction, code.constant(WHOLE_WARP))
 
 
@@ -230,7 +230,7 @@ def _multiply(code: Code, instruction: Instruction) -> None:
         return totals
 
     targets = [code.target(name) for name in names[: result.registers]]
-    _whole_warp(code, instruction, lambda: code.apply(multiply, targets, *sources))
+    whole_warp(code, instruction, lambda: code.apply(multiply, targets, *sources))
 
 
 def _check_tile(code: Code, site: AccessSite, start: Operand, pitch: Operand, align: int) -> None:
@@ -302,14 +302,14 @@ def _transfer(code: Code, instruction: Instruction) -> None:
         pitch = code.result_of(lambda n: n.astype(I64) * fragment.bits >> 3, 8, (leading, I32))
         _check_tile(code, site, start, pitch, min(32, len(names) * word.itemsize))
         scratch = [code.temporary(8), *(code.temporary(dtype.itemsize) for _ in range(pieces))]
-        _sync_warp(code, instruction)
+        sync_warp(code, instruction)
         for number in range(fragment.registers):
             move_register(number, start, pitch, scratch)
-        _sync_warp(code, instruction)
+        sync_warp(code, instruction)
         for number in range(fragment.registers, len(names)) if loads else ():
             code.move(registers[number], registers[number % fragment.registers])
 
-    _whole_warp(code, instruction, perform)
+    whole_warp(code, instruction, perform)
 
 
 @rule(
@@ -349,14 +349,44 @@ def load_matrices(code: Code, instruction: Instruction) -> None:
     def perform() -> None:
         words = [code.temporary(4) for _ in range(4)]
         givers = code.constant(len(names) > LANE // 8) if len(names) < 4 else None
-        _sync_warp(code, instruction)
+        sync_warp(code, instruction)
         access.load(code, site, Pointer(code.pointer(base), offset, givers), words)
-        _sync_warp(code, instruction)
+        sync_warp(code, instruction)
         code.apply(deal, [code.target(name) for name in names], *((word, I32) for word in words))
 
-    _whole_warp(code, instruction, perform)
+    whole_warp(code, instruction, perform)
+
+
+@rule("stmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
+def store_matrices(code: Code, instruction: Instruction) -> None:
+    (base, offset), names = instruction.operands[0], listed(instruction.operands[1])
+    if len(names) != int(instruction.which("x1", "x2", "x4")[1]):
+        raise malformed(instruction, "needs a register for each matrix")
+    code.expect(names, "b32", results=False)
+    site = AccessSite(instruction, space_of(instruction), I32, 4)
+
+    def collect(*tiles: Value) -> list[Value]:
+        """Lane `8 * matrix + row` is to store that row."""
+        turned = [_transposed(tile) if instruction.has("trans") else tile for tile in tiles]
+        words = [take(turned[0], 4 * (LANE % 8) + n) for n in range(4)]
+        for matrix, tile in enumerate(turned[1:], 1):
+            theirs = (take(tile, 4 * (LANE % 8) + n) for n in range(4))
+            words = [
+                np.where(matrix == LANE // 8, *pair) for pair in zip(theirs, words, strict=True)
+            ]
+        return words
+
+    def perform() -> None:
+        words = [code.temporary(4) for _ in range(4)]
+        givers = code.constant(len(names) > LANE // 8) if len(names) < 4 else None
+        code.apply(collect, words, *((code.operand(name, I32), I32) for name in names))
+        sync_warp(code, instruction)
+        access.store(code, site, Pointer(code.pointer(base), offset, givers), words)
+        sync_warp(code, instruction)
+
+    whole_warp(code, instruction, perform)
 
 
 @rule("movmatrix", "sync aligned m8n8 trans")
 def transpose(code: Code, instruction: Instruction) -> None:
-    _whole_warp(code, instruction, lambda: code.compute(instruction, _transposed, I32))
+    whole_warp(code, instruction, lambda: code.compute(instruction, _transposed, I32))

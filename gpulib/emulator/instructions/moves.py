@@ -31,13 +31,14 @@ from gpulib.emulator.values import (
     unsigned,
 )
 
-SPACES = "global shared shared::cta local const param"
-SCOPES = "cta gpu sys relaxed acquire release acq_rel"
+SPACES = "global shared shared::cta shared::cluster local const param"
+SCOPES = "cta cluster gpu sys relaxed acquire release acq_rel"
+COUNTED = "async mbarrier::complete_tx::bytes"  # an mbarrier counts what is written
 HINTS = r"ca cg cs lu cv wb wt nc L1::\w+ L2::\w+"  # for caches, which the emulator has none of
 
 
 def space_of(instruction: Instruction) -> str:
-    return instruction.which(*SPACES.split()).removesuffix("::cta")
+    return instruction.which(*SPACES.split()).partition("::")[0]
 
 
 def pointer_to(code: Code, address: Address) -> Pointer:
@@ -99,11 +100,15 @@ def convert_address(code: Code, instruction: Instruction) -> None:
 def is_in_space(code: Code, instruction: Instruction) -> None:
     space, pointer = space_of(instruction), code.operand(instruction.operands[1], I64)
     out, variables = code.target(instruction.operands[0]), code.module.regions
+    is_wide = instruction.has("shared::cluster")
 
     def look_up(group: Group) -> None:
         address = group.get(pointer)
         if space in ON_CHIP:
-            windows = [n for n, region in group.batch.on_chip.items() if region.space == space]
+            regions = group.batch.on_chip.items()
+            windows = [
+                n for n, one in regions if one.space == space and (is_wide or not one.view_of)
+            ]
             inside = np.isin(address - ON_CHIP_WINDOW >> ON_CHIP_BITS, windows)
         else:
             constants = [v.base >> WINDOW_BITS for v in variables.values() if v.space == "const"]
@@ -178,7 +183,7 @@ def load(code: Code, instruction: Instruction) -> None:
             code.move(target, value, extended)
 
 
-@rule("st", f"v2 v4 weak volatile {SPACES} {SCOPES} {HINTS}")
+@rule("st", f"v2 v4 weak volatile {COUNTED} {SPACES} {SCOPES} {HINTS}")
 def store(code: Code, instruction: Instruction) -> None:
     names = listed(instruction.operands[1])
     site = _site(instruction, len(names))
@@ -186,9 +191,13 @@ def store(code: Code, instruction: Instruction) -> None:
     access.store(code, site, pointer_to(code, instruction.operands[0]), values)
 
 
-@rule("membar fence", f"gl sc {SCOPES}")
+@rule(
+    "membar fence",
+    f"gl sc proxy async alias tensormap::generic mbarrier_init sync_restrict::.* {SCOPES} {SPACES}",
+)
 def fence(code: Code, instruction: Instruction) -> None:
-    code.hook("steps_at_fence", instruction, instruction.which("cta", "sys") or "gpu")
+    if not instruction.has("proxy"):  # which orders no threads: see `checks/background/`
+        code.hook("steps_at_fence", instruction, instruction.which("cta", "sys") or "gpu")
 
 
 @rule("createpolicy", f"fractional range cvt L2 {SPACES} {HINTS}")
@@ -196,6 +205,11 @@ def cache_policy(code: Code, instruction: Instruction) -> None:
     code.move(code.target(instruction.operands[0]), code.word(0))
 
 
-@rule("prefetch prefetchu applypriority discard nanosleep pmevent", f"L1 L2 mask {SPACES} {HINTS}")
+@rule("griddepcontrol", "wait launch_dependents")  # a launch starts when the last has ended
+@rule("setmaxnreg", "inc dec sync aligned")
+@rule(
+    "prefetch prefetchu applypriority discard nanosleep pmevent",
+    f"L1 L2 mask tensormap {SPACES} {HINTS}",
+)
 def no_effect(code: Code, instruction: Instruction) -> None:
     pass

@@ -11,7 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.values import DTYPES, F32, F64, I16, I32, I64, SIGNED, Value, cast, choose
+from gpulib.emulator.values import (
+    DTYPES,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    SIGNED,
+    Value,
+    cast,
+    choose,
+)
 
 
 class Format(NamedTuple):
@@ -20,7 +33,10 @@ class Format(NamedTuple):
     largest: float
 
 
+FP8 = ("e4m3", "e5m2")
 FORMATS = {
+    "e4m3": Format(4, 2.0**-6, 448.0),
+    "e5m2": Format(3, 2.0**-14, 57344.0),
     "f16": Format(11, 2.0**-14, 65504.0),
     "bf16": Format(8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
     "tf32": Format(11, 2.0**-126, (2 - 2.0**-10) * 2.0**127),
@@ -38,6 +54,12 @@ TO_INTEGER: dict[str, Callable[[Value], Value]] = {
 
 def as_number(value: Value, kind: str) -> Value:
     """A register of a floating-point type, as a type that NumPy computes with."""
+    if kind == "e5m2":  # the top byte of a half
+        return cast(value.astype(I16) << 8, F16).astype(F32)
+    if kind == "e4m3":  # a half's bits with a shorter exponent, and only the last one is NaN
+        bits = value.astype(I16)
+        number = cast(bits >> 7 << 15 | (bits & 0x7F) << 7, F16).astype(F32) * np.float32(256)
+        return choose(bits & 0x7F == 0x7F, np.float32("nan"), number)
     return cast(value.astype(I32) << 16, F32) if kind == "bf16" else value
 
 
@@ -66,6 +88,10 @@ def narrow(value: Value, kind: str, mode: str = "rn") -> Value:
         value = np.where(np.isinf(value), value, np.clip(rounded, low, high))
     if kind in ("f32", "tf32"):
         return value.astype(F32)
+    if kind in FP8:  # the caller has kept it finite
+        half = cast((value * (1 if kind == "e5m2" else 2.0**-8)).astype(F16), I16)
+        byte = half >> 8 if kind == "e5m2" else half >> 8 & 0x80 | half >> 7 & 0x7F
+        return choose(np.isnan(value), np.int8(0x7F), byte.astype(I8))
     if kind == "f16":
         bits = cast(value.astype(DTYPES[kind]), I16)
     else:

@@ -145,6 +145,15 @@ def vote(code: Code, instruction: Instruction) -> None:
     among_members(code, instruction, _add(outcome, BOOL), BOOL)
 
 
+@rule("elect", "sync")
+def elect(code: Code, instruction: Instruction) -> None:
+    def lowest(members: Value) -> list[Value]:
+        leader = np.bitwise_count((members & -members) - 1).astype(I32)
+        return [leader, leader == LANE]
+
+    among_members(code, instruction, _add(lowest))
+
+
 @rule("match", "sync any all")
 def match(code: Code, instruction: Instruction) -> None:
     dtype = DTYPES[instruction.types[0]]

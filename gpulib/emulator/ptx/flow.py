@@ -9,9 +9,9 @@ from gpulib.emulator.ptx.parse import Address, Instruction, names_in
 from gpulib.faults import CompileError
 
 JUMPS = ("bra", "brx", "ret", "exit", "trap", "call")
-_TENSOR_CORES = ("wmma", "mma", "ldmatrix", "movmatrix")
-COLLECTIVES = ("bar", "barrier", "shfl", "vote", "match", "redux", *_TENSOR_CORES)
-_NO_RESULT = ("bra", "brx", "ret", "bar", "barrier", "nanosleep", "cp", "pmevent")
+_TENSOR_CORES = ("wmma", "mma", "ldmatrix", "stmatrix", "movmatrix", "wgmma")
+COLLECTIVES = ("bar", "barrier", "shfl", "vote", "match", "redux", "elect", *_TENSOR_CORES)
+_NO_RESULT = ("bra", "brx", "ret", "bar", "barrier", "nanosleep", "cp", "pmevent", "setmaxnreg")
 
 
 @dataclass(eq=False)
@@ -30,6 +30,10 @@ class Effect(NamedTuple):
 
     results: list[str]
     sources: list[str]
+
+
+def is_collective(instruction: Instruction) -> bool:
+    return instruction.name in COLLECTIVES or instruction.has("cp_fenceproxy")
 
 
 def has_result(instruction: Instruction) -> bool:
@@ -56,13 +60,13 @@ def build_blocks(code: LoweredCode) -> list[BasicBlock]:
     for instruction in code:
         if isinstance(instruction, str) and instruction not in targets:
             continue  # a debug build has hundreds of these
-        if (isinstance(instruction, str) or instruction.name in COLLECTIVES) and blocks[-1].code:
+        if (isinstance(instruction, str) or is_collective(instruction)) and blocks[-1].code:
             blocks.append(BasicBlock())
         if isinstance(instruction, str):
             labels[instruction] = blocks[-1]
             continue
         blocks[-1].code.append(instruction)
-        if instruction.name in JUMPS or instruction.name in COLLECTIVES:
+        if instruction.name in JUMPS or is_collective(instruction):
             blocks.append(BasicBlock())
     for block, following in zip(blocks, blocks[1:], strict=False):
         last = block.code[-1]

@@ -57,13 +57,14 @@ def _comparisons(tests: str, types: str) -> list[Form]:
 
 def _atomics(operations: str, types: str, operands: str) -> list[Form]:
     return [
-        Form("atom", operations, [types], f"T [] {operands} b64?"),
-        Form("red", operations, [types], f"[] {operands} b64?"),
+        Form("atom", operations, [types], f"{{T}} [] {operands} b64?"),
+        Form("red", f"{operations} !async", [types], f"[] {operands} b64?"),
     ]
 
 
 FORMS = [
     # Arithmetic.
+    Form("add min max", "", ["s16x2 u16x2"], "T T T"),
     Form("add sub", "sat", ["s32"], "T T T"),
     Form("add sub addc subc", "!sat", [INTEGERS], "T T T"),
     Form("mul", "wide", ["s16 u16 s32 u32"], "W T T"),
@@ -104,15 +105,21 @@ FORMS = [
     # Moves and conversions.
     Form("mov", "", [f"pred {ANY}"], "any any"),
     Form("cvta", "", ["u32 u64"], "T T"),
+    Form("mapa", "", ["u32 u64"], "T T u32"),
+    Form("getctarank", "", ["u32 u64"], "u32 T"),
     Form("isspacep", "", [], "pred u64"),
     Form("cvt", "pack", ["u16 s16", "s32"], "b32 U U"),
     Form("cvt", "pack", ["u8 s8 u4 s4 u2 s2", "s32", "b32"], "b32 U U V"),
+    Form("cvt", "rn satfinite", ["e4m3x2 e5m2x2", "f32"], "T U U"),
+    Form("cvt", "rn satfinite", ["e4m3x2 e5m2x2", "f16x2"], "T U"),
+    Form("cvt", "rn", ["f16x2", "e4m3x2 e5m2x2"], "T U"),
     Form("cvt", "rn/rz !pack", ["f16x2 bf16x2", "f32"], "T U U"),
     Form("cvt", "rna/rn/rz !pack", ["tf32", "f32"], "T U"),
     Form("cvt", "satfinite rn/rz !pack", ["f16 bf16", "f32"], "T+ U+"),
     Form("cvt", "!pack/rna/satfinite", [NUMBERS, NUMBERS], "T+ U+"),
     Form("ld ldu", "", [ANY], "{T+} [] b64?"),
-    Form("st", "", [ANY], "[] {T+} b64?"),
+    Form("st red", "async mbarrier::complete_tx::bytes", [ANY], "[] {T} []"),
+    Form("st", "!async", [ANY], "[] {T+} b64?"),
     Form("createpolicy", "", ["b64"], "T any? any? any?"),
     Form("prefetch prefetchu applypriority discard", "", [], "[] imm?"),
     Form("nanosleep", "", ["u32"], "T"),
@@ -121,8 +128,11 @@ FORMS = [
     *_atomics("cas", BITS, "T T"),
     *_atomics("and/or/xor/exch", f"{BITS} {INTEGERS}", "T"),
     *_atomics("min/max/inc/dec", INTEGERS, "T"),
-    *_atomics("add", f"{INTEGERS} {FLOATS}", "T"),
-    Form("membar fence exit trap ret", "", [], ""),
+    *_atomics("add", f"{INTEGERS} {FLOATS}", "{T}"),
+    Form("fence", "tensormap::generic acquire", [], "[] imm"),
+    Form("membar fence exit trap ret griddepcontrol", "", [], ""),
+    Form("setmaxnreg", "inc/dec", ["u32"], "imm"),
+    Form("barrier", "cluster arrive/wait", [], ""),
     Form("bar", "warp sync !red/arrive", [], "b32"),
     Form("bar barrier", "red popc !warp/arrive", ["u32"], "T u32 any any?"),
     Form("bar barrier", "red and/or !warp/arrive/popc", ["pred"], "T u32 any any?"),
@@ -130,9 +140,18 @@ FORMS = [
     Form("bar barrier", "!warp/red/popc/and/or", [], "u32 u32?"),
     Form("mbarrier", "init", ["b64"], "[] u32"),
     Form("mbarrier", "inval", ["b64"], "[]"),
-    Form("mbarrier", "test_wait parity", ["b64"], "pred [] u32"),
-    Form("mbarrier", "test_wait", ["b64"], "pred [] T"),
+    Form("mbarrier", "test_wait/try_wait parity", ["b64"], "pred [] u32 u32?"),
+    Form("mbarrier", "test_wait/try_wait", ["b64"], "pred [] T u32?"),
     Form("mbarrier", "arrive/arrive_drop", ["b64"], "T [] u32?"),
+    Form("mbarrier", "expect_tx/complete_tx", ["b64"], "[] u32"),
+    Form("cp", "bulk prefetch", [], "[] any b64?"),
+    Form("cp", "bulk tensor bulk_group", [], "[] any [] b64?"),
+    Form("cp", "bulk tensor", [], "[] [] any [] any? any?"),
+    Form("cp", "bulk bulk_group reduce", [f"{BITS} {INTEGERS} {FLOATS}"], "[] [] u32 b64?"),
+    Form("cp", "bulk bulk_group !reduce", [], "[] [] u32 b64?"),
+    Form("cp", "bulk mbarrier::complete_tx::bytes", [], "[] [] u32 [] any? any?"),
+    Form("tensormap", "replace", ["b1024", "b32 b64"], "[] any any?"),
+    Form("tensormap", "cp_fenceproxy", [], "[] [] imm"),
     Form("cp", "mbarrier", ["b64"], "[]"),
     Form("cp", "commit_group/wait_all !mbarrier", [], ""),
     Form("cp", "wait_group !mbarrier", [], "imm"),
@@ -146,6 +165,16 @@ FORMS = [
     Form("match", "sync any", ["b32 b64"], "b32 T b32"),
     Form("match", "sync all", ["b32 b64"], "b32|pred T b32"),
     Form("redux", "sync add/min/max/and/or/xor", [f"b32 {WORDS}"], "T T b32"),
+    Form("elect", "sync", [], "b32|pred b32"),
+    Form("stmatrix", "x1/x2/x4", ["b16"], "[] any"),
+    Form("wgmma", "fence/commit_group", [], ""),
+    Form("wgmma", "wait_group", [], "imm"),
+    Form(
+        "wgmma",
+        "mma_async",
+        ["f16 f32 s32", *["f16 bf16 tf32 e4m3 e5m2 s8 u8"] * 2],
+        "any any b64 any any? any? any? any?",
+    ),
     Form("ldmatrix", "x1/x2/x4", ["b16"], "any []"),
     Form("movmatrix", "", ["b16"], "b32 b32"),
     Form("wmma", "load", [f"{ANY} tf32 s4 u4 b1"], "any [] u32?"),
@@ -154,7 +183,7 @@ FORMS = [
     Form(
         "wmma mma",
         "!load/store",
-        ["f16 f32 f64 s32", *["f16 bf16 tf32 f64 s8 u8 s4 u4 b1"] * 2, "f16 f32 f64 s32"],
+        ["f16 f32 f64 s32", *["f16 bf16 tf32 f64 e4m3 e5m2 s8 u8 s4 u4 b1"] * 2, "f16 f32 f64 s32"],
         "any any any any",
     ),
     # Control.
@@ -217,7 +246,7 @@ def _fits(
     if pattern == "imm":
         return isinstance(operand, str) and is_number(operand) and integer(operand) >= 0
     if pattern.startswith("{"):
-        kinds = [pattern.strip("{}")] * int(instruction.which("v2", "v4")[1:] or 1)
+        kinds = [pattern.strip("{}")] * int(instruction.which("v2", "v4", "v8")[1:] or 1)
     else:
         kinds = pattern.split("|")[: len(names)]
     return len(names) == len(kinds) and all(

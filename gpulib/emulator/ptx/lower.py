@@ -129,11 +129,18 @@ class _Lowering:
             instruction.operands = [self.words(results), operands[0], self.words(arguments)]
         elif instruction.name == "ret":
             instruction.operands = [self.results]
+        elif instruction.has("mma_async") and operands:  # it adds to its results
+            operands.append(operands[0])
         if instruction.name in ("addc", "subc", "madc"):
             operands.append("%carry")
         if instruction.has("cc"):
             operands[0] = [operands[0], "%carry"]
-        yield instruction
+        if instruction.name in ("st", "red") and instruction.has("async") and len(operands) == 3:
+            yield from _counted(instruction)
+        elif instruction.name in ("atom", "red") and instruction.which("v2", "v4", "v8"):
+            yield from _each_element(instruction)
+        else:
+            yield instruction
 
     def parameter_access(
         self, instruction: Instruction, address: Address, names: list[str]
@@ -152,6 +159,30 @@ class _Lowering:
                 yield Instruction(f"setparam.{kind}", [word, before, name, shift]).in_place_of(
                     instruction
                 )
+
+
+def _each_element(instruction: Instruction) -> Iterator[Instruction]:
+    """An atomic on a vector is one for each element."""
+    *results, (base, offset), values = instruction.operands[: 2 + (instruction.name == "atom")]
+    opcode = instruction.opcode.replace(f".{instruction.which('v2', 'v4', 'v8')}", "")
+    opcode = opcode.replace(".L2::cache_hint", "")
+    for number, value in enumerate(values):
+        address = Address(base, offset + number * DTYPES[instruction.types[0]].itemsize)
+        operands = [*(names[number] for names in results), address, value]
+        yield Instruction(opcode, operands).in_place_of(instruction)
+
+
+def _counted(instruction: Instruction) -> Iterator[Instruction]:
+    """`st.async` and `red.async` write, and then tell an mbarrier of the bytes."""
+    address, values, barrier = instruction.operands
+    words = instruction.opcode.split(".")
+    opcode = ".".join(word for word in words if not word.startswith(("async", "mbarrier")))
+    nbytes = str(DTYPES[instruction.types[0]].itemsize * len(listed(values)))
+    space = ".shared::cluster" if instruction.has("shared::cluster") else ""
+    yield Instruction(opcode, [address, values]).in_place_of(instruction)
+    yield Instruction(f"mbarrier.complete_tx{space}.b64", [barrier, nbytes]).in_place_of(
+        instruction
+    )
 
 
 def _separate_local_arrays(body: Body) -> None:

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from gpulib.emulator.values import DTYPES
-from gpulib.faults import CompileError, EmulatorRefusal, Line
+from gpulib.faults import CompileError, Dim3, EmulatorRefusal, Line
 
 COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.S)
 TOP_LEVEL = re.compile(
@@ -28,6 +28,7 @@ TOP_LEVEL = re.compile(
 STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s([^\n]*)|([\w$]+)\s*:(?!:)|([^;]+);)")
 INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
 OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,]+")
+COORDINATES = re.compile(r"\[([^][,]+),(\{[^}]*\})\]")  # a tensor's: they become an operand
 DECLARATOR = re.compile(r"([\w$%]+)\s*((?:\[\s*\d*\s*\]\s*)*)$")
 INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?")
 FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
@@ -150,6 +151,7 @@ class PtxFunction:
     text: str
     first_line: int
     launch_bound: int | None = None  # the most threads that a block may have
+    cluster: Dim3 | None = None  # the size of its clusters, if it names one
     maps_tiles: bool = False  # its compiler chose the block's size, as Triton does (`.reqntid`)
 
     @cached_property
@@ -246,6 +248,7 @@ class PtxSource:
                     name, is_kernel, parameters, results, text[position:end], line, bound
                 )
                 self.functions[name].maps_tiles = ".reqntid" in found["directives"].split()
+                self.functions[name].cluster = _cluster(found["directives"])
                 position = end + 1
 
     def kernel(self, symbol: str) -> PtxFunction:
@@ -278,6 +281,14 @@ def read_source(ptx: str) -> PtxSource:
 def _launch_bound(directives: str) -> int | None:
     found = re.search(r"\.(?:max|req)ntid\s+(\d[\d, ]*)", directives)
     return prod(map(int, re.findall(r"\d+", found[1]))) if found else None
+
+
+def _cluster(directives: str) -> Dim3 | None:
+    found = re.search(r"\.reqnctapercluster\s+(\d[\d, ]*)", directives)
+    if found is None:
+        return None
+    x, y, z, *_ = (max(int(size), 1) for size in [*re.findall(r"\d+", found[1]), 1, 1])
+    return x, y, z
 
 
 def _malformed(text: str, position: int, first_line: int) -> CompileError:
@@ -416,7 +427,8 @@ class _BodyParser:
         if found is None:
             raise self.malformed()
         guard, opcode, rest = found.groups("")
-        operands = [self.operand(part) for part in OPERAND.findall("".join(rest.split()))]
+        rest = COORDINATES.sub(r"[\1],\2", "".join(rest.split()))
+        operands = [self.operand(part) for part in OPERAND.findall(rest)]
         if opcode.partition(".")[0] != "call":  # Triton puts braces round a single register too
             operands = [
                 one[0] if isinstance(one, list) and len(one) == 1 else one for one in operands
@@ -433,7 +445,7 @@ class _BodyParser:
 
     def operand(self, text: str) -> Any:
         if text[0] == "[":
-            if "," in text:  # a texture's or a tensor's coordinates, which no rule takes
+            if "," in text:  # a texture's sampler and coordinates, which no rule takes
                 return text
             base, _, offset = text[1:-1].partition("+")
             distance = integer(offset) if offset else 0

@@ -135,6 +135,7 @@ class CpuBackend(RunTally):
     def function(self, module: PtxModule, symbol: str, entry: Entry) -> Function:
         self.raise_fault()
         with self._noting_refusals():
+            self.device.check_kernel(module, symbol)
             static_shared = module.static_shared(symbol)
         return Function(
             handle=(module, symbol),
@@ -168,6 +169,7 @@ class CpuBackend(RunTally):
                     blocks=launch.blocks,
                     progress=self.progress and partial(self.progress, launch.kernel.name),
                     cooperative=launch.kernel.cooperative,
+                    cluster=launch.cluster,
                     registers=function.registers,
                     relocate=launch.kernel.quote,
                 )

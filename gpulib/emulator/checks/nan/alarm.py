@@ -5,7 +5,7 @@ from operator import or_
 
 import numpy as np
 
-from gpulib.emulator.checks.nan.rules import ARITHMETIC, is_floating
+from gpulib.emulator.checks.nan.rules import ARITHMETIC, converts_fp8, is_floating
 from gpulib.emulator.checks.nan.tags import Tagged, numbers_in
 from gpulib.emulator.code import Code, Python
 from gpulib.emulator.engine.machine import Operand
@@ -21,6 +21,8 @@ def add_alarm(
     """`saved` has the sources that the instruction has overwritten."""
     is_product = instruction.name == "mma" or instruction.has("mma")
     if not ((is_product or instruction.name in ARITHMETIC) and is_floating(instruction)):
+        return
+    if converts_fp8(instruction):
         return
     result_type, source_type = instruction.types[0], instruction.types[-1]
     if is_product and result_type == "f16":

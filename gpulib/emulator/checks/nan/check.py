@@ -9,16 +9,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.background import BulkCopy, Extent, WarpgroupProduct
 from gpulib.emulator.batch import Batch
-from gpulib.emulator.checks.nan import maths, rules, words
+from gpulib.emulator.checks.nan import background, maths, rules, words
 from gpulib.emulator.checks.nan.alarm import add_alarm, add_atomic_alarm
 from gpulib.emulator.checks.nan.origins import LANE_BITS, TagOrigin
 from gpulib.emulator.checks.nan.step import BatchTags, DeviceTags, LaunchTags, TaggedStep
-from gpulib.emulator.checks.nan.tags import NO_TAG, Tagged, Tags
+from gpulib.emulator.checks.nan.tags import NO_TAG, MemoryTags, Tagged, Tags
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Operand
 from gpulib.emulator.group import Group
-from gpulib.emulator.memory import ON_CHIP, Heap
+from gpulib.emulator.memory import ON_CHIP, Heap, Region
 from gpulib.emulator.naming import name_line, name_region
 from gpulib.emulator.observer import Check, check
 from gpulib.emulator.program import Program
@@ -68,7 +69,7 @@ class FirstNan(Check):
 
     @classmethod
     def watches(cls, program: Program, instruction: Instruction) -> bool:
-        results = program.effects[instruction].results
+        results = [] if instruction.name == "wgmma" else program.effects[instruction].results
         return instruction.name in ("call", "ret") or any(program.size(r) > 1 for r in results)
 
     @classmethod
@@ -76,6 +77,8 @@ class FirstNan(Check):
         program = code.program
         if instruction.name in ("call", "ret"):
             return super().steps_before(code, instruction)
+        if instruction.name == "wgmma":
+            return None
         results, sources = program.effects[instruction]
         code.kept[cls] = saved = {}
         for name in dict.fromkeys(name for name in results if name in sources):
@@ -143,25 +146,56 @@ class FirstNan(Check):
 
     def store(self, group: Group, access: MemoryAccess, element: int, tags: Tags) -> None:
         if access.region.space not in ON_CHIP:
-            stored = [access.lanes.pick(tag) for tag in tags.values()]
-            if nans := [tag[tag > 0] for tag in stored if tag.max() > 0]:
-                # The first of each origin, since an allowed one must not hide the others.
-                ordered = np.sort(np.concatenate(nans))
-                for first in np.unique(ordered >> LANE_BITS, return_index=True)[1]:
-                    self.report(group, access, int(ordered[first]))
+            if tags:
+                stored = np.concatenate([access.lanes.pick(tag) for tag in tags.values()])
+                self.report_all(group, access.region, stored)
             # An allowed NaN has had its warning. To a later launch it is an input like any other.
             tags = {piece: np.minimum(tag, NO_TAG) for piece, tag in tags.items()}
         self.tags.memory_of(access).store(access, element, tags)
 
-    def report(self, group: Group, access: MemoryAccess, tag: int) -> None:
+    def before_copy(self, group: Group, copy: BulkCopy) -> None:
+        def memory_of(extent: Extent) -> MemoryTags:
+            is_shared = extent.region.space == "shared"
+            return self.tags.batches[group.batch].memory if is_shared else self.device.memory
+
+        source, target = copy.source, copy.target
+        table = memory_of(source).get(source.region.base)
+        tags = NO_TAG if table is None else table[background.pieces_at(source)]
+        if not copy.writes:
+            self.report_all(group, target.region, np.ravel(tags))
+            tags = np.minimum(tags, NO_TAG)
+        if tags.any() or target.region.base in memory_of(target):
+            blank = np.zeros(target.region.data.size // 2, NO_TAG.dtype)
+            table = memory_of(target).setdefault(target.region.base, blank)
+            table[background.pieces_at(target)] = tags
+
+    def multiplied(self, group: Group, products: list[WarpgroupProduct], sums: np.ndarray) -> None:
+        step = TaggedStep(self.tags, group, group.place.instruction)
+        tags: list[Tags] = []
+        if not background.all_finite(step, sums):
+            _wake(group)
+            tags = background.of_products(step, products, sums)
+        if tags or step.tags:
+            for name, its in zip(
+                step.instruction.operands[0], chain(tags, repeat({})), strict=False
+            ):
+                step.tags.assign(step.key(name), its, group.lanes)
+
+    def report_all(self, group: Group, region: Region, tags: np.ndarray) -> None:
+        """The first NaN of each origin, since an allowed one must not hide the others."""
+        ordered = np.sort(tags[tags > 0])
+        for first in np.unique(ordered >> LANE_BITS, return_index=True)[1]:
+            self.report(group, region, int(ordered[first]))
+
+    def report(self, group: Group, region: Region, tag: int) -> None:
         origin, position = self.device.origins.find(tag)
         if origin.stack and self.run.has_warned("nan", origin.stack[-1]):
             return
         self.blamed, batch = origin, group.batch
         lane = divmod(int(origin.lanes[position]), batch.shape[1])
         fault = batch.fault("nan", "", origin.stack, lane)
-        argument, what = name_region(batch, access.region)
-        storing = name_line(self.run, group.line(access.site.instruction), fault.cuda_line)
+        argument, what = name_region(batch, region)
+        storing = name_line(self.run, group.line(group.place.instruction), fault.cuda_line)
         made = f"{words.formula(origin, position)} made a NaN, and {storing} stored it in {what}"
         sentences, other_line = words.explain_infinities(
             self.run, self.device.origins, origin, position

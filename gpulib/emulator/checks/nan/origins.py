@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.checks.nan.tags import NO_TAG, Number, earlier
+from gpulib.emulator.checks.nan.tags import IN_BYTE, NO_TAG, Number, earlier
 from gpulib.emulator.undefined import Stack
 from gpulib.emulator.values import Lanes, Value
 
@@ -59,7 +59,7 @@ class Origins:
 
     def find(self, tag: int) -> tuple[TagOrigin, int]:
         """A tag's origin, and the position of its lane there."""
-        number, position = divmod(abs(tag), 1 << LANE_BITS)
+        number, position = divmod(abs(tag) & ~IN_BYTE, 1 << LANE_BITS)
         return self.by_number[number], position
 
     @property

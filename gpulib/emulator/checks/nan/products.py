@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpulib.emulator.checks.nan.origins import suspicion
-from gpulib.emulator.checks.nan.tags import Number, Tagged, numbers_in
+from gpulib.emulator.checks.nan.tags import Number, Tagged, bytes_in, numbers_in
 from gpulib.emulator.instructions.matrix import Fragment, MmaOperands
+from gpulib.emulator.instructions.rounding import FP8
 from gpulib.emulator.values import by_thread, by_warp, spread
 
 
@@ -25,6 +26,12 @@ class Element(NamedTuple):
 
 def elements_of(fragment: Fragment, registers: list[Tagged]) -> list[Element]:
     """What each lane holds of a matrix, in the fragment's order."""
+    if fragment.kind in FP8:
+        return [
+            Element(position, byte // 2, number)
+            for position, register in enumerate(registers)
+            for byte, number in enumerate(bytes_in(register, fragment.kind))
+        ]
     kind = fragment.kind + "x2" if fragment.per_register == 2 else fragment.kind
     return [
         Element(position, piece, number)
@@ -38,13 +45,24 @@ def operands_of(
 ) -> Iterator[list[Number]]:
     """The three operands of each of the result's elements."""
     left, right, addend = sources
-    in_row = _most_suspect(_matrix(product.left, left, shape), axis=-1)
-    in_column = _most_suspect(_matrix(product.right, right, shape), axis=-2)
-    rows, columns = product.result.places
-    for position, element in enumerate(elements_of(product.addend, addend)):
+    in_row = in_rows(product.left, left, shape)
+    in_column = most_suspect(_matrix(product.right, right, shape), axis=-2)
+    return spread_over(product.addend, in_row, in_column, addend, shape[1])
+
+
+def in_rows(fragment: Fragment, registers: list[Tagged], shape: tuple[int, int]) -> Number:
+    return most_suspect(_matrix(fragment, registers, shape), axis=-1)
+
+
+def spread_over(
+    addend: Fragment, in_row: Number, in_column: Number, registers: list[Tagged], threads: int
+) -> Iterator[list[Number]]:
+    """`in_row` and `in_column` are [block, warp, row or column]."""
+    rows, columns = addend.places
+    for position, element in enumerate(elements_of(addend, registers)):
         yield [
-            Number(*(by_thread(part[..., rows[:, position]], shape[1]) for part in in_row)),
-            Number(*(by_thread(part[..., columns[:, position]], shape[1]) for part in in_column)),
+            Number(*(by_thread(part[..., rows[:, position]], threads) for part in in_row)),
+            Number(*(by_thread(part[..., columns[:, position]], threads) for part in in_column)),
             element.number,
         ]
 
@@ -60,6 +78,6 @@ def _matrix(fragment: Fragment, registers: list[Tagged], shape: tuple[int, int])
     return Number(*parts)
 
 
-def _most_suspect(matrix: Number, axis: int) -> Number:
+def most_suspect(matrix: Number, axis: int) -> Number:
     chosen = suspicion(matrix).argmax(axis, keepdims=True)
     return Number(*(np.take_along_axis(part, chosen, axis).squeeze(axis) for part in matrix))

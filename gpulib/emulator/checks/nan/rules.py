@@ -9,16 +9,19 @@ from gpulib.emulator.checks.nan import products
 from gpulib.emulator.checks.nan.origins import Operation, suspicion
 from gpulib.emulator.checks.nan.step import COPIES, TaggedStep, register_key
 from gpulib.emulator.checks.nan.tags import (
+    IN_BYTE,
     NO_TAG,
     Tagged,
     Tags,
+    bytes_in,
+    earlier,
     inherited,
     inherited_in_warp,
     numbers_in,
     pieces_of,
 )
 from gpulib.emulator.instructions.matrix import fragments_of
-from gpulib.emulator.instructions.rounding import FORMATS
+from gpulib.emulator.instructions.rounding import FORMATS, FP8
 from gpulib.emulator.instructions.warp import source_lanes
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction
@@ -35,6 +38,8 @@ Loaded = list[tuple[int, Tagged]]  # what an instruction found in memory, by a v
 
 def of_results(step: TaggedStep, results: list[Value], loaded: Loaded) -> list[Tags]:
     instruction = step.instruction
+    if converts_fp8(instruction):
+        return [_with_fp8(step)]
     if instruction.name in ARITHMETIC and is_floating(instruction):
         return [_arithmetic(step, results[0])]
     if instruction.name == "mma" or instruction.has("mma"):
@@ -46,6 +51,24 @@ def of_results(step: TaggedStep, results: list[Value], loaded: Loaded) -> list[T
 
 def is_floating(instruction: Instruction) -> bool:
     return instruction.types[0].removesuffix("x2") in FORMATS
+
+
+def converts_fp8(instruction: Instruction) -> bool:
+    return instruction.name == "cvt" and any(kind[:4] in FP8 for kind in instruction.types)
+
+
+def _with_fp8(step: TaggedStep) -> Tags:
+    """Such a conversion makes no NaN, and an infinity becomes the largest number."""
+    kind, sources = step.instruction.types[1], step.instruction.operands[1:]
+    if kind[:4] in FP8:
+        return {
+            n: one.tag for n, one in enumerate(bytes_in(step.operand(sources[0]), kind[:4])[:2])
+        }
+    tag = NO_TAG
+    for name in sources:
+        for number in numbers_in(step.operand(name), kind).values():
+            tag = earlier(tag, np.where(number.tag > 0, number.tag | IN_BYTE, NO_TAG))
+    return {0: tag}
 
 
 def _arithmetic(step: TaggedStep, result: Value) -> Tags:
@@ -157,9 +180,11 @@ def pass_results(step: TaggedStep) -> None:
 
 def of_stored(step: TaggedStep, element: int, value: Value) -> Tags:
     instruction = step.instruction
-    if instruction.name not in ("st", "wmma"):  # `cp.async` and `mbarrier` store no register
+    if instruction.name not in ("st", "wmma", "stmatrix"):  # the others store no register
         return {}
     names = listed(instruction.operands[1])
+    if instruction.name == "stmatrix":
+        return inherited_in_warp(value, pieces_of(step.in_registers(names)), step.group.lanes)
     if instruction.name == "st":
         names = [names[element]]
     return inherited(value, pieces_of(step.in_registers(names)))

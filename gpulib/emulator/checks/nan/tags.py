@@ -4,6 +4,9 @@ A register or a cell of memory is cut into pieces of 16 bits, and a number's tag
 piece, which holds the exponent. So two halves in one register have a tag each. It also spares the
 instructions that only move bits any rules: a piece of a result takes the tag of the tagged piece
 of an operand that has the same bits.
+
+An FP8 NaN is one byte, which may move to either half of a piece. So its tag has a mark, `IN_BYTE`,
+and goes to any piece that has such a byte.
 """
 
 from __future__ import annotations
@@ -33,6 +36,7 @@ from gpulib.emulator.values import (
 )
 
 NO_TAG = np.int64(0)  # a NaN's tag is positive, and an infinity's negative
+IN_BYTE = 1 << 23  # above any position of a lane (see `origins.py`)
 
 Tags = dict[int, Value]  # of one register, by piece; a piece with none in any lane is left out
 
@@ -58,6 +62,15 @@ def piece_bits(value: Value, piece: int) -> Value:
     return (unsigned(first_guess(value)) >> 16 * piece).astype(U16) & 0x7FFF
 
 
+def is_in_byte(tag: Value) -> Value:
+    return (tag > 0) & (tag & IN_BYTE != 0)
+
+
+def _takes(bits: Value, source: Piece) -> Value:
+    has_nan_byte = (bits & 0x7F == 0x7F) | (bits >> 8 == 0x7F)
+    return np.where(is_in_byte(source.tag), has_nan_byte, bits == source.bits)
+
+
 def pieces_of(operands: Iterable[Tagged]) -> list[Piece]:
     return [
         Piece(piece_bits(value, piece), tag)
@@ -80,6 +93,17 @@ def numbers_in(operand: Tagged, kind: str) -> dict[int, Number]:
     }
 
 
+def bytes_in(operand: Tagged, kind: str) -> list[Number]:
+    """The numbers of an FP8 type that an operand holds, the lowest first."""
+    value = first_guess(operand.value)
+    numbers = [as_number(part, kind) for part in split(value, value.itemsize)]
+    tags = (operand.tags.get(position // 2, NO_TAG) for position in range(len(numbers)))
+    return [
+        Number(number, np.where(np.isnan(number) & (tag > 0), tag & ~IN_BYTE, NO_TAG))
+        for number, tag in zip(numbers, tags, strict=True)
+    ]
+
+
 def earlier(one: Value, other: Value) -> Value:
     """Of two tags, the one that was made first."""
     return np.where((one == 0) | (other != 0) & (abs(other) < abs(one)), other, one)
@@ -88,10 +112,10 @@ def earlier(one: Value, other: Value) -> Value:
 def inherited(value: Value, sources: list[Piece]) -> Tags:
     """The tags of a value that was put together from the bits of others."""
     tags: Tags = {}
-    for piece in range(value.itemsize // 2 if sources else 0):
+    for piece in range(max(value.itemsize // 2, 1) if sources else 0):
         bits, tag = piece_bits(value, piece), NO_TAG
         for source in sources:
-            tag = earlier(tag, np.where(bits == source.bits, source.tag, NO_TAG))
+            tag = earlier(tag, np.where(_takes(bits, source), source.tag, NO_TAG))
         tags[piece] = tag
     return tags
 
@@ -106,8 +130,10 @@ def inherited_in_warp(value: Value, sources: list[Piece], lanes: Lanes) -> Tags:
     for piece in range(value.itemsize // 2 if sources else 0):
         bits, tag = warps(piece_bits(value, piece))[..., None], NO_TAG
         for source in sources:
-            same = bits == warps(source.bits)[..., None, :]  # [block, warp, to lane, from lane]
-            offered = np.where(same, warps(source.tag)[..., None, :], NO_TAG)
+            theirs = Piece(*(warps(part)[..., None, :] for part in source))
+            offered = np.where(
+                _takes(bits, theirs), theirs.tag, NO_TAG
+            )  # [..., to lane, from lane]
             chosen = np.take_along_axis(offered, abs(offered).argmax(-1, keepdims=True), -1)
             tag = earlier(tag, by_thread(chosen[..., 0], lanes.shape[1]))
         tags[piece] = tag
@@ -139,7 +165,7 @@ class MemoryTags(dict[int, np.ndarray]):
         table = self.get(access.region.base)
         if table is None:
             return {}
-        first, count = _first_piece(access, element), access.site.dtype.itemsize // 2
+        first, count = _first_piece(access, element), max(access.site.dtype.itemsize // 2, 1)
         found = {piece: table[first + piece] for piece in range(count)}
         return {piece: access.lanes.place(tag) for piece, tag in found.items() if tag.any()}
 
@@ -150,8 +176,12 @@ class MemoryTags(dict[int, np.ndarray]):
                 return
             self[region.base] = np.zeros(region.data.size // 2, I64)
         first = _first_piece(access, element)
-        for piece in range(max(access.site.dtype.itemsize // 2, 1)):
-            self[region.base][first + piece] = access.lanes.pick(tags.get(piece, NO_TAG))
+        table = self[region.base]
+        if access.site.dtype.itemsize == 1:  # the piece's other byte may be an FP8 NaN
+            table[first] *= is_in_byte(table[first])
+            np.maximum.at(table, first, access.lanes.pick(tags.get(0, NO_TAG)))
+        for piece in range(access.site.dtype.itemsize // 2):
+            table[first + piece] = access.lanes.pick(tags.get(piece, NO_TAG))
 
 
 def _first_piece(access: MemoryAccess, element: int) -> np.ndarray:

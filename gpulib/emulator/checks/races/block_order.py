@@ -19,6 +19,7 @@ from gpulib.emulator.engine.machine import (
     running_rows,
     untouched,
 )
+from gpulib.emulator.instructions.clusters import CLUSTER_BARRIER
 from gpulib.emulator.native import (
     Variable,
     as_flags,
@@ -97,6 +98,7 @@ class BlockOrder:
         self.block_warps = batch.machine.block_warps
         self.events: dict[str, Value] = {}  # when each thread last took part in one of a kind
         self.warps: np.ndarray | None = None  # [block, warp, warp]: when the two last met
+        self.cluster_arrived = self.cluster_met = 0  # when the batch's blocks last did
         self.arrivals: dict[int, np.ndarray] = {}  # [block, warp]: at each numbered barrier
 
     def tick(self) -> int:
@@ -117,6 +119,10 @@ class BlockOrder:
 
     def sync_warps(self, barrier: int, warps: np.ndarray, waits: bool) -> None:
         """Some [block, warp] come to a numbered barrier. Those that wait learn who else has."""
+        if barrier == CLUSTER_BARRIER and waits:
+            self.cluster_met = self.cluster_arrived
+        elif barrier == CLUSTER_BARRIER:
+            self.cluster_arrived = self.tick()
         if self.warps is None:
             self.warps = np.zeros((*warps.shape, warps.shape[1]), np.int32)
         known = np.where(warps, self.tick(), (self.warps * warps[..., None]).max(axis=1))

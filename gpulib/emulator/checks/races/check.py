@@ -250,6 +250,9 @@ class _Pairs:
             is_fine |= in_block & order.orders(rows, earlier.thread, earlier.time, threads, acquire)
         else:
             is_fine = in_block
+        if self.batch.run.cluster_size > 1:
+            in_cluster = np.isin(earlier.block - self.batch.first, self.batch.rows)
+            is_fine = is_fine | in_cluster & (earlier.time < order.cluster_met)
         parts = [~is_fine]
         if self.batch.run.kernel.program.function.maps_tiles:
             # A race within a warp is only a warning there, and must not hide a wider one.

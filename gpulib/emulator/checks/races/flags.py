@@ -57,6 +57,8 @@ class Flags(Check):
             order.happen(ACQUIRE + state, group.lanes)
             if space == "shared":
                 order.happen(SHARED_ACQUIRE + state, group.lanes)
+        if access.region.view_of and access.writes:  # any signal to another block counts for all
+            order.cluster_met = order.tick()
         if space == "shared" and looks:
             self.meet_block(group, access.lanes)
         elif space in ("global", "host") and handovers:
