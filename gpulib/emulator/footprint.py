@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulib.emulator.access import Transfer
+from gpulib.emulator.background import BulkCopy
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import SPACE_BITS, Request, Span, ask
 from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape
+from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP, Region
 from gpulib.emulator.native import load, skip_if, store, traced, when
 from gpulib.emulator.observer import Observer
@@ -53,6 +55,23 @@ class Footprint(Observer):
             pieces = [(size * element, size) for element in used]
         for skip, nbytes in pieces:
             code.add(_touch, setup=_make_room, width=site.width, skip=skip, nbytes=nbytes, bit=bit)
+
+    def before_copy(self, group: Group, copy: BulkCopy) -> None:
+        run, reduces = group.batch.run, group.place.instruction.has("reduce")
+        for extent, way in ((copy.source, (False, False)), (copy.target, (True, reduces))):
+            if extent.region.space in ON_CHIP or not extent.offsets.size:
+                continue
+            run.bind(extent.region.base + extent.region.skip)
+            span = run.span_of(extent.region)
+            assert span is not None
+            if not span.touched:
+                _make_room_in(span)
+            span.array("touched")[extent.offsets[:, None] + np.arange(extent.itemsize)] |= _BITS[
+                way
+            ]
+            span.ways |= _BITS[way]
+            span.lowest = min(span.lowest, int(extent.offsets.min()))
+            span.highest = max(span.highest, int(extent.offsets.max()) + extent.itemsize)
 
     def end_launch(self, run: KernelRun) -> None:
         for span in run.spans.values():
@@ -112,8 +131,11 @@ def _set_bit(span: Any, offset: Any, nbytes: int, bit: int) -> None:
 
 
 def _make_room(run: KernelRun) -> None:
+    _make_room_in(run.span_at(run.machine.missed))
+
+
+def _make_room_in(span: Span) -> None:
     """The system gives the zeros no memory until they are changed."""
-    span = run.span_at(run.machine.missed)
     span.point("touched", np.zeros(span.size, U8))
     span.lowest = span.size
 

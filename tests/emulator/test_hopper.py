@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gpulib
+from gpulib.emulator.footprint import Footprint
 from gpulib.emulator.tensor_map import TensorMap
 
 pytestmark = pytest.mark.usefixtures("h100")
@@ -134,6 +135,14 @@ def test_the_drivers_encoder_is_served_and_says_why_it_refuses():
     outcome = gpulib.isolate(lambda: (encode(128), encode(132)), backend="cpu", gpu="h100")
     assert outcome.value == ("CUDA_SUCCESS", "CUDA_ERROR_INVALID_VALUE"), outcome
     assert "stride of 132 bytes" in outcome.warnings[0].message
+
+
+def test_a_launchs_footprint_has_its_bulk_copies(h100):
+    footprint = Footprint()
+    with h100.observing(lambda launch: [footprint]):
+        run("doubled")
+    found = {(each.writes, each.place[1] - each.place[0]) for each in footprint.touched}
+    assert found == {(False, 1024), (True, 1024)}
 
 
 def test_a_grid_must_be_whole_clusters():
