@@ -34,6 +34,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="As --gpulib, and check only an autotuner's first N configurations.",
     )
+    group.addoption(
+        "--gpulib-order",
+        type=int,
+        metavar="SEED",
+        help="As --gpulib, and run blocks and warps in another legal order.",
+    )
     group.addoption("--gpulib-gpu", metavar="NAME", help="As --gpulib, and emulate this GPU.")
     parser.addini("gpulib_allow", "As --gpulib-allow, whenever --gpulib is on.", type="linelist")
 
@@ -46,7 +52,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start before any conftest.py, since one may import the libraries."""
     given = early_config.known_args_namespace
     is_asked = given.gpulib or given.gpulib_nan or given.gpulib_allow or given.gpulib_gpu
-    if not is_asked and given.gpulib_autotune is None:
+    if not is_asked and given.gpulib_autotune is None and given.gpulib_order is None:
         return
     from gpulib.emulator.gpus import VARIABLE, chosen_gpu
     from gpulib.faults import BackendError, check_options
@@ -54,7 +60,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     try:
         os.environ[VARIABLE] = chosen_gpu(given.gpulib_gpu).name
         allow = [*early_config.getini("gpulib_allow"), *given.gpulib_allow]
-        options = check_options(given.gpulib_nan, allow, given.gpulib_autotune)
+        options = check_options(given.gpulib_nan, allow, given.gpulib_autotune, given.gpulib_order)
     except ValueError as error:
         raise pytest.UsageError(f"--gpulib-{error}") from None
     except BackendError as error:

@@ -104,7 +104,9 @@ class GpuMemory(Memory):
         super().__init__(_live_arrays(), room)
 
     def span_of(self, address: int) -> Span | None:
-        return super().span_of(address) or drivers_span(address)
+        """An array may outlive its memory, so the driver has the last word."""
+        whole = drivers_span(address) or drivers_span(address - 1)
+        return whole and (super().span_of(address) or whole)
 
     @staticmethod
     def read(start: int, size: int) -> np.ndarray:
@@ -112,7 +114,8 @@ class GpuMemory(Memory):
 
         data = np.zeros(size, "u1")
         driver.cuCtxSynchronize()
-        driver.cuMemcpy(data.ctypes.data, start, size)
+        # Not `cuMemcpy`, which takes an address that is not mapped for the host's, and crashes.
+        driver.cuMemcpyDtoH(data.ctypes.data, start, size)
         return data
 
     def written(self, start: int, data: np.ndarray) -> np.ndarray | None:

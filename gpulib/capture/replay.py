@@ -143,7 +143,13 @@ def _isolated(
     if sum(region.size for region in sample.launch.regions) > _MOST_BYTES:
         problem = f"its arrays hold more than {_MOST_BYTES >> 30} GiB"
         return Outcome(None, Fault("exception", problem), "cpu")
-    options = {"nan": checks.nan, "allow": checks.allow, "backend": "cpu", "timeout": seconds}
+    options = {
+        "nan": checks.nan,
+        "allow": checks.allow,
+        "order": checks.order,
+        "backend": "cpu",
+        "timeout": seconds,
+    }
     return isolate(_launch_again, sample.code, sample.launch, blocks, **options)  # type: ignore[arg-type]
 
 

@@ -38,13 +38,18 @@ Allow = Annotated[
         metavar="KIND[:PATTERN]", help="Only warn about this kind, in a kernel or at FILE:LINE."
     ),
 ]
+Order = Annotated[
+    int | None, Option(metavar="SEED", help="Run blocks and warps in another legal order.")
+]
 Autotune = Annotated[
     int | None, Option(metavar="N", help="Check only an autotuner's first N configurations.")
 ]
 
 
-def checks(nan: bool, allow: list[str] | None, autotune: int | None) -> CheckOptions:
+def checks(
+    nan: bool, allow: list[str] | None, autotune: int | None, order: int | None
+) -> CheckOptions:
     try:
-        return check_options(nan, allow or (), autotune)
+        return check_options(nan, allow or (), autotune, order)
     except ValueError as error:
         raise typer.BadParameter(f"--{error}") from None

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import Allow, Autotune, GpuName, Nan, checks
+from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, checks
 
 _NOT_SCRIPTS = {
     ".ipynb": "this runs scripts. For a notebook, use `gpulib triage` or `gpulib check`.",
@@ -22,6 +22,7 @@ def run(
     nan: Nan = False,
     allow: Allow = None,
     autotune: Autotune = None,
+    order: Order = None,
 ) -> None:
     """Run a CuPy, Triton or Numba program on the emulator, with its checks on. It needs no GPU.
 
@@ -30,7 +31,7 @@ def run(
     from gpulib.triage.reading import read_program
     from gpulib.watch.command import run
 
-    asked = checks(nan, allow, autotune)
+    asked = checks(nan, allow, autotune, order)
     if not module and (problem := _NOT_SCRIPTS.get(Path(program).suffix)):
         raise typer.BadParameter(problem, param_hint="PROGRAM")
     raise typer.Exit(run(read_program(program, args or [], module), asked))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import Allow, Autotune, GpuName, Nan, checks, positive
+from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, checks, positive
 from gpulib.emulator.gpus import VARIABLE
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.driver import gpu_for_replays
@@ -33,6 +33,7 @@ def triage(
     nan: Nan = False,
     allow: Allow = None,
     autotune: Autotune = None,
+    order: Order = None,
     rerun_in_place: Annotated[
         bool,
         Option("--rerun-in-place", help="Later runs are in its own folder, and nothing is undone."),
@@ -46,7 +47,7 @@ def triage(
     from gpulib.triage.reading import read_program
     from gpulib.watch.options import RunOptions
 
-    asked = checks(nan, allow, autotune)
+    asked = checks(nan, allow, autotune, order)
     options = RunOptions(read_program(program, args or [], module), backend_name(), timeout, asked)
     if options.backend == "cuda":
         os.environ[VARIABLE] = gpu_for_replays().name

@@ -19,10 +19,12 @@ from pathlib import Path
 from gpulib.capture.stored import LIMIT
 from gpulib.triage.caches import Caches
 from gpulib.triage.probes.files import Changed, Read, SetVariables
+from gpulib.watch.confinement import CACHE_VARIABLES
 from gpulib.watch.entries import Run
 from gpulib.watch.options import RunOptions
 from gpulib.watch.program import UserProgram
 
+_KEPT = ("TMPDIR", *CACHE_VARIABLES)  # a copy has these of its own
 _MOST_LISTED = 20_000  # files and folders
 
 
@@ -63,7 +65,9 @@ class Surroundings:
             self.environment |= variables.values
         self.caches = Caches(self._program, self.environment)
         changes = {Path(each.path): each.existed for each in reversed(run.all(Changed))}
-        self._made = {path for path, existed in changes.items() if not existed}
+        self._made = {path for path, existed in changes.items() if not existed} - set(
+            self._versions
+        )
         changed = {path for path, version in self._versions.items() if version != _version(path)}
         self.written = {path for path in {*changes, *changed} if path not in self.caches}
         self.learn_reads(run)
@@ -129,7 +133,7 @@ class Surroundings:
         environment = {
             name: ":".join(f"{root}{each}" if each in folders | places else each for each in parts)
             for name, value in os.environ.items()
-            if (folders | places).intersection(parts := value.split(":")) and name != "TMPDIR"
+            if (folders | places).intersection(parts := value.split(":")) and name not in _KEPT
         }
         copy = replace(
             program,

@@ -98,6 +98,13 @@ def own_folders(folder: Path, run_folder: Path) -> list[Path]:
     return [folder, run_folder, run_folder.parent / "caches"]
 
 
+def move_caches(run_folder: Path) -> None:
+    """For all copies from now on. A library may read its variable as soon as it is imported."""
+    caches = own_folders(run_folder, run_folder)[-1]
+    caches.mkdir(exist_ok=True)
+    os.environ.update({name: str(caches / name.lower()) for name in CACHE_VARIABLES})
+
+
 def enter(folder: Path, run_folder: Path, confined: bool, keeper: socket.socket) -> None:
     """Make this process, and all that it starts, a copy that lives in `folder`.
 
@@ -105,8 +112,6 @@ def enter(folder: Path, run_folder: Path, confined: bool, keeper: socket.socket)
     files, and the operating system refuses all changes, as far as it can: see `gap`.
     """
     own = own_folders(folder, run_folder)
-    own[-1].mkdir(exist_ok=True)
-    os.environ.update({name: str(own[-1] / name.lower()) for name in CACHE_VARIABLES})
     # A copy must not come to depend on a temporary file that an earlier one left.
     tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="", dir=run_folder)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -83,6 +83,8 @@ class _Keeper:
             if not isinstance(folder, Path):  # a signal that came too late, or none
                 continue
             options = process.published(folder)
+            if options.scratch:
+                confinement.move_caches(folder)
             for name in options.preload:
                 with suppress(ImportError):
                     import_module(name)

@@ -232,6 +232,16 @@ def test_a_program_that_cannot_be_confined(options, runs, tmp_path, tmp_path_fac
     assert check("out/repro.ipynb", tmp_path)["status"] == "passed"
 
 
+def test_a_library_that_is_imported_once_for_all_copies_finds_their_cache(tmp_path, monkeypatch):
+    script(tmp_path, "import os\nCACHE = os.environ.get('CUPY_CACHE_DIR', '.')", "library.py")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    text = "import os, library\nos.makedirs(f'{library.CACHE}/kernels')"
+    with Runs(RunOptions(read_program(script(tmp_path, text), []), "cpu"), "end", 9, print) as runs:
+        runs.start()
+        monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cache"))
+        assert runs.copy("any", "to try", preload=("library",)).fault is None
+
+
 def test_no_copy_is_run_where_none_can_be_confined(tmp_path, monkeypatch):
     monkeypatch.setattr(confinement, "gap", lambda: "Landlock")
     options = RunOptions(read_program(script(tmp_path, "1 / 0"), []), "cpu")

@@ -253,6 +253,16 @@ fail()"""
     assert result.stderr.startswith(plain.stderr) and result.returncode == 1
 
 
+def test_an_order_is_a_seed_s(run):
+    body = """
+source = 'extern "C" __global__ void queue(int* n) { n[1 + atomicAdd(n, 1)] = blockIdx.x; }'
+cp.RawKernel(source, "queue")((16,), (1,), (places := cp.zeros(17, "i"),))
+print(places[1:].tolist())"""
+    seeded = run(body, "--order", "3").stdout
+    assert seeded == run(body, "--order", "3").stdout != f"{list(range(16))}\n"
+    assert sorted(eval(seeded)) == list(range(16))
+
+
 def test_a_syntax_error_is_python_s_own(run, tmp_path):
     result = run("await launch(")
     assert result.returncode == 1 and result.stderr.startswith(python(tmp_path, "main.py").stderr)

@@ -21,8 +21,6 @@ from gpulib.watch.launches import LaunchRecord
 
 def add(runs: Runs, finding: Finding) -> None:
     first, fault = runs.first, finding.fault
-    if runs.on_gpu and (runs.replays.blocks or runs.replays.fault):
-        finding.notes.append(f"Launches were replayed on the emulator as {chosen_gpu().title}.")
     if fault and fault.kernel and not finding.may_be_harmless:
         if fault.code and not finding.symptom:
             finding.unseen += _of_copies(runs)
@@ -67,13 +65,15 @@ def _add_for_gpu(runs: Runs, finding: Finding) -> None:
             f" A copy ended in the same way with unmapped memory at the {runs.guard} of each array."
         )
     elif guarded and guarded.fault and experiments.ends_alike(runs.first, run):
-        finding.unseen.append(f"guarded memory, which gave {words.first_line(guarded.fault)}")
+        finding.unseen.append(
+            f"guarded memory, which a copy failed with: {words.first_line(guarded.fault)}"
+        )
     uses = uses_in(run)
     if own := sum(use.count for use in uses if use.is_users):
         blocks = sum(prod(sample.launch.grid) for sample in replays.blocks)
         told += (
             f" Of {words.count(own, 'launch', 'launches')} of your kernels, "
-            f"{len(replays.blocks):,} were replayed without a fault, "
+            f"{len(replays.blocks):,} had no fault when replayed as {chosen_gpu().title}, "
             f"on {sum(replays.blocks.values()):,} of their {blocks:,} blocks."
         )
     finding.leads.append(told)
@@ -84,7 +84,7 @@ def _add_for_gpu(runs: Runs, finding: Finding) -> None:
         )
     # Nothing tells a library's kernel from that of the user's own extension.
     if others := [LaunchRecord(0, use.name, None).kernel for use in uses[::-1] if not use.is_users]:
-        bare = (name.partition("<")[0] for name in others)
+        bare = (name.partition("<")[0].rpartition("::")[2] for name in others)
         finding.unseen.append(
             f"the inside of kernels whose source is not known: {words.names(bare)}"
         )

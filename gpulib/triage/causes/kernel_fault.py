@@ -75,7 +75,7 @@ def missing_line(replays: Replays, sample: Sample) -> str:
     reason = replays.skipped.get(sample.code.name, f"the emulator ran {blocks} without that fault")
     if fault := replays.fault:
         reason = f"the emulator stops earlier, with {fault.kind} at {fault.cuda_line}"
-    return f"the line within `{short_name(sample.code.name)}`, since {reason}"
+    return f"the line within `{short_name(sample.code.name)}`, since {reason.removesuffix('.')}"
 
 
 def _with_line_from_dump(runs: Runs, fault: Fault, guard: str | None) -> Fault:

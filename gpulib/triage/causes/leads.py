@@ -34,8 +34,8 @@ def add(runs: Runs, finding: Finding) -> None:
     if (follows_nan(runs) or (fault and not runs.on_gpu)) and not finding.may_be_harmless:
         finding.leads += _nans(run, "nan" in runs.plain.checks.allow)
     uses = [use for use in uses_in(run) if use.is_users]
-    finding.leads += [lead for use in uses for lead in _oddities(use)][-_LISTED:]
     if uses and fault:
+        finding.leads += [lead for use in uses for lead in _oddities(use)][-_LISTED:]
         last = (
             f"`{short_name(use.name)}`, {words.count(use.count, 'time', 'times')}, "
             f"from {words.at(use.site)}"

@@ -5,6 +5,7 @@ Guarded memory makes the GPU itself raise some. The emulator finds the rest, in 
 
 from dataclasses import replace
 
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import short_name
 from gpulib.triage import words
 from gpulib.triage.causes import experiments
@@ -39,7 +40,7 @@ def find(runs: Runs) -> Finding | None:
         step, name = words.ordinal(captured.sample.step), short_name(captured.sample.code.name)
         note = (
             f"The GPU raises no error for this. The emulator found it in the {step} launch of "
-            f"`{name}` from {words.at(captured.record.site)}, replayed with the data that it had."
+            f"`{name}` from {words.at(captured.record.site)}, replayed as {chosen_gpu().title}."
         )
         finding = experiments.behind_failure(runs, replays.fault, waiting, note)
         finding.suspect = captured.record
@@ -49,6 +50,7 @@ def find(runs: Runs) -> Finding | None:
     is_guarded = run is runs.copies.get("guarded")
     options = replace(waiting, guard=runs.guard if is_guarded else None)
     note = _SHOWS_GUARDED if is_guarded else _SHOWS_WAITING
-    finding = experiments.behind_failure(runs, raised, options, note)
+    notes = [] if runs.first.gaps else [note]  # the first run may have had it, and not waited
+    finding = experiments.behind_failure(runs, raised, options, *notes)
     add_line(runs, finding, run)
     return finding

@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 import sysconfig
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,9 @@ class SetVariables(Entry):
 
 
 class Files(Probe):
+    def __init__(self) -> None:
+        self._began = time.time()
+
     def start(self) -> None:
         self._read: set[str] = set()
         self._changed: set[str] = set()
@@ -83,7 +87,9 @@ class Files(Probe):
             for path in paths:
                 if path not in self._changed and _is_users_file(path):
                     self._changed.add(path)
-                    journal.write(Changed(path, os.path.lexists(path)))
+                    # A compiler, say, may have made it earlier in this run.
+                    existed = os.path.lexists(path) and os.lstat(path).st_ctime < self._began
+                    journal.write(Changed(path, existed))
 
 
 def _is_users_file(path: str) -> bool:

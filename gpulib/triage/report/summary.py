@@ -73,6 +73,8 @@ def _command(options: RunOptions) -> str:
         words.append("--nan")
     for kind in sorted(checks.allow):
         words += ["--allow", kind]
+    if checks.order is not None:
+        words += ["--order", str(checks.order)]
     if checks.autotune:
         words += ["--autotune", str(checks.autotune)]
     if program.args:

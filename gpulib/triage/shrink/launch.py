@@ -130,6 +130,7 @@ class LaunchShrinker:
             backend=only,
             gpu=unusual_choice(),
             nan=self._checks.nan or None,
+            order=self._checks.order,
             allow=sorted(self._checks.allow) or None,
             timeout=self._timeout if self._fault.kind == "timeout" else None,
         )
