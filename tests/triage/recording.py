@@ -8,6 +8,7 @@ After a change to an entry, or to the experiments that a cause asks for, record 
 import argparse
 import json
 import os
+import re
 import sys
 import sysconfig
 import tarfile
@@ -54,12 +55,13 @@ def recording_into(folder):
 
 def without_the_machine(line):
     """No cause reads these, and they tell of the machine."""
-    name, _, content = line.partition(" ")
+    name = line.partition(" ")[0]
     if name in ("Read", "Changed", "SetVariables"):
         return ""
+    line = re.sub(r'"-I/usr/[^"]*", |, "-I/usr/[^"]*"|/tmp/tmp\w+/', "", line)
     if name not in ("Faulted", "Raised", "Exited", "Joined"):
         return line
-    entry = json.loads(content)
+    entry = json.loads(line.partition(" ")[2])
     for member in ("stack", "arguments"):
         entry.get(member, []).clear()
     if entry.get("fault"):

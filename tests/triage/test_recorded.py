@@ -1,4 +1,4 @@
-"""What triage makes of a GPU's journals. They were recorded on an H100. The replays are real."""
+"""What triage makes of a GPU's journals. They were recorded on an H200. The replays are real."""
 
 import re
 import shlex
@@ -17,7 +17,14 @@ from gpulib.watch.program import UserProgram
 
 RECORDED = [path.name.removesuffix(".tar.xz") for path in sorted(JOURNALS.glob("*.xz"))]
 # Any other program takes the one instrumented copy, and no more.
-MORE_COPIES = {}
+MORE_COPIES = {
+    **dict.fromkeys(
+        ["cupy_clean", "cupy_graph_clean", "torch_graph_clean", "torch_loader_clean"], ["unmarked"]
+    ),
+    **dict.fromkeys(["cupy_polled_gpu", "cupy_streams_gpu"], ["waiting", "again"]),
+    **dict.fromkeys(["cupy_dump_gpu", "cupy_graph"], ["dump"]),
+    "cupy_one_queue_gpu": ["unmarked", "waiting"],
+}
 
 
 @pytest.fixture
