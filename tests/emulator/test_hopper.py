@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import gpulib
+from gpulib.adapters.cudart.program import run_main
 from gpulib.emulator.footprint import Footprint
 from gpulib.emulator.tensor_map import TensorMap
+from gpulib.runtime.compilers import ptxas
 
 pytestmark = pytest.mark.usefixtures("h100")
 SOURCE = Path(__file__).with_name("hopper.cu").read_text()
@@ -161,3 +163,12 @@ def test_a_nan_is_followed_through_wgmma(h100):
     with pytest.raises(gpulib.DeviceError, match="inf in its row, 0 in its column") as caught:
         gpulib.synchronize()
     assert caught.value.fault.thread == (84, 0, 0)
+
+
+def test_a_cpp_program_makes_tensor_maps_and_clusters(capfd):
+    if not ptxas.find_ptxas() or "triton" in ptxas.find_ptxas():
+        pytest.skip("needs nvcc")
+    path = str(Path(__file__).with_name("hopper_program.cu"))
+    outcome = gpulib.isolate(run_main, path, ["program"], backend="cpu", gpu="h100", timeout=300)
+    gpulib.expect(outcome, None)
+    assert (outcome.value, outcome.launches) == (0, 2) and "2510" in capfd.readouterr().out

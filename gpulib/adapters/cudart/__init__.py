@@ -30,7 +30,7 @@ def install() -> None:
 
 
 def _call(name: str, words: int) -> int:
-    from gpulib.adapters.cudart import calls, device, kernels, memory  # noqa: F401
+    from gpulib.adapters.cudart import calls, device, kernels, memory, tensor_maps  # noqa: F401
 
     vars(sys)["gpulib_cudart"] = calls.call
     return calls.call(name, words)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from inspect import signature
+from itertools import count
 from typing import Any, NewType, NoReturn, TypeVar
 
 from cuda.bindings.runtime import cudaError_t, cudaGetErrorName, cudaGetErrorString
@@ -109,7 +110,7 @@ def _function(name: str) -> tuple[Callable[..., int | None], list[Any]]:
 
 
 def _arguments(kinds: list[Any], address: int) -> Iterator[Any]:
-    words = iter((ctypes.c_uint64 * 8).from_address(address)) if kinds else iter(())
+    words = (ctypes.c_uint64.from_address(address + 8 * n).value for n in count())
     for kind in kinds:
         word = next(words)
         if kind is Int:

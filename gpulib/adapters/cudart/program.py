@@ -80,7 +80,7 @@ def _built(source: Source, on_gpu: bool) -> bytes:
         command = [find_nvcc(), *words, "-arch=native", *nvcc.LINE_FLAGS, runtime]
         command += ["-isystem", nvcc.HEADERS]
     else:
-        command = toolkit.command(words)
+        command = toolkit.command([*words, "-arch=sm_90a"])  # an H100 then has wgmma
     inputs = inputs_of(source)
     glue = (toolkit.NATIVE / "main.cpp").read_bytes()
     path = cache_path("programs", source, command, inputs, glue, on_gpu and _card())

@@ -36,7 +36,8 @@ def home() -> Path:
         functions = "".join(f"FUNCTION({name})\n" for name in _runtime_functions())
         (folder / "functions.inc").write_text(functions, "utf-8")
         archive(NATIVE / "runtime.cpp", folder / "lib/libcudart.a", [f"-I{folder}"])
-        (folder / "lib/libcudart_static.a").symlink_to("libcudart.a")
+        for alias in ("libcudart_static.a", "libcuda.a"):
+            (folder / "lib" / alias).symlink_to("libcudart.a")
         (folder / "bin").mkdir()
         # -I and -S keep gpulib's start-up code out of this Python.
         command = shlex.join([sys.executable, "-I", "-S", nvcc.__file__, real, arch])

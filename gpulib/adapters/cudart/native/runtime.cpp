@@ -56,3 +56,10 @@ extern "C" Word gpulib_call(const char* name, const Word* words) {
     return gpulib_call(#name, words);                                                    \
   }
 #include "functions.inc"
+
+// The driver's function for TMA. It is weak, since a program may have its own of that name.
+extern "C" __attribute__((weak)) Word cuTensorMapEncodeTiled(
+    Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l) {
+  const Word words[] = {a, b, c, d, e, f, g, h, i, j, k, l};
+  return gpulib_call("cuTensorMapEncodeTiled", words);
+}
