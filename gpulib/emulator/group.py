@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from gpulib.emulator.values import (
 )
 from gpulib.faults import DeviceError, Line
 
-if TYPE_CHECKING:
-    from gpulib.emulator.batch import Batch
-
 CodePosition = tuple[int, ...]  # the rank of each caller's basic block, and then of the group's own
 
 
@@ -38,7 +35,7 @@ CodePosition = tuple[int, ...]  # the rank of each caller's basic block, and the
 class Group:
     """It reads the registers as they are when it is asked, so it is of no use after its event."""
 
-    batch: Batch
+    batch: Any  # a `Batch`, which makes groups
     lanes: Lanes
     place: Place
     depth: int
