@@ -99,7 +99,7 @@ def main():
     print("|---|---|---|---|")
     for name, taken in ours.items():
         print(f"| {name} | {theirs[name]:.2f} s | {taken:.3f} s | {taken / theirs[name]:.2f} |")
-    return int(any(taken > theirs[name] for name, taken in ours.items()))
+    return int(any(3 * taken > theirs[name] for name, taken in ours.items()))
 
 
 if __name__ == "__main__":
