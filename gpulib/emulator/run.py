@@ -100,11 +100,11 @@ class KernelRun:
         bit = 1 << self.code.observers.index(type(observer))
         self.launch.awake = self.launch.awake | bit if is_awake else self.launch.awake & ~bit
 
-    def bind(self, address: int) -> bool:
+    def bind(self, address: int) -> Span | None:
         """Make the allocation that has this address known to machine code, if it is not yet."""
         region, launch = self.module.heap.find(address), self.launch
         if region is None or self.span_of(region):
-            return False
+            return None
         region.settle()
         span = Span.of(region)
         self.spans[span.address] = self._by_region[region] = span
@@ -114,12 +114,12 @@ class KernelRun:
             launch.point("spans", np.zeros(launch.span_mask + 1, I64))
             new = list(self.spans.values())
         table = launch.array("spans")
-        for span in new:
-            position = span.base >> WINDOW_BITS
+        for one in new:
+            position = one.base >> WINDOW_BITS
             while table[position & launch.span_mask]:
                 position += 1
-            table[position & launch.span_mask] = span.address
-        return True
+            table[position & launch.span_mask] = one.address
+        return span
 
     def unbind(self, address: int) -> None:
         """An allocation is about to be freed."""

@@ -10,6 +10,7 @@ for few threads as for many, so after a batch that made some, the next is larger
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from gpulib.emulator.machines import get_machine, give_back
 from gpulib.emulator.meetings import wake
 from gpulib.emulator.memory import ON_CHIP_LIMIT
 from gpulib.emulator.module import MAX_DEPTH
-from gpulib.emulator.observer import Observer, Observers, watches_closely
+from gpulib.emulator.observer import Check, Observer, Observers, watches_closely
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import I64, coordinate
 from gpulib.faults import KINDS, Checked, DeviceError, EmulatorRefusal, Fault
@@ -73,9 +74,14 @@ def execute(run: KernelRun, observers: Sequence[Observer]) -> LaunchResult:
         finally:
             run.finish()
             heap.free(run.grid_workspace)
-    kinds = {"device_assert", *(kind for one in wanted for kind in one.kinds)} - run.unchecked
-    looked_for = tuple(kind for kind in KINDS if kind in kinds)
+    looked_for = _looked_for(tuple(map(type, wanted)), frozenset(run.unchecked))
     return LaunchResult(fault, Checked(1, looked_for, tuple(run.warnings.values())))
+
+
+@cache
+def _looked_for(checks: tuple[type[Check], ...], unchecked: frozenset[str]) -> tuple[str, ...]:
+    kinds = {"device_assert", *(kind for one in checks for kind in one.kinds)} - unchecked
+    return tuple(kind for kind in KINDS if kind in kinds)
 
 
 def _prepare(run: KernelRun) -> None:

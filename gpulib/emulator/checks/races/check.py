@@ -33,7 +33,7 @@ from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Operand, Span
 from gpulib.emulator.group import Group
 from gpulib.emulator.observer import Check, check
-from gpulib.emulator.pointers import is_device_atomic
+from gpulib.emulator.pointers import accessed_without_atomics, is_device_atomic
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import I32
@@ -135,6 +135,13 @@ class Races(Check):
     def steps_at_warp_sync(cls, code: Code, instruction: Instruction, members: Operand) -> None:
         is_whole = members == code.constant(I32.type(-1))
         code.add(sync_lanes if is_whole else comparing.at_partial_sync, sources=[members])
+
+    def start_launch(self, run: KernelRun) -> None:
+        """What is settled now, for the arguments, machine code need not stop and ask for."""
+        for start in accessed_without_atomics(run.kernel.program).parameters:
+            span = run.bind(int.from_bytes(run.parameters[start : start + 8], "little"))
+            if span and not run.may_write(span.region):
+                span.shadow = NOT_NEEDED
 
     def sync_warps(self, group: Group, barrier: int, warps: np.ndarray, waits: bool) -> None:
         group.batch.state(BlockOrder).sync_warps(barrier, warps, waits)
