@@ -53,6 +53,7 @@ from gpulib.emulator.native import (
     Variable,
     as_bits,
     bits,
+    break_if,
     count,
     fill,
     give,
@@ -378,9 +379,46 @@ def _number(m: Any, part: Any) -> Any:
     return (part.address - m.parts) // PART_BYTES
 
 
+@routine
+def _unclaim(m: Any, sites: Any, last: Any, its_lanes: Any) -> None:
+    for part, shadow, site in _each_followed(m, sites):
+        highest, is_last = Table.at(shadow.tables[site.kind]).highest, part.address == last.address
+        for _, cell in _each_cell(part, shadow, 0, np.where(is_last, its_lanes, part.mask)):
+            highest[cell] = 0
+        break_if(is_last)
+
+
+@routine
+def _claim(m: Any, sites: Any) -> Any:
+    """Most stores fill an array that nothing else touches. One pass then checks and records them.
+
+    At the first cell that is taken it gives 0, and leaves all as it was.
+    """
+    for part, shadow, site in _each_followed(m, sites):
+        is_only_rival = shadow.kinds & site.rivals == 1 << site.kind
+        with when(~is_only_rival | (shadow.recent != 0) | (site.width != 1 << shadow.grain_bits)):
+            give(_unclaim(m, sites, part, 0))
+        highest = Table.at(shadow.tables[site.kind]).highest
+        view, moment = Viewpoint(m, part.warp, part.row), _moment(m, part, site)
+        with when(has_shape(part, Shape.RUN)):
+            row = highest + 8 * (part.start >> shadow.grain_bits)
+            with when(as_bits(load(row, I64, 32) != 0)):
+                give(_unclaim(m, sites, part, 0))
+            store(row, view.thread(LANE.astype(I64)) + moment)
+            skip_if(True)
+        for lane, cell in _each_cell(part, shadow, 0, part.mask):
+            with when(highest[cell]):
+                give(_unclaim(m, sites, part, part.mask & (1 << lane) - 1))
+            highest[cell] = view.thread(lane) + moment
+    Findings.of(m).is_crowded = 0
+    return 1
+
+
 def check_access(m: Any, step: Any, sites: Any) -> None:
     """`sites` are two: for global memory, and for shared. A store's values are its operands."""
     _prepare(m, step, sites)
+    with when((m.cursor == 0) & (Site.at(sites).stores != 0)), when(_claim(m, sites)):
+        give(step.next)
     for part, shadow, site in _each_followed(m, sites, m.cursor):
         kinds = Variable(shadow.kinds & site.rivals)
         with when(shadow.recent):
