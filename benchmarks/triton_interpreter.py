@@ -1,9 +1,9 @@
 """A Triton softmax and product on the emulator, with every check on, beside TRITON_INTERPRET=1.
 
 Run `python benchmarks/triton_interpreter.py`. It exits with 1 if a result is wrong, or if the
-emulator takes over a third of the time. Each side runs in a process of its own, where it times three launches after
-a first one that compiles. A shared machine's speed drifts, so the sides take turns for three
-rounds, and a time is the least CPU time of all nine launches.
+emulator takes over a third of the time. Each side runs in a process of its own, where it times
+three launches after a first one that compiles. A shared machine's speed drifts, so the sides take
+turns for three rounds, and a time is the least CPU time of all nine launches.
 """
 
 import json
