@@ -13,7 +13,7 @@ _checks: dict[str, Callable[[str], None]] = {}
 
 def before_import(name: str, check: Callable[[str], None]) -> None:
     """Call `check(name)` at each try to import `name`, or now if it has been. It may raise."""
-    if name in sys.modules:
+    if sys.modules.get(name) is not None:  # None there forbids the import
         check(name)
     else:
         _checks[name] = check
@@ -22,7 +22,7 @@ def before_import(name: str, check: Callable[[str], None]) -> None:
 
 def after_import(name: str, callback: Callable[[ModuleType], object]) -> None:
     """Call `callback(module)` as soon as `name` is imported, or now if it has been."""
-    if name in sys.modules:
+    if sys.modules.get(name) is not None:  # None there forbids the import
         callback(sys.modules[name])
         return
     _waiting.setdefault(name, []).append(callback)

@@ -98,3 +98,7 @@ def test_verdicts(probe, facts, check, verdict, words):
     (found,) = [f for f in judge(H100 | {probe: H100[probe] | facts}) if f.check == check]
     assert found.verdict == verdict
     assert [word for word in words if word not in f"{found.finding} {found.cure}"] == []
+
+
+def test_libraries_that_cannot_be_imported_are_no_problem(tmp_path):
+    assert doctor(tmp_path, GPULIB_BACKEND="cpu")[0] == 0
