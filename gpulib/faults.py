@@ -29,6 +29,9 @@ KINDS = (
 # The kinds that a kernel can run past, and that `allow` may therefore turn into warnings.
 ALLOWABLE = ("race", "uninitialized_read", "partial_warp", "deadlock", "nan", "division_by_zero")
 
+# These break no rule, and so stop no run. Triage names one as the cause of a program's own failure.
+DIAGNOSES = ("out_of_memory", "outside_view", "overwritten", "nondeterminism")
+
 # The errors that the CUDA driver raises from inside a kernel. Each ends the process's GPU context.
 KIND_OF_CODE = {
     226: "crash",  # CUDA_ERROR_CONTAINED
@@ -191,8 +194,8 @@ def check_options(
     entries = {entry.strip() for text in texts for entry in str(text).split(",")} - {""}
     for entry in sorted(entries):
         kind, colon, pattern = entry.partition(":")
-        if kind not in ALLOWABLE:
-            raise ValueError(f"allow has {kind!r}. It takes {', '.join(ALLOWABLE)}.")
+        if kind not in (*ALLOWABLE, "outside_view"):
+            raise ValueError(f"allow has {kind!r}. It takes {', '.join(ALLOWABLE)}, outside_view.")
         if colon and not (_FILE_AND_LINE.fullmatch(pattern) or _KERNEL_PATTERN.fullmatch(pattern)):
             raise ValueError(
                 f"allow has {entry!r}. After the kind, give a kernel's name or a file and a line, "

@@ -54,7 +54,7 @@ def emulator() -> CpuBackend:
 class SharedBuffer(Buffer):
     """An allocation whose bytes are `host`. It enters the emulator when its address is needed."""
 
-    __slots__ = ("__weakref__", "_is_borrowed", "_origin", "_region", "host", "pool")
+    __slots__ = ("__weakref__", "_is_borrowed", "_origin", "_region", "host", "made", "pool")
 
     def __init__(self, host: np.ndarray, allocation: Any = None) -> None:
         """`allocation` is given for memory that the emulator has already, and keeps it alive."""
@@ -62,6 +62,7 @@ class SharedBuffer(Buffer):
         self._allocation, self._parked = allocation, None
         self._is_borrowed = allocation is not None
         self.pool: tuple[object, int] | None = None  # that it goes back to, and for which stream
+        self.made: tuple[Site | None, int] | None = None  # see `holdings.stamp`
         self._origin: Site | Line | None = None
         # Says which bytes are written. Once there is an address, it is the emulator's own.
         self._region: Region | None = None

@@ -39,10 +39,11 @@ def run_again(
     seconds: float,
     checks: Sequence[type[Check]] | None = None,
     stop_at: WarningKey | None = None,
+    order: int | None = None,
 ) -> Fault | None:
     """Run `blocks`, or all, of the launch that `rewind` saw. It may raise RerunTooSlow.
 
-    It has the checks that any launch has, unless `checks` names others.
+    It has the checks that any launch has, and the order that it had, unless others are given.
     """
     run, tidy = rewind.run, Rewind(is_limited=False)
     assert run is not None and rewind.is_complete
@@ -53,6 +54,7 @@ def run_again(
         blocks=range(prod(run.grid)) if blocks is None else sorted(set(blocks)),
         quiet=True,
         stop_at=stop_at,
+        options=run.options if order is None else replace(run.options, order=order),
         checks=run.checks if checks is None else checks,
     )
     with rewind.rewound(), _without_new_allocations(build.heap):

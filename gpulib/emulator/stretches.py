@@ -1,7 +1,7 @@
 """A set of bytes, as the stretches that it is made of."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,12 @@ class Stretches(NamedTuple):
     def meets(self, other: "Stretches") -> bool:
         if self.starts[0] >= other.ends[-1] or other.starts[0] >= self.ends[-1]:
             return False
-        # For each of the other's, the first of these that ends after its start.
-        nearest = np.searchsorted(self.ends, other.starts, "right")
-        exists = nearest < len(self.ends)
-        return bool((self.starts[nearest[exists]] < other.ends[exists]).any())
+        return bool(self.meet_each(other.starts, other.ends).any())
+
+    def meet_each(self, starts: Any, ends: Any) -> Any:
+        """For each of some other stretches, in any order, whether it has a byte of these."""
+        nearest = np.searchsorted(self.ends, starts, "right")  # the first to end after its start
+        return (nearest < len(self.ends)) & (self.starts.take(nearest, mode="clip") < ends)
 
     def covers(self, other: "Stretches") -> bool:
         """Whether each of the other's lies within one of these."""
@@ -39,6 +41,15 @@ class Marks(NamedTuple):
         flags = np.unpackbits(self.bits).view(bool)
         turns = self.start + np.flatnonzero(np.diff(flags, prepend=False, append=False))
         return Stretches(turns[::2], turns[1::2])
+
+
+def union(sets: Sequence[Stretches]) -> Stretches:
+    """With neighbours joined."""
+    starts, ends = (np.concatenate(each) for each in zip(*sets, strict=True))
+    order = np.argsort(starts, kind="stable")
+    starts, reach = starts[order], np.maximum.accumulate(ends[order])
+    is_gap = starts[1:] > reach[:-1]
+    return Stretches(starts[np.r_[True, is_gap]], reach[np.r_[is_gap, True]])
 
 
 def stretches_of(

@@ -10,8 +10,10 @@ from typing import Any
 from gpulib.capture.replay import Replays
 from gpulib.faults import GpulibError
 from gpulib.triage.budget import Budget
+from gpulib.triage.probes.autograd import Backwards
 from gpulib.triage.probes.capturing import Capturing
 from gpulib.triage.probes.files import Files
+from gpulib.triage.probes.orders import Orders
 from gpulib.triage.probes.tally import Tally
 from gpulib.triage.stdin import InputRecorder
 from gpulib.triage.surroundings import Surroundings
@@ -63,10 +65,11 @@ class Runs(ExitStack):
         self.plain = replace(self.plain, program=program, preload=first.libraries)
 
     def checked_in_full(self, options: RunOptions) -> RunOptions:
-        """On the emulator one run gives the whole verdict. A NaN must not stop it part way."""
+        """On the emulator one run finds every fault. A NaN must not stop it part way."""
         probes = Tally(), NanSearch("cpu", 2 * self.budget.share(), options.checks), Capturing()
+        more = Orders(self.budget.share()), Backwards()
         checks = with_nan_as_warning(options.checks)
-        return replace(options, checks=checks, probes=(*options.probes, *probes))
+        return replace(options, checks=checks, probes=(*options.probes, *probes, *more))
 
     def copy(self, name: str, purpose: str, **changes: Any) -> Run | None:
         """One more run, with `changes` to the plain options. None if no copy can be confined."""

@@ -155,6 +155,7 @@ class WatchedProcess:
         if self._has_faulted or id(error) == self._last_error:  # it has come by two ways
             return
         self._last_error = id(error)
+        self.watcher.explain(error)
         classes = tuple(kind.__name__ for kind in type(error).__mro__)
         journal.write(Raised(_exception_fault(error), _calls_under_way(error), classes))
 

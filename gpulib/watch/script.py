@@ -34,6 +34,7 @@ def run_script(
     library_nan: bool = False,
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
+    order: int | None = None,
     stdin: str | bytes | np.ndarray = b"",
     confined: bool = False,
 ) -> Outcome:
@@ -41,8 +42,9 @@ def run_script(
 
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
     each launch is waited for, which leaves one suspect but may hide a matter of timing. If `marks`
-    is off too, no stream is held up, and a GPU's fault names no launch. `gpu`, `nan`, `allow` and
-    `autotune` are as for `isolate`. A `confined` script can change nothing outside its folder.
+    is off too, no stream is held up, and a GPU's fault names no launch. `gpu`, `nan`, `allow`,
+    `autotune` and `order` are as for `isolate`. A `confined` script can change nothing outside its
+    folder.
     With `library_nan`, a NaN that a library's operation makes and nothing masks is a fault.
     """
     from gpulib.watch.runner import Runner
@@ -52,7 +54,7 @@ def run_script(
     if isinstance(args, str) or not all(isinstance(arg, str) for arg in args):
         raise TypeError(f"args is a list of str, not {args!r:.60}.")
     timeout, end = check_limits(timeout, guard)
-    checks = check_options(nan, allow, autotune)
+    checks = check_options(nan, allow, autotune, order)
     options: dict[str, Any] = {"guard": end, "blocking": blocking, "marks": marks, "checks": checks}
     options["library_nan"] = library_nan
     options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}

@@ -12,11 +12,13 @@ import numpy as np
 
 from gpulib.emulator import Argument, Device, KernelFault, Observer, PtxModule
 from gpulib.emulator.debugger import Rewind, with_variables
+from gpulib.emulator.footprint import Footprint
 from gpulib.emulator.gpus import Gpu, chosen_gpu
 from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
 from gpulib.emulator.native.jit import Compiler
 from gpulib.emulator.ptx.parse import read_source
-from gpulib.faults import DeviceError, EmulatorRefusal, Fault, Line
+from gpulib.emulator.views import outside_view
+from gpulib.faults import CheckOptions, DeviceError, EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Function
 from gpulib.runtime.backends.verdict import RunTally
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
@@ -27,6 +29,7 @@ from gpulib.runtime.lines import Site, locate, user_calls, user_site
 from gpulib.runtime.naming import arguments_into, users_files, users_variable
 from gpulib.runtime.source import Compiled
 from gpulib.runtime.strided import Strided
+from gpulib.runtime.views import ViewSampler
 
 
 def _cached_code(key: tuple[str, ...], make: Callable[[], bytes]) -> bytes:
@@ -75,7 +78,12 @@ class CpuBackend(RunTally):
         self.on_wait: Callable[[], None] | None = None  # the host has waited for all streams
         self._constants: WeakKeyDictionary[PtxModule, dict[str, _Allocation]] = WeakKeyDictionary()
         self._running: Launched | None = None
+        self._views = ViewSampler()
         self._observer_makers: list[Callable[[Launch], Sequence[Observer]]] = []
+
+    def begin(self, options: CheckOptions) -> None:
+        super().begin(options)
+        self._views = ViewSampler()
 
     def allocate(self, nbytes: int, memory: str, origin: Line | None = None) -> _Allocation:
         return _Allocation(self, self.device.allocate(nbytes), nbytes, origin or user_site())
@@ -153,6 +161,9 @@ class CpuBackend(RunTally):
         rewind = launch.rewind = Rewind()  # lets a faulty launch run again, to show its variables
         if not launch.kernel.is_library:
             observers.insert(0, rewind)
+        footprint = None
+        if self._views.takes(launch, self.device.heap):
+            observers.append(footprint := Footprint())
         try:
             with self._noting_refusals():
                 checked = self.device.launch(
@@ -164,7 +175,7 @@ class CpuBackend(RunTally):
                     launch.shared_mem,
                     partial(self.describe, launch),
                     name=launch.kernel.name,
-                    options=self.options,
+                    options=self._options_for_launch(),
                     observers=observers,
                     blocks=launch.blocks,
                     progress=self.progress and partial(self.progress, launch.kernel.name),
@@ -180,6 +191,8 @@ class CpuBackend(RunTally):
             checked = error.checked
         else:
             self._fill_padding(launch)
+            if footprint and (strayed := outside_view(footprint, rewind)):
+                self.warn(launched.blame(strayed))
         finally:
             self._running = None
         self._launches += 1
@@ -190,6 +203,12 @@ class CpuBackend(RunTally):
                 warning = with_variables(rewind, warning)
             self.warn(launched.blame(warning))
         rewind.run = None  # it points back at the launch, whose arrays would wait for the collector
+
+    def _options_for_launch(self) -> CheckOptions:
+        """Under a seed, each launch has an order of its own, as two calls on a GPU have."""
+        if self.options.order is None:
+            return self.options
+        return replace(self.options, order=self.options.order + (self._launches << 64))
 
     @contextmanager
     def observing(self, make: Callable[[Launch], Sequence[Observer]]) -> Iterator[None]:

@@ -6,21 +6,28 @@ which is made only once. To add a cause, write its `find`, and give it its place
 
 from gpulib.triage.causes import (
     arguments,
+    autograd,
     coverage,
     installation,
     isolated,
     kernel_fault,
     leads,
+    memory,
     nan,
+    order,
     ran_past,
     stream_race,
     streams,
+    views,
 )
 from gpulib.triage.finding import Finding
 from gpulib.triage.runs import Runs
 
 # The first that finds something has the verdict.
-_CAUSES = (isolated, installation, arguments, stream_race, ran_past, kernel_fault, nan, streams)
+_CAUSES = (
+    *(isolated, installation, arguments, memory, stream_race, ran_past, kernel_fault),
+    *(nan, streams, views, autograd, order),
+)
 
 
 def explain(runs: Runs) -> Finding:

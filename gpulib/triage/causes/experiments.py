@@ -33,9 +33,13 @@ def may_hide_a_cause(fault: Fault | None) -> bool:
 
 def follows_nan(runs: Runs) -> bool:
     """A NaN counts if the user says so, or if the program fails in a way that it may explain."""
-    checks, culprit = runs.plain.checks, runs.first.culprit
-    is_numeric = isinstance(culprit, Raised) and _NOT_NUMERIC.isdisjoint(culprit.classes)
-    return checks.nan or (is_numeric and "nan" not in checks.allow)
+    checks = runs.plain.checks
+    return checks.nan or (fails_on_numbers(runs.first) and "nan" not in checks.allow)
+
+
+def fails_on_numbers(run: Run) -> bool:
+    """Whether it ended in an exception that a wrong number may explain."""
+    return isinstance(run.culprit, Raised) and _NOT_NUMERIC.isdisjoint(run.culprit.classes)
 
 
 def instrumented(runs: Runs) -> Run | None:

@@ -7,6 +7,7 @@ from gpulib.faults import Fault, short_name
 from gpulib.triage import words
 from gpulib.triage.causes.experiments import follows_nan, fullest
 from gpulib.triage.finding import Finding
+from gpulib.triage.probes.orders import OrderMatters
 from gpulib.triage.probes.streams import Escaped
 from gpulib.triage.probes.tally import KernelUse, uses_in
 from gpulib.triage.runs import Runs
@@ -28,7 +29,9 @@ def add(runs: Runs, finding: Finding) -> None:
     shown = [each for each in warnings(runs) if (each.kind, each.cuda_line) != told]
     finding.leads += [f"warning: {warning!r}" for warning in shown[:_LISTED]]
     if fault and fault.kernel and not finding.may_be_harmless:
+        finding.leads += _orders(runs, fault) if fault.kind == "nondeterminism" else []
         return
+    finding.leads += _orders(runs, fault)
     finding.leads += [f"At {each.python_line}, {each.message}" for each in rejected[:_LISTED]]
     finding.leads += _escapes(run)
     if (follows_nan(runs) or (fault and not runs.on_gpu)) and not finding.may_be_harmless:
@@ -53,6 +56,16 @@ def warnings(runs: Runs) -> list[Fault]:
     guarded = runs.copies.get("guarded")
     found = [*runs.first.warnings, *(guarded.warnings if guarded else ()), *runs.replays.warnings]
     return [warning for warning in found if warning.kind not in ("nan", "unchecked")]
+
+
+def _orders(runs: Runs, told: Fault | None) -> list[str]:
+    found = {each.fault.cuda_line: each.fault for each in runs.first.all(OrderMatters)}
+    return [
+        f"The result of `{short_name(each.kernel or '')}` changes with the order of its threads, "
+        f"through the atomic at {line}."
+        for line, each in found.items()
+        if not (told and told.cuda_line == line)
+    ][:_LISTED]
 
 
 def _escapes(run: Run) -> list[str]:

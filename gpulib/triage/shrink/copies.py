@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gpulib.faults import CheckOptions, Fault
+from gpulib.faults import DIAGNOSES, CheckOptions, Fault
 from gpulib.runtime.lines import Site
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.files import Files
@@ -78,6 +78,8 @@ def attempts(
         on_emulator = setting._replace(backend="cpu", guard=None)
         ways = [replace(as_found, setting=on_emulator, preload=())]
     if finding.may_be_harmless:  # the NaN may outlast the patch that mends the program
+        ways = []
+    if fault.kind in DIAGNOSES:  # no run stops at one
         ways = []
     if symptom:
         plain = setting._replace(guard=None, checks=replace(options.checks, nan=False))

@@ -292,6 +292,7 @@ class ProgramShrinker:
             "nan": setting.checks.nan or None,
             "library_nan": setting.library_nan or None,
             "allow": sorted(setting.checks.allow) or None,
+            "order": setting.checks.order,
             "timeout": None if timeout == 60 else timeout,
             "confined": True,
         }
