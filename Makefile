@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `uv pip`, with pip's index settings.
 UV_PIP := $(BIN)/python -P gpulib/isolation/installer.py
+# PyTorch looks for ninja there.
+export PATH := $(PATH):$(CURDIR)/$(BIN)
 
 .PHONY: run test lab lint libraries pins outputs
 

@@ -1,5 +1,6 @@
 """Reproduce, survive, diagnose and shrink GPU failures, with a GPU or without."""
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from gpulib import array as _array
@@ -31,6 +32,7 @@ from gpulib.runtime.memory import register_host, synchronize, unregister_host
 from gpulib.watch.script import run_script
 
 if TYPE_CHECKING:
+    from gpulib.adapters.cudart.program import run_main
     from gpulib.tracing import trace
 
 __all__ = [
@@ -54,6 +56,7 @@ __all__ = [
     "nn",
     "parameters",
     "register_host",
+    "run_main",
     "run_script",
     "stop_gradient",
     "synchronize",
@@ -65,12 +68,11 @@ __all__ += _array.__all__
 
 
 def __getattr__(name: str) -> object:
-    """`trace` is imported at its first use, since it would slow the start of every worker."""
-    if name != "trace":
+    """These are imported at their first use, since they would slow the start of every worker."""
+    modules = {"trace": "gpulib.tracing", "run_main": "gpulib.adapters.cudart.program"}
+    if name not in modules:
         raise AttributeError(f"module 'gpulib' has no attribute {name!r}", name=name)
-    from gpulib.tracing import trace
-
-    return trace
+    return getattr(_import_module(modules[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -43,7 +43,7 @@ def pytest_runtest_call(item):
         return (yield)
     except Exception:
         for output in item.test_outputs or []:
-            if output.get("ename") == "PackageUnavailable":
+            if output.get("ename") in ("PackageUnavailable", "CaseSkipped"):
                 item.parent.stash[UNAVAILABLE] = output.evalue
                 pytest.skip(output.evalue)
         raise

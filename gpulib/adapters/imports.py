@@ -23,9 +23,10 @@ ADAPTED = {
     "triton": "gpulib.adapters.triton",
     "numba.cuda": "gpulib.adapters.numba",
 }
-# The same for parts of a library that few programs import.
+# The same for parts of a library that have adapters of their own.
 ADAPTED_PARTS = {
     "torch.utils.cpp_extension": "gpulib.adapters.cudart.extensions",
+    "torch": "gpulib.adapters.inductor",
 }
 
 
@@ -45,7 +46,7 @@ def install() -> None:
     cudart.install()
     for name in ADAPTED:
         before_import(name, _check_version)
-    for name, adapter in (ADAPTED | ADAPTED_PARTS).items():
+    for name, adapter in (*ADAPTED.items(), *ADAPTED_PARTS.items()):
         after_import(name, partial(_adapt, adapter))
     after_import("cuda.bindings.driver", _serve_tensor_maps)
     for name, refuse_its_gpu in REFUSED.items():

@@ -8,7 +8,7 @@ import struct
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from io import BytesIO
 from math import inf, prod
 from pathlib import Path
@@ -26,7 +26,7 @@ from triton.backends.nvidia import driver as nvidia
 from triton.runtime import _allocation
 from triton.runtime.cache import get_cache_manager
 
-from gpulib.adapters import gpu
+from gpulib.adapters import gpu, inductor
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse, unserved
@@ -128,13 +128,15 @@ class Launcher:
     def kernel(self) -> KernelDescription:
         name = self.source.name[:150]  # as Triton names its cache's files
         cached = get_cache_manager(self.metadata.hash).get_file
-        return describe(
+        kernel = describe(
             self.metadata.name,
             Path(cached(f"{name}.ptx")).read_text("utf-8"),
             emulator(),
             cooperative=self.metadata.launch_cooperative_grid,
             resources=_resources(Path(cached(f"{name}.cubin")).read_bytes()),
         )
+        kernel.users_lines = partial(inductor.users_lines, self.source.fn.fn.__code__.co_filename)
+        return kernel
 
     def __call__(
         self,

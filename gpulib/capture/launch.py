@@ -8,6 +8,7 @@ import numpy as np
 from gpulib.capture.memory import Memory, Region, words_of
 from gpulib.faults import Dim3, Line
 from gpulib.runtime.launch import ArrayArgument
+from gpulib.runtime.lines import Site
 from gpulib.runtime.loading import KernelDescription
 from gpulib.runtime.source import Source
 
@@ -24,12 +25,14 @@ class KernelCode:
     origins: dict[int, Line] = field(default_factory=dict)
     cooperative: bool = False
     shared_mem: int | None = None  # where this build needs another amount than the GPU's
+    users_lines: tuple[tuple[Site, Line], ...] = ()  # if `torch.compile` generated it
 
     @classmethod
     def of(cls, kernel: KernelDescription) -> "KernelCode":
         source = replace(kernel.source, arch=None)
-        symbol = kernel.symbol if source.compiler is None else None
-        return cls(kernel.name, source, symbol, dict(kernel.origins), kernel.cooperative)
+        symbol = kernel.symbol if source.compiler is None or kernel.module.is_from_cpp else None
+        code = cls(kernel.name, source, symbol, dict(kernel.origins), kernel.cooperative)
+        return replace(code, users_lines=tuple(kernel.users_lines().items()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ class Placed:
         module = LoadedModule(code.source, backend)
         options = {"symbol": code.symbol, "origins": code.origins, "cooperative": code.cooperative}
         kernel = KernelDescription(module, code.name, **options)  # type: ignore[arg-type]
+        kernel.users_lines = lambda: dict(code.users_lines)
         if sum(slot.offset + slot.size for slot in kernel.slots[-1:]) != len(captured.params):
             raise ValueError("it takes other parameters when it is compiled for the emulator")
         # From the highest down, so that the end of one is not mistaken for the start of the next.

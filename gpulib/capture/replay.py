@@ -5,6 +5,7 @@ the edges of the grid among them. Time that is left goes to more blocks.
 """
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
@@ -13,10 +14,13 @@ import numpy as np
 
 from gpulib.capture.launch import CapturedLaunch, KernelCode
 from gpulib.capture.placing import Placed
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CheckOptions, Dim3, Fault, Line, Outcome
 from gpulib.isolation.isolate import isolate
 from gpulib.runtime.backend import get_backend
+from gpulib.runtime.compiler import compile_source
 from gpulib.runtime.launch import start
+from gpulib.runtime.loading import for_debugging
 
 OVERTIME = 20  # seconds past the budget, for the first launch from each line
 
@@ -51,6 +55,7 @@ def replay_samples(
     samples: list[Sample], checks: CheckOptions, seconds: float, finished_on_gpu: bool = True
 ) -> Replays:
     """In the order given, up to the first fault. A line's first launch may run past the time."""
+    _compile_whole_files(samples)
     replays, deadline = Replays(), time.monotonic() + seconds
     # Each sample that has blocks left to run, and the seconds that its next round should take.
     waiting = dict.fromkeys(samples, 0.0)
@@ -73,6 +78,14 @@ def replay_samples(
                 waiting[sample] = (time.monotonic() - began) * _GROWTH / 2
         threads *= _GROWTH
     return replays
+
+
+def _compile_whole_files(samples: list[Sample]) -> None:
+    """Into the cache, with the debug build. PyTorch's headers take longer than a replay may."""
+    sources = {each.code.source for each in samples if each.code.source.compiler == "nvcc"}
+    with ThreadPoolExecutor() as pool:
+        for source in (*sources, *map(for_debugging, sources)):
+            pool.submit(compile_source, source, chosen_gpu().arch)  # a replay reports errors
 
 
 def chosen_blocks(grid: Dim3, count: int) -> list[int] | None:

@@ -10,12 +10,11 @@ from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, checks
 
 _NOT_SCRIPTS = {
     ".ipynb": "this runs scripts. For a notebook, use `gpulib triage` or `gpulib check`.",
-    ".cu": "this runs Python. Load a .cu file's kernels with gpulib.Module.from_file.",
 }
 
 
 def run(
-    program: Annotated[str, Argument(metavar="PROGRAM", help="A Python script.")],
+    program: Annotated[str, Argument(metavar="PROGRAM", help="A Python script, or a .cu file.")],
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
     module: Annotated[bool, Option("-m", help="PROGRAM is a module.")] = False,
     gpu: GpuName = None,

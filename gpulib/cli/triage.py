@@ -20,7 +20,9 @@ class GuardedEnd(StrEnum):
 
 
 def triage(
-    program: Annotated[str, Argument(metavar="PROGRAM", help="A script or a notebook.")],
+    program: Annotated[
+        str, Argument(metavar="PROGRAM", help="A script, a notebook or a .cu file.")
+    ],
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The program's.")] = None,
     module: Annotated[bool, Option("-m", help="PROGRAM is a module, such as pytest.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new ./triage.")] = None,

@@ -33,11 +33,18 @@ cell_names: dict[str, str] = {}
 runner_files: set[str] = set()
 
 _adopted: list[str] = []
+_generated: set[str] = set()
 
 
 def count_as_users(folder: str) -> None:
     """Take the code in `folder` for the user's, although it lies in an installed package."""
     _adopted.append(folder.rstrip("/") + "/")
+    is_users.cache_clear()
+
+
+def count_as_generated(folder: str) -> None:
+    """Take the code in `folder` for a library's, which writes it there."""
+    _generated.add(folder.rstrip("/") + "/")
     is_users.cache_clear()
 
 
@@ -47,7 +54,7 @@ def is_users(file: str) -> bool:
     if file.startswith(tuple(_adopted)):
         return True
     installed = "/site-packages/" in file or "/dist-packages/" in file
-    return not (installed or file.startswith(_LIBRARIES) or file.endswith(".pyx"))
+    return not (installed or file.startswith((*_LIBRARIES, *_generated)) or file.endswith(".pyx"))
 
 
 def users_modules() -> list[str]:

@@ -2,7 +2,7 @@
 
 import linecache
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -14,7 +14,7 @@ from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.compiler import CompileInputs, compile_source, inputs_of
 from gpulib.runtime.compilers.ptxas import Resources, resources_of
 from gpulib.runtime.entry import read_entry
-from gpulib.runtime.lines import cell_file, cell_name, warn_user
+from gpulib.runtime.lines import Site, cell_file, cell_name, warn_user
 from gpulib.runtime.signature import CType, Parameter, read_parameters
 from gpulib.runtime.source import Compiled, Source
 
@@ -33,6 +33,8 @@ class CompileWarning(UserWarning):
 class LoadedModule:
     """`source`, compiled and loaded. Its kernels share its variables."""
 
+    is_from_cpp = False  # it is part of a library, whose own code launches its kernels
+
     def __init__(self, source: Source, backend: Backend) -> None:
         self.source, self.backend = source, backend
         self.arch = source.arch or backend.arch
@@ -46,11 +48,7 @@ class LoadedModule:
         """The same source compiled with -G, which describes types and variables. PTX has none."""
         if self.source.compiler is None:
             return None
-        kept = [
-            flag for flag in self.source.options if not flag.lstrip("-").startswith(_NOT_IN_DEBUG)
-        ]
-        virtual = self.arch.replace("sm_", "compute_")
-        return compile_source(replace(self.source, options=(*kept, "-G")), virtual)
+        return compile_source(for_debugging(self.source), self.arch.replace("sm_", "compute_"))
 
     def _debug_ptx(self) -> str | None:
         return self.debug_build.ptx if self.debug_build else None
@@ -109,6 +107,11 @@ class LoadedModule:
         )
 
 
+def for_debugging(source: Source) -> Source:
+    kept = [flag for flag in source.options if not flag.lstrip("-").startswith(_NOT_IN_DEBUG)]
+    return replace(source, options=(*kept, "-G"))
+
+
 def plain_name(symbol: str) -> str:
     return _INTERNAL.sub("", demangle(symbol))
 
@@ -133,6 +136,7 @@ class KernelDescription:
     line of the user's Python file on which each stands. `wording` has the words of the kernel's
     own language for CUDA's, such as `__syncthreads()`, which a fault's message may hold.
     `resources` spares the emulator a run of ptxas, where the kernel's compiler has made one.
+    `users_lines` gives the user's line for each line of a file that a compiler generated from it.
     """
 
     def __init__(
@@ -144,6 +148,7 @@ class KernelDescription:
         parameters: Sequence[Parameter] | None = None,
         origins: Mapping[int, Line] | None = None,
         wording: Mapping[str, str] | None = None,
+        users_lines: Callable[[], Mapping[Site, Line]] = dict,
         cooperative: bool = False,
         starts_early: bool = False,
         is_library: bool = False,
@@ -153,6 +158,7 @@ class KernelDescription:
         self.source, self.backend = module.source, module.backend
         self.symbol = symbol or module.compiled.symbols.get(name, name)
         self.origins, self.wording = origins or {}, wording or {}
+        self.users_lines = users_lines
         self.cooperative = cooperative  # all its blocks run at once, so `grid.sync()` works
         self.starts_early = starts_early  # it waits for the kernel before it by itself
         self.is_library = is_library  # it is one of gpulib's own
@@ -183,6 +189,9 @@ class KernelDescription:
         message = fault.message
         for cudas, own in self.wording.items():
             message = message.replace(cudas, own)
+        if fault.cuda_line and (fault.cuda_line.file, fault.cuda_line.number) in self.users_lines():
+            generated = self._with_text(fault.cuda_line)
+            message = f"compiled to {generated}   {generated.text}\n{message}"
         return replace(
             fault,
             message=message,
@@ -197,6 +206,9 @@ class KernelDescription:
         """`line` with its text. It may lie in the source, in a header, or in a Python file."""
         if line.file == self.source.file and line.number in self.origins:
             return self.origins[line.number]
+        return self.users_lines().get((line.file, line.number)) or self._with_text(line)
+
+    def _with_text(self, line: Line) -> Line:
         lines = self.text_of(line.file).split("\n")
         text = lines[line.number - 1].strip() if 0 < line.number <= len(lines) else line.text
         return Line(cell_name(line.file) or line.file, line.number, text)

@@ -36,7 +36,7 @@ def array_arguments(launch: Launch) -> Iterator[ArrayArgument]:
             address = int.from_bytes(launch.params[position : position + 8], "little")
             name = f"{parameter.name}.{member}" if member else parameter.name
             if not member and _is_device_array(value):
-                array = _array_argument(name, address, value)
+                array = array_argument(name, address, value)
             else:
                 array = ArrayArgument(name, address)
             pointee = parameter.type.pointee
@@ -56,7 +56,7 @@ def users_variable(start: int, nbytes: int) -> Argument | None:
     if not found:
         return None
     name, array = max(found, key=lambda pair: pair[1].size)
-    return _for_emulator(_array_argument(name, array.ptr, array), start, nbytes)
+    return _for_emulator(array_argument(name, array.ptr, array), start, nbytes)
 
 
 def users_arrays() -> Iterator[tuple[str, Strided]]:
@@ -123,7 +123,7 @@ def _is_device_array(value: Any) -> bool:
     return is_array and not isinstance(value, np.ndarray | np.generic)
 
 
-def _array_argument(name: str, address: int, array: Any) -> ArrayArgument:
+def array_argument(name: str, address: int, array: Any) -> ArrayArgument:
     dtype, itemsize = str(array.dtype).removeprefix("torch."), array.dtype.itemsize
     strides = getattr(array, "strides", None)
     if hasattr(array, "stride"):  # PyTorch counts in elements

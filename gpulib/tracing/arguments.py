@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gpulib.runtime.backends.cpu import CpuBackend
+from gpulib.runtime.launch import ArrayArgument, Launch
+from gpulib.runtime.naming import array_argument, array_arguments
 from gpulib.tracing.touches import NOBODY, TracedArray
 
 
@@ -36,6 +39,28 @@ class Arguments:
             return alike
         contents = _on_host(wanted)
         return [array for array in alike if _could_hold(array, contents)]
+
+
+def arrays_of_cpp_launch(
+    launch: Launch, backend: CpuBackend, passed: Sequence[Any]
+) -> list[ArrayArgument]:
+    """C++ passes only addresses. One of no tensor in `passed` is a row, to its allocation's end."""
+    tensors = {each.data_ptr(): each for each in passed if getattr(each, "is_cuda", False)}
+    kernel, arrays = launch.kernel, []
+    pairs = zip(kernel.slots, kernel.parameters, strict=True)
+    pointees = {slot.offset: parameter.type.pointee for slot, parameter in pairs}
+    for array in array_arguments(launch):
+        region = backend.device.heap.find(array.address)
+        pointee = pointees.get(array.parameter or 0)
+        if array.address in tensors:
+            whole = array_argument(array.name, array.address, tensors[array.address])
+            array = whole._replace(parameter=array.parameter)
+        elif region and pointee and [each.length for each in pointee.fields] == [1]:
+            count = max(0, region.base + region.size - array.address) // pointee.size
+            dtype = pointee.fields[0].element
+            array = array._replace(dtype=dtype, shape=(count,), itemsize=pointee.size)
+        arrays.append(array)
+    return arrays
 
 
 def _alike(arrays: list[TracedArray], value: Any) -> list[TracedArray]:

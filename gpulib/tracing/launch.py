@@ -15,6 +15,7 @@ from gpulib.runtime.backends.cpu import CpuBackend
 from gpulib.runtime.driver import gpu_for_replays
 from gpulib.runtime.kernel import Kernel
 from gpulib.runtime.launch import Launch, LaunchHook, hooked, start
+from gpulib.tracing.arguments import arrays_of_cpp_launch
 from gpulib.tracing.mirror import ADVICE, intercept, mirrored
 from gpulib.tracing.recorder import Recorder
 from gpulib.tracing.result import Trace
@@ -35,8 +36,9 @@ def trace(
     """Launch a kernel on the emulator, and record what its threads do.
 
     `kernel` is a `gpulib.Kernel` or, with the adapters on, a CuPy, Numba or Triton kernel. For
-    Triton, `block` is None and `constants` are the launch's keywords. `blocks` picks those whose
-    steps are recorded. `nan` and `allow` add to the checks' options, as for `isolate`.
+    Triton, `block` is None and `constants` are the launch's keywords. It may also be a function
+    that makes the launch itself, as an extension's does: then `grid` is None too. `blocks` picks
+    those whose steps are recorded. `nan` and `allow` add to the checks' options, as for `isolate`.
 
     A fault is not raised and does not stick: it is `trace.fault`.
     """
@@ -79,7 +81,10 @@ def _launch(
     libraries = {cls.__module__.partition(".")[0] for cls in classes}
     if libraries & {"triton", "numba", "numba_cuda", "cupy"} and not adapters.installed():
         raise BackendError(f"that kernel needs the adapters, which are off here. {ADVICE}")
-    if "triton" in libraries:
+    if grid is None and block is None and callable(kernel):
+        kernel(*args, **constants)
+        get_backend().synchronize()  # C++ leaves its errors for the next wait
+    elif "triton" in libraries:
         kernel[grid](*args, **constants)
     elif constants:
         raise TypeError(f"trace() has no option `{next(iter(constants))}`.")
@@ -90,7 +95,8 @@ def _launch(
     else:
         raise TypeError(
             "trace() takes a kernel: a gpulib.Kernel, a cupy.RawKernel, or one of Numba's or "
-            f"Triton's. It got {type(kernel).__name__}."
+            f"Triton's. It got {type(kernel).__name__}. For a function that launches one, give "
+            "None as the grid and the block."
         )
 
 
@@ -118,6 +124,8 @@ class _Tracer(LaunchHook):
 
     def before(self, launch: Launch) -> None:
         if not launch.kernel.is_library:
+            if launch.arrays is None and not launch.args:
+                launch.arrays = arrays_of_cpp_launch(launch, self.backend, self.passed)
             self.recorder = Recorder(self.backend, launch, self.blocks)
 
     def observers(self, launch: Launch) -> list[Observer]:

@@ -24,9 +24,11 @@ def read_program(name: str, args: list[str], is_module: bool = False) -> UserPro
         return _module(_MODULE_OF_COMMAND[path.name], args)
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
-        raise GpulibError(f"{path} {problem}. Name a Python script, a notebook, or -m MODULE.")
+        raise GpulibError(f"{path} {problem}. Name a script, a notebook, a .cu file or -m MODULE.")
     whole = Path(os.path.abspath(path))
-    if path.suffix.lower() == ".ipynb":
+    if path.suffix == ".cu":
+        program = _cuda_program(whole, args)
+    elif path.suffix.lower() == ".ipynb":
         program = _notebook(path, args)
     elif path.stat().st_size > _LARGEST:
         raise GpulibError(f"{path} is over {_LARGEST >> 20} MiB, the most that a script may be.")
@@ -48,6 +50,17 @@ def _module(name: str, args: list[str]) -> UserProgram:
     path = Path.cwd() / f"run_{name.replace('.', '_')}.py"
     launcher = f'import runpy\n\nrunpy.run_module("{name}", run_name="__main__", alter_sys=True)\n'
     return UserProgram(path, {str(path): launcher}, tuple(args), Path.cwd(), module=name)
+
+
+def _cuda_program(source: Path, args: list[str]) -> UserProgram:
+    """This program is a launcher too."""
+    path = source.with_name(f"{source.name}.py")
+    launcher = (
+        "import os\nimport sys\n\nimport gpulib\n\n"
+        f"source = os.path.join(os.path.dirname(__file__), {source.name!r})\n"
+        "sys.exit(gpulib.run_main(source, sys.argv[1:]))\n"
+    )
+    return UserProgram(path, {str(path): launcher}, tuple(args), Path.cwd(), is_cuda=True)
 
 
 def _check_module(name: str) -> None:

@@ -34,10 +34,12 @@ def run(program: UserProgram, checks: CheckOptions) -> int:
 
 def _ending(journal: Run) -> tuple[str, int]:
     status = journal.exit.status
-    if summary.faults(journal):
-        return "a kernel faulted", FAULT
+    if faults := summary.faults(journal):
+        return "a kernel faulted" if faults[0].kernel else "a copy or a free was wrong", FAULT
     if journal.refusals:
         return "the program needs something that is not served", NOT_CHECKED
+    if journal.problem:
+        return "the program cannot be run", NOT_CHECKED
     if status < 0:  # a shell reports a signal so
         return f"the program was ended by {signal.Signals(-status).name}", 128 - status
     if status:

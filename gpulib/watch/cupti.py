@@ -10,7 +10,8 @@ from typing import Any
 from gpulib.faults import BackendError
 from gpulib.runtime.backends.marks import PER_THREAD_STREAM
 
-_DRIVER_API = 1  # CUpti_CallbackDomain
+_DRIVER_API, _RUNTIME_API = 1, 2  # CUpti_CallbackDomain
+RUNTIME = 1 << 16  # added to the number of one of the runtime's functions
 
 
 class Sizes(ctypes.Structure):
@@ -113,7 +114,8 @@ def listen(functions: Iterable[int], handler: Handler) -> None:
         )
     for number in functions:
         _handlers.setdefault(number, []).append(handler)
-        cupti.cuptiEnableCallback(1, _subscriber, _DRIVER_API, number)
+        domain = _RUNTIME_API if number >= RUNTIME else _DRIVER_API
+        cupti.cuptiEnableCallback(1, _subscriber, domain, number % RUNTIME)
 
 
 def stop() -> None:
@@ -135,12 +137,13 @@ def unseen() -> Iterator[None]:
 
 
 @ctypes.CFUNCTYPE(None, c_void_p, c_int, c_int, c_void_p)
-def _dispatch(_user: Any, _domain: int, number: int, address: int) -> None:
+def _dispatch(_user: Any, domain: int, number: int, address: int) -> None:
     if _thread.unseen:
         return
     _thread.unseen = True  # as `unseen` does, which would be too slow for each launch
     try:
         call = CallbackData.from_address(address)
+        number += RUNTIME if domain == _RUNTIME_API else 0
         for handler in _handlers.get(number, ()):
             handler(number, call)
     finally:

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 
+from gpulib.adapters import inductor
+from gpulib.adapters.cudart import prebuilt
 from gpulib.faults import KIND_OF_CODE, Fault, Line
 from gpulib.runtime.backends.marks import LEGACY_STREAM, Marks
 from gpulib.runtime.launch import Launch, hooked
 from gpulib.runtime.lines import locate
 from gpulib.watch import cupti, cupy_calls, journal, refusal, streams
+from gpulib.watch.cpp_errors import CppErrors
 from gpulib.watch.entries import Began, Finished, Rejected, UsedStreams
 from gpulib.watch.launches import LaunchRecord, LiveLaunch, launch_site
 from gpulib.watch.options import RunOptions
@@ -40,12 +43,15 @@ class GpuWatcher(Watcher):
         self._wants_marks = options.marks or options.blocking
         self._thread = _Thread()
         super().__init__(process)
+        self._cpp = CppErrors()
+        inductor.follow_lines(recompile=options.blocking)
         if options.cupti:
             cupti.listen(cupti.LAUNCHES, self._on_launch)
             self._until_stop.callback(cupti.stop)
             if self._blocking:
                 cupti.listen(streams.TRANSFERS, self._on_transfer)
             streams.follow_captures()
+            prebuilt.watch_loads(self._cpp.on_load)
         if options.cupti and (self._blocking or self._records):
             cupy_calls.install()
             self._until_stop.enter_context(hooked(self))
@@ -82,7 +88,7 @@ class GpuWatcher(Watcher):
             self._finished = launches
             journal.write(Finished(launches))
         if not self._code:
-            return None
+            return self._cpp.fault
         if self._recorder and len(suspects := self.suspects()) == 1:
             self._recorder.write(suspects[0])
             self._recorder = None
@@ -114,7 +120,8 @@ class GpuWatcher(Watcher):
         if not (call.returned or self._blocking):
             if self._recorder and layout is not cupti.GraphLaunch:
                 number = self.launches + 1
-                self._recorder.before(number, self._thread.launch, arguments, default_stream)
+                record = LaunchRecord(number, (call.symbol or b"").decode(), None)
+                self._recorder.before(record, self._thread.launch, arguments, default_stream)
             return
         stream = arguments.stream or default_stream
         symbol = None if layout is cupti.GraphLaunch else (call.symbol or b"").decode()
@@ -175,10 +182,13 @@ class GpuWatcher(Watcher):
         return streams.wait_for(stream)
 
     def _note_rejection(self, record: LaunchRecord, arguments: Any, status: int) -> None:
+        reason = refusal.explain(record.kernel, arguments, status)
+        if record.symbol:
+            unread = Fault("launch_error", reason, status, record.kernel)
+            self._cpp.on_rejection(replace(unread, python_line=locate(record.site)), record.symbol)
         if (record.symbol, record.site) in self._rejected:
             return
         self._rejected.add((record.symbol, record.site))
-        reason = refusal.explain(record.kernel, arguments, status)
         fault = Fault("exception", f"the driver refused a launch. {reason}", kernel=record.kernel)
         journal.write(Rejected(replace(fault, python_line=locate(record.site))))
 

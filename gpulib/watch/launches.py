@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from gpulib.adapters.cudart import host_lines
 from gpulib.capture.launch import CapturedLaunch
 from gpulib.capture.memory import EmulatorMemory, GpuMemory, Memory
 from gpulib.capture.stored import LIMIT
@@ -56,7 +57,7 @@ class LiveLaunch:
     @cached_property
     def users(self) -> sources.UsersLaunch | None:
         """None for a kernel of a library's, or one whose source triage cannot know."""
-        return sources.identify(self.launch, self.call)
+        return sources.identify(self.launch, self.call, self.record.symbol)
 
     @cached_property
     def params(self) -> bytes | None:
@@ -101,6 +102,8 @@ class Probe:
 
 def launch_site() -> Site | None:
     """The user's line. PyTorch's backward pass has a thread of its own, which another waits for."""
+    if host_lines.programs and (sites := host_lines.calling_sites()):
+        return sites[0]
     if site := user_site():
         return site
     frames = sys._current_frames()

@@ -122,6 +122,7 @@ class WatchedProcess:
             self.watcher = GpuWatcher(self, options)
         else:
             self.watcher = EmulatorWatcher(self, options)
+        atexit.register(self._settle)  # before the back end's own handler would print a fault
         self._limit_time()
         isolate.listeners.append(_on_isolated)
         after_import("_pytest.config", _add_pytest_plugin)

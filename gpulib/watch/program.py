@@ -29,11 +29,16 @@ class UserProgram:
     stdin: bytes = b""  # what it read from a pipe or a file in its first run
     typed: str | None = None  # its path as the user gave it
     isolated_cells: dict[str, str] = field(default_factory=dict)  # each without its `%%isolate`
+    is_cuda: bool = False  # then `cells` holds a launcher too, and `path` is the file's, with ".py"
 
     @property
     def name(self) -> list[str]:
         """The words that name it on a command line, in its working folder."""
-        return ["-m", self.module] if self.module else [os.path.relpath(self.path, self.folder)]
+        if self.module:
+            return ["-m", self.module]
+        return [
+            os.path.relpath(self.path.with_suffix("") if self.is_cuda else self.path, self.folder)
+        ]
 
     def remember_lines(self) -> None:
         """Let faults and tracebacks quote the program."""

@@ -40,20 +40,22 @@ class FlightRecorder:
         self._libraries: set[int] = set()  # the functions that are not the user's
         self._in_debt_until = 0.0
 
-    def before(self, number: int, launch: Launch | None, call: Any, default_stream: int) -> None:
+    def before(
+        self, record: LaunchRecord, launch: Launch | None, call: Any, default_stream: int
+    ) -> None:
         if call.function in self._libraries or (began := time.monotonic()) < self._in_debt_until:
             return
         if streams.captures:
             return
         if self._memory is None:  # at the first launch of all, since it may wait for the GPU
             self._memory, began = _RingMemory(), time.monotonic()
-        live = LiveLaunch(LaunchRecord(number, None, None), 1, launch, call)
+        live = LiveLaunch(record, 1, launch, call)
         if live.users is None or live.params is None:
             self._libraries.add(call.function)
             return
         self._memory.stream = call.stream or default_stream
         captured = live.capture(self._memory, {})
-        self._recorded[number] = live.users.code, captured
+        self._recorded[record.number] = live.users.code, captured
         if len(self._recorded) > _KEPT:
             self._recorded.popitem(last=False)
         copied = sum(region.size for region in captured.regions if region.data is not None)

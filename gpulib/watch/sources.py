@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulib.adapters import inductor
 from gpulib.adapters.cupy.compiling import cupy_source
-from gpulib.adapters.origins import find_origins
+from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.capture.launch import KernelCode
 from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import Line
 from gpulib.runtime.launch import ArrayArgument, Launch
 from gpulib.runtime.lines import Site
+from gpulib.runtime.loading import plain_name
 from gpulib.runtime.naming import array_arguments
 from gpulib.runtime.source import Source
-from gpulib.watch import cupy_calls
+from gpulib.watch import cpp, cupy_calls
 from gpulib.watch.cupy_calls import CupyCall
 
 _LAUNCHER_DEPTH = 20  # frames between a callback and the library's own launch method
@@ -42,7 +44,7 @@ class Autotuner(NamedTuple):
     resets: bool  # it has `reset_to_zero` or `restore_value`
 
 
-def identify(launch: Launch | None, call: Any) -> UsersLaunch | None:
+def identify(launch: Launch | None, call: Any, symbol: str | None) -> UsersLaunch | None:
     """The launch that this thread is making now. The arguments are as a probe gets them."""
     if launch:
         if launch.kernel.is_library:
@@ -50,7 +52,9 @@ def identify(launch: Launch | None, call: Any) -> UsersLaunch | None:
         arrays = partial(_arrays_of_launch, launch)
         code = partial(KernelCode.of, launch.kernel)
         # An adapter lists the arrays of a kernel that a library has generated.
-        return UsersLaunch(launch.kernel.name, arrays, code, launch.arrays is None)
+        # What C++ launches cannot be mended without its launcher, so that is not taken alone.
+        is_written_out = launch.arrays is None and not launch.kernel.module.is_from_cpp
+        return UsersLaunch(launch.kernel.name, arrays, code, is_written_out)
     if cupy_call := cupy_calls.current():
         return _of_cupy(cupy_call, call.function)
     if "triton" in sys.modules or "numba" in sys.modules:
@@ -59,6 +63,11 @@ def identify(launch: Launch | None, call: Any) -> UsersLaunch | None:
                 return _of_triton(frame.f_locals)
             if frame.f_code.co_qualname == "_Kernel.launch":
                 return _of_numba(frame.f_locals["self"], frame.f_locals["args"])
+            if frame.f_code.co_name == "launcher" and "bin" in frame.f_globals:  # Inductor's
+                return _of_triton({"kernel": frame.f_globals["bin"], "bound_args": frame.f_locals})
+    if symbol and (library := cpp.users_library()):
+        find_code = partial(cpp.code_of, library, symbol, calling_sites())
+        return UsersLaunch(plain_name(symbol), list, find_code)
     return None
 
 
@@ -137,7 +146,8 @@ def _triton_code(compiled: Any) -> KernelCode:
     options = {name: getattr(compiled.metadata, name) for name in kept}
     build = triton.compile(compiled.src, GPUTarget("cuda", chosen_gpu().capability, 32), options)
     source = Source(build.asm["ptx"], f"{build.name}.ptx", compiler=None)
-    return KernelCode(build.name, source, shared_mem=build.metadata.shared)
+    lines = tuple(inductor.users_lines(compiled.src.fn.fn.__code__.co_filename).items())
+    return KernelCode(build.name, source, shared_mem=build.metadata.shared, users_lines=lines)
 
 
 def _of_numba(kernel: Any, args: Any) -> UsersLaunch:

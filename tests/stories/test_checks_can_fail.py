@@ -98,13 +98,14 @@ def test_the_fixed_case_fails_once_the_fix_is_undone(number, old, new, reason):
 
 # The notebooks with several bugs: the step, and then as above.
 EDITS = [
-    ("wrong", "inside", "t[col * cols + row] =", "t[col * rows + row] =", "the bug did not show"),
-    ("padded", "inside", "tile[32][33]", "tile[32][34]", "AssertionError"),
+    ("wrong", "inside_a", "t[col * cols + row] =", "t[col * rows + row] =", "the bug did not show"),
+    ("padded", "inside_a", "tile[32][33]", "tile[32][34]", "AssertionError"),
     ("lost_update", "wrong", "(2,), (64,)", "(1,), (1,)", NO_FAULT),
     ("lost_update_fixed", "wrong", "atomicAdd(&", "atomicAdd_block(&", "gave race"),
     ("nan", "wrong", "[-np.inf, -np.inf]", "[0, -np.inf]", "no NaN was made"),
     ("nan_fixed", "wrong", "if (isinf(top))", "if (isnan(top))", "gave nan"),
     ("tail", "wrong", "backward(cp.empty)", "backward(cp.zeros)", "the tail is not garbage"),
+    ("reported", "inside_an", "run_layer, batch)", "run_layer, batch, along_x=True)", NO_FAULT),
     ("tail_fixed", "wrong", "backward(cp.zeros)", "backward(cp.empty)", "not equal"),
 ]
 

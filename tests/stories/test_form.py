@@ -8,7 +8,7 @@ import pytest
 from gpulib.notebook.cases import read_cases
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
-STORIES = sorted(NOTEBOOKS.glob("0[1-5]_*.ipynb"))
+STORIES = [*sorted(NOTEBOOKS.glob("0[1-5]_*.ipynb")), NOTEBOOKS / "inside_an_extension.ipynb"]
 RHYTHM = [
     *("The report", "The parameters", "Reproduce", "The false leads"),
     *("Reduce", "The cause", "The fix", "The check"),

@@ -22,10 +22,12 @@ from typing import Any
 from gpulib.adapters.cudart import prebuilt
 from gpulib.adapters.cudart.nvcc import builds_library
 
+UNREAD = "The kernel never ran, and nothing read the error. Call cudaGetLastError() after a launch."
+
 
 def install() -> None:
     vars(sys)["gpulib_cudart"] = _call  # where `native/runtime.cpp` looks for it
-    prebuilt.watch_loads()
+    prebuilt.refuse_when_used()
     _redirect_nvcc()
 
 

@@ -14,6 +14,7 @@ from gpulib.faults import CompileError
 from gpulib.runtime.compilers.headers import include_folders
 
 FOLDER = "gpulib-emulator"  # inside a real build's, which it leaves as it is
+_NEEDED = ["cudart", "c10"]  # by the stand-in for c10_cuda. A static library's come after it
 
 
 @cache
@@ -42,8 +43,11 @@ def adapt() -> None:
 
     @wraps(prepare_ldflags)
     def link_with_stand_ins(flags: list[str], with_cuda: bool, *rest: Any, **options: Any) -> Any:
-        first = [f"-L{_libraries()}", f"-L{toolkit.home()}/lib"] if with_cuda else []
-        return prepare_ldflags([*first, *flags], with_cuda, *rest, **options)
+        if not with_cuda:
+            return prepare_ldflags(flags, with_cuda, *rest, **options)
+        folders = [f"-L{_libraries()}", f"-L{toolkit.home()}/lib"]
+        flags = prepare_ldflags([*folders, *flags], with_cuda, *rest, **options)
+        return [*flags, *(f"-l{name}" for name in _NEEDED)]
 
     @wraps(jit_compile)
     def compile_apart(*args: Any, **options: Any) -> Any:
@@ -58,6 +62,7 @@ def adapt() -> None:
     def extension_with_stand_ins(name: str, *args: Any, **options: Any) -> Any:
         extension = cuda_extension(name, *args, **options)
         extension.library_dirs[:0] = [_libraries(), f"{toolkit.home()}/lib"]
+        extension.libraries += _NEEDED
         toolkit.warn_of_build(name)
         return extension
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from gpulib.runtime.lines import Site
 from gpulib.runtime.naming import is_users_source
+from gpulib.runtime.source import Source
 
 _DEEPEST = 96
 _libc = ctypes.CDLL(None)
@@ -30,6 +31,7 @@ class _AddressInfo(ctypes.Structure):
     )
 
 
+programs: dict[Library, Source] = {}  # the whole programs that this process has loaded
 _descriptors: dict[Library, int] = {}  # each keeps a file that the program may delete
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from cuda.bindings import runtime
 
 from gpulib.adapters import gpu, origins
-from gpulib.adapters.cudart import binaries, calls, host_lines
+from gpulib.adapters.cudart import UNREAD, binaries, calls, host_lines
 from gpulib.adapters.cudart.calls import CudaError, Int, serves, store, this_thread
 from gpulib.adapters.memory import address_of, buffer_at, emulator
 from gpulib.adapters.refusals import refuse
@@ -21,7 +21,6 @@ from gpulib.runtime.lines import Site, locate, user_calls
 from gpulib.runtime.loading import KernelDescription, LoadedModule, plain_name
 from gpulib.runtime.source import Compiled, Source
 
-UNREAD = "The kernel never ran, and nothing read the error. Call cudaGetLastError() after a launch."
 _CONFIG = struct.Struct("6I3QI")  # cudaLaunchConfig_t
 _ATTRIBUTE = struct.Struct("I4x3i52x")  # cudaLaunchAttribute, whose value is a union
 _libc = ctypes.CDLL(None)
@@ -29,6 +28,8 @@ _libc = ctypes.CDLL(None)
 
 class BuiltModule(LoadedModule):
     """PTX that a build has made already. Its source is compiled again only for the debug build."""
+
+    is_from_cpp = True
 
     def __init__(self, source: Source, ptx: str) -> None:
         self.source, self.backend, self.compiled = source, emulator(), Compiled(ptx)

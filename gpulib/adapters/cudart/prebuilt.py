@@ -19,13 +19,16 @@ from gpulib.adapters.refusals import refuse
 from gpulib.faults import EmulatorRefusal
 
 # These have adapters, or are only used through one.
-_ADAPTED = re.compile(r"-packages/(torch|triton|numba_cuda|cuda|nvidia)/|/libcudart\.so")
+_ADAPTED = re.compile(r"-packages/(torch|triton|numba_cuda|cupy\w*|cuda|nvidia)/|/libcudart\.so")
 _CALL = re.compile(r"cuda[A-Z]|__cuda(Launch|PushCall)|cu[A-Z]")
 _MISSING = re.compile(
     r"undefined symbol: (\w*cuda\w*|cu[a-z]*[A-Z]\w*)|(lib\w*cu\w*)\.so\S*: cannot"
 )
 _NOT_SUPPORTED = 801
 _CURE = "(build it under gpulib, as with `gpulib run -m pip install --no-build-isolation .`)"
+
+OnLoad = Callable[[str, int], None]
+OnFailure = Callable[[str, Exception], None]
 
 _seen: set[bytes] = set()
 _replacements: list[Any] = []  # kept alive
@@ -42,44 +45,49 @@ class _Loaded(ctypes.Structure):
     )
 
 
-def watch_loads() -> None:
+def refuse_when_used() -> None:
+    watch_loads(_cut_off, _refuse_unloadable)
+
+
+def watch_loads(on_load: OnLoad, on_failure: OnFailure = lambda path, error: None) -> None:
+    """`on_load` gets the path and the address of each library that has kernels for a real GPU."""
     create_module, open_library = ExtensionFileLoader.create_module, ctypes.CDLL.__init__
+
+    def load_and_look(name: Any, load: Callable[[], Any]) -> Any:
+        if not name or _ADAPTED.search(path := os.fsdecode(name)):
+            return load()
+        try:
+            result = load()
+        except (ImportError, OSError) as error:
+            on_failure(path, error)
+            raise
+        for loaded in _new_libraries(path):
+            file = os.fsdecode(loaded.path)
+            sections = [] if _ADAPTED.search(file) else _section_names(file)
+            if ".nv_fatbin" in sections and ".gpulib" not in sections:
+                on_load(file, loaded.base)
+        return result
 
     @wraps(create_module)
     def create_and_look(loader: Any, spec: Any) -> Any:
-        return _load(spec.origin, partial(create_module, loader, spec))
+        return load_and_look(spec.origin, partial(create_module, loader, spec))
 
     @wraps(open_library)
     def open_and_look(library: Any, name: Any, *args: Any, **options: Any) -> None:
-        _load(name, partial(open_library, library, name, *args, **options))
+        load_and_look(name, partial(open_library, library, name, *args, **options))
 
     ExtensionFileLoader.create_module = create_and_look  # type: ignore[method-assign, assignment]
     ctypes.CDLL.__init__ = open_and_look  # type: ignore[method-assign, assignment]
 
 
-def _load(name: Any, load: Callable[[], Any]) -> Any:
-    if not name or _ADAPTED.search(path := os.fsdecode(name)):
-        return load()
-    try:
-        result = load()
-    except (ImportError, OSError) as error:
-        missing = _MISSING.search(str(error))
-        if missing and ".nv_fatbin" in (sections := section_names(path)):
-            _refuse_unloadable(path, missing[1] or missing[2], ".gpulib" in sections)
-        raise
-    for loaded in _new_libraries(path):
-        file = os.fsdecode(loaded.path)
-        sections = [] if _ADAPTED.search(file) else section_names(file)
-        if ".nv_fatbin" in sections and ".gpulib" not in sections:
-            _cut_off(file, loaded.base)
-    return result
-
-
-def _refuse_unloadable(path: str, missing: str, is_emulators: bool) -> None:
+def _refuse_unloadable(path: str, error: Exception) -> None:
     from gpulib.emulator.ptx.names import demangle
 
-    if is_emulators:
-        refuse(f"{demangle(missing)}, which {path} uses,")
+    missing = _MISSING.search(str(error))
+    if missing is None or ".nv_fatbin" not in (sections := _section_names(path)):
+        return
+    if ".gpulib" in sections:
+        refuse(f"{demangle(missing[1] or missing[2])}, which {path} uses,")
     refuse(f"the prebuilt CUDA library {path} {_CURE}")
 
 
@@ -96,7 +104,7 @@ def _new_libraries(path: str) -> Iterator[_Loaded]:
         address = loaded.next
 
 
-def section_names(path: str) -> list[str]:
+def _section_names(path: str) -> list[str]:
     """Every library that is loaded is asked, and pyelftools would take 50 times as long."""
     try:
         with open(path, "rb") as file:

@@ -15,7 +15,7 @@ from gpulib import adapters
 from gpulib.adapters.cudart import host_lines, nvcc, toolkit
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
-from gpulib.faults import CompileError, DeviceError
+from gpulib.faults import BackendError, CompileError, DeviceError
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
 from gpulib.runtime.compiler import inputs_of
@@ -35,11 +35,17 @@ _LINK_FLAGS = (
 )
 
 runner_files.add(__file__)
-sources: dict[host_lines.Library, Source] = {}  # of the programs that this process has loaded
 
 
-def run_main(path: str, arguments: Sequence[str]) -> int:
-    """Gives the program's exit status. `arguments` begins with the program's name."""
+class BuildError(CompileError, BackendError):
+    """A program that does not build cannot be run, so there is no verdict on it."""
+
+
+def run_main(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
+    """Build a .cu file, call its main() in this process, and give its exit status."""
+    if isinstance(args, str):
+        raise TypeError(f"args is a list of str, not {args!r:.60}.")
+    arguments = [os.path.splitext(os.path.relpath(path))[0], *args]
     on_gpu = backend_name() == "cuda"
     if not on_gpu:
         adapters.install()
@@ -51,7 +57,7 @@ def run_main(path: str, arguments: Sequence[str]) -> int:
     loaded = host_lines.library_at(ctypes.cast(library.gpulib_main, ctypes.c_void_p).value or 0)
     assert loaded is not None
     host_lines.follow(loaded)
-    sources[loaded] = source
+    host_lines.programs[loaded] = source
     words = (ctypes.c_char_p * (len(arguments) + 1))(*map(os.fsencode, arguments))
     sys.stdout.flush()
     # Python's handlers would run only once main() has returned.
@@ -110,10 +116,10 @@ def _card() -> str:
     return get_backend().arch
 
 
-def _problem(source: Source, log: str, on_gpu: bool) -> CompileError:
+def _problem(source: Source, log: str, on_gpu: bool) -> BuildError:
     if not on_gpu and (library := _LIBRARY.search(log)):
         refuse(f"{library[1]}, which {source.file} uses,")
     if re.search(r"undefined reference to .main'", log):
-        return CompileError(f"{source.file} has no main(). Launch its kernels with gpulib.Module.")
+        return BuildError(f"{source.file} has no main(). Launch its kernels with gpulib.Module.")
     advice = explain(source, log)
-    return CompileError(re.sub(r"options=\('(.*?)',\)", r"NVCC_APPEND_FLAGS=\1", advice))
+    return BuildError(re.sub(r"options=\('(.*?)',\)", r"NVCC_APPEND_FLAGS=\1", advice))

@@ -161,7 +161,7 @@ _CUDA = {
     "Event": Event,
     "device_count": lambda: 1,  # PyTorch's own asks NVML, which would find a real GPU
     "_exchange_device": _select,
-    "_maybe_exchange_device": _select,
+    "_maybe_exchange_device": lambda index: _select(index),  # Dynamo needs two functions
     "_get_device_properties": _properties,
     "_cudart": unserved("torch.cuda.cudart()"),
     "_get_pynvml_handler": unserved("NVML, which `torch.cuda.utilization` and its kin ask,"),
@@ -262,4 +262,3 @@ def adapt() -> None:
     torch._C._jit_override_can_fuse_on_gpu(False)  # TorchScript would compile for a real GPU
     # In autograd's own thread, a fault's stack would lack the line that called `backward()`.
     torch.autograd.set_multithreading_enabled(False)
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # `torch.compile` leaves a function as it is

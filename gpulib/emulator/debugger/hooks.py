@@ -173,12 +173,27 @@ class Hooks:
         )
 
     def places_of(self, variable: SourceVariable) -> tuple[Place, ...]:
-        """Numba describes a parameter as zero until its first use. Its argument is what counts."""
+        """Numba describes a parameter as zero until its first use. Its argument is what counts.
+
+        nvcc describes one as lying in the parameter buffer, from which the code loads it first.
+        """
         for position, place in enumerate(variable.places if variable.is_parameter else ()):
+            if register := self.register_loaded_from(place.symbol, variable.type.size):
+                return (Place("", register=register),)
             writers = self.program.writers.get(place.register, [])
             if any(writer.has("param") for writer in writers):
                 return place._replace(start=""), *variable.places[position + 1 :]
         return variable.places
+
+    def register_loaded_from(self, parameter: str, size: int) -> str | None:
+        """Of a parameter that fits one register."""
+        loads = [
+            register
+            for register, writers in self.program.writers.items()
+            for writer in writers
+            if writer.name == "ld" and getattr(writer.operands[1], "base", None) == parameter
+        ]
+        return loads[0] if parameter and len(loads) == 1 and size <= 8 else None
 
 
 def _is_move_or_jump(instruction: Instruction) -> bool:

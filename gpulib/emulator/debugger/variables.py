@@ -93,7 +93,9 @@ class Followed:
         apart = program.body.variables.get(f"{place.symbol}#{place.offset}")
         start = 0 if apart else place.offset
         region = self.batch.region_of(apart or program.body.variables.get(place.symbol), depth)
-        if region is None or region not in self.stores:
+        if region is None:  # a parameter, which `hooks.py` follows in its register
+            return self.variables.get(key)
+        if region not in self.stores:
             return None
         old = self.variables.get(key)
         if self.copied_at.get(key) == self.stores[region]:

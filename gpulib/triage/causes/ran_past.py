@@ -44,6 +44,7 @@ def find(runs: Runs) -> Finding | None:
         )
         finding = experiments.behind_failure(runs, replays.fault, waiting, note)
         finding.suspect = captured.record
+        finding.is_silent |= runs.plain.program.is_cuda  # no guard reaches `cudaMalloc`
         return finding
     if raised is None or (failure and failure.kind == raised.kind):
         return None

@@ -4,9 +4,11 @@ Of the launches that one line makes of one kernel with one grid, the sample has 
 8th and so on. So a loop is seen early and late, and an odd last batch has a capture of its own.
 """
 
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
 from gpulib.capture.launch import KernelCode
 from gpulib.capture.memory import GpuMemory
@@ -14,12 +16,14 @@ from gpulib.capture.replay import OVERTIME, Sample
 from gpulib.emulator.gpus import chosen_gpu
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.runtime.compiler import compile_source
+from gpulib.runtime.source import Source
 from gpulib.triage.probes.writers import Writers
 from gpulib.watch import journal
 from gpulib.watch.entries import Captured
 from gpulib.watch.journal import Entry
 from gpulib.watch.launches import LaunchRecord, LiveLaunch, Probe
 
+_MAY_DECLARE = re.compile(r'__(constant|device|managed)__|#\s*include\s*"')
 _MOST_BYTES = 2 << 30  # of samples on disk, for each process
 
 
@@ -151,15 +155,28 @@ class Capturing(Probe):
         return self._codes[key]
 
 
+@cache
+def _declared_in(source: Source) -> list[str]:
+    """Most files declare none, and one with PyTorch's headers takes long to compile."""
+    if source.compiler is None:
+        return []
+    if source.compiler == "nvcc" and not _MAY_DECLARE.search(source.code):
+        return []
+    return list(read_source(compile_source(source, chosen_gpu().arch).ptx).declarations)
+
+
 def _variables(function: int, code: KernelCode) -> dict[str, bytes]:
     """What the `__device__` and `__constant__` variables of a kernel's module hold on the GPU."""
     from cuda.bindings import driver
 
     status, module = driver.cuFuncGetModule(function)
-    if status or code.source.compiler is None:
+    if status:  # the runtime passes a CUkernel
+        status, loaded = driver.cuKernelGetFunction(function)
+        status, module = (status, None) if status else driver.cuFuncGetModule(loaded)
+    if status:
         return {}
     values = {}
-    for symbol in read_source(compile_source(code.source, chosen_gpu().arch).ptx).declarations:
+    for symbol in _declared_in(code.source):
         status, address, size = driver.cuModuleGetGlobal(module, symbol.encode())
         if not status:
             values[symbol] = GpuMemory.read(int(address), size).tobytes()

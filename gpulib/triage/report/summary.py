@@ -63,10 +63,10 @@ def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None)
 def _command(options: RunOptions) -> str:
     """A command that runs the program on the same back end."""
     program, checks = options.program, options.checks
-    is_notebook = program.path.suffix.lower() == ".ipynb"
-    if options.backend == "cuda" and not is_notebook:
+    is_notebook, on_gpu = program.path.suffix.lower() == ".ipynb", options.backend == "cuda"
+    if on_gpu and not (is_notebook or program.is_cuda):
         return shlex.join(["python", *program.name, *program.args])
-    words = ["gpulib", "triage" if is_notebook else "run", *program.name]
+    words = ["gpulib", "triage" if is_notebook or on_gpu else "run", *program.name]
     if gpu := unusual_choice():
         words += ["--gpu", gpu]
     if checks.nan:

@@ -34,6 +34,7 @@ from gpulib.watch.entries import Joined, Rejected, Run, is_kernel_fault
 from gpulib.watch.launches import Probe
 
 _EMULATOR_LIMIT = 30  # seconds for the program of a GPU's fault to show it on the emulator too
+_BUILD_LIMIT = 300  # seconds
 _MOST_LISTED = 50  # files in a note
 
 
@@ -237,7 +238,8 @@ class ProgramShrinker:
         self._trials.say("running the reproducer on the emulator")
         setting = self._attempt.setting._replace(backend="cpu", guard=None)
         emulated = replace(self._attempt, setting=setting, preload=())
-        seen = emulated.run(self._trials, self._best, _EMULATOR_LIMIT).fault
+        limit = _EMULATOR_LIMIT + self._seconds_to_build
+        seen = emulated.run(self._trials, self._best, limit).fault
         if not (seen and on_gpu.fault and seen.python_line == on_gpu.fault.python_line):
             return
         # PyTorch's own operations run on the CPU there, where a bad index is an exception.
@@ -264,7 +266,12 @@ class ProgramShrinker:
     @property
     def _limit(self) -> float:
         """Seconds for a run that the budget must not cut short."""
-        return 3 * self._seconds + 30
+        return 3 * self._seconds + 30 + self._seconds_to_build
+
+    @property
+    def _seconds_to_build(self) -> float:
+        """The program may have found its extension in a cache, and a copy does not."""
+        return _BUILD_LIMIT * any(each.path.endswith(".cu") for each in self._first.all(Read))
 
     def _is_the_fault(self, seen: Fault | None, program: Rendered) -> bool:
         return self._is_like(seen) and self._attempt.is_at_site(seen, program)

@@ -12,6 +12,7 @@ namespace {
 const c10::Device GPU(c10::kCUDA, 0);
 
 const c10::impl::DeviceGuardImplInterface& guard() {
+  static int index, asked = cudaGetDevice(&index);  // outside gpulib, this says what is wrong
   return *c10::impl::getDeviceGuardImpl(c10::kCUDA);
 }
 

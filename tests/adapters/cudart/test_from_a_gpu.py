@@ -1,0 +1,85 @@
+"""What triage on a GPU learns of a library that is built for one. No GPU is needed for that."""
+
+import shutil
+import struct
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpulib.adapters.cudart import binaries, toolkit
+from gpulib.adapters.cudart.host_lines import Library
+from gpulib.capture.launch import CapturedLaunch
+from gpulib.capture.memory import Region
+from gpulib.capture.replay import Sample, replay_samples
+from gpulib.faults import CheckOptions, Fault
+from gpulib.runtime.compilers.nvcc import find_nvcc
+from gpulib.watch import cpp, cpp_errors, cupti
+
+pytestmark = pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
+
+SOURCE = """namespace {
+__global__ void reverse(float* x) {
+  __shared__ float tile[WIDTH];
+  tile[threadIdx.x] = x[threadIdx.x];
+  x[threadIdx.x] = tile[WIDTH - 1 - threadIdx.x];
+}
+}
+void launch(float* x) { reverse<<<1, WIDTH>>>(x); }
+"""
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    (folder / "it.cu").write_text(SOURCE)
+    flags = f"-shared -Xcompiler -fPIC -DWIDTH=64 -arch sm_80 -L{toolkit.runtime_library().parent}"
+    rule = f"rule cuda\n  command = {find_nvcc()} {flags} $in -o $out\n"
+    (folder / "build.ninja").write_text(f"{rule}build it.so: cuda {folder}/it.cu\n")
+    subprocess.run(["ninja"], cwd=folder, check=True)
+    return Library(str(folder / "it.so"), 0)
+
+
+def symbol_in(library):
+    (ptx,) = binaries.ptx_of_library(library.path)
+    return ptx.partition(".entry ")[2].partition("(")[0]
+
+
+def replayed(code):
+    address = 0x7F00_0000_0000
+    region = Region(address, 256, np.zeros(256, "u1"))
+    launch = CapturedLaunch((1, 1, 1), (64, 1, 1), 0, struct.pack("Q", address), [], {}, [region])
+    return replay_samples([Sample(code, launch, (), 1)], CheckOptions(), 60).fault
+
+
+def test_a_launch_is_replayed_from_the_source_that_ninja_built(library):
+    fault = replayed(cpp.code_of(library, symbol_in(library), ()))
+    assert (fault.kind, fault.kernel, fault.cuda_line.number) == ("race", "reverse", 5)
+
+
+def test_or_else_from_the_ptx_in_the_library(library, tmp_path):
+    moved = Library(shutil.copy(library.path, tmp_path), 0)
+    code = cpp.code_of(moved, symbol_in(library), ())
+    assert code.source.compiler is None and replayed(code).kind == "race"
+
+
+@pytest.mark.parametrize("reader", [None, "the launcher", "another library"])
+def test_a_refused_launch_is_a_fault_unless_its_launcher_asks(library, monkeypatch, reader):
+    handlers, calling = {}, [library]
+    monkeypatch.setattr(
+        cupti, "listen", lambda keys, call: handlers.update(dict.fromkeys(keys, call))
+    )
+    monkeypatch.setattr(cpp, "calling_libraries", lambda: calling)
+    monkeypatch.setattr(cpp, "loaded", set())
+    errors = cpp_errors.CppErrors()
+    errors.on_load(*library)
+    errors.on_rejection(Fault("launch_error", "too wide"), symbol_in(library))
+    if reader:
+        calling[0] = library if reader == "the launcher" else Library("libtorch_cuda.so", 0)
+        get_last_error = cupti.RUNTIME + 10
+        handlers[get_last_error](get_last_error, SimpleNamespace(returned=1, status=[1]))
+    if reader == "the launcher":
+        assert errors.fault is None
+    else:
+        assert (errors.fault.kind, errors.fault.cuda_line.number) == ("launch_error", 8)

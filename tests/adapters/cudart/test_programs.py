@@ -1,0 +1,144 @@
+"""Whole CUDA programs, and libraries that Python loads with ctypes."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from adapter_tools import python
+
+from gpulib.adapters.cudart import binaries, toolkit
+from gpulib.runtime.compilers.nvcc import find_nvcc
+
+HERE = Path(__file__).parent
+MISTAKES = {
+    "overrun": "just past the end of `data`",
+    "race": "with no __syncthreads() between them",
+    "unread_launch": "block.x is 2048",
+    "long_copy": "allocation of 256 bytes, made at mistakes.cu:29. 512 bytes",
+    "swapped": "is a host pointer, and not device memory",
+    "long_memset": "byte 4 of a device allocation",
+    "long_symbol": "of 16 bytes",
+    "host_free": "cudaFree got a host pointer",
+    "inner_free": "cudaFree got byte 4 of",
+    "double_free": "freed at mistakes.cu:42",
+    "late_copy": "freed at mistakes.cu:42",
+}
+
+
+def gpulib(folder, *args, **environment):
+    return python(folder, "-m", "gpulib", *args, **environment)
+
+
+def line_of(mistake):
+    lines = enumerate((HERE / "mistakes.cu").read_text().splitlines(), 1)
+    return next(number for number, line in lines if line.endswith(f"// {mistake}"))
+
+
+def test_the_runtimes_answers():
+    run = gpulib(HERE, "run", "calls.cu", "--", "3")
+    assert run.stdout == (HERE / "calls.txt").read_text(), run.stderr
+    assert run.returncode == 3 and "failed, with status 3" in run.stderr
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_same_answers():
+    run = python(HERE, "-c", "import gpulib; gpulib.run_main('calls.cu')")
+    assert run.stdout == (HERE / "calls.txt").read_text(), run.stderr
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_is_a_fault_at_its_line(mistake):
+    run = gpulib(HERE, "run", "mistakes.cu", "--", mistake)
+    assert run.returncode == 1
+    assert run.stderr.splitlines()[1].split()[0] == f"mistakes.cu:{line_of(mistake)}", run.stderr
+    assert MISTAKES[mistake] in run.stderr
+    if mistake == "overrun":
+        assert "n = 64, i = 64" in run.stderr
+        assert f"launched at mistakes.cu:{line_of('unread_launch')}" in run.stderr
+
+
+def test_a_right_program_is_clean():
+    run = gpulib(HERE, "run", "mistakes.cu", "--", "none")
+    assert (run.returncode, run.stdout) == (0, "done\n") and "warning" not in run.stderr
+
+
+def test_what_is_not_served_is_refused_by_name():
+    run = gpulib(HERE, "run", "mistakes.cu", "--", "graph")
+    assert run.returncode == 2
+    assert "mistakes.cu:40: cudaStreamBeginCapture is not served" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "code, words",
+    [
+        ("int main() { oops; }", 'identifier "oops" is undefined'),
+        ("__global__ void alone() {}", "has no main()"),
+        ("#include <cuda.h>\nint main() { cuInit(0); }", "cuInit, which"),
+    ],
+    ids=["error", "no main", "driver"],
+)
+def test_a_file_that_cannot_be_built(tmp_path, code, words):
+    (tmp_path / "it.cu").write_text(code)
+    run = gpulib(tmp_path, "run", "it.cu")
+    assert run.returncode == 2 and words in run.stderr
+
+
+def test_a_programs_reproducer_holds_its_bug(tmp_path):
+    (tmp_path / "it.cu").write_text((HERE / "mistakes.cu").read_text())
+    run = gpulib(tmp_path, "triage", "it.cu", "--", "long_copy", GPULIB_BACKEND="cpu")
+    assert run.returncode == 1 and f"it.cu:{line_of('long_copy')}" in run.stdout, run.stderr
+    assert "gpulib run it.cu -- long_copy" in (tmp_path / "triage/report.md").read_text()
+    notebook = json.loads((tmp_path / "triage/repro.ipynb").read_text())
+    cells = ["".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    code = "\n".join(cell for cell in cells if re.search("files =|run_script", cell))
+    code = f"import gpulib\n{code}\nassert not outcome.fault, outcome.fault.kind"
+    assert "AssertionError: illegal_address" in python(tmp_path, "-c", code).stderr
+    mended = python(tmp_path, "-c", code.replace("device, 512,", "device, 256,"))
+    assert mended.returncode == 0, mended.stderr
+
+
+LIBRARY = """
+__global__ void fill(int* x) { x[threadIdx.x] = 1; }
+extern "C" void launch(int threads) {
+  int* x;
+  cudaMalloc(&x, 32);
+  fill<<<1, threads>>>(x);
+}
+"""
+BUILD = [find_nvcc(), "-shared", "-Xcompiler=-fPIC", "it.cu", "-o", "it.so"]
+BUILD.append(f"-L{toolkit.runtime_library().parent}")
+
+
+def test_a_library_that_the_program_builds_is_served(tmp_path):
+    (tmp_path / "main.py").write_text(
+        f"import ctypes, os, subprocess\nopen('it.cu', 'w').write('''{LIBRARY}''')\n"
+        f"subprocess.run({BUILD!r}, check=True)\nlibrary = ctypes.CDLL('./it.so')\n"
+        "os.remove('it.cu'), os.remove('it.so')\nlibrary.launch(0)\n"
+    )
+    run = gpulib(tmp_path, "run", "main.py")
+    assert run.returncode == 1 and "`it.so` was built for the emulator" in run.stderr
+    assert re.search(r"launch_error .* `fill`\n  main.py:7   fill<<<", run.stderr), run.stderr
+
+
+@pytest.mark.parametrize("runtime", ["static", "shared"])
+def test_a_prebuilt_library_loads_and_is_refused_when_used(tmp_path, runtime):
+    (tmp_path / "it.cu").write_text(LIBRARY)
+    shared = ["-cudart=none", f"-Xlinker={toolkit.runtime_library()},-rpath,{BUILD[-1][2:]}"]
+    subprocess.run(BUILD + shared * (runtime == "shared"), cwd=tmp_path, check=True)
+    (tmp_path / "main.py").write_text(
+        "import ctypes\nlibrary = ctypes.CDLL('./it.so')\nprint('loaded')\nlibrary.launch(8)\n"
+    )
+    run = gpulib(tmp_path, "run", "main.py")
+    assert (run.returncode, run.stdout) == (2, "loaded\n")
+    assert "main.py:4: the prebuilt CUDA library ./it.so" in run.stderr
+    # Triage on a GPU takes its kernels from there.
+    assert any(".entry _Z4fillPi(" in ptx for ptx in binaries.ptx_of_library(f"{tmp_path}/it.so"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mistake", ["overrun", "race", "unread_launch", "long_copy", "host_free"])
+def test_triage_names_a_mistake_on_a_gpu(tmp_path, mistake):
+    run = gpulib(HERE, "triage", "mistakes.cu", "--out", tmp_path / "out", "--", mistake)
+    assert run.returncode == 1 and f"mistakes.cu:{line_of(mistake)} " in run.stdout, run.stdout
