@@ -1,11 +1,11 @@
 """Choosing the launches that the emulator holds to the views that they were given."""
 
 from collections import Counter
+from collections.abc import Iterator
 from math import prod
 
 from gpulib.emulator.memory import Heap
 from gpulib.runtime.launch import Launch
-from gpulib.runtime.naming import array_arguments
 
 
 class ViewSampler:
@@ -18,13 +18,28 @@ class ViewSampler:
         """Never a launch whose arrays all fill their allocations."""
         if launch.kernel.is_library:
             return False
-        views = []
-        for array in array_arguments(launch):
-            region = heap.find(array.address) if array.dtype else None
-            if region and 0 < prod(array.shape) * array.itemsize != region.size:
-                views.append((array.name, tuple(array.shape), tuple(array.strides or ())))
+        views = [
+            (position, layout)
+            for position, (address, nbytes, layout) in enumerate(_arrays(launch))
+            if nbytes and (region := heap.find(address)) and nbytes != region.size
+        ]
         if not views:
             return False
         key = launch.kernel.name, launch.grid, *views
         self._counts[key] += 1
         return self._counts[key].bit_count() == 1
+
+
+def _arrays(launch: Launch) -> Iterator[tuple[int, int, object]]:
+    """Each one's address, bytes and layout. `array_arguments` is too slow for every launch."""
+    if launch.arrays is not None:
+        for array in (each for each in launch.arrays if each.dtype):
+            layout = tuple(array.shape), tuple(array.strides or ())
+            yield array.address, prod(array.shape) * array.itemsize, layout
+        return
+    for slot, value in zip(launch.kernel.slots, launch.args, strict=False):
+        if slot.size == 8 and getattr(value, "shape", None) is not None:
+            address = int.from_bytes(launch.params[slot.offset : slot.offset + 8], "little")
+            strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", ())
+            layout = tuple(value.shape), tuple(strides or ())
+            yield address, getattr(value, "nbytes", 0), layout

@@ -6,7 +6,7 @@ import pytest
 from adapter_tools import run_tests
 
 TESTS = '''
-import cupy as cp, numpy as np, pytest
+import cupy as cp, gpulib, numpy as np, pytest
 
 SOURCE = r"""extern "C" __global__ void NAME(float* x, float* y, int first, int step) {
     y[threadIdx.x] = x[first + (int)threadIdx.x * step];
@@ -41,6 +41,11 @@ def test_it(name):
 def test_a_wide_load_may_reach_past_the_end():
     cp.RawKernel(WIDE, "keeps_with_a_wide_load")((1,), (8,), (x[:30], y))
 
+def test_gpulib_s_own_arrays():
+    name = "leaves_an_array_of_gpulib_s"
+    own = gpulib.zeros(16, "f4")[:8], gpulib.zeros(8, "f4")
+    gpulib.Kernel(SOURCE.replace("NAME", name), name)(1, 8, (*own, 1, 1))
+
 @pytest.mark.gpulib(allow="outside_view:allowed")
 def test_allowed():
     launch("allowed", x[:8], y, 1, 1)
@@ -53,7 +58,7 @@ def session(tmp_path_factory):
 
 
 def test_only_what_leaves_its_view_is_warned_of(session):
-    assert session.status == 0 and len(session.results) == 13, session.output
+    assert session.status == 0 and len(session.results) == 14, session.output
     warned = re.findall(r"warning: outside_view in kernel `(\w+)`", session.output)
     assert warned == re.findall(r'"(leaves_\w+)"', TESTS)
 
