@@ -11,6 +11,7 @@ import gpulib
 from gpulib.adapters.cupy.arguments import ArgumentMismatch
 from gpulib.adapters.cupy.creation import asarray, empty
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
+from gpulib.adapters.cupy.numerics import flushed
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.origins import calling_sites, find_origins
@@ -180,3 +181,11 @@ def test_a_line_is_found_in_the_file_that_a_cell_wrote(tmp_path, monkeypatch):
 
 def test_generated_text_has_no_origin(tmp_path):
     assert origins_in(tmp_path, 'find(" ".join(map(str, range(4000, 4020))))') == {}
+
+
+@pytest.mark.parametrize("sign", [0, 1 << 31])
+@pytest.mark.parametrize("bits, kept", [(0, 0), (1, 0), (2**23 - 1, 0), (2**23, 2**23)])
+def test_a_subnormal_is_flushed_far_into_an_array(sign, bits, kept):
+    x = np.zeros(100_000, np.uint32)
+    x[-1] = sign | bits
+    assert flushed(x.view(np.float32)).view(np.uint32)[-1] == sign | kept

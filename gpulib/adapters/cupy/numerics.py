@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 _CHUNK = 1 << 16  # elements, which then stay in the cache
+_MINUS_TWO = np.array(-2).astype(np.uint32)
 WIDER = {"e": np.float64, "f": np.float64, "F": np.complex128}
 
 
@@ -19,10 +20,9 @@ def flushed(x: np.ndarray) -> np.ndarray:
 def _has_subnormal(x: np.ndarray) -> bool:
     bits = x.ravel("K").view(np.uint32)
     for start in range(0, bits.size, _CHUNK):
-        # The shift drops the sign, and zero then wraps around to the top.
-        chunk = bits[start : start + _CHUNK] << 1
-        chunk -= 1
-        if np.minimum.reduce(chunk) < (1 << 24) - 1:
+        # Doubling drops the sign. Negating leaves zero alone, and wraps subnormals to the top.
+        chunk = bits[start : start + _CHUNK] * _MINUS_TWO
+        if chunk.item(chunk.argmax()) > 2**32 - 2**24:  # `max` takes longer to start
             return True
     return False
 
