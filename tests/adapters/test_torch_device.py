@@ -163,6 +163,9 @@ def test_gloo_takes_device_tensors():
     (lambda: torch.ones(1).cuda().chalf().sin(), "sin for this type"),
     (lambda: torch._scaled_mm(*[torch.ones(16, 16).cuda()] * 4), "newer GPU"),
     (torch.cuda.utilization, "NVML"),
+    (lambda: torch.backends.cuda.cufft_plan_cache.size, "cufft_plan_cache"),
+    (lambda: torch.backends.cuda.cufft_plan_cache[0].clear(), "cufft_plan_cache"),
+    (lambda: setattr(torch.backends.cuda.cufft_plan_cache, "max_size", 0), "cufft_plan_cache"),
 ])
 def test_refusals(use, name):
     with pytest.raises(gpulib.EmulatorRefusal, match=name):

@@ -259,6 +259,9 @@ def adapt() -> None:
     torch.nn.parallel.comm.scatter = lambda tensor, *args, **kwargs: (tensor.cuda(),)
     torch.accelerator.Graph = unserved("torch.accelerator.Graph")
     vars(torch.backends.cudnn.m).update(_init=lambda: False, is_acceptable=lambda tensor: False)
+    plans = torch.backends.cuda.cuFFTPlanCache
+    plans.clear = no_plans = unserved_method("torch.backends.cuda.cufft_plan_cache")
+    plans.size = plans.max_size = property(no_plans, no_plans)
     torch._C._jit_override_can_fuse_on_gpu(False)  # TorchScript would compile for a real GPU
     # In autograd's own thread, a fault's stack would lack the line that called `backward()`.
     torch.autograd.set_multithreading_enabled(False)

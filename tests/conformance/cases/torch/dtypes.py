@@ -55,6 +55,7 @@ torch.native_batch_norm(_x(bfloat16), None, None, None, None, True, 0.1, 1e-5)
 F.softmax(_x(float16), 1, dtype=float32)
 F.log_softmax(_x(float16), 0, dtype=float32)
 F.softmax(_x(int64), 1)
+F.cross_entropy(_x(float32), _x(int32, 4) - 1)
 _x(float16).sum(dtype=float32)
 _x(float16).norm(dtype=float32)
 _x(float16).cumsum(0, dtype=float32)
@@ -65,6 +66,7 @@ torch.fft.irfft(torch.fft.rfft(_x(float16)))
 torch.fft.rfft(_x(float16, 6))
 torch.fft.rfft(_x(bfloat16))
 torch.histc(_x(int64), 4)
+torch.histc(_x(float16), 4)
 torch.histogram(_x(float32), 4)
 _x(torch.bool).sort()[0]
 _x(float16) * 1e-3 + 0.1
@@ -74,6 +76,8 @@ _x(float16) / 1e5
 _x(float16) + _x(bfloat16)
 _x(float16) + torch.tensor(1.0, dtype=float64).cuda()
 _x(int32) / 2
+_x(int32) // 0
+_x(int32) % 0
 _x(int32).add_(0.5)
 _x(float32).to(torch.float8_e4m3fn).float()
 _x(float32).to(torch.float8_e5m2) + 1

@@ -19,7 +19,7 @@ OPERATORS = """
     index_fill index_put __getitem__ gather scatter scatter_add scatter_reduce.amax masked_fill
     masked_select masked_scatter take_along_dim repeat_interleave softmax log_softmax.with_dtype
     native_layer_norm native_batch_norm arange linspace eye full_like randn multinomial
-    to_sparse
+    to_sparse topk linalg.eig svd_lowrank
 """
 LAYERS = """
     linear conv1d conv2d conv_transpose2d layer_norm group_norm rms_norm batch_norm
@@ -28,7 +28,8 @@ LAYERS = """
     pad.reflect unfold pixel_shuffle cross_entropy nll_loss mse_loss smooth_l1_loss
     binary_cross_entropy_with_logits kl_div ctc_loss cosine_similarity
 """
-RANDOM = re.compile(r"randn|dropout|multinomial")
+# Their values are random, or one of several right ones, so only the form counts.
+NOT_UNIQUE = re.compile(r"randn|dropout|multinomial|eig|svd")
 
 
 def _operands(op, dtype):
@@ -60,7 +61,7 @@ def _brief(op, result, with_values=True):
     dense = result.detach().to_dense()
     strides = [step for step, size in zip(dense.stride(), dense.shape, strict=True) if size > 1]
     form = f"{dense.device} {dense.dtype} {list(dense.shape)} {strides if dense.numel() else ''}"
-    if RANDOM.search(op.full_name) or not with_values:
+    if NOT_UNIQUE.search(op.full_name) or not with_values:
         return form
     flat = dense.cpu().flatten()
     return form, flat[:: max(1, len(flat) // 8)][:8].clone()
