@@ -35,6 +35,10 @@ def test_an_archive_gives_device_arrays(tmp_path):
     with cp.load(tmp_path / "a.npz") as archive:
         assert archive["x"].get().tolist() == [0, 1]
 
+def test_a_probe_does_not_find_nccl():
+    from cupy.cuda import nccl
+    assert not nccl.available
+
 def test_older_and_private_names():
     assert cp.in1d(cp.eye(2), cp.ones(1)).tolist() == [True, False, False, True]
     assert cp._default_memory_pool is cp.get_default_memory_pool()
@@ -92,7 +96,7 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "= 6 passed, 4 skipped" in session.output, session.output
+    assert "= 7 passed, 4 skipped" in session.output, session.output
 
 
 @pytest.mark.parametrize(

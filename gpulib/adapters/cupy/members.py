@@ -283,7 +283,7 @@ _MEMBERS = {
     "compress": _compress,
     "nonzero": _nonzero,
     "flat": property(flatiter),
-    "ptp": _method("ptp", np.ptp),
+    "ptp": _method("ptp"),
     "sort": _method("sort", rules.sort_in_place),
     "partition": _method("partition", rules.partition_in_place),
     "_add_reduceat": _method("_add_reduceat", np.add.reduceat),

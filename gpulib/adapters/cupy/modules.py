@@ -137,6 +137,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cupy.cuda.device": {"get_compute_capability": lambda: streams.Device().compute_capability},
     "cupy.cuda.memory": _by_name(errors.OutOfMemoryError),
     "cupy.cuda.nvtx": dict.fromkeys(words("Mark MarkC RangePush RangePushC RangePop"), gpu.ignore),
+    "cupy.cuda.nccl": {"available": False},  # so that a library takes its other path
     "cupy.cuda.profiler": dict.fromkeys(("start", "stop"), gpu.ignore),
     "cupy.cuda.runtime": runtime.RUNTIME,
     "cupy_backends.cuda.api.driver": runtime.DRIVER,

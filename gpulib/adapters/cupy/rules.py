@@ -20,7 +20,8 @@ from gpulib.adapters.cupy.numerics import WIDER, accurate
 
 SCANS = words("cumsum cumprod nancumsum nancumprod")
 SUMS = words("sum prod mean var std nansum nanprod nanmean nanvar nanstd")
-REDUCTIONS = SUMS | words("all any amax amin max min argmax argmin nanmax nanmin")
+REDUCTIONS = SUMS | words("all any amax amin max min argmax argmin nanmax nanmin ptp")
+BY_CUB = words("sum prod mean amax amin max min ptp")
 FFTS = words("""
     fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft
 """)
@@ -51,13 +52,13 @@ def _scan(function: Callable[..., Any], a: Any, axis: int | None = None, **optio
     return _along_last(result, axis) if axis and axis != -result.ndim else result.copy("C")
 
 
-def _reduction(function: Callable[..., Any], a: Any, **options: Any) -> Any:
+def _reduction(name: str, a: Any, **options: Any) -> Any:
     """CUB reduces the first axes of an array in Fortran's order, and keeps that order."""
-    result = function(a, **options)
+    result = _reducing(name)(a, **options)
     if "out" in options or np.ndim(result) < 2:
         return result
     axes = sorted(normalize_axis_tuple(options.get("axis", ()), a.ndim))
-    is_by_cub = a.flags.fnc and axes == list(range(len(axes)))
+    is_by_cub = name in BY_CUB and a.flags.fnc and axes == list(range(len(axes)))
     return np.asarray(result, order="F" if is_by_cub else "C")
 
 
@@ -112,6 +113,12 @@ def _linspace(start: Any, stop: Any, **options: Any) -> Any:
     return (result[0], float(result[1])) if has_one_step else result
 
 
+def _quantile(function: Callable[..., Any], a: np.ndarray, q: Any, **options: Any) -> Any:
+    """NumPy cannot interpolate between bools."""
+    is_interpolated = options.get("method", "linear") in ("linear", "midpoint")
+    return function(a.astype(float) if a.dtype == bool and is_interpolated else a, q, **options)
+
+
 def _unique_values(x: np.ndarray) -> np.ndarray:
     return np.unique(x, equal_nan=False)
 
@@ -139,7 +146,7 @@ def transform(function: Callable[..., Any], a: Any, **options: Any) -> np.ndarra
         result = result.astype(np.float16)
     first, last, is_real = min(axes), max(axes), "rfft" in name
     are_neighbours = 1 < len(axes) == last - first + 1 <= 3 and (first == 0 or last == a.ndim - 1)
-    if are_neighbours and not (is_real and a.flags.f_contiguous):
+    if are_neighbours and not (is_real and (a.flags.f_contiguous or axes[-1] != last)):
         return np.asarray(result, order="F" if a.flags.f_contiguous else "C")
     final = axes[-2] if name.startswith("rfft") and len(axes) > 1 else axes[-1]
     order = list(range(a.ndim))
@@ -227,10 +234,11 @@ def _reducing(name: str) -> Callable[..., Any]:
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{name: partial(_reduction, _reducing(name)) for name in REDUCTIONS},
+    **{name: partial(_reduction, name) for name in REDUCTIONS},
     **{name: partial(_scan, accurate(getattr(np, name))) for name in SCANS},
     **{n: _position_of(_ignoring_nan(getattr(np, n))) for n in ("nanargmax", "nanargmin")},
     **{n: _as_array(getattr(np, n)) for n in words("allclose array_equal array_equiv")},
+    **{name: partial(_quantile, getattr(np, name)) for name in ("quantile", "percentile")},
     "count_nonzero": _as_array(np.count_nonzero),
     "argsort": _argsort,
     "unique_values": _unique_values,

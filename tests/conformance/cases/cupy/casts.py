@@ -51,7 +51,6 @@ cp.full((400000, 2), 0.1, "complex64").sum(axis=0)
 cp.average(cp.full((400000, 2), 0.1, "float32"), axis=0)
 cp.linalg.norm(cp.full((400000, 2), 0.1, "float32"), axis=0)
 cp.full(400000, 0.1, "float32").cumsum()[-1]
-cp.ones(4096, "float16").cumsum()[-1]
 cp.ones(5000, "float16") @ cp.ones(5000, "float16")
 cp.einsum("ij->j", cp.ones((5000, 2), "float16"))
 bits(floats(1e-40) * 1)
@@ -116,3 +115,7 @@ def singular_matrix_raises_on_request():
 
 def random_numbers():
     return cp.random.RandomState(0).rand(3)
+
+
+def a_long_scan_in_float16():
+    return cp.ones(4096, "float16").cumsum()[-1]

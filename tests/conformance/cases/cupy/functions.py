@@ -109,7 +109,7 @@ def _accepts(call, **elsewhere):
 def variants(call):
     names = dict.fromkeys(OPERAND.findall(call))
     yield call, partial(run, call)
-    for dtype in ("int32", "float16"):
+    for dtype in ("int32", "float16", "bool", "uint8"):
         yield f"{call} {dtype}", partial(run, call, dtype)
     if names.keys() & set("mnsrt"):
         yield f"{call} F", partial(run, call, order="F")
@@ -118,4 +118,21 @@ def variants(call):
             yield f"{call} {name}={kind}", partial(_accepts, call, **{name: kind})
 
 
+ALONG_EACH_AXIS = """
+    all amax argmax argsort count_nonzero cumprod cumsum flip mean median nanmax nanmean nansum prod
+    ptp sort std sum fft.ifft fft.irfft linalg.norm
+"""
+
 CASES = {name: case for call in CALLS for name, case in variants(call)}
+CASES |= {
+    f"{name}(t, axis={axis}) in {order}": partial(run, f"{name}(t, axis={axis})", order=order)
+    for name in ALONG_EACH_AXIS.split()
+    for axis in (0, 1, 2)
+    for order in "CF"
+}
+CASES |= {
+    f"{call} in {order}": partial(run, call, order=order)
+    for name in ("fftn", "rfftn", "irfftn")
+    for call in (f"fft.{name}(t, axes={axes})" for axes in ((0, 1), (0, 2), (2, 1), (0, 1, 2)))
+    for order in "CF"
+}

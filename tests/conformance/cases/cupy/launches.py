@@ -94,7 +94,6 @@ cp.RawKernel(COUNT.encode(), "count")
 cp.RawKernel(COUNT, "count").max_threads_per_block
 cp.RawKernel(COUNT, "count").max_dynamic_shared_size_bytes
 cp.RawKernel(COUNT, "count").num_regs > 0
-sorted(cp.RawKernel(COUNT, "count").attributes)
 isinstance(cp.RawKernel(COUNT, "count").kernel.ptr, int)
 pickle.loads(pickle.dumps(cp.RawKernel(COUNT, "count", ("-DA",)))).options
 cp.RawModule(COUNT)
@@ -244,6 +243,14 @@ def a_large_cooperative_grid_shrinks():
 
 def a_large_cooperative_grid_of_two_axes():
     return _together((1000, 1000))
+
+
+def a_cooperative_grid_shrinks_with_a_warning():
+    return _together((100000,))[2]
+
+
+def the_attributes_of_a_kernel():
+    return sorted(cp.RawKernel(COUNT, "count").attributes)
 
 
 HEADERS = """

@@ -25,7 +25,6 @@ cp.empty(-1)
 cp.empty(1 << 45, "uint8")
 cp.zeros(1 << 45, "uint8")
 cp.cuda.alloc(1 << 45)
-cp.ones(3, "uint8").data.mem.size
 cp.cuda.alloc(0).ptr
 cp.cuda.Memory(100).size
 cp.ones(2).data.device_id, cp.ones(2).data.device.id
@@ -157,3 +156,25 @@ def bfloat16_by_dlpack():
     import ml_dtypes
 
     return cp.from_dlpack(cp.arange(3).astype(ml_dtypes.bfloat16))
+
+
+def the_size_of_an_allocation():
+    return cp.ones(3, "uint8").data.mem.size
+
+
+def the_kinds_of_memory():
+    x, pinned = cp.ones(2), cp.cuda.alloc_pinned_memory(8)
+    return [runtime.pointerGetAttributes(address).type for address in (x.data.ptr, pinned.ptr)]
+
+
+def arrays_in_managed_memory():
+    with cp.cuda.using_allocator(MemoryPool(cp.cuda.malloc_managed).malloc):
+        x = cp.zeros(4, "float32") + 2
+    FILL((1,), (2,), (x,))
+    cp.cuda.Device().synchronize()
+    return x, list((ctypes.c_float * 4).from_address(x.data.ptr))
+
+
+def no_pool():
+    with cp.cuda.using_allocator(None):
+        return cp.ones((2, 3), order="F") + 1, cp.arange(6).reshape(2, 3).T.astype("int8")

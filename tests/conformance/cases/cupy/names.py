@@ -78,7 +78,7 @@ cp.linalg.cholesky(cp.eye(2), upper=True)
 cp.linalg.pinv(cp.eye(2), hermitian=True)
 cp.random.rand(2, size=2)
 cp.random.randint(5, 5, 2)
-cp.fuse()(lambda x, y: x * y + 1)(cp.ones(2), 2)
+cp.fuse()(lambda x, y: x * y + y)(cp.ones(2), cp.ones(2))
 bases(cp.cuda.memory.OutOfMemoryError)
 (
     bases(cp.cuda.compiler.CompileException)[0],

@@ -174,6 +174,12 @@ def a_ufunc():
     return add(x, x), add(cuda.to_device(x), x)
 
 
+def figures_of_a_kernel():
+    counted(1, 1)
+    shared, threads = count.get_shared_mem_per_block(), count.get_max_threads_per_block()
+    return min(shared.values()), min(threads.values())
+
+
 def registers_of_a_kernel():
     counted(1, 1)
     return min(count.get_regs_per_thread().values()) > 0
