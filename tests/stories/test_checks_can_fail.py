@@ -62,7 +62,7 @@ UNDOINGS = [
 ]
 
 # What a check notices does not depend on how long the run is.
-SHORT = {"01": {"gpu_epochs": 1, "emulator_epochs": 1}, "04": {"batch": 1}, "05": {"batch": 1}}
+SHORT = {"01": {"gpu_epochs": 15}, "04": {"batch": 1}, "05": {"batch": 1}}
 
 
 def assert_fails(experiment, number, old, new, reason):
@@ -117,7 +117,5 @@ def test_a_step_fails_once_its_claim_is_made_false(monkeypatch, step, name, old,
 
 
 def test_the_fixed_case_fails_if_the_model_has_not_learnt():
-    case = read_cases(NOTEBOOKS / "01_training_error_700.ipynb")[0]
-    result = run_case(replace(case, parameters={"experiment": "fixed", **SHORT["01"]}))
-    assert result.status == "failed"
-    assert re.search(r"only \d+% of the points are right", result.reason), result.reason
+    whole, short = "isolate(train_and_predict, epochs,", "isolate(train_and_predict, 1,"
+    assert_fails("fixed", "01", whole, short, r"only \d+% of the points are right")
