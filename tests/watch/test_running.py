@@ -198,9 +198,9 @@ def test_the_program_ends_when_its_keeper_is_killed(run):
 
 
 def test_a_swallowed_refusal_gives_status_2(run):
-    result = run("try: cp.cublas.gemm()\nexcept Exception: pass")
+    result = run("try: cp.cuda.Graph()\nexcept Exception: pass")
     assert result.returncode == 2
-    assert "refused: main.py:3: cupy.cublas.gemm is not served" in result.stderr
+    assert "refused: main.py:3: cupy.cuda.Graph is not served" in result.stderr
     assert "No kernel was launched, so nothing was checked" in result.stderr
 
 
