@@ -2,13 +2,14 @@
 
 import json
 import re
+from itertools import product
 
 import pytest
 from adapter_tools import python, run_pytest
 from notebook_tools import GPULIB, run, write_notebook
 
 import gpulib
-from gpulib.emulator.gpus import GPUS, nearest_gpu
+from gpulib.emulator.gpus import GPUS, nearest_gpu, warps_that_fit
 from gpulib.runtime.backend import get_backend
 from gpulib.runtime.compilers import ptxas
 
@@ -72,6 +73,32 @@ def test_each_gpu_has_its_own_target_and_shared_memory(gpu, kib, seen, others):
 )
 def test_occupancy(gpu, threads, shared, registers, blocks):
     assert GPUS[gpu].blocks_that_fit(threads, shared, registers) == blocks
+
+
+@pytest.mark.gpu
+def test_the_h100_row_is_that_of_the_card():
+    import cupy
+
+    gpu, card = GPUS["h100"], cupy.cuda.Device()
+    if card.compute_capability != "90":
+        pytest.skip("needs an H100 or an H200")
+    figures = {
+        "MaxThreadsPerMultiProcessor": gpu.threads_each,
+        "MaxBlocksPerMultiprocessor": gpu.blocks_each,
+        "MaxSharedMemoryPerMultiprocessor": gpu.shared_each,
+        "MaxSharedMemoryPerBlockOptin": gpu.shared_limit,
+        "ReservedSharedMemoryPerBlock": gpu.shared_reserved,
+        "MultiProcessorCount": gpu.multiprocessors,
+    }
+    assert {name: card.attributes[name] for name in figures} == figures
+    occupancy = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+    for limit in (24, 40, 72, 255):
+        kernel = cupy.RawKernel(f'extern "C" {GREEDY}', "greedy", (f"--maxrregcount={limit}",))
+        kernel.max_dynamic_shared_size_bytes = gpu.shared_limit
+        assert kernel.max_threads_per_block == min(1024, 32 * warps_that_fit(kernel.num_regs))
+        for threads, shared in product((32, 33, 96, 320, 512), (0, 1, 8000, 45_700, 116_000)):
+            expected = gpu.blocks_that_fit(threads, shared, kernel.num_regs)
+            assert occupancy(kernel.kernel.ptr, threads, shared) == expected, (threads, shared)
 
 
 def test_a_real_gpu_is_replayed_as_the_nearest():

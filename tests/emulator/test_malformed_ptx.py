@@ -15,6 +15,7 @@ from gpulib.emulator import Device, Observer, rules
 from gpulib.faults import CompileError, EmulatorRefusal, GpulibError
 
 CASES = [case for case in load_cases() if prod(case.grid + case.block) <= 1024]
+CASES = [case for case in CASES if case.gpu == "a100"]
 TOKEN = re.compile(r"\.?[\w$%]+|\S")
 STRANGERS = [
     "0",

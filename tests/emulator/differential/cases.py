@@ -6,7 +6,8 @@ Each kernel in `kernels/*.cu` follows a line that says how to run it:
 
 The arguments are written in the words of `inputs.py`. Floats must match bit for bit, any NaN
 for any other, unless `ulps` or `atol` allows for approximate instructions; each tolerance is the
-largest difference seen, rounded up. A line `// options: FLAG` gives the whole file a compiler flag.
+largest difference seen, rounded up. A line `// options: FLAG` gives the whole file a compiler flag,
+and `// target: compute_90a` makes it Hopper's.
 """
 
 import ctypes
@@ -23,7 +24,7 @@ from gpulib.runtime.compiler import compile_kernel
 
 FOLDER = Path(__file__).parent
 RECORDING = FOLDER / "recording.npz"
-ARCH = "compute_80"  # the GPU and the emulator are given the same PTX
+NAME = re.compile(r"^KERNEL (?:__cluster_dims__\(.*?\) )?(\w+)", re.M)
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,15 @@ class Case:
     atol: float = 0
 
     @property
+    def gpu(self):
+        return "h100" if "// target: compute_90a" in self.source else "a100"
+
+    @property
     def ptx(self):
-        first = re.search(r"^KERNEL (\w+)", self.source, re.M)[1]
+        """The GPU and the emulator are given the same."""
+        first, arch = NAME.search(self.source)[1], {"a100": "compute_80", "h100": "compute_90a"}
         options = re.findall(r"^// options: (.*)", self.source, re.M)
-        return compile_kernel(self.source, first, ARCH, ("--device-int128", *options)).ptx
+        return compile_kernel(self.source, first, arch[self.gpu], ("--device-int128", *options)).ptx
 
     @cached_property
     def arguments(self):
@@ -96,7 +102,7 @@ def load_cases():
         head, *sections = re.split(r"^// (?=launch\()", source, flags=re.M)
         for section in sections:
             line, _, code = section.partition("\n")
-            name = re.search(r"^KERNEL (\w+)", code, re.M)[1]
+            name = NAME.search(code)[1]
             declared = eval(line, {**vars(words), **words.TYPES, "launch": _launch})
             yield Case(path.stem, name, source, head + code, **declared)
 

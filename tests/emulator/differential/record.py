@@ -1,6 +1,8 @@
 """Record the differential set on this machine's GPU.
 
-    cd tests && python -m emulator.differential.record [FILE]
+    cd tests && python -m emulator.differential.record [FILE [TOPIC ...]]
+
+With topics, only those are recorded again, and the others are kept.
 
 It launches through CuPy alone, so that gpulib's back ends play no part in their own reference.
 """
@@ -81,11 +83,17 @@ def record_topic(topic):
     return arrays, kernels
 
 
-def main(path):
+def main(path=RECORDING, *topics):
     cases, arrays, kernels = list(load_cases()), {}, {}
+    if topics:
+        with np.load(RECORDING) as file:
+            arrays = dict(file)
+        kernels = json.loads(arrays.pop("about").item())["kernels"]
     # A process for each topic, so that a kernel that faults spoils no other topic.
     with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
-        for more_arrays, more in pool.map(record_topic, sorted({case.topic for case in cases})):
+        for more_arrays, more in pool.map(
+            record_topic, topics or sorted({case.topic for case in cases})
+        ):
             arrays |= more_arrays
             kernels |= more
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -97,4 +105,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1] if sys.argv[1:] else RECORDING))
+    sys.exit(main(*sys.argv[1:]))

@@ -53,7 +53,7 @@ def differences(case, position, got, recorded):
 def test_matches_the_gpu(case, recording, capfd):
     entry = recording["about"]["kernels"].get(case.name, {})
     assert entry.get("fingerprint") == case.fingerprint, "stale: run record.py on a GPU"
-    outcome = gpulib.isolate(replay, case)
+    outcome = gpulib.isolate(replay, case, gpu=case.gpu)
     gpulib.expect(outcome, None)
     report = []
     for position, before in case.arrays.items():
