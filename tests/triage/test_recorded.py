@@ -22,7 +22,7 @@ MORE_COPIES = {
         ["cupy_clean", "cupy_graph_clean", "torch_graph_clean", "torch_loader_clean"], ["unmarked"]
     ),
     **dict.fromkeys(["cupy_polled_gpu", "cupy_streams_gpu"], ["waiting", "again"]),
-    **dict.fromkeys(["cupy_dump_gpu", "cupy_graph"], ["dump"]),
+    **dict.fromkeys(["cupy_cublas", "cupy_dump_gpu", "cupy_graph"], ["dump"]),
     "cupy_one_queue_gpu": ["unmarked", "waiting"],
 }
 
