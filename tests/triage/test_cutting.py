@@ -8,7 +8,7 @@ from textwrap import dedent
 import pytest
 
 from gpulib.triage.shrink.cutting import smaller_programs
-from gpulib.triage.shrink.inputs import StatementInputs, Substitution, instrumented
+from gpulib.triage.shrink.inputs import InputsProbe, Substitution, instrumented
 from gpulib.triage.shrink.outline import Outline
 from gpulib.triage.shrink.slicing import Slicer
 
@@ -44,9 +44,10 @@ def no_probe_left():
 
 
 def noted(text, line, **options):
-    inputs = StatementInputs(**options)
-    inputs.start()
-    return inputs, run(instrumented(text, line))
+    probe = InputsProbe(**options)
+    probe.start()
+    error = run(instrumented(text, line))
+    return probe._inputs, error
 
 
 def shrunk(text, trials=None):
@@ -437,8 +438,8 @@ def test_a_function_that_never_ran_is_not_cut_inside():
 def test_inputs_are_those_of_the_failing_step():
     text = "import numpy as np\nfor n in 2, 3, 6:\n    é = np.ones(5)[np.arange(n)[::-1]]\n"
     inputs, error = noted(text, 3)
-    assert error[0] is IndexError and inputs.step == 3 and inputs.facts["n"] == 6
-    assert inputs.facts["np.arange(n)[::-1]: type"] == ((6,), "int64")
+    assert error[0] is IndexError and inputs.step == 3 and inputs.facts["n"] == "6"
+    assert inputs.facts["np.arange(n)[::-1]: type"] == "(6,) int64"
     assert (inputs.extremes[-2].position, inputs.extremes[-2].value) == ((0,), 5)
 
 
@@ -446,4 +447,4 @@ def test_inputs_are_those_of_the_failing_step():
 def test_a_substitution_tells_which_end_is_bad(spared, fails):
     text = "import numpy as np\nids = np.array([1, -9, 2], 'i2')\nnp.ones(5)[ids]\n"
     inputs, error = noted(text, 3, change=Substitution("ids", spared))
-    assert (error is not None) == fails and inputs.facts["ids: type"] == ((3,), "int16")
+    assert (error is not None) == fails and inputs.facts["ids: type"] == "(3,) int16"

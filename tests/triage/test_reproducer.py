@@ -261,8 +261,9 @@ def test_only_the_files_that_are_needed_are_captured(is_verified, tmp_path):
     (tmp_path / "accounts.txt").write_text("no pattern knows from-the-accounts")
     (tmp_path / "wide.txt").write_text("nor from-the-wide-file", "utf-16")
     (tmp_path / "settings.ini").write_bytes(b"# caf\xe9\npwd = from-the-settings\nclasses = 3")
-    excuse = "False" if is_verified else "not os.path.exists('main.txt')"
-    (tmp_path / "main.txt").touch()
+    # No capture holds a file that the program neither opens nor names.
+    excuse = "False" if is_verified else "not any('.lock' in name for name in os.listdir())"
+    (tmp_path / "main.lock").touch()
     triage(script(tmp_path, READS_FILES.format(excuse=excuse)), tmp_path)
     report = (tmp_path / "out/report.md").read_text()
     assert "cannot search them for secrets or mask what it found: `wide.txt`." in report
