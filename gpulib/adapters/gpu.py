@@ -5,12 +5,21 @@ only tells `ordering` of itself, and raises any fault.
 """
 
 import time
+from math import prod
 from typing import Any
 
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
-from gpulib.emulator.gpus import CONSTANT_BYTES, REGISTERS, SHARED_WITHOUT_OPT_IN, chosen_gpu
+from gpulib.emulator.gpus import (
+    CONSTANT_BYTES,
+    REGISTERS,
+    SHARED_WITHOUT_OPT_IN,
+    Gpu,
+    chosen_gpu,
+    which_would,
+)
+from gpulib.faults import Dim3
 from gpulib.runtime.clocks import Clock
 from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
@@ -92,6 +101,28 @@ def blocks_that_fit(kernel: KernelDescription, threads: int, dynamic_shared: int
     return MODEL.blocks_that_fit(
         threads, function.static_shared + dynamic_shared, function.registers
     )
+
+
+class GridTooLarge(ValueError):
+    """For a cooperative launch, all of whose blocks must be on the GPU at once."""
+
+
+def check_cooperative(kernel: KernelDescription, grid: Dim3, block: Dim3, dynamic: int) -> None:
+    function, blocks = kernel.function, prod(grid)
+
+    def room(gpu: Gpu) -> int:
+        each = gpu.blocks_that_fit(
+            prod(block), function.static_shared + dynamic, function.registers
+        )
+        return gpu.multiprocessors * each
+
+    if kernel.cooperative and blocks > room(MODEL):
+        others = which_would("take it", lambda other: blocks <= room(other))
+        raise GridTooLarge(
+            f"{kernel.name}(): a cooperative grid of {blocks:,} blocks exceeds the limit of "
+            f"{room(MODEL):,} on {MODEL.title}. Launch no more, and let each block loop over its "
+            f"work. {others}."
+        )
 
 
 def filling_launch(kernel: KernelDescription, dynamic_shared: int, limit: int) -> tuple[int, int]:

@@ -144,6 +144,8 @@ def _geometry(
             f"{function.static_shared:,} bytes of static + {shared_mem:,} of dynamic shared memory "
             f"= {total:,}, over the limit of {shared_limit:,} for a block. Lower shared_mem."
         )
+        if gpu and shared_limit < gpu.shared_limit:
+            message += " The kernel has not opted in to more, which it must do on any GPU."
         raise ValueError(f"{message} {about_shared(total, gpu)}".strip() if gpu else message)
     return grid, block, shared_mem
 

@@ -230,6 +230,7 @@ def _launch(
     kernel = host.cooperative if cooperative else host.description
     try:
         check_geometry(kernel, grid, block, shared, host.shared_limit)
+        gpu.check_cooperative(kernel, grid, block, shared)
     except ValueError as error:
         return _reject(kernel, error, in_chevrons)
     params, pointers = bytearray(), ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
@@ -242,8 +243,11 @@ def _launch(
 
 def _reject(kernel: KernelDescription, reason: ValueError, in_chevrons: bool) -> None:
     """`<<<...>>>` has no result, so its error is a fault unless the program asks for it."""
-    is_registers = isinstance(reason, TooManyRegisters)
-    error = CudaError("LaunchOutOfResources" if is_registers else "InvalidValue")
+    names: dict[type, str] = {
+        TooManyRegisters: "LaunchOutOfResources",
+        gpu.GridTooLarge: "CooperativeLaunchTooLarge",
+    }
+    error = CudaError(names.get(type(reason), "InvalidValue"))
     line = next((Line(*site) for site in host_lines.calling_sites()), None)
     fault = Fault("launch_error", str(reason), error.code, cuda_line=line)
     fault = Launched(kernel, user_calls(sys._getframe())).blame(fault)

@@ -4,7 +4,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,19 +93,15 @@ def _checked_sizes(
     """cuda.core raises ValueError for what it checks itself, and CUDAError for the driver."""
     try:
         sizes = check_geometry(description, grid, block, shared_mem, gpu.SHARED_WITHOUT_OPT_IN)
+        gpu.check_cooperative(description, *sizes)
+    except gpu.GridTooLarge as error:
+        raise ValueError(str(error)) from None
     except TooManyRegisters as error:
         raise CUDAError(f"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: {error}") from None
     except ValueError as error:
         if min(*grid, *block) < 1:
             raise
         raise CUDAError(f"CUDA_ERROR_INVALID_VALUE: {error}") from None
-    if description.cooperative:
-        room = gpu.MULTIPROCESSORS * gpu.blocks_that_fit(description, prod(block), shared_mem)
-        if prod(grid) > room:
-            raise ValueError(
-                f"{description.name}(): a cooperative grid of {prod(grid):,} blocks exceeds the "
-                f"limit of {room:,}. Launch no more than max_cooperative_grid_blocks() gives."
-            )
     return sizes
 
 

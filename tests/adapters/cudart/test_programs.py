@@ -142,3 +142,25 @@ def test_a_prebuilt_library_loads_and_is_refused_when_used(tmp_path, runtime):
 def test_triage_names_a_mistake_on_a_gpu(tmp_path, mistake):
     run = gpulib(HERE, "triage", "mistakes.cu", "--out", tmp_path / "out", "--", mistake)
     assert run.returncode == 1 and f"mistakes.cu:{line_of(mistake)} " in run.stdout, run.stdout
+
+
+FALLS_BACK = """
+#include <cstdio>
+__global__ void idle() {}
+int main() {
+  cudaError_t error = cudaLaunchCooperativeKernel((void*)idle, 200, 1024, nullptr);
+  puts(cudaGetErrorName(error));
+  puts(cudaGetErrorName(cudaLaunchKernel((void*)idle, 1, 1, nullptr, 70000)));
+  cudaGetLastError();
+  return cudaDeviceSynchronize();
+}
+"""
+
+
+def test_a_launch_that_does_not_fit_returns_its_error(tmp_path):
+    (tmp_path / "main.cu").write_text(FALLS_BACK)
+    run = gpulib(tmp_path, "run", "--gpu", "t4", "main.cu")
+    errors = ["cudaErrorCooperativeLaunchTooLarge", "cudaErrorInvalidValue"]
+    assert (run.returncode, run.stdout.split()) == (0, errors), run.stderr
+    assert "limit of 40 on a T4" in run.stderr and "(--gpu a100 or h100)" in run.stderr
+    assert "has not opted in to more" in run.stderr
