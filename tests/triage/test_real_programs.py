@@ -176,7 +176,8 @@ def test_the_report_is_the_cause_then_leads_then_what_was_not_seen(tmp_path):
     lines += [*["kernels.poke(1, 1, (x, 0))"] * 10, "os.system('true')", "raise MemoryError"]
     *leads, unseen = investigate(script(tmp_path, "\n".join(lines))).told
     assert leads[0].count("`poke`, 1 time") == 4 and leads[1].startswith("11 launches ran")
-    assert len(leads) == 2 and unseen.startswith("Not looked at: `true`")
+    assert leads[2:] == ["The limits were those of an A100."]
+    assert unseen.startswith("Not looked at: `true`")
 
 
 def test_a_program_that_launches_nothing_is_not_called_clean(tmp_path):
