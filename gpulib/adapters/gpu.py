@@ -15,7 +15,6 @@ from gpulib.emulator.gpus import (
     CONSTANT_BYTES,
     REGISTERS,
     SHARED_WITHOUT_OPT_IN,
-    Gpu,
     chosen_gpu,
     which_would,
 )
@@ -108,19 +107,16 @@ class GridTooLarge(ValueError):
 
 
 def check_cooperative(kernel: KernelDescription, grid: Dim3, block: Dim3, dynamic: int) -> None:
+    if not kernel.cooperative:
+        return
     function, blocks = kernel.function, prod(grid)
-
-    def room(gpu: Gpu) -> int:
-        each = gpu.blocks_that_fit(
-            prod(block), function.static_shared + dynamic, function.registers
-        )
-        return gpu.multiprocessors * each
-
-    if kernel.cooperative and blocks > room(MODEL):
-        others = which_would("take it", lambda other: blocks <= room(other))
+    needs = prod(block), function.static_shared + dynamic, function.registers
+    room = MODEL.room(*needs)
+    if blocks > room:
+        others = which_would("take it", lambda other: blocks <= other.room(*needs))
         raise GridTooLarge(
             f"{kernel.name}(): a cooperative grid of {blocks:,} blocks exceeds the limit of "
-            f"{room(MODEL):,} on {MODEL.title}. Launch no more, and let each block loop over its "
+            f"{room:,} on {MODEL.title}. Launch no more, and let each block loop over its "
             f"work. {others}."
         )
 

@@ -57,6 +57,10 @@ class Gpu:
         by_threads = warps // (_round_up(threads, 32) // 32)
         return min(self.blocks_each, by_threads, self.shared_each // max(shared, 1))
 
+    def room(self, threads: int, shared: int, registers: int | None) -> int:
+        """The blocks that fit on the whole GPU at once."""
+        return self.multiprocessors * self.blocks_that_fit(threads, shared, registers)
+
 
 # fmt: off
 GPUS = {gpu.name: gpu for gpu in (

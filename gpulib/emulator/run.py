@@ -77,7 +77,7 @@ class KernelRun:
 
     def room_on(self, gpu: Gpu) -> int:
         shared = self.kernel.static_shared + self.dynamic_shared
-        return gpu.multiprocessors * gpu.blocks_that_fit(self.threads, shared, self.registers)
+        return gpu.room(self.threads, shared, self.registers)
 
     @property
     def threads(self) -> int:
