@@ -1,5 +1,6 @@
 """The runs of one triage: the user's own, and the copies that causes ask for."""
 
+import copy
 import os
 import time
 from collections.abc import Callable
@@ -83,6 +84,18 @@ class Runs(ExitStack):
             self.budget.excuse(min(time.monotonic() - began, self.first.exit.seconds))
             self.files.learn_reads(self.copies[name])
         return self.copies.get(name)
+
+    def on_emulator(self) -> "Runs | None":
+        """The runs of a triage without a GPU. The first is a copy too, and each has little time."""
+        runs = copy.copy(self)
+        runs.plain = replace(self.plain, backend="cpu", preload=(), timeout=2 * self.budget.share())
+        runs.on_gpu, runs.copies, runs.replays = False, {}, Replays()
+        full = runs.checked_in_full(runs.plain)
+        first = runs.copy("emulated", "on the emulator", checks=full.checks, probes=full.probes)
+        if first is None:
+            return None
+        runs.first = first
+        return runs
 
     def may_copy(self) -> bool:
         if confinement.gap() and not self._in_place:

@@ -40,6 +40,8 @@ def recording_into(folder):
     class Recording(Runs):
         def _run(self, name, options, in_place):
             run = super()._run(name, options, in_place)
+            if options.backend == "cpu":
+                return run
             (folder / name).mkdir()
             for array in run.folder.glob("*.npy"):
                 (folder / name / array.name).write_bytes(array.read_bytes())
@@ -74,7 +76,7 @@ def without_the_machine(line):
 
 
 def replaying(name, folder):
-    """A class of runs that takes each journal from the recording, and starts no program."""
+    """A class of runs that takes a GPU's journals from the recording. The emulator's runs are real."""
     with tarfile.open(JOURNALS / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 
@@ -86,6 +88,8 @@ def replaying(name, folder):
             return True
 
         def _run(self, name, options, in_place):
+            if options.backend == "cpu":
+                return super()._run(name, options, in_place)
             options.program.remember_lines()
             text = (folder / name / journal.FILE).read_text("ascii")
             for word, place in {**PLACES, "$WORK": os.getcwd()}.items():

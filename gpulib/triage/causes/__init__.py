@@ -8,6 +8,7 @@ from gpulib.triage.causes import (
     arguments,
     autograd,
     coverage,
+    emulated,
     installation,
     isolated,
     kernel_fault,
@@ -26,7 +27,7 @@ from gpulib.triage.runs import Runs
 # The first that finds something has the verdict.
 _CAUSES = (
     *(isolated, installation, arguments, memory, stream_race, ran_past, kernel_fault),
-    *(nan, streams, views, autograd, order),
+    *(nan, streams, views, autograd, order, emulated),
 )
 
 

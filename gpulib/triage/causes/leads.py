@@ -29,9 +29,9 @@ def add(runs: Runs, finding: Finding) -> None:
     shown = [each for each in warnings(runs) if (each.kind, each.cuda_line) != told]
     finding.leads += [f"warning: {warning!r}" for warning in shown[:_LISTED]]
     if fault and fault.kernel and not finding.may_be_harmless:
-        finding.leads += _orders(runs, fault) if fault.kind == "nondeterminism" else []
+        finding.leads += orders(runs, fault) if fault.kind == "nondeterminism" else []
         return
-    finding.leads += _orders(runs, fault)
+    finding.leads += orders(runs, fault)
     finding.leads += [f"At {each.python_line}, {each.message}" for each in rejected[:_LISTED]]
     finding.leads += _escapes(run)
     if (follows_nan(runs) or (fault and not runs.on_gpu)) and not finding.may_be_harmless:
@@ -58,7 +58,7 @@ def warnings(runs: Runs) -> list[Fault]:
     return [warning for warning in found if warning.kind not in ("nan", "unchecked")]
 
 
-def _orders(runs: Runs, told: Fault | None) -> list[str]:
+def orders(runs: Runs, told: Fault | None) -> list[str]:
     found = {each.fault.cuda_line: each.fault for each in runs.first.all(OrderMatters)}
     return [
         f"The result of `{short_name(each.kernel or '')}` changes with the order of its threads, "

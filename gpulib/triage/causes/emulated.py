@@ -1,0 +1,40 @@
+"""Wrong numbers that a GPU gave no cause for, in a program that is small enough for the emulator.
+
+A replay holds one launch. Some causes are shown only by what the whole program does when its
+threads run in another order, say. The emulator's causes do that here, as they do without a GPU.
+"""
+
+from dataclasses import replace
+
+from gpulib.triage.causes import autograd, experiments, leads, order, views
+from gpulib.triage.finding import Finding
+from gpulib.triage.runs import Runs
+from gpulib.watch.entries import is_kernel_fault
+
+_CAUSES = (views, autograd, order)
+_FOUND_THERE = "The GPU's runs gave no cause. This was found in a copy on the emulator."
+
+
+def find(runs: Runs) -> Finding | None:
+    failure = runs.first.fault
+    if not (runs.on_gpu and runs.first.launches and experiments.fails_on_numbers(runs.first)):
+        return None
+    # What one launch was too much for, the whole program would be too.
+    if not failure or runs.replays.skipped or not (emulated := runs.on_emulator()):
+        return None
+    run, unexplained = emulated.first, Finding(runs.plain, failure)
+    if run.problem or (run.fault and run.fault.kind == "timeout"):
+        why = str(run.problem or "it did not end in time (see --budget)").removesuffix(".")
+        unexplained.unseen.append(f"what only a run on the emulator shows, since {why}")
+        return unexplained
+    if run.fault and is_kernel_fault(run.fault):
+        return experiments.behind_failure(runs, run.fault, runs.plain, _FOUND_THERE)
+    for finding in filter(None, (cause.find(emulated) for cause in _CAUSES)):
+        # A copy may fail elsewhere, for a reason that the GPU does not have.
+        if finding.symptom and finding.symptom.python_line == failure.python_line:
+            finding.options = replace(finding.options, timeout=runs.plain.timeout)
+            finding.notes.append(_FOUND_THERE)
+            finding.suspect = None  # the GPU numbers its launches otherwise
+            return finding
+    unexplained.leads += leads.orders(emulated, None)
+    return unexplained
