@@ -76,7 +76,7 @@ def without_the_machine(line):
 
 
 def replaying(name, folder):
-    """A class of runs that takes a GPU's journals from the recording. The emulator's runs are real."""
+    """Runs that take a GPU's journals from the recording. Those on the emulator are real."""
     with tarfile.open(JOURNALS / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 
