@@ -82,9 +82,11 @@ def slowdown():
 
 def slowdown_of(own_kernel):
     program = f"OWN_KERNEL = {own_kernel}\n{DENSE_STEP}"
+    # The host's speed wanders from one process to the next, so these two take turns.
+    turns = [(measured(program, [sys.executable]), measured(program, TRIAGE)) for _ in range(3)]
     times = {
-        "as it is": measured(program, [sys.executable]),
-        "gpulib triage": measured(program, TRIAGE),
+        "as it is": min(plain for plain, _ in turns),
+        "gpulib triage": min(watched for _, watched in turns),
         "CUDA_LAUNCH_BLOCKING=1": measured(program, [sys.executable], CUDA_LAUNCH_BLOCKING="1"),
         "compute-sanitizer": measured(program, ["compute-sanitizer", sys.executable]),
     }

@@ -68,8 +68,8 @@ def user_site(frame: FrameType | None = None) -> Site | None:
     """The innermost line of the user's code, from `frame` or the caller outwards."""
     frame = frame or sys._getframe(1)
     while frame is not None:
-        if is_users(frame.f_code.co_filename):
-            return frame.f_code.co_filename, frame.f_lineno
+        if is_users(file := frame.f_code.co_filename):
+            return file, frame.f_lineno
         frame = frame.f_back
     return None
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
+from functools import lru_cache
 from typing import Any
 
 from gpulib.faults import BackendError
@@ -45,6 +46,7 @@ class ExtendedLaunch(ctypes.Structure):
 
 
 class GraphLaunch(ctypes.Structure):
+    function = None
     _fields_ = (("graph", c_void_p), ("stream", ctypes.c_uint64))
 
 
@@ -142,7 +144,7 @@ def _dispatch(_user: Any, domain: int, number: int, address: int) -> None:
         return
     _thread.unseen = True  # as `unseen` does, which would be too slow for each launch
     try:
-        call = CallbackData.from_address(address)
+        call = view(CallbackData, address)
         number += RUNTIME if domain == _RUNTIME_API else 0
         for handler in _handlers.get(number, ()):
             handler(number, call)
@@ -154,5 +156,11 @@ def is_unseen() -> bool:
     return _thread.unseen
 
 
+@lru_cache(maxsize=1024)
+def view(kind: Any, address: int) -> Any:
+    """The live memory at `address`. A few places on the stack recur, and a new view is slow."""
+    return kind.from_address(address)
+
+
 def read_word(address: int) -> int:
-    return ctypes.c_uint64.from_address(address).value
+    return view(ctypes.c_uint64, address).value

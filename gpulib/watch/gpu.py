@@ -12,7 +12,7 @@ from gpulib.adapters.cudart import prebuilt
 from gpulib.faults import KIND_OF_CODE, Fault, Line
 from gpulib.runtime.backends.marks import LEGACY_STREAM, Marks
 from gpulib.runtime.launch import Launch, hooked
-from gpulib.runtime.lines import locate
+from gpulib.runtime.lines import Site, locate
 from gpulib.watch import cupti, cupy_calls, journal, refusal, streams
 from gpulib.watch.cpp_errors import CppErrors
 from gpulib.watch.entries import Began, Finished, Rejected, UsedStreams
@@ -23,6 +23,10 @@ from gpulib.watch.watcher import Watcher
 
 if TYPE_CHECKING:
     from gpulib.watch.process import WatchedProcess
+
+
+# A `LaunchRecord` that is not made until a fault needs it.
+_Marked = tuple[int, bytes | None, Site | None]
 
 
 class _Thread(threading.local):
@@ -40,13 +44,14 @@ class GpuWatcher(Watcher):
     def __init__(self, process: "WatchedProcess", options: RunOptions) -> None:
         self._blocking = options.blocking
         self._records = options.records and not options.blocking
-        self._wants_marks = options.marks or options.blocking
+        self._wants_marks = options.marks
         self._thread = _Thread()
         super().__init__(process)
         self._cpp = CppErrors()
         inductor.follow_lines(recompile=options.blocking)
         if options.cupti:
-            cupti.listen(cupti.LAUNCHES, self._on_launch)
+            on_launch = self._wait_for_launch if self._blocking else self._mark_launch
+            cupti.listen(cupti.LAUNCHES, on_launch)
             self._until_stop.callback(cupti.stop)
             if self._blocking:
                 cupti.listen(streams.TRANSFERS, self._on_transfer)
@@ -66,7 +71,7 @@ class GpuWatcher(Watcher):
         self._code = 0  # the driver's error, once a kernel has faulted
         self._stack: tuple[Line, ...] = ()  # of a launch that faulted as it was waited for
         self._contexts: set[int] = set()
-        self._marks: Marks[LaunchRecord] | None = None
+        self._marks: Marks[_Marked] | None = None
         self._streams = {streams.LEGACY, LEGACY_STREAM}  # that were waited for
         self._waited_for: dict[int, LaunchRecord] = {}  # by thread
         self._rejected: set[object] = set()
@@ -101,7 +106,8 @@ class GpuWatcher(Watcher):
     def suspects(self) -> list[LaunchRecord]:
         """A marked launch inside a graph stands in for the graph."""
         marked = self._marks.under_way() if self._marks else []
-        return marked or list(self._waited_for.values())
+        records = [LaunchRecord(number, _text(symbol), site) for number, symbol, site in marked]
+        return records or list(self._waited_for.values())
 
     def _blame(self, fault: Fault) -> Fault:
         suspects = self.suspects()
@@ -112,47 +118,52 @@ class GpuWatcher(Watcher):
         stack = self._stack if self._stack[-1:] == (line,) else None
         return replace(fault, kernel=suspects[0].kernel, python_line=line, python_stack=stack)
 
-    def _on_launch(self, function: int, call: cupti.CallbackData) -> None:
-        if self._code:
-            return
+    def _mark_launch(self, function: int, call: cupti.CallbackData) -> None:
+        """The user's own run pays for each step here twice a launch, so it does the least."""
         layout, default_stream = cupti.LAUNCHES[function]
-        arguments = layout.from_address(call.arguments)
-        if not (call.returned or self._blocking):
-            if self._recorder and layout is not cupti.GraphLaunch:
-                number = self.launches + 1
-                record = LaunchRecord(number, (call.symbol or b"").decode(), None)
+        arguments = cupti.view(layout, call.arguments)
+        if not call.returned:
+            if self._recorder and arguments.function not in self._recorder.ignored:
+                record = LaunchRecord(self.launches + 1, _text(call.symbol), None)
                 self._recorder.before(record, self._thread.launch, arguments, default_stream)
             return
         stream = arguments.stream or default_stream
-        symbol = None if layout is cupti.GraphLaunch else (call.symbol or b"").decode()
-        if self._marks is None and self._wants_marks:
-            self._marks = Marks()
+        if call.status[0]:
+            self._note_rejection(call, arguments)
+        elif not (self._code or (stream and streams.is_capturing(stream))):
+            self.launches = number = next(self._numbers)
+            self._contexts.add(context := call.context)
+            if self._wants_marks:
+                self._marks = marks = self._marks or Marks()
+                symbol = None if layout is cupti.GraphLaunch else call.symbol
+                marks.follow(stream, (number, symbol, launch_site(skipping=3)), context)
+            if number & (number - 1) == 0 or number == self._finished + 1:
+                journal.write(Began(number))
+
+    def _wait_for_launch(self, function: int, call: cupti.CallbackData) -> None:
+        if self._code:
+            return
+        layout, default_stream = cupti.LAUNCHES[function]
+        arguments = cupti.view(layout, call.arguments)
+        stream = arguments.stream or default_stream
+        symbol = None if layout is cupti.GraphLaunch else call.symbol
+        self._marks = self._marks or Marks()
         self._contexts.add(call.context)
         if streams.is_capturing(stream):
-            if not (self._blocking and self._marks):
-                return
             if call.returned:
                 self._marks.end(stream)
             else:
-                self._marks.begin(stream, LaunchRecord(0, symbol, launch_site()), in_graph=True)
+                self._marks.begin(stream, (0, symbol, launch_site()), in_graph=True)
         elif not call.returned:
             self._thread.live = None
             if symbol and not streams.captures:  # a probe's own calls would spoil a capture
-                record = LaunchRecord(self.launches + 1, symbol, launch_site())
+                record = LaunchRecord(self.launches + 1, _text(symbol), launch_site())
                 self._thread.live = self._begin(record, self._thread.launch, arguments)
-        elif status := call.status[0]:
-            if symbol and status not in KIND_OF_CODE:
-                self._note_rejection(LaunchRecord(0, symbol, launch_site()), arguments, status)
+        elif call.status[0]:
+            self._note_rejection(call, arguments)
         else:
-            self.launches = number = next(self._numbers)
-            record = LaunchRecord(number, symbol, launch_site())
-            if self._blocking:
-                self._wait_for(record, stream)
-                return
-            if self._marks:
-                self._marks.follow(stream, record, call.context)
-            if number & (number - 1) == 0 or number == self._finished + 1:
-                journal.write(Began(number))
+            self.launches = next(self._numbers)
+            self._wait_for(LaunchRecord(self.launches, _text(symbol), launch_site()), stream)
 
     def _on_transfer(self, function: int, call: cupti.CallbackData) -> None:
         stream = streams.TRANSFERS[function].stream(call)
@@ -181,7 +192,11 @@ class GpuWatcher(Watcher):
             journal.write(UsedStreams())
         return streams.wait_for(stream)
 
-    def _note_rejection(self, record: LaunchRecord, arguments: Any, status: int) -> None:
+    def _note_rejection(self, call: cupti.CallbackData, arguments: Any) -> None:
+        status = call.status[0]
+        if status in KIND_OF_CODE or not arguments.function:  # an earlier fault, or a graph
+            return
+        record = LaunchRecord(0, _text(call.symbol), launch_site())
         reason = refusal.explain(record.kernel, arguments, status)
         if record.symbol:
             unread = Fault("launch_error", reason, status, record.kernel)
@@ -196,3 +211,7 @@ class GpuWatcher(Watcher):
         if status in KIND_OF_CODE:
             self._code = int(status)
         return self._code
+
+
+def _text(symbol: bytes | None) -> str | None:
+    return None if symbol is None else symbol.decode()

@@ -100,12 +100,16 @@ class Probe:
         """Called at an exception, at a fault and at the process's end. It may never be."""
 
 
-def launch_site() -> Site | None:
-    """The user's line. PyTorch's backward pass has a thread of its own, which another waits for."""
+def launch_site(skipping: int = 1) -> Site | None:
+    """The user's line. `skipping` frames, this one included, are known not to be the user's."""
     if host_lines.programs and (sites := host_lines.calling_sites()):
         return sites[0]
-    if site := user_site():
-        return site
+    try:
+        if site := user_site(sys._getframe(skipping)):
+            return site
+    except ValueError:  # the thread is not Python's
+        pass
+    # PyTorch's backward pass has a thread of its own, which another waits for.
     frames = sys._current_frames()
     waiting = [f for f in frames.values() if "/torch/autograd/" in f.f_code.co_filename]
     main = frames.get(threading.main_thread().ident or 0)

@@ -37,21 +37,19 @@ class FlightRecorder:
         self._memory: _RingMemory | None = None
         self._recorded: OrderedDict[int, tuple[Callable[[], KernelCode | None], CapturedLaunch]]
         self._recorded = OrderedDict()
-        self._libraries: set[int] = set()  # the functions that are not the user's
+        self.ignored: set[int | None] = {None}  # graphs, and the functions that are not the user's
         self._in_debt_until = 0.0
 
     def before(
         self, record: LaunchRecord, launch: Launch | None, call: Any, default_stream: int
     ) -> None:
-        if call.function in self._libraries or (began := time.monotonic()) < self._in_debt_until:
-            return
-        if streams.captures:
+        if streams.captures or (began := time.monotonic()) < self._in_debt_until:
             return
         if self._memory is None:  # at the first launch of all, since it may wait for the GPU
             self._memory, began = _RingMemory(), time.monotonic()
         live = LiveLaunch(record, 1, launch, call)
         if live.users is None or live.params is None:
-            self._libraries.add(call.function)
+            self.ignored.add(call.function)
             return
         self._memory.stream = call.stream or default_stream
         captured = live.capture(self._memory, {})
