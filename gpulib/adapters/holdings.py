@@ -1,11 +1,9 @@
 """Who holds the device's memory when it runs out, by the lines that allocated it.
 
-CuPy's and PyTorch's allocators only stamp each buffer with its line. All else is worked out after
-a failure, from the objects that are still alive.
+It is worked out after a failure, from the objects that are still alive.
 """
 
 import gc
-import itertools
 import linecache
 import re
 import sys
@@ -15,32 +13,23 @@ from contextlib import suppress
 from traceback import walk_tb
 from typing import Any
 
-from gpulib.adapters.memory import SharedBuffer, buffer_at
+from gpulib.adapters import allocations
+from gpulib.adapters.allocations import Allocation
 from gpulib.faults import Fault, Line
-from gpulib.runtime.lines import Site, is_users, locate, raising_site, user_site
+from gpulib.runtime.lines import Site, is_users, locate, raising_site
 
 _LISTED = 4  # lines
 _GROWS_FROM = 3  # arrays of one line. Two may be those of the last step and of this one
 _CONTAINERS = (list, tuple, set, deque, dict)
 
-_serials = itertools.count()
-_first_at: dict[Site | None, int] = {}  # the serial of each line's first allocation
-
-
-def stamp(buffer: SharedBuffer) -> None:
-    buffer.made = site, serial = user_site(), next(_serials)
-    _first_at.setdefault(site, serial)
-
 
 def explain(error: BaseException) -> Fault | None:
     """For a library's `OutOfMemoryError`. Its traceback must still keep the variables alive."""
-    if type(error).__name__ != "OutOfMemoryError":
+    if type(error).__name__ != "OutOfMemoryError" or (live := allocations.live()) is None:
         return None
-    by_site: defaultdict[Site | None, list[SharedBuffer]] = defaultdict(list)
-    for each in gc.get_objects():
-        # Not `isinstance`, which would wake a lazy object.
-        if issubclass(type(each), SharedBuffer) and getattr(each, "made", None):
-            by_site[each.made[0]].append(each)
+    by_site: defaultdict[Site | None, list[Allocation]] = defaultdict(list)
+    for allocation in live:
+        by_site[allocation.site].append(allocation)
     sites = sorted(by_site, key=lambda site: -_bytes(by_site[site]))
     failed_at = raising_site(error)
     lines = [f"An allocation failed, with {_size(sum(map(_bytes, by_site.values())))} in use."]
@@ -51,8 +40,9 @@ def explain(error: BaseException) -> Fault | None:
 
     # A step is a turn of the loop that the failing line is in. What was made before that line
     # first ran, such as the layers of a model, does not grow with the steps.
-    began = _first_at.get(failed_at, sys.maxsize)
-    since = {site: [b for b in by_site[site] if b.made and b.made[1] >= began] for site in sites}
+    # PyTorch's backward pass has a thread of its own, and so its allocations have no line.
+    began = allocations.first_at.get(failed_at) or allocations.first_at.get(None, sys.maxsize)
+    since = {site: [each for each in by_site[site] if each.time >= began] for site in sites}
     growing = [site for site in sites if len(since[site]) >= _GROWS_FROM]
     culprit, kept_at = failed_at, None
     worst = max(growing, key=lambda site: _bytes(since[site]), default=None)
@@ -78,15 +68,15 @@ def explain(error: BaseException) -> Fault | None:
     )
 
 
-def _keeper(buffers: list[SharedBuffer], error: BaseException) -> tuple[str, Line | None]:
+def _keeper(buffers: list[Allocation], error: BaseException) -> tuple[str, Line | None]:
     """Words for what keeps most of these alive, and the line that may have put them there."""
-    wanted = set(buffers)
-    held: defaultdict[tuple[str, str, str], set[SharedBuffer]] = defaultdict(set)
+    wanted = {each.address for each in buffers}
+    held: defaultdict[tuple[str, str, str], set[int]] = defaultdict(set)
     graphs: defaultdict[tuple[str, str, str], set[Any]] = defaultdict(set)
     for name, owner, file, value in _named_values(error):
         for item in _contents(value):
-            if (buffer := _buffer_of(item)) in wanted:
-                held[name, owner, file].add(buffer)
+            if (address := _address_of(item)) and address in wanted:
+                held[name, owner, file].add(address)
             if _is_tensor(item):
                 _add_graph(item.grad_fn, graphs[name, owner, file])
     if (direct := max(held, key=lambda key: len(held[key]), default=None)) and (
@@ -130,7 +120,7 @@ def _users_file(kind: type) -> str | None:
     """The file of a class of the user's whose instances have attributes."""
     members = vars(vars(kind).get("_forward_cls") or kind).values()
     functions = (each.__func__ if type(each) is staticmethod else each for each in members)
-    files = (each.__code__.co_filename for each in functions if type(each) is type(stamp))
+    files = (each.__code__.co_filename for each in functions if type(each) is type(explain))
     has_attributes = kind.__dictoffset__ != 0 and not issubclass(kind, type)
     return next(filter(is_users, files), None) if has_attributes else None
 
@@ -147,13 +137,14 @@ def _is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and issubclass(type(value), sys.modules["torch"].Tensor)
 
 
-def _buffer_of(value: Any) -> Any:
+def _address_of(value: Any) -> int | None:
+    """That of the allocation which an array lies in."""
     if _is_tensor(value):
         is_plain = value.is_cuda and type(value).__module__.startswith("torch")
-        if is_plain and str(value.layout) == "torch.strided" and value.numel():
-            return buffer_at(value.untyped_storage().data_ptr())
-    elif type(value).__module__ == "cupy":
-        return getattr(value, "_buffer", None)
+        if is_plain and str(value.layout) == "torch.strided":
+            return value.untyped_storage().data_ptr()
+    elif (type(value).__module__, type(value).__name__) == ("cupy", "ndarray"):
+        return value.data.mem.ptr
     return None
 
 
@@ -177,7 +168,7 @@ def _line_that_fills(name: str, file: str) -> Line | None:
     return None
 
 
-def _bytes(buffers: list[SharedBuffer]) -> int:
+def _bytes(buffers: list[Allocation]) -> int:
     return sum(buffer.nbytes for buffer in buffers)
 
 

@@ -62,7 +62,7 @@ class SharedBuffer(Buffer):
         self._allocation, self._parked = allocation, None
         self._is_borrowed = allocation is not None
         self.pool: tuple[object, int] | None = None  # that it goes back to, and for which stream
-        self.made: tuple[Site | None, int] | None = None  # see `holdings.stamp`
+        self.made: tuple[Site | None, int] | None = None  # see `allocations.stamp`
         self._origin: Site | Line | None = None
         # Says which bytes are written. Once there is an address, it is the emulator's own.
         self._region: Region | None = None

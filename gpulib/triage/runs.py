@@ -51,7 +51,7 @@ class Runs(ExitStack):
     def start(self) -> None:
         """The first run. It collects all that it can without changing the outcome."""
         self.say(f"running it on the {self.plain.backend} back end")
-        options = replace(self.plain, echo=True, records=True, probes=(Files(),))
+        options = replace(self.plain, echo=True, records=True, probes=(Files(), Backwards()))
         if not self.on_gpu:
             options = self.checked_in_full(options)
         began = time.monotonic()
@@ -68,9 +68,9 @@ class Runs(ExitStack):
     def checked_in_full(self, options: RunOptions) -> RunOptions:
         """On the emulator one run finds every fault. A NaN must not stop it part way."""
         probes = Tally(), NanSearch("cpu", 2 * self.budget.share(), options.checks), Capturing()
-        more = Orders(self.budget.share()), Backwards()
+        orders = Orders(self.budget.share())
         checks = with_nan_as_warning(options.checks)
-        return replace(options, checks=checks, probes=(*options.probes, *probes, *more))
+        return replace(options, checks=checks, probes=(*options.probes, *probes, orders))
 
     def copy(self, name: str, purpose: str, **changes: Any) -> Run | None:
         """One more run, with `changes` to the plain options. None if no copy can be confined."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpulib import adapters
-from gpulib.adapters import holdings, refusals
+from gpulib.adapters import refusals
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
 from gpulib.faults import CheckOptions, Fault
@@ -98,10 +98,6 @@ class EmulatorWatcher(Watcher):
 
     def running(self) -> Fault | None:
         return self._backend.running()
-
-    def explain(self, error: BaseException) -> None:
-        if account := holdings.explain(error):
-            journal.write(Warned(account))
 
     def suspects(self) -> list[LaunchRecord]:
         return [self._live.record] if self._live else []

@@ -19,6 +19,7 @@ from traceback import walk_stack, walk_tb
 from types import TracebackType
 from typing import Any, NoReturn
 
+from gpulib.adapters import holdings
 from gpulib.adapters.hooks import after_import
 from gpulib.faults import DeviceError, EmulatorRefusal, Fault, Outcome
 from gpulib.isolation import isolate, supervised
@@ -156,7 +157,8 @@ class WatchedProcess:
         if self._has_faulted or id(error) == self._last_error:  # it has come by two ways
             return
         self._last_error = id(error)
-        self.watcher.explain(error)
+        if account := holdings.explain(error):
+            journal.write(Warned(account))
         classes = tuple(kind.__name__ for kind in type(error).__mro__)
         journal.write(Raised(_exception_fault(error), _calls_under_way(error), classes))
 

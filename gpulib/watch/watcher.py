@@ -42,9 +42,6 @@ class Watcher(LaunchHook):
         """The launches that may be under way."""
         return []
 
-    def explain(self, error: BaseException) -> None:
-        """Write what more is known of an exception, while its variables are alive."""
-
     def forget_fault(self) -> None:
         """Only the emulator can."""
 

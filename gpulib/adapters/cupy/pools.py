@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpulib.adapters import gpu, holdings
+from gpulib.adapters import allocations, gpu
 from gpulib.adapters.cupy import pointers
 from gpulib.adapters.cupy.errors import OutOfMemoryError
 from gpulib.adapters.cupy.pointers import MemoryPointer
@@ -43,7 +43,7 @@ class MemoryPool:
     def _charge(self, buffer: SharedBuffer, nbytes: int) -> None:
         self._used += nbytes
         self._total = max(self._total, self._used)
-        holdings.stamp(buffer)
+        allocations.stamp(buffer)
         order.allocated(buffer, self, handle_of(None))
         weakref.finalize(buffer, self._release, nbytes).atexit = False
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from gpulib.adapters import gpu, holdings
+from gpulib.adapters import allocations, gpu
 from gpulib.adapters.memory import SharedBuffer, buffer_at, bytes_at, copy_bytes, emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
@@ -122,7 +122,7 @@ class DeviceMemory(SharedBuffer):
         super().__init__(bytes_at(storage.data_ptr(), storage.nbytes()))
         self._storage = storage
         usage.change(self.nbytes, +1)
-        holdings.stamp(self)
+        allocations.stamp(self)
         order.allocated(self, "torch", current_stream() if order.is_following else 0)
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:

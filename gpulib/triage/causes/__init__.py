@@ -26,7 +26,7 @@ from gpulib.triage.runs import Runs
 
 # The first that finds something has the verdict.
 _CAUSES = (
-    *(isolated, installation, arguments, memory, stream_race, ran_past, kernel_fault),
+    *(isolated, installation, memory, arguments, stream_race, ran_past, kernel_fault),
     *(nan, streams, views, autograd, order, emulated),
 )
 

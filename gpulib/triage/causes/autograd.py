@@ -1,4 +1,4 @@
-"""A kernel that overwrites what autograd still needs, on the emulator.
+"""A kernel that overwrites what autograd still needs.
 
 PyTorch notices when an operation of its own does that, but a kernel counts no version up. Many
 kernels reuse such memory on purpose. So it is the verdict only if spare copies mend the program.
@@ -16,9 +16,10 @@ _PASSES = (
 
 def find(runs: Runs) -> Finding | None:
     first = runs.first
-    if runs.on_gpu or not (first.all(RanBackward) and experiments.fails_on_numbers(first)):
+    if not (first.all(RanBackward) and experiments.fails_on_numbers(first)):
         return None
-    spared = runs.copy("spared", "with autograd's tensors kept safe", probes=(SpareCopies(),))
+    purpose = "with autograd's tensors kept safe"
+    spared = runs.copy("spared", purpose, blocking=True, probes=(SpareCopies(),))
     if spared is None or spared.fault or spared.problem or not spared.all(Overwritten):
         return None
     cause, *others = (each.fault for each in spared.all(Overwritten))

@@ -1,21 +1,13 @@
-"""Keeping what autograd still needs out of the reach of kernels, on the emulator."""
+"""Keeping what autograd still needs out of the reach of kernels."""
 
-import itertools
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+import weakref
+from dataclasses import dataclass
+from typing import Any
 
 from gpulib.adapters.hooks import after_import
-from gpulib.adapters.memory import emulator
-from gpulib.emulator.footprint import Footprint
-from gpulib.emulator.memory import Region
-from gpulib.faults import Fault
-from gpulib.runtime.launch import Launch
+from gpulib.faults import Fault, Line
 from gpulib.runtime.lines import locate, user_site
-from gpulib.runtime.naming import array_arguments
-from gpulib.watch import journal
+from gpulib.watch import cupti, journal
 from gpulib.watch.journal import Entry
 from gpulib.watch.launches import LiveLaunch, Probe
 
@@ -45,76 +37,79 @@ class Backwards(Probe):
         autograd._engine_run_backward = run_backward
 
 
-class _Write(NamedTuple):
-    tick: int
-    fault: Fault  # with no message yet
+@dataclass(eq=False)
+class _Watched:
+    """A tensor that no kernel should change, and a copy of it."""
+
+    tensor: Any
+    spare: Any
+    saved_at: Line | None  # None for an incoming gradient
+    change: Fault | None = None
 
 
 class SpareCopies(Probe):
     """Backward passes get copies of saved tensors, and a `Function` gets copies of gradients."""
 
     def start(self) -> None:
-        self._ticks = itertools.count()
-        self._writes: WeakKeyDictionary[Region, _Write] = WeakKeyDictionary()  # the latest
-        self._footprint = Footprint()
+        self._watched: weakref.WeakSet[_Watched] = weakref.WeakSet()
         self._told: set[Fault] = set()
-        self._hooks = ExitStack()
-        self._hooks.enter_context(emulator().observing(self._observers))
         after_import("torch", self._protect)
 
-    def _observers(self, launch: Launch) -> Sequence[Footprint]:
-        self._footprint = Footprint()
-        return [self._footprint]
-
     def after_launch(self, live: LiveLaunch) -> None:
-        assert live.launch
-        heap = emulator().device.heap
-        names = {heap.find(array.address): array.name for array in array_arguments(live.launch)}
-        line = locate(live.record.site)
-        fault = Fault("overwritten", "", kernel=live.launch.kernel.name, python_line=line)
-        for region in (each.region for each in self._footprint.touched if each.writes):
-            written = replace(fault, argument=names.get(region), python_stack=live.stack)
-            self._writes[region] = _Write(next(self._ticks), written)
+        arrays = live.users.arrays() if live.users else []
+        for watched in [each for each in self._watched if not each.change]:
+            storage = watched.tensor.untyped_storage()
+            names = [a.name for a in arrays if 0 <= a.address - storage.data_ptr() < len(storage)]
+            if names and _differ(watched.tensor, watched.spare):
+                watched.change = _fault(live, names[0], watched.saved_at)
 
     def _protect(self, torch: Any) -> None:
-        def pack(tensor: Any) -> Any:
-            return tensor.detach(), _spare(tensor), next(self._ticks), locate(user_site())
+        def pack(tensor: Any) -> _Watched:
+            return self._watch(tensor.detach(), _copy(tensor), locate(user_site()))
 
-        def unpack(packed: Any) -> Any:
-            tensor, spare, tick, line = packed
-            if self._write_since(tick, tensor) and not torch.equal(tensor, spare):
-                words = f"which autograd had saved at {line}, for the backward pass"
-                self._tell(tensor, words, line)
-            return spare
+        def unpack(watched: _Watched) -> Any:
+            self._tell(watched)
+            # A copy again, since a backward pass may use the memory, and may be run twice.
+            return _copy(watched.spare)
 
         usual = torch.autograd.function.BackwardCFunction.apply
 
         def apply(context: Any, *gradients: Any) -> Any:
-            spares, tick = [_spare(each) for each in gradients], next(self._ticks)
-            results = usual(context, *spares)
-            for spare in spares:
-                if self._write_since(tick, spare):
-                    words = "an incoming gradient, which other parts of the graph may share"
-                    self._tell(spare, words, None)
+            given = [self._watch(_copy(each), each, None) for each in gradients]
+            results = usual(context, *(each.tensor for each in given))
+            for watched in given:
+                self._tell(watched)
             return results
 
         torch.autograd.function.BackwardCFunction.apply = apply
-        self._hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(pack, unpack))
+        torch.autograd.graph.saved_tensors_hooks(pack, unpack).__enter__()
 
-    def _write_since(self, tick: int, tensor: Any) -> _Write | None:
-        region = emulator().device.heap.find(tensor.data_ptr()) if _is_plain(tensor) else None
-        write = self._writes.get(region) if region else None
-        return write if write and write.tick > tick else None
+    def _watch(self, tensor: Any, spare: Any, saved_at: Line | None) -> _Watched:
+        watched = _Watched(tensor, spare, saved_at)
+        if _is_plain(tensor):
+            self._watched.add(watched)
+        return watched
 
-    def _tell(self, tensor: Any, words: str, saved_at: Any) -> None:
-        write = self._write_since(-1, tensor)
-        assert write
-        what = f"`{write.fault.argument}`" if write.fault.argument else "a tensor"
-        message = f"wrote to {what}, {words}.\nWrite to a new tensor, or to a clone."
-        fault = replace(write.fault, message=message, other_line=saved_at)
-        if fault not in self._told:
-            self._told.add(fault)
-            journal.write(Overwritten(fault))
+    def _tell(self, watched: _Watched) -> None:
+        if watched.change and watched.change not in self._told:
+            self._told.add(watched.change)
+            journal.write(Overwritten(watched.change))
+
+
+def _fault(live: LiveLaunch, argument: str, saved_at: Line | None) -> Fault:
+    assert live.users
+    what = "an incoming gradient, which other parts of the graph may share"
+    if saved_at:
+        what = f"which autograd had saved at {saved_at}, for the backward pass"
+    return Fault(
+        "overwritten",
+        f"wrote to `{argument}`, {what}.\nWrite to a new tensor, or to a clone.",
+        kernel=live.users.name,
+        argument=argument,
+        python_line=locate(live.record.site),
+        other_line=saved_at,
+        python_stack=live.stack,
+    )
 
 
 def _is_plain(value: Any) -> bool:
@@ -122,8 +117,13 @@ def _is_plain(value: Any) -> bool:
     return is_dense and value.is_cuda and not value.is_nested and value.numel() > 0
 
 
-def _spare(value: Any) -> Any:
-    """A copy with the same strides, which a kernel may rely on."""
+def _differ(tensor: Any, spare: Any) -> bool:
+    with cupti.unseen():
+        return bool(((tensor != spare) & (spare == spare)).any())  # NaN differs from itself
+
+
+def _copy(value: Any) -> Any:
+    """With the same strides, which a kernel may rely on."""
     if not _is_plain(value):
         return value
     storage = value.untyped_storage().clone()
