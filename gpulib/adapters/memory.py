@@ -17,6 +17,7 @@ An operation whose buffers are all `all_written` has nothing to tell.
 """
 
 import ctypes
+import mmap
 from functools import cache
 from traceback import walk_stack
 from typing import Any
@@ -258,7 +259,9 @@ def address_of(array: np.ndarray) -> int:
 
 def new_pinned(nbytes: int) -> np.ndarray:
     """Host memory that kernels reach at the same address, for as long as the array lives."""
-    host = np.zeros(nbytes, np.uint8)
+    # Memory after its end stays unused, so that an overrun cannot land in the next allocation.
+    pages = mmap.mmap(-1, 2 * nbytes + mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    host = np.frombuffer(pages, np.uint8, nbytes)
     if nbytes:
         device = emulator().device
         device.register_host(address_of(host), nbytes)

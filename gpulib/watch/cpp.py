@@ -24,8 +24,6 @@ from gpulib.runtime.source import Source
 
 _NVIDIAS = re.compile(r"/lib(cuda|cudart|cupti)\.so")
 
-loaded: set[Library] = set()  # those with kernels of the user's. Most programs have none
-
 
 def calling_libraries() -> list[Library]:
     """Those that have led to this callback of CUPTI's, from the innermost outwards."""
@@ -39,8 +37,8 @@ _library_at = cache(host_lines.library_at)
 
 def users_library() -> Library | None:
     """The library that is calling CUDA now, unless that is PyTorch, CuPy or the like."""
-    callers = calling_libraries() if loaded else []
-    return callers[0] if callers and callers[0] in loaded else None
+    callers = calling_libraries() if host_lines.followed else []  # most programs have none
+    return callers[0] if callers and callers[0] in host_lines.followed else None
 
 
 def code_of(library: Library, symbol: str, sites: tuple[Site, ...]) -> KernelCode | None:
@@ -51,23 +49,27 @@ def code_of(library: Library, symbol: str, sites: tuple[Site, ...]) -> KernelCod
     found = [each for each in sources if len(sources) == 1 or defines.search(each.code)]
     if len(found) == 1:
         return KernelCode(name, found[0], symbol, origins.of_written_file(found[0], sites))
-    for ptx in binaries.ptx_of_library(library.path):
+    for ptx in binaries.ptx_of_library(host_lines.kept_path(library)):
         if f".entry {symbol}(" in ptx:
             return KernelCode(name, Source(ptx, f"{_bare(name)}.ptx", compiler=None), symbol)
     return None
 
 
-def line_of_launch(library: Library, symbol: str, sites: tuple[Site, ...]) -> Line | None:
-    """A library is seldom built with lines. Then this is the kernel's only `<<<`, if it has one."""
+def line_of_call(library: Library, function: str, opening: str) -> Line | None:
+    """The line that is calling a kernel or a function, whose name "<<<" or "(" follows.
+
+    A library is seldom built with lines. Then this is the source's only such call, if it has one.
+    """
     for site in host_lines.calling_sites():
         return locate(site)
-    launch = re.compile(rf"\b{_bare(plain_name(symbol))}\s*(<[^;]*>)?\s*<<<")
+    call = re.compile(rf"\b{_bare(function)}\s*(<[^;]*>)?\s*{re.escape(opening)}")
+    sites = origins.calling_sites()
     files = [Path(file) for file, _ in sites[:1] if os.path.isfile(file)]
     running = [Source(file.read_text("utf-8", "replace"), str(file), None) for file in files]
     found = [
         (source, source.code.count("\n", 0, each.start()) + 1)
         for source in _sources(library) or running
-        for each in launch.finditer(source.code)
+        for each in call.finditer(source.code)
     ]
     if len(found) != 1:
         return None

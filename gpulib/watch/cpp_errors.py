@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gpulib.adapters import origins
 from gpulib.adapters.cudart import UNREAD, host_lines
 from gpulib.faults import Fault
 from gpulib.runtime.lines import locate, user_site
+from gpulib.runtime.loading import plain_name
 from gpulib.watch import cpp, cupti
 
 _INVALID_VALUE = 1
@@ -22,19 +22,16 @@ class CppErrors:
 
     def on_load(self, path: str, base: int) -> None:
         """A library with kernels of the user's has been loaded."""
-        if not cpp.loaded:
+        if not host_lines.followed:
             cupti.listen(_COPIES_AND_FREES, self._on_copy_or_free)
-        cpp.loaded.add(host_lines.Library(path, base))
+        host_lines.follow(host_lines.Library(path, base))
 
     def on_rejection(self, fault: Fault, symbol: str) -> None:
         """The driver has just refused a launch. `fault` says why."""
         if self.fault or not (library := cpp.users_library()):
             return
-        line = cpp.line_of_launch(library, symbol, origins.calling_sites())
-        message, python_line = f"{fault.message}\n{UNREAD}", fault.python_line
-        if library in host_lines.programs:
-            python_line = line
-        self.fault = replace(fault, message=message, cuda_line=line, python_line=python_line)
+        line = cpp.line_of_call(library, plain_name(symbol), "<<<")
+        self.fault = replace(fault, message=f"{fault.message}\n{UNREAD}", cuda_line=line)
         self._launcher = library
         if not self._listens_for_reads:  # only now, since PyTorch asks after each of its launches
             self._listens_for_reads = True
@@ -51,11 +48,12 @@ class CppErrors:
         if self.fault or not call.returned or call.status[0] != _INVALID_VALUE:
             return
         if library := cpp.users_library():
-            line = next(map(locate, host_lines.calling_sites()), None)
+            name = call.api.decode()
             message = (
-                f"{call.api.decode()} failed with an invalid argument: a pointer or a size does "
-                "not fit an allocation. `gpulib run` tells which."
+                f"{name} failed with an invalid argument: a pointer or a size does not fit an "
+                "allocation. `gpulib run` tells which."
             )
+            line = cpp.line_of_call(library, name, "(")
             python_line = None if library in host_lines.programs else locate(user_site())
             fault = Fault("illegal_address", message, _INVALID_VALUE, cuda_line=line)
             self.fault = replace(fault, python_line=python_line)

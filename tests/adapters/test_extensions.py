@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from adapter_tools import python, run_pytest
+from triage_tools import reproducer, script, triage
 
 from gpulib.faults import KINDS
 
@@ -145,6 +146,40 @@ def test_a_package_that_pip_builds_says_what_it_is_for(tmp_path):
 
     alone = python(tmp_path, "use.py")
     assert alone.returncode and "was built for gpulib's emulator" in alone.stderr, alone.stderr
+
+
+RACY = """
+__global__ void reverse(float* x) {
+  __shared__ float tile[64];
+  tile[threadIdx.x] = x[threadIdx.x];
+  // wait
+  x[threadIdx.x] = tile[63 - threadIdx.x];
+}
+extern "C" void launch(float* x) { reverse<<<1, 64>>>(x); }
+"""
+LOADS = """
+import ctypes
+import torch
+from torch.utils.cpp_extension import load
+
+library = ctypes.CDLL(load("racy", ["racy.cu"], is_python_module=False))
+x = torch.arange(64.0, device="cuda")
+library.launch(ctypes.c_void_p(x.data_ptr()))
+print(x.cpu())
+"""
+
+
+def test_an_extensions_reproducer_is_red_until_its_source_is_mended(tmp_path):
+    (tmp_path / "racy.cu").write_text(RACY)
+    cache = {"TORCH_EXTENSIONS_DIR": str(tmp_path / "built")}
+    fault = triage(script(tmp_path, LOADS), tmp_path, "--budget", "0", **cache)
+    assert (fault["kind"], fault["cuda_line"]["number"]) == ("race", 6)
+
+    code = reproducer(tmp_path).replace("fixed = False", "fixed = True")
+    red = python(tmp_path / "out", "-c", code)
+    assert red.returncode and "race in kernel `reverse`" in red.stderr, red.stderr
+    green = python(tmp_path / "out", "-c", code.replace("// wait", "__syncthreads();"))
+    assert green.returncode == 0, green.stderr
 
 
 @pytest.mark.gpu

@@ -21,6 +21,7 @@ from typing import Any
 
 from gpulib.adapters.cudart import prebuilt
 from gpulib.adapters.cudart.nvcc import builds_library
+from gpulib.adapters.hooks import after_import
 
 UNREAD = "The kernel never ran, and nothing read the error. Call cudaGetLastError() after a launch."
 
@@ -29,6 +30,8 @@ def install() -> None:
     vars(sys)["gpulib_cudart"] = _call  # where `native/runtime.cpp` looks for it
     prebuilt.refuse_when_used()
     _redirect_nvcc()
+    # pip would keep a wheel that was built here for a real install, and take a real one for this.
+    after_import("pip", lambda pip: os.environ.update(PIP_NO_CACHE_DIR="1"))
 
 
 def _call(name: str, words: int) -> int:

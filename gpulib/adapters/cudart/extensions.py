@@ -66,33 +66,16 @@ def adapt() -> None:
         toolkit.warn_of_build(name)
         return extension
 
-    building.include_paths, building._jit_compile = paths_with_fallbacks, compile_apart
-    building._prepare_ldflags, building.CUDAExtension = (
-        link_with_stand_ins,
-        extension_with_stand_ins,
-    )
-    building._get_cuda_arch_flags = lambda flags=None: []  # `nvcc.py` names the emulator's GPU
+    building.include_paths = paths_with_fallbacks
+    building._prepare_ldflags = link_with_stand_ins
+    building._jit_compile = compile_apart
+    building.CUDAExtension = extension_with_stand_ins
     building._check_cuda_version = lambda *compiler: None  # none of PyTorch's CUDA is linked
-    # Many programs import this module and build nothing, so the toolkit is made at its first use.
-    del building.CUDA_HOME
     building._join_cuda_home = lambda *parts: str(toolkit.home().joinpath(*parts))
-    other_names = vars(building).get("__getattr__")
-
-    def get_name(name: str) -> Any:
-        if name == "CUDA_HOME":
-            return _home_if_any()
-        if other_names is None:
-            raise AttributeError(f"module {building.__name__!r} has no attribute {name!r}")
-        return other_names(name)
-
-    building.__getattr__ = get_name
-
-
-def _home_if_any() -> str | None:
     try:
-        return str(toolkit.home())
-    except CompileError:  # there is no nvcc, which a build will say
-        return None
+        building.CUDA_HOME = str(toolkit.home())
+    except CompileError:  # there is no nvcc, which `_join_cuda_home` will say in a build
+        building.CUDA_HOME = None
 
 
 def _is_toolkits(path: str) -> bool:

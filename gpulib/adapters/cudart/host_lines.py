@@ -32,7 +32,8 @@ class _AddressInfo(ctypes.Structure):
 
 
 programs: dict[Library, Source] = {}  # the whole programs that this process has loaded
-_descriptors: dict[Library, int] = {}  # each keeps a file that the program may delete
+# The libraries with kernels of the user's. A descriptor keeps each file, which may be deleted.
+followed: dict[Library, int] = {}
 
 
 def library_at(address: int) -> Library | None:
@@ -42,12 +43,15 @@ def library_at(address: int) -> Library | None:
     return Library(os.fsdecode(info.path), info.base)
 
 
-def follow(library: Library) -> str:
-    """Look for lines in this library from now on. Gives a path under which its file stays."""
-    if library not in _descriptors:
-        _descriptors[library] = os.open(library.path, os.O_RDONLY)
+def follow(library: Library) -> None:
+    """Look for lines in this library from now on."""
+    if library not in followed:
+        followed[library] = os.open(library.path, os.O_RDONLY)
         _sites.cache_clear()
-    return f"/proc/self/fd/{_descriptors[library]}"
+
+
+def kept_path(library: Library) -> str:
+    return f"/proc/self/fd/{followed[library]}"
 
 
 def return_addresses() -> tuple[int, ...]:
@@ -65,7 +69,7 @@ def calling_sites() -> tuple[Site, ...]:
 def _sites(addresses: tuple[int, ...]) -> tuple[Site, ...]:
     frames = []
     for library, group in groupby(addresses, library_at):
-        if library in _descriptors:
+        if library in followed:
             frames += _frames(library, list(group))
     # `kernel<<<...>>>` calls a host function that has the kernel's name and line, and that calls
     # a stub of nvcc's.
@@ -78,9 +82,9 @@ def _frames(library: Library, addresses: list[int]) -> list[tuple[str, Site]]:
     """The function and the line of each call, with those that were inlined."""
     calls = [hex(address - library.base - 1) for address in addresses]  # just before the return
     done = subprocess.run(
-        ["addr2line", "--functions", "--inlines", "-e", follow(library), *calls],
+        ["addr2line", "--functions", "--inlines", "-e", kept_path(library), *calls],
         capture_output=True,
-        pass_fds=[_descriptors[library]],
+        pass_fds=[followed[library]],
     )
     lines, frames = os.fsdecode(done.stdout).splitlines(), []
     for function, place in zip(lines[::2], lines[1::2], strict=False):

@@ -6,7 +6,8 @@ managed memory are the host's, and kernels reach them at the same address.
 
 import mmap
 from dataclasses import replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import NoReturn
 
 import numpy as np
 from cuda.bindings import runtime
@@ -20,6 +21,7 @@ from gpulib.adapters.memory import (
     buffer_at,
     copy_bytes,
     emulator,
+    new_pinned,
     set_bytes,
     warn_if_unwritten,
 )
@@ -29,10 +31,8 @@ from gpulib.runtime.lines import locate, user_site
 _PITCH = 512
 _TO_DEVICE, _TO_HOST, _ON_DEVICE, _ANY = 1, 2, 3, 4  # cudaMemcpyKind
 
-# What the program has allocated, by its address.
-_device: dict[int, SharedBuffer] = {}
-_managed: dict[int, np.ndarray] = {}
-_pinned: dict[int, np.ndarray] = {}
+# What the program has allocated, by its address: the kind of memory, and what keeps it alive.
+_allocations: dict[int, tuple[str, SharedBuffer | np.ndarray]] = {}
 _freed: dict[int, Line | None] = {}  # the latest, with the line that freed each
 _FREES_KEPT = 4096
 
@@ -45,69 +45,57 @@ def _fail(message: str) -> NoReturn:
     calls.fail(fault if python_line == line else replace(fault, python_line=python_line))
 
 
-def _check_room(nbytes: int) -> None:
+def _allocate(kind: str, result: int, nbytes: int) -> None:
+    """`kind` is as in `cudaMemoryType`."""
     if nbytes > gpu.memory_info()[0]:
         raise CudaError("MemoryAllocation")
+    if not nbytes:
+        return store(result, 0)
+    memory: SharedBuffer | np.ndarray
+    if kind == "Device":
+        memory = SharedBuffer(np.zeros(nbytes, np.uint8))
+        memory.mark_unwritten()
+        address = memory.ptr
+    else:
+        memory = new_pinned(nbytes)
+        address = address_of(memory)
+    store(result, address)
+    _allocations[address] = kind, memory
 
 
-@serves("cudaMalloc", "cudaMallocAsync")
-def _allocate(result: int, nbytes: int) -> None:
-    _check_room(nbytes)
-    buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
-    buffer.mark_unwritten()
-    store(result, buffer.ptr)
-    _device[buffer.ptr] = buffer
+serves("cudaMalloc", "cudaMallocAsync")(partial(_allocate, "Device"))
+serves("cudaMallocManaged")(partial(_allocate, "Managed"))
+serves("cudaMallocHost", "cudaHostAlloc")(partial(_allocate, "Host"))
 
 
 @serves("cudaMallocPitch")
 def _allocate_rows(result: int, pitch: int, width: int, height: int) -> None:
     width = -(-width // _PITCH) * _PITCH
     store(pitch, width)
-    _allocate(result, width * height)
+    _allocate("Device", result, width * height)
 
 
-def _allocate_on_host(result: int, nbytes: int, table: dict[int, np.ndarray]) -> None:
-    _check_room(nbytes)
-    if not nbytes:
-        return store(result, 0)
-    # Memory after its end stays unused, so that an overrun cannot land in the next allocation.
-    memory = np.frombuffer(mmap.mmap(-1, 2 * nbytes + mmap.PAGESIZE), np.uint8)
-    address = emulator().register_host(address_of(memory), nbytes)
-    table[address] = memory
-    store(result, address)
-
-
-@serves("cudaMallocManaged")
-def _allocate_managed(result: int, nbytes: int) -> None:
-    _allocate_on_host(result, nbytes, _managed)
-
-
-@serves("cudaMallocHost", "cudaHostAlloc")
-def _allocate_pinned(result: int, nbytes: int) -> None:
-    _allocate_on_host(result, nbytes, _pinned)
+def _kind_at(address: int) -> str | None:
+    return _allocations[address][0] if address in _allocations else None
 
 
 @serves("cudaFree", "cudaFreeAsync")
 def _free(address: int) -> None:
-    _release(
-        address, "cudaFree", "cudaMalloc", _device if emulator().reaches(address) else _managed
-    )
+    _release(address, "cudaFree", "cudaMalloc", kinds=("Device", "Managed"))
 
 
 @serves("cudaFreeHost")
 def _free_pinned(address: int) -> None:
-    _release(address, "cudaFreeHost", "cudaMallocHost", _pinned)
+    _release(address, "cudaFreeHost", "cudaMallocHost", kinds=("Host",))
 
 
-def _release(address: int, name: str, maker: str, table: dict[int, Any]) -> None:
+def _release(address: int, name: str, maker: str, kinds: tuple[str, ...]) -> None:
     gpu.synchronize()
     if not address:
         return
-    if address not in table:
+    if _kind_at(address) not in kinds:
         _fail(f"{name} got {_describe(address)}. It takes a pointer that {maker} gave, once.")
-    if table is not _device:
-        emulator().unregister_host(address)
-    del table[address]
+    del _allocations[address]
     _freed[address] = locate(user_site())
     if len(_freed) > _FREES_KEPT:
         del _freed[next(iter(_freed))]
@@ -150,9 +138,7 @@ def _copy(to: int, source: int, nbytes: int, kind: Int) -> None:
     _check_span(f"the destination of {name}", to, nbytes, kind in (_TO_DEVICE, _ON_DEVICE))
     _check_span(f"the source of {name}", source, nbytes, kind in (_TO_HOST, _ON_DEVICE))
     copy_bytes(to, source, nbytes)
-    if (
-        calls.this_thread().pending
-    ):  # a launch has not run, which is the cause of what it left unwritten
+    if calls.this_thread().pending:  # a launch has not run, which is why its output is unwritten
         return
     if emulator().reaches(source) and not emulator().reaches(to):
         buffer = buffer_at(source)
@@ -241,7 +227,7 @@ def _get_pointer_attributes(result: int, address: int) -> None:
     elif emulator().reaches(address):
         kind = "Device"
     else:
-        kind = "Managed" if region.base in _managed else "Host"
+        kind = _kind_at(region.base) or "Host"
     attributes = runtime.cudaPointerAttributes(_ptr=result)
     attributes.type = getattr(runtime.cudaMemoryType, f"cudaMemoryType{kind}")
     attributes.device = 0 if region else -2  # cudaInvalidDeviceId
@@ -258,7 +244,4 @@ def _get_info(free: int, total: int) -> None:
 @serves("cudaDeviceReset")
 def _reset() -> None:
     gpu.synchronize()
-    for address in (*_managed, *_pinned):
-        emulator().unregister_host(address)
-    for table in (_device, _managed, _pinned):
-        table.clear()
+    _allocations.clear()

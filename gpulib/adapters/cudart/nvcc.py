@@ -1,6 +1,6 @@
 """The emulator's nvcc: it runs the real one, with other flags.
 
-    python nvcc.py REAL_NVCC ARCH RUNTIME_ARCHIVE ARGUMENTS...
+    python nvcc.py REAL_NVCC ARCH LIBRARY_FOLDER ARGUMENTS...
 
 Each compiled file gets readable PTX with lines, and a recipe: its own source and options, from
 which a fault's debug build is made. A build starts this once for each file, so it runs as a
@@ -25,15 +25,14 @@ _AS_NULL = "--orig_src_file_name=null,--orig_src_path_name=/dev/null"
 _NAMING = (f"-Xcudafe={_AS_NULL}", f"-Xcicc={_AS_NULL}")
 
 _TARGETS = {"-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code"}
-_REPLACED = _TARGETS | {"-cudart", "--cudart", "-compress-mode", "--compress-mode"}
+_PACKING = {"-cudart", "--cudart", "-compress-mode", "--compress-mode"}
 _FOLDERS = {"-I", "--include-path", "-isystem", "--system-include"}
 _OUTPUTS = {"-o", "--output-file", "-MF", "--dependency-output", "-MT", "-x", "--x"}
 _LINKING = {"-L", "--library-path", "-l", "--library", "-Xlinker", "--linker-options"}
-_HAS_VALUE = _REPLACED | _FOLDERS | _OUTPUTS | _LINKING
-_HAS_VALUE |= {"-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-Xcudafe"}
-_HAS_VALUE |= {"-Xfatbin", "-ccbin", "--compiler-bindir", "-include", "--pre-include", "-D", "-U"}
-_HAS_VALUE |= {"-std", "--std", "-t", "--threads", "-maxrregcount", "--maxrregcount"}
-_HAS_VALUE |= {"-diag-suppress", "--diag-suppress", "-default-stream", "--default-stream"}
+# Any other option is passed on word for word, so it does not matter whether it has a value.
+_HAS_VALUE = _TARGETS | _PACKING | _FOLDERS | _OUTPUTS | _LINKING
+_HAS_VALUE |= {"-Xcompiler", "--compiler-options"}  # whose value may look like one of those
+_INPUTS = (".cu", ".c", ".cc", ".cpp", ".cxx", ".o", ".a", ".so")
 _COMPILE, _SHARED = {"-c", "--compile"}, {"-shared", "--shared"}
 _DEPENDENCIES = {"-MD", "-MMD", "-MP", "--generate-dependencies-with-compile"}
 
@@ -46,7 +45,7 @@ def parse(words: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
     """Each option's name, its value, and its words as they were given. An input has no name."""
     rest = iter(words)
     for word in rest:
-        if not word.startswith("-"):
+        if word.endswith(_INPUTS) and not word.startswith("-"):
             yield "", word, [word]
         elif word in _HAS_VALUE:
             value = next(rest, "")
@@ -69,7 +68,7 @@ def sources_and_options(words: Sequence[str], folder: str) -> tuple[list[str], l
                 files.append(os.path.abspath(os.path.join(folder, value)))
         elif name in _FOLDERS:
             options += [name, os.path.normpath(os.path.join(folder, value))]
-        elif name not in _REPLACED | _OUTPUTS | _LINKING | _COMPILE | _SHARED | _DEPENDENCIES:
+        elif name not in _PACKING | _OUTPUTS | _LINKING | _COMPILE | _SHARED | _DEPENDENCIES:
             options += given
     return files, options
 
@@ -86,23 +85,19 @@ def _recipe_header(words: Sequence[str]) -> str:
     )
 
 
-def main(nvcc: str, arch: str, runtime: str, *words: str) -> int:
+def main(nvcc: str, arch: str, libraries: str, *words: str) -> int:
     parsed = list(parse(words))
     links = builds_library(words)
     if not links and _COMPILE.isdisjoint(words):
         return subprocess.call([nvcc, *words])
-    kept = [word for name, _, given in parsed if name not in _REPLACED for word in given]
+    kept = [word for name, _, given in parsed if name not in _TARGETS | _PACKING for word in given]
     if arch == "compute_90" and any("_90a" in word for word in words):  # for wgmma
         arch += "a"
     # ptxas runs as well, so that it refuses what it would in a real build.
     target = f"-gencode=arch={arch},code=[{arch},{arch.replace('compute', 'sm')}]"
     command = [nvcc, *kept, target, "-no-compress", *LINE_FLAGS, *_NAMING, "-isystem", HEADERS]
     if links:
-        command += [
-            "-cudart=none",
-            f"-L{os.path.dirname(runtime)}",
-            "-l:" + os.path.basename(runtime),
-        ]
+        command += ["-cudart=none", f"-L{libraries}", "-lcudart"]
     outputs = [value for name, value, _ in parsed if name in ("-o", "--output-file")]
     with tempfile.TemporaryDirectory(prefix="gpulib-") as scratch:
         # A list of dependencies will name the header, and then it must stay.

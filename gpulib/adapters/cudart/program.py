@@ -16,7 +16,7 @@ from gpulib.adapters.cudart import host_lines, nvcc, toolkit
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import BackendError, CompileError, DeviceError
-from gpulib.runtime.backend import backend_name
+from gpulib.runtime.backend import backend_name, get_backend
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
 from gpulib.runtime.compiler import inputs_of
 from gpulib.runtime.compilers.nvcc import explain, find_nvcc
@@ -34,6 +34,8 @@ _LINK_FLAGS = (
     "-Xlinker=--wrap=exit,-Bsymbolic,-z,defs",
 )
 
+_HOPPER = "-gencode=arch=compute_90a,code=sm_90a"  # for an H100: plain sm_90 lacks wgmma
+
 runner_files.add(__file__)
 
 
@@ -49,7 +51,8 @@ def run_main(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
     on_gpu = backend_name() == "cuda"
     if not on_gpu:
         adapters.install()
-    source = Source(Path(path).read_text("utf-8", "surrogateescape"), os.path.abspath(path), "nvcc")
+    code = Path(path).read_text("utf-8", "surrogateescape")
+    source = Source(code, os.path.abspath(path), "nvcc", (_HOPPER,))
     descriptor = os.memfd_create("gpulib-program")  # it stays open, so that its name is not reused
     with open(descriptor, "wb", closefd=False) as file:
         file.write(_built(source, on_gpu))
@@ -67,9 +70,7 @@ def run_main(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
     try:
         status = library.gpulib_main(len(arguments), words)
         if not on_gpu:
-            _ctypes.dlclose(
-                library._handle
-            )  # its destructors run, while the emulator is still there
+            _ctypes.dlclose(library._handle)  # its destructors run while the emulator is there
     finally:
         ctypes.CDLL(None).fflush(None)
         for number, handler in handlers.items():
@@ -83,13 +84,15 @@ def _built(source: Source, on_gpu: bool) -> bytes:
     words = [source.file, str(toolkit.NATIVE / "main.cpp"), *_LINK_FLAGS]
     if on_gpu:
         runtime = f"-L{toolkit.runtime_library().parent}"
-        command = [find_nvcc(), *words, "-arch=native", *nvcc.LINE_FLAGS, runtime]
+        card = get_backend().arch
+        target = _HOPPER if card == "sm_90" else f"-arch={card}"
+        command = [find_nvcc(), *words, target, *nvcc.LINE_FLAGS, runtime]
         command += ["-isystem", nvcc.HEADERS]
     else:
-        command = toolkit.command([*words, "-arch=sm_90a"])  # an H100 then has wgmma
+        command = toolkit.command([*words, _HOPPER])
     inputs = inputs_of(source)
     glue = (toolkit.NATIVE / "main.cpp").read_bytes()
-    path = cache_path("programs", source, command, inputs, glue, on_gpu and _card())
+    path = cache_path("programs", source, command, inputs, glue)
     if inputs and (cached := read_cached(path)):
         return cached
     with tempfile.TemporaryDirectory(prefix="gpulib-") as folder:
@@ -108,12 +111,6 @@ def _built(source: Source, on_gpu: bool) -> bytes:
     if inputs and inputs == inputs_of(source):
         write_cached(path, built)
     return built
-
-
-def _card() -> str:
-    from gpulib.runtime.backend import get_backend
-
-    return get_backend().arch
 
 
 def _problem(source: Source, log: str, on_gpu: bool) -> BuildError:

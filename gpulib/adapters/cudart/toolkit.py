@@ -15,7 +15,7 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from gpulib.adapters.cudart import nvcc
-from gpulib.adapters.memory import emulator
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CompileError, Fault
 from gpulib.runtime.backend import report_warning
 from gpulib.runtime.cache import cache_path
@@ -27,13 +27,14 @@ NATIVE = Path(__file__).with_name("native")
 
 @cache
 def home() -> Path:
-    real, arch = find_nvcc(), emulator().arch
+    real, arch = find_nvcc(), chosen_gpu().arch
 
     def make(folder: Path) -> None:
         (folder / "include").symlink_to(include_folders()[0])
         (folder / "lib").mkdir()
         (folder / "lib64").symlink_to("lib")
-        functions = "".join(f"FUNCTION({name})\n" for name in _runtime_functions())
+        names = *_runtime_functions(), "cuTensorMapEncodeTiled"  # the driver's, for TMA
+        functions = "".join(f"FUNCTION({name})\n" for name in names)
         (folder / "functions.inc").write_text(functions, "utf-8")
         archive(NATIVE / "runtime.cpp", folder / "lib/libcudart.a", [f"-I{folder}"])
         for alias in ("libcudart_static.a", "libcuda.a"):
@@ -41,7 +42,7 @@ def home() -> Path:
         (folder / "bin").mkdir()
         # -I and -S keep gpulib's start-up code out of this Python.
         command = shlex.join([sys.executable, "-I", "-S", nvcc.__file__, real, arch])
-        script = f'#!/bin/sh\nexec {command} "${{0%/*}}/../lib/libcudart.a" "$@"\n'
+        script = f'#!/bin/sh\nexec {command} "${{0%/*}}/../lib" "$@"\n'
         descriptor = os.open(folder / "bin/nvcc", os.O_WRONLY | os.O_CREAT, 0o755)
         with open(descriptor, "wb") as file:
             file.write(os.fsencode(script))

@@ -1,5 +1,6 @@
 """What triage on a GPU learns of a library that is built for one. No GPU is needed for that."""
 
+import os
 import shutil
 import struct
 import subprocess
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpulib.adapters.cudart import binaries, toolkit
+from gpulib.adapters.cudart import binaries, host_lines, toolkit
 from gpulib.adapters.cudart.host_lines import Library
 from gpulib.capture.launch import CapturedLaunch
 from gpulib.capture.memory import Region
@@ -27,6 +28,7 @@ __global__ void reverse(float* x) {
 }
 }
 void launch(float* x) { reverse<<<1, WIDTH>>>(x); }
+void fetch(float* to, float* x) { cudaMemcpy(to, x, 4 * WIDTH, cudaMemcpyDefault); }
 """
 
 
@@ -34,11 +36,17 @@ void launch(float* x) { reverse<<<1, WIDTH>>>(x); }
 def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     (folder / "it.cu").write_text(SOURCE)
-    flags = f"-shared -Xcompiler -fPIC -DWIDTH=64 -arch sm_80 -L{toolkit.runtime_library().parent}"
+    flags = "-shared -Xcompiler -fPIC --define-macro WIDTH=64 -arch sm_80"
+    flags += f" -L{toolkit.runtime_library().parent}"
     rule = f"rule cuda\n  command = {find_nvcc()} {flags} $in -o $out\n"
     (folder / "build.ninja").write_text(f"{rule}build it.so: cuda {folder}/it.cu\n")
     subprocess.run(["ninja"], cwd=folder, check=True)
     return Library(str(folder / "it.so"), 0)
+
+
+@pytest.fixture(autouse=True)
+def followed(monkeypatch):
+    monkeypatch.setattr(host_lines, "followed", {})
 
 
 def symbol_in(library):
@@ -60,20 +68,35 @@ def test_a_launch_is_replayed_from_the_source_that_ninja_built(library):
 
 def test_or_else_from_the_ptx_in_the_library(library, tmp_path):
     moved = Library(shutil.copy(library.path, tmp_path), 0)
+    host_lines.follow(moved)
+    os.remove(moved.path)  # as one that was built in a temporary folder is
     code = cpp.code_of(moved, symbol_in(library), ())
     assert code.source.compiler is None and replayed(code).kind == "race"
 
 
-@pytest.mark.parametrize("reader", [None, "the launcher", "another library"])
-def test_a_refused_launch_is_a_fault_unless_its_launcher_asks(library, monkeypatch, reader):
+@pytest.fixture
+def listening(library, monkeypatch):
+    """CppErrors, its handlers by CUPTI's numbers, and the libraries that seem to be calling."""
     handlers, calling = {}, [library]
     monkeypatch.setattr(
         cupti, "listen", lambda keys, call: handlers.update(dict.fromkeys(keys, call))
     )
     monkeypatch.setattr(cpp, "calling_libraries", lambda: calling)
-    monkeypatch.setattr(cpp, "loaded", set())
     errors = cpp_errors.CppErrors()
     errors.on_load(*library)
+    return errors, handlers, calling
+
+
+def test_a_bad_copy_has_its_line_in_a_library_without_lines(listening):
+    errors, handlers, _ = listening
+    copy = cupti.RUNTIME + 31
+    handlers[copy](copy, SimpleNamespace(returned=1, status=[1], api=b"cudaMemcpy"))
+    assert (errors.fault.kind, errors.fault.cuda_line.number) == ("illegal_address", 9)
+
+
+@pytest.mark.parametrize("reader", [None, "the launcher", "another library"])
+def test_a_refused_launch_is_a_fault_unless_its_launcher_asks(library, listening, reader):
+    errors, handlers, calling = listening
     errors.on_rejection(Fault("launch_error", "too wide"), symbol_in(library))
     if reader:
         calling[0] = library if reader == "the launcher" else Library("libtorch_cuda.so", 0)

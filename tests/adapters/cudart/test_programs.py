@@ -9,6 +9,7 @@ import pytest
 from adapter_tools import python
 
 from gpulib.adapters.cudart import binaries, toolkit
+from gpulib.runtime.backend import get_backend
 from gpulib.runtime.compilers.nvcc import find_nvcc
 
 HERE = Path(__file__).parent
@@ -164,3 +165,34 @@ def test_a_launch_that_does_not_fit_returns_its_error(tmp_path):
     assert (run.returncode, run.stdout.split()) == (0, errors), run.stderr
     assert "limit of 40 on a T4" in run.stderr and "(--gpu a100 or h100)" in run.stderr
     assert "has not opted in to more" in run.stderr
+
+
+WGMMA = """
+__global__ void fenced(int* x, int at) {
+  asm volatile("wgmma.fence.sync.aligned;");
+  __shared__ int tile[128];
+  tile[threadIdx.x] = at;
+  x[threadIdx.x] = tile[at - threadIdx.x];
+}
+int main() {
+  int* x;
+  cudaMalloc(&x, 512);
+  fenced<<<1, 128>>>(x, 127);
+  return cudaDeviceSynchronize();
+}
+"""
+
+
+def test_a_program_has_wgmma_on_an_h100_and_so_has_its_debug_build(tmp_path):
+    (tmp_path / "main.cu").write_text(WGMMA)
+    run = gpulib(tmp_path, "run", "--gpu", "h100", "main.cu")
+    assert "race in kernel `fenced`" in run.stderr and "at = 127" in run.stderr, run.stderr
+
+
+@pytest.mark.gpu
+def test_a_program_with_wgmma_is_triaged_on_an_h100(tmp_path):
+    if get_backend().arch != "sm_90":
+        pytest.skip("needs an H100 or an H200")
+    (tmp_path / "main.cu").write_text(WGMMA)
+    run = gpulib(tmp_path, "triage", "main.cu", "--budget", "10")
+    assert "race in kernel `fenced`" in run.stdout, run.stdout + run.stderr

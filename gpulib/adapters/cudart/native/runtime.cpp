@@ -50,16 +50,11 @@ extern "C" Word gpulib_call(const char* name, const Word* words) {
 
 // All of the runtime's arguments travel as integers do, and a dim3 as two of them. A function that
 // has fewer than these gets whatever the other registers and the stack hold, and ignores that.
-#define FUNCTION(name)                                                                   \
-  extern "C" Word name(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h) { \
-    const Word words[] = {a, b, c, d, e, f, g, h};                                       \
-    return gpulib_call(#name, words);                                                    \
+// Each is weak, since a program may have its own of that name.
+#define FUNCTION(name)                                                                           \
+  extern "C" __attribute__((weak)) Word name(Word a, Word b, Word c, Word d, Word e, Word f,     \
+                                             Word g, Word h, Word i, Word j, Word k, Word l) {   \
+    const Word words[] = {a, b, c, d, e, f, g, h, i, j, k, l};                                   \
+    return gpulib_call(#name, words);                                                            \
   }
 #include "functions.inc"
-
-// The driver's function for TMA. It is weak, since a program may have its own of that name.
-extern "C" __attribute__((weak)) Word cuTensorMapEncodeTiled(
-    Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l) {
-  const Word words[] = {a, b, c, d, e, f, g, h, i, j, k, l};
-  return gpulib_call("cuTensorMapEncodeTiled", words);
-}
