@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gpulib.triage.causes import experiments, leads, order, views
 from gpulib.triage.finding import Finding
+from gpulib.triage.probes.tally import uses_in
 from gpulib.triage.runs import Runs
 from gpulib.watch.entries import is_kernel_fault
 
@@ -17,7 +18,8 @@ _FOUND_THERE = "The GPU's runs gave no cause. This was found in a copy on the em
 
 def find(runs: Runs) -> Finding | None:
     failure = runs.first.fault
-    if not (runs.on_gpu and runs.first.launches and experiments.fails_on_numbers(runs.first)):
+    has_kernels = any(use.is_users for use in uses_in(experiments.fullest(runs)))
+    if not (runs.on_gpu and has_kernels and experiments.fails_on_numbers(runs.first)):
         return None
     # What one launch was too much for, the whole program would be too.
     if not failure or runs.replays.skipped or not (emulated := runs.on_emulator()):
