@@ -310,6 +310,8 @@ class BackendError(GpulibError):
 class EmulatorRefusal(GpulibError):
     """The emulator lacks an instruction, or the launch is past its limits."""
 
+    line: Line | None = None  # of the kernel, if the message names one
+
 
 class PackageUnavailable(GpulibError):
     """A package version named in `requires` cannot be installed here."""

@@ -26,6 +26,7 @@ from weakref import WeakValueDictionary, finalize
 import numpy as np
 
 from gpulib.emulator.memory import Region
+from gpulib.emulator.values import address_of
 from gpulib.faults import BackendError, Line
 from gpulib.runtime.backend import get_backend, opened_backend
 from gpulib.runtime.backends.cpu import CpuBackend
@@ -251,10 +252,6 @@ def view_of_interface(array: Any) -> tuple[np.ndarray, SharedBuffer]:
     address, _ = interface["data"]
     buffer = buffer_at(address, array)
     return view_of(buffer, address - buffer.ptr, shape, dtype, interface.get("strides")), buffer
-
-
-def address_of(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
 
 
 def new_pinned(nbytes: int) -> np.ndarray:

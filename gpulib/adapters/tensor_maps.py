@@ -7,6 +7,7 @@ from typing import Any
 
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse, unserved
+from gpulib.emulator.gpus import which_would
 from gpulib.emulator.tensor_map import HOST_KINDS, SWIZZLES, TensorMap
 from gpulib.faults import Fault
 from gpulib.runtime.lines import locate, user_site
@@ -23,7 +24,7 @@ def encode(
 ) -> bool:
     """Write a map at `target`, unless it is not valid. `sizes` are the driver's four arrays."""
     if emulator().gpu.capability < 90:
-        cure = "An H100 would take it (--gpu h100)."
+        cure = f"{which_would('take it', lambda gpu: gpu.capability >= 90)}."
         refuse(f"a tensor map, which {emulator().gpu.title} lacks,", cure)
     if interleave or kind >= len(HOST_KINDS) or swizzle >= len(SWIZZLES):
         refuse("a tensor map that is interleaved, or for Blackwell,")

@@ -212,7 +212,7 @@ def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None
 
     def missed(run: KernelRun) -> None:
         m = run.machine
-        if site.space in ON_CHIP or not run.bind(m.missed_address):
+        if site.space in ON_CHIP or not run.bind(run.module.heap.find(m.missed_address)):
             group, (row, thread) = running_group(run), divmod(m.missed, 32 * m.block_warps)
             lanes = group.lanes.where(group.batch.lane_numbers >= row * m.threads + thread)
             if guard:

@@ -114,6 +114,7 @@ class Code(Table):
     ) -> None:
         super().__init__()
         self.module, self.kernel, self.observers, self.allows = module, kernel, observers, allows
+        self.awake_at_start = sum(cls.starts_awake << n for n, cls in enumerate(observers))
         calls = (one for each in kernel.programs for one in each.effects if one.name == "call")
         words = [len(part) for call in calls for part in call.operands[::2]]
         for program in kernel.programs[1:]:

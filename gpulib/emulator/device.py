@@ -149,9 +149,10 @@ class Device:
                 f"a launch of {len(numbers) * prod(block):,} threads is past the emulator's limit "
                 f"of {MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
             )
+        kernel = module.kernel(symbol)
         run = self.run = KernelRun(
             module=module,
-            kernel=module.kernel(symbol),
+            kernel=kernel,
             name=name or symbol,
             grid=grid,
             block=block,
@@ -164,7 +165,7 @@ class Device:
             quiet=quiet,
             relocate=relocate,
             checks=all_checks(),
-            cluster=cluster or module.source.kernel(symbol).cluster or (1, 1, 1),
+            cluster=cluster or kernel.cluster,
             gpu=self.gpu,
             registers=registers,
         )

@@ -61,7 +61,7 @@ class Footprint(Observer):
         for extent, way in ((copy.source, (False, False)), (copy.target, (True, reduces))):
             if extent.region.space in ON_CHIP or not extent.offsets.size:
                 continue
-            run.bind(extent.region.base + extent.region.skip)
+            run.bind(extent.region)
             span = run.span_of(extent.region)
             assert span is not None
             if not span.touched:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpulib.emulator.idioms import polls_other_blocks
 from gpulib.emulator.memory import CODE_WINDOW, Heap, Region
+from gpulib.emulator.pointers import may_race_in_global, may_write_global, reached_by
 from gpulib.emulator.program import Functions, Program, literal
 from gpulib.emulator.ptx.device_runtime import GRID_SYNC, GRID_SYNC_NAMES
 from gpulib.emulator.ptx.names import source_name
@@ -54,6 +55,7 @@ class DecodedKernel:
         self.registers = max(max(one.slots.values(), default=0) for one in self.programs) + 1
         function = self.program.function
         ends = (function.offsets[one.name] + one.size for one in function.parameters)
+        self.cluster = function.cluster or (1, 1, 1)
         self.parameter_bytes = max(ends, default=0)
         if self.parameter_bytes > MAX_PARAMETERS:
             raise EmulatorRefusal(f"a kernel's parameters take {MAX_PARAMETERS:,} bytes at most.")
@@ -75,6 +77,8 @@ class DecodedKernel:
         code = [one for program in self.programs for one in program.effects]
         self.has_background = any(one.which("mma_async", "bulk", "try_wait") for one in code)
         self.reaches_other_blocks = any(map(_may_reach_other_block, code))
+        self.written = reached_by(may_write_global, self.programs)
+        self.raced_for = reached_by(may_race_in_global, self.programs)
         self.code: dict[object, Any] = {}  # its steps, for each set of observers
 
     def _depth_of(self, program: Program, known: dict[Program, int]) -> int:

@@ -26,7 +26,7 @@ instead, which test in machine code, and call Python only to report:
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -193,10 +193,11 @@ def _overrides(cls: type[Observer], event: str) -> bool:
     return getattr(cls, event) is not getattr(Observer, event)
 
 
-def watches_closely(observer: Observer) -> bool:
+@cache
+def watches_closely(cls: type[Observer]) -> bool:
     """Whether it is called for instructions or for accesses."""
     events = ("before_step", "after_step", "before_access", "after_access")
-    return any(_overrides(type(observer), event) for event in events)
+    return any(_overrides(cls, event) for event in events)
 
 
 def _tell(cls: type[Observer], code: Code, event: str, *arguments: Any) -> None:
@@ -239,13 +240,11 @@ class Observers:
         return [member for member in self.members if type(member) is cls]
 
     def __getattr__(self, event: str) -> Callable[..., None]:
-        methods = [getattr(self.members[n], event) for n in _listeners(self.classes, event)]
+        return partial(self.tell, event)
 
-        def broadcast(*arguments: Any) -> None:
-            for method in methods:
-                method(*arguments)
-
-        return broadcast
+    def tell(self, event: str, *arguments: Any) -> None:
+        for position in _listeners(self.classes, event):
+            getattr(self.members[position], event)(*arguments)
 
     def faulted(self, batch: Batch, fault: Fault) -> Fault:
         for member in self.members:

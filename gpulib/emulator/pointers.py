@@ -1,8 +1,12 @@
 """The parameters and the variables through which a kernel's accesses reach global memory."""
 
+from collections.abc import Callable, Iterable
+
 from gpulib.emulator.program import Program, remembered
 from gpulib.emulator.ptx.dataflow import Pointers
 from gpulib.emulator.ptx.parse import Address, Instruction
+
+_ON_CHIP = ("shared", "shared::cta", "local", "param")
 
 
 def _global_address(instruction: Instruction) -> list[str]:
@@ -16,32 +20,29 @@ def accessed_through(program: Program, instruction: Instruction) -> Pointers:
     return program.dataflow.pointers(_global_address(instruction))
 
 
-@remembered
-def written_through(program: Program) -> Pointers:
-    """What the function's stores and atomics can reach in global memory."""
-    names = []
-    for one in program.effects:
-        stores = one.name in ("st", "atom", "red") or one.name == "wmma" and one.has("store")
-        if stores and not one.which("shared", "shared::cta", "local", "param"):
-            names += _global_address(one)
-    return _with_unknown_calls(program, program.dataflow.pointers(names))
+def reached_by(counts: Callable[[Instruction], bool], programs: Iterable[Program]) -> Pointers:
+    """What the instructions that count, in any of a kernel's functions, can reach."""
+    found = Pointers()
+    for program in programs:
+        names = [name for one in filter(counts, program.effects) for name in _global_address(one)]
+        its = program.dataflow.pointers(names)
+        calls = (one.operands[1] for one in program.effects if one.name == "call")
+        found.unknown |= its.unknown or any(target in program.slots for target in calls)
+        found.parameters |= its.parameters
+        found.variables |= its.variables
+    return found
+
+
+def may_write_global(one: Instruction) -> bool:
+    stores = one.name in ("st", "atom", "red") or one.name == "wmma" and one.has("store")
+    return stores and not one.which(*_ON_CHIP)
 
 
 def is_device_atomic(instruction: Instruction) -> bool:
     return instruction.name in ("atom", "red") and not instruction.has("cta")
 
 
-@remembered
-def accessed_without_atomics(program: Program) -> Pointers:
-    names = []
-    for one in program.effects:
-        on_chip = one.which("shared", "shared::cta", "local", "param") and not one.has("global")
-        if not (on_chip or is_device_atomic(one)):
-            names += _global_address(one)
-    return _with_unknown_calls(program, program.dataflow.pointers(names))
-
-
-def _with_unknown_calls(program: Program, found: Pointers) -> Pointers:
-    calls = (one.operands[1] for one in program.effects if one.name == "call")
-    found.unknown |= any(target in program.slots for target in calls)  # to any function
-    return found
+def may_race_in_global(one: Instruction) -> bool:
+    """Any access there, but for an atomic of the whole device."""
+    is_on_chip = one.which(*_ON_CHIP) and not one.has("global")
+    return not (is_on_chip or is_device_atomic(one))

@@ -119,9 +119,10 @@ def _ask_for(m: Any, step: Any, part: Any, offset: Any) -> None:
 
 def _keep_chunk(run: KernelRun) -> None:
     span, number = run.span_at(run.machine.missed), run.machine.missed_address >> CHUNK_BITS
-    if not span.kept:
-        span.point("kept", np.zeros((span.size >> CHUNK_BITS) + 1, U8))
-    span.array("kept")[number] = 1
+    kept = span.array("kept")
+    if kept is None:
+        kept = span.point("kept", bytearray((span.size >> CHUNK_BITS) + 1))
+    kept[number] = 1
     for rewind in run.observers.of(Rewind):
         rewind.keep(span.region, number << CHUNK_BITS)
 

@@ -39,7 +39,9 @@ class Unsupported(Exception):
 
 def refusal(what: str, line: Line | None, reason: str = "") -> EmulatorRefusal:
     reason = reason or "is not one that the emulator has. Run this kernel on a GPU"
-    return EmulatorRefusal(f"{what}{f' ({line})' if line else ''} {reason}.")
+    error = EmulatorRefusal(f"{what}{f' ({line})' if line else ''} {reason}.")
+    error.line = line
+    return error
 
 
 def refuse(instruction: Instruction, reason: str = "") -> EmulatorRefusal:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from ctypes import c_int64
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Launch, Machine, Span
 from gpulib.emulator.gpus import Gpu
 from gpulib.emulator.memory import ON_CHIP, WINDOW_BITS, Region
 from gpulib.emulator.module import DecodedKernel, PtxModule
-from gpulib.emulator.pointers import accessed_without_atomics, written_through
 from gpulib.emulator.ptx.dataflow import Pointers
-from gpulib.emulator.values import I64, coordinate
+from gpulib.emulator.values import coordinate, lazy
 from gpulib.faults import CheckOptions, DeviceError, Dim3, Fault, Line
 
 WarningKey = tuple[str, frozenset[Line | None]]  # a kind of fault, and its lines in either order
@@ -61,7 +59,8 @@ class KernelRun:
     stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
     grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at
-    room: int = field(init=False)  # how many blocks can be on the GPU at once
+    threads: int = field(init=False)  # in each block
+    cluster_size: int = field(init=False)
     observers: Any = field(init=False, default=None)  # an `Observers`, while it runs
     paused_blocks: int = field(init=False, default=0)
     code: Code = field(init=False)
@@ -73,20 +72,16 @@ class KernelRun:
     unchecked: set[str] = field(init=False, default_factory=set)  # kinds that a limit turned off
 
     def __post_init__(self) -> None:
-        self.room = max(self.room_on(self.gpu), self.gpu.multiprocessors)
+        self.threads, self.cluster_size = prod(self.block), prod(self.cluster)
+
+    @lazy
+    def room(self) -> int:
+        """How many blocks can be on the GPU at once."""
+        return max(self.room_on(self.gpu), self.gpu.multiprocessors)
 
     def room_on(self, gpu: Gpu) -> int:
         shared = self.kernel.static_shared + self.dynamic_shared
         return gpu.room(self.threads, shared, self.registers)
-
-    @property
-    def threads(self) -> int:
-        """In each block."""
-        return prod(self.block)
-
-    @property
-    def cluster_size(self) -> int:
-        return prod(self.cluster)
 
     def finish(self) -> None:
         """Let go of all that only a running launch needs. Observers point back at the run."""
@@ -100,26 +95,28 @@ class KernelRun:
         bit = 1 << self.code.observers.index(type(observer))
         self.launch.awake = self.launch.awake | bit if is_awake else self.launch.awake & ~bit
 
-    def bind(self, address: int) -> Span | None:
-        """Make the allocation that has this address known to machine code, if it is not yet."""
-        region, launch = self.module.heap.find(address), self.launch
-        if region is None or self.span_of(region):
+    def bind(self, region: Region | None) -> Span | None:
+        """Make an allocation known to machine code, and give its span if that is new."""
+        if region is None or region in self._by_region:
             return None
         region.settle()
-        span = Span.of(region)
+        span, launch = Span.of(region), self.launch
         self.spans[span.address] = self._by_region[region] = span
         new = [span]
         if 4 * len(self.spans) > launch.span_mask:
-            launch.span_mask = 4 * launch.span_mask + 3
-            launch.point("spans", np.zeros(launch.span_mask + 1, I64))
+            self.make_span_table(4 * (launch.span_mask + 1))
             new = list(self.spans.values())
-        table = launch.array("spans")
+        table, mask = launch.array("spans"), launch.span_mask
         for one in new:
             position = one.base >> WINDOW_BITS
-            while table[position & launch.span_mask]:
+            while table[position & mask]:
                 position += 1
-            table[position & launch.span_mask] = one.address
+            table[position & mask] = one.address
         return span
+
+    def make_span_table(self, length: int) -> None:
+        self.launch.point("spans", (c_int64 * length)())
+        self.launch.span_mask = length - 1
 
     def unbind(self, address: int) -> None:
         """An allocation is about to be freed."""
@@ -134,23 +131,22 @@ class KernelRun:
             return self._by_region.get(region)
         return next((one for one in self.machine.spans.values() if one.region is region), None)
 
+    def region_given(self, start: int) -> Region | None:
+        """The allocation that a parameter points into, given its place among the packed ones."""
+        return self.module.heap.find(int.from_bytes(self.parameters[start : start + 8], "little"))
+
     def may_write(self, region: Region) -> bool:
         """False if no store or atomic of the kernel is seen to lead to this allocation."""
-        return self._may_reach(map(written_through, self.kernel.programs), region)
+        return self._may_reach(self.kernel.written, region)
 
     def only_atomics_reach(self, region: Region) -> bool:
         """As for a histogram: all that can touch the allocation is atomic for the whole device."""
-        return not self._may_reach(map(accessed_without_atomics, self.kernel.programs), region)
+        return not self._may_reach(self.kernel.raced_for, region)
 
-    def _may_reach(self, of_programs: Iterable[Pointers], region: Region) -> bool:
-        for pointers in of_programs:
-            if pointers.unknown or region.name in pointers.variables:
-                return True
-            for start in pointers.parameters:
-                address = int.from_bytes(self.parameters[start : start + 8], "little")
-                if self.module.heap.find(address) is region:
-                    return True
-        return False
+    def _may_reach(self, pointers: Pointers, region: Region) -> bool:
+        if pointers.unknown or region.name in pointers.variables:
+            return True
+        return region in map(self.region_given, pointers.parameters)
 
     def allows(self, kind: str, *lines: Line | None) -> bool:
         """Whether the user allows such a fault: anywhere, in this kernel, or at one of `lines`."""

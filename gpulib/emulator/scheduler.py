@@ -65,7 +65,7 @@ def execute(run: KernelRun, observers: Sequence[Observer]) -> LaunchResult:
     with np.errstate(all="ignore"):
         try:
             _prepare(run)
-            _run_blocks(run, any(map(watches_closely, observers)))
+            _run_blocks(run, any(map(watches_closely, map(type, observers))))
         except DeviceError as error:  # it is not passed on, since its frames hold the machines
             fault = error.fault
             if hasattr(run, "machine"):
@@ -73,7 +73,8 @@ def execute(run: KernelRun, observers: Sequence[Observer]) -> LaunchResult:
                 run.machine.batch.close()
         finally:
             run.finish()
-            heap.free(run.grid_workspace)
+            if run.cooperative:
+                heap.free(run.grid_workspace)
     looked_for = _looked_for(tuple(map(type, wanted)), frozenset(run.unchecked))
     return LaunchResult(fault, Checked(1, looked_for, tuple(run.warnings.values())))
 
@@ -104,9 +105,9 @@ def _prepare(run: KernelRun) -> None:
     launch.dynamic_shared = run.dynamic_shared
     launch.total_shared = run.dynamic_shared + kernel.static_shared
     run.parameters = run.parameters.ljust(kernel.parameter_bytes, b"\0")
-    launch.point("parameters", np.frombuffer(bytearray(run.parameters), np.uint8))
-    launch.span_mask = len(launch.point("spans", np.zeros(64, I64))) - 1
-    launch.awake = sum(cls.starts_awake << n for n, cls in enumerate(run.code.observers))
+    launch.point("parameters", bytearray(run.parameters or 1))
+    run.make_span_table(64)
+    launch.awake = run.code.awake_at_start
     if seed is not None:
         draw = np.random.default_rng(seed)
         launch.shuffles, launch.seed = 1, int(draw.integers(1 << 62))
@@ -133,7 +134,8 @@ def _by_cluster(run: KernelRun) -> list[int]:
 
 
 def _run_blocks(run: KernelRun, is_watched: bool) -> None:
-    total, most = len(run.blocks), _blocks_per_batch(run)
+    total = len(run.blocks)
+    most = _blocks_per_batch(run) if total > 1 else 1
     calls_python = run.kernel.polls or run.kernel.has_fences or run.kernel.has_background
     if is_watched or calls_python or run.cluster_size > 1:
         per_batch = most
@@ -141,7 +143,7 @@ def _run_blocks(run: KernelRun, is_watched: bool) -> None:
         per_batch = min(max(FEWEST_WARPS // -(-run.threads // 32), 1), most)
     started = living = 0  # blocks; `living` counts those in paused batches
     paused: deque[tuple[Batch, int]] = deque()
-    run.observers.start_launch(run)
+    run.observers.tell("start_launch", run)
     while started < total or paused:
         count = min(per_batch, total - started)
         if paused or run.kernel.polls:
@@ -171,7 +173,7 @@ def _run_blocks(run: KernelRun, is_watched: bool) -> None:
             run.observers.end_batch(m.batch)
             m.batch.close()
         give_back(run, m)
-    run.observers.end_launch(run)
+    run.observers.tell("end_launch", run)
 
 
 def _run_batches(run: KernelRun, m: Machine) -> bool:

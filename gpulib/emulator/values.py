@@ -155,10 +155,12 @@ class Lanes:
         return whole
 
 
-def address_of(array: np.ndarray) -> int:
-    if array.flags.writeable and array.flags.c_contiguous and array.size:  # three times faster
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-    return array.ctypes.data
+def address_of(array: Any) -> int:
+    """Of a NumPy array's first element, or of any other buffer that can be written."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # three times faster
+    except (TypeError, ValueError):  # it is read-only, empty or not contiguous
+        return array.ctypes.data
 
 
 def compact(value: np.ndarray, mask: Value = np.True_) -> Value:

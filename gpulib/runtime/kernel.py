@@ -9,7 +9,6 @@ from operator import call
 from pathlib import Path
 from typing import Any
 
-from gpulib.faults import Dim3
 from gpulib.runtime.arguments import (
     Converter,
     converter_for,
@@ -27,8 +26,6 @@ from gpulib.runtime.loading import KernelDescription, load
 from gpulib.runtime.pointers import NeedsCopy
 from gpulib.runtime.signature import Parameter
 from gpulib.runtime.source import Source, source_file
-
-_SAME_SIZES_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -108,10 +105,7 @@ class Kernel:
                 "For one argument, write (x,)."
             )
         checks = self._checks
-        try:
-            grid, block, shared_mem = self._good_sizes[grid, block, shared_mem]
-        except (KeyError, TypeError):
-            grid, block, shared_mem = self._check_sizes(grid, block, shared_mem)
+        grid, block, shared_mem = check_geometry(self.description, grid, block, shared_mem)
         if len(args) != len(checks.converters):
             raise self._wrong_count(len(args))
         try:
@@ -137,7 +131,7 @@ class Kernel:
 
     def __getstate__(self) -> dict[str, Any]:
         """What was worked out for this process's back end stays behind."""
-        worked_out = ("description", "_checks", "_good_sizes", "_pack")
+        worked_out = ("description", "_checks", "_pack")
         return {name: value for name, value in vars(self).items() if name not in worked_out}
 
     @cached_property
@@ -159,19 +153,6 @@ class Kernel:
             rules = [converter_for(p.type, s) for p, s in zip(parameters, slots, strict=True)]
         converters = tuple(convert for convert, _ in rules)
         return _Checks(parameters, converters, packer(slots, [code for _, code in rules]))
-
-    @cached_property
-    def _good_sizes(self) -> dict[tuple[Any, Any, Any], tuple[Dim3, Dim3, int]]:
-        """Sizes that have passed, since checking them costs as much as the rest of a launch."""
-        return {}
-
-    def _check_sizes(self, grid: Any, block: Any, shared_mem: Any) -> tuple[Dim3, Dim3, int]:
-        sizes = check_geometry(self.description, grid, block, shared_mem)
-        if len(self._good_sizes) >= _SAME_SIZES_KEPT:
-            self._good_sizes.clear()
-        if isinstance(grid, tuple | int) and isinstance(block, tuple | int):
-            self._good_sizes[grid, block, shared_mem] = sizes
-        return sizes
 
     def _wrong_count(self, given: int) -> TypeError:
         parameters = self._checks.parameters

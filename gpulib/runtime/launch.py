@@ -16,6 +16,7 @@ from gpulib.runtime.loading import KernelDescription
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
+_GOOD_SIZES_KEPT = 64
 
 
 class TooManyRegisters(ValueError):
@@ -108,12 +109,28 @@ def check_geometry(
     shared_limit: int | None = None,
 ) -> tuple[Dim3, Dim3, int]:
     """The launch's sizes as plain integers, or an error that shows which limit they pass."""
-    if shared_limit is None:
-        shared_limit = kernel.backend.shared_limit
+    asked = grid, block, shared_mem, shared_limit
     try:
-        return _geometry(grid, block, shared_mem, kernel, shared_limit)
+        return kernel.good_sizes[asked]
+    except (KeyError, TypeError):
+        pass
+    limit = kernel.backend.shared_limit if shared_limit is None else shared_limit
+    try:
+        sizes = _geometry(grid, block, shared_mem, kernel, limit)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{kernel.name}(): {error}") from None
+    if len(kernel.good_sizes) >= _GOOD_SIZES_KEPT:
+        kernel.good_sizes.clear()
+    if _cannot_change(asked):
+        kernel.good_sizes[asked] = sizes
+    return sizes
+
+
+def _cannot_change(size: Any) -> bool:
+    """A list can, and so can a tensor of one element."""
+    if isinstance(size, tuple):
+        return all(map(_cannot_change, size))
+    return size is None or isinstance(size, int | Real)
 
 
 def _geometry(

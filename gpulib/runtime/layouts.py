@@ -1,5 +1,6 @@
 """Comparing a C++ type's layout with a NumPy dtype's."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -24,6 +25,7 @@ def element_names(element: str) -> tuple[str, ...]:
     return (element, *others) if element.startswith(("bfloat", "float8")) else others or (element,)
 
 
+@lru_cache(maxsize=256)
 def dtype_fields(dtype: np.dtype[Any]) -> tuple[Field, ...]:
     if dtype.fields:
         members = (nest(dtype_fields(t), name, at) for name, (t, at, *_) in dtype.fields.items())

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from gpulib.emulator.gpus import warps_that_fit
 from gpulib.emulator.ptx.names import demangle
 from gpulib.emulator.ptx.parse import read_source
-from gpulib.faults import CompileError, Fault, Line
+from gpulib.faults import CompileError, Dim3, EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.compiler import CompileInputs, compile_source, inputs_of
 from gpulib.runtime.compilers.ptxas import Resources, resources_of
@@ -162,9 +162,15 @@ class KernelDescription:
         self.cooperative = cooperative  # all its blocks run at once, so `grid.sync()` works
         self.starts_early = starts_early  # it waits for the kernel before it by itself
         self.is_library = is_library  # it is one of gpulib's own
+        # Sizes that have passed, since checking them costs as much as the rest of a launch.
+        self.good_sizes: dict[object, tuple[Dim3, Dim3, int]] = {}
         entry = read_entry(module.compiled.ptx, self.symbol)
         self.slots = entry.slots
-        self.function = self.backend.function(module.handle, self.symbol, entry)
+        try:
+            self.function = self.backend.function(module.handle, self.symbol, entry)
+        except EmulatorRefusal as refusal:
+            self.relocate(refusal)
+            raise
         if (gpu := self.backend.model) and not is_library:
             resources = resources or resources_of(
                 self.source, module.compiled.ptx, self.symbol, gpu
@@ -201,6 +207,11 @@ class KernelDescription:
             other_line=fault.other_line and self.quote(fault.other_line),
             cuda_stack=fault.cuda_stack and tuple(map(self.quote, fault.cuda_stack)),
         )
+
+    def relocate(self, refusal: EmulatorRefusal) -> None:
+        """Make it name its line as a fault would."""
+        if line := refusal.line:
+            refusal.args = (str(refusal).replace(f"({line})", f"({self.quote(line)})"),)
 
     def quote(self, line: Line) -> Line:
         """`line` with its text. It may lie in the source, in a header, or in a Python file."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from math import prod
+from typing import Any
 
 from gpulib.emulator.memory import Heap
 from gpulib.runtime.launch import Launch
@@ -19,8 +20,8 @@ class ViewSampler:
         if launch.kernel.is_library:
             return False
         views = [
-            (position, layout)
-            for position, (address, nbytes, layout) in enumerate(_arrays(launch))
+            (position, tuple(array.shape), tuple(_strides(array) or ()))
+            for position, (address, nbytes, array) in enumerate(_arrays(launch))
             if nbytes and (region := heap.find(address)) and nbytes != region.size
         ]
         if not views:
@@ -30,16 +31,18 @@ class ViewSampler:
         return self._counts[key].bit_count() == 1
 
 
-def _arrays(launch: Launch) -> Iterator[tuple[int, int, object]]:
-    """Each one's address, bytes and layout. `array_arguments` is too slow for every launch."""
+def _arrays(launch: Launch) -> Iterator[tuple[int, int, Any]]:
+    """With each one's address and bytes. `array_arguments` is too slow for every launch."""
     if launch.arrays is not None:
-        for array in (each for each in launch.arrays if each.dtype):
-            layout = tuple(array.shape), tuple(array.strides or ())
-            yield array.address, prod(array.shape) * array.itemsize, layout
+        for array in launch.arrays:
+            if array.dtype:
+                yield array.address, prod(array.shape) * array.itemsize, array
         return
     for slot, value in zip(launch.kernel.slots, launch.args, strict=False):
-        if slot.size == 8 and getattr(value, "shape", None) is not None:
+        if slot.size == 8 and hasattr(value, "shape"):
             address = int.from_bytes(launch.params[slot.offset : slot.offset + 8], "little")
-            strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", ())
-            layout = tuple(value.shape), tuple(strides or ())
-            yield address, getattr(value, "nbytes", 0), layout
+            yield address, getattr(value, "nbytes", 0), value
+
+
+def _strides(array: Any) -> Any:
+    return array.stride() if hasattr(array, "stride") else getattr(array, "strides", ())

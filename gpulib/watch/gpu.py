@@ -181,10 +181,9 @@ class GpuWatcher(Watcher):
         else:
             del self._waited_for[thread]
         self._finished = record.number
+        journal.write(Finished(record.number))
         if live:
             self._end(live, has_faulted)
-        else:
-            journal.write(Finished(record.number))
 
     def _wait_for_stream(self, stream: int) -> int:
         if stream not in self._streams:

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from gpulib.faults import Fault
 from gpulib.runtime.launch import Launch, LaunchHook
-from gpulib.watch import journal
-from gpulib.watch.entries import Finished
 from gpulib.watch.launches import LaunchRecord, LiveLaunch
 
 if TYPE_CHECKING:
@@ -53,7 +51,6 @@ class Watcher(LaunchHook):
         return live
 
     def _end(self, live: LiveLaunch, has_faulted: bool) -> None:
-        journal.write(Finished(live.record.number))
         if has_faulted:
             self._process.on_fault(live)
         else:

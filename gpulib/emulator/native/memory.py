@@ -58,15 +58,15 @@ class Record(ctypes.Structure):
     def address(self) -> int:
         return ctypes.addressof(self)
 
-    def point(self, name: str, array: np.ndarray | None) -> Any:
+    def point(self, name: str, array: Any) -> Any:
         """Set a field to an array's address, and keep the array alive."""
-        self.__dict__[f"_{name}"] = array
+        self.__dict__[name] = array  # the field's descriptor goes before this
         setattr(self, name, 0 if array is None else address_of(array))
         return array
 
     def array(self, name: str) -> Any:
         """What a field was pointed at."""
-        return self.__dict__.get(f"_{name}")
+        return self.__dict__.get(name)
 
 
 SomeRecord = TypeVar("SomeRecord", bound=type[Record])

@@ -165,25 +165,28 @@ class CpuBackend(RunTally):
         if self._views.takes(launch, self.device.heap):
             observers.append(footprint := Footprint())
         try:
-            with self._noting_refusals():
-                checked = self.device.launch(
-                    module,
-                    symbol,
-                    launch.grid,
-                    launch.block,
-                    launch.params,
-                    launch.shared_mem,
-                    partial(self.describe, launch),
-                    name=launch.kernel.name,
-                    options=self._options_for_launch(),
-                    observers=observers,
-                    blocks=launch.blocks,
-                    progress=self.progress and partial(self.progress, launch.kernel.name),
-                    cooperative=launch.kernel.cooperative,
-                    cluster=launch.cluster,
-                    registers=function.registers,
-                    relocate=launch.kernel.quote,
-                )
+            checked = self.device.launch(
+                module,
+                symbol,
+                launch.grid,
+                launch.block,
+                launch.params,
+                launch.shared_mem,
+                partial(self.describe, launch),
+                name=launch.kernel.name,
+                options=self._options_for_launch(),
+                observers=observers,
+                blocks=launch.blocks,
+                progress=self.progress and partial(self.progress, launch.kernel.name),
+                cooperative=launch.kernel.cooperative,
+                cluster=launch.cluster,
+                registers=function.registers,
+                relocate=launch.kernel.quote,
+            )
+        except EmulatorRefusal as refusal:
+            launch.kernel.relocate(refusal)
+            self.refusal = refusal
+            raise
         except KernelFault as error:
             fault = with_variables(rewind, error.fault)
             self._fault, self.fault_is_known = launched.blame(fault), False

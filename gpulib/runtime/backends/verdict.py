@@ -1,6 +1,6 @@
 """What both back ends keep of a run: the tally of its launches, its warnings and its fault."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from gpulib.faults import KINDS, Checked, CheckOptions, DeviceError, Fault
 from gpulib.runtime.lines import warn_user
@@ -24,15 +24,15 @@ class RunTally:
         self._fault: Fault | None = None
         self._raised: Fault | None = None
         self._launches = 0
-        self._checks = set(KINDS)
+        self._checks: tuple[str, ...] = KINDS
         self._warnings: dict[object, Fault] | None = None  # None until someone collects them
 
     def begin(self, options: CheckOptions) -> None:
-        self.options, self._launches, self._checks, self._warnings = options, 0, set(KINDS), {}
+        self.options, self._launches, self._checks, self._warnings = options, 0, KINDS, {}
         self.configs_left_out = 0
 
     def checked(self) -> Checked:
-        checks = tuple(filter(self._checks.__contains__, KINDS)) if self._launches else ()
+        checks = self._checks if self._launches else ()
         warnings = tuple((self._warnings or {}).values())
         return Checked(self._launches, checks, warnings, self.configs_left_out)
 
@@ -47,8 +47,9 @@ class RunTally:
         """Whether `warn` would add this to the tally."""
         return self._warnings is not None and _place(warning) not in self._warnings
 
-    def _looked_only_for(self, kinds: Iterable[str]) -> None:
-        self._checks.intersection_update(kinds)
+    def _looked_only_for(self, kinds: Collection[str]) -> None:
+        if kinds != self._checks:
+            self._checks = tuple(kind for kind in self._checks if kind in kinds)
 
     def _device_error(self, fault: Fault) -> DeviceError:
         """The error to raise for the fault. From the second time on, its text says what to do."""

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gpulib.emulator.gpus import which_would
 from gpulib.faults import CompileError
 from gpulib.runtime.compilers.headers import cure_for_cuda_header, installed_folders
 from gpulib.runtime.source import Compiled, Source
@@ -135,5 +136,5 @@ def _explain(source: Source, arch: str, log: str) -> str:
         log += "\n<cub/cub.cuh> needs the host's headers. Include its parts, as <cub/block/...>."
     if re.search(r"_[78]\d$", arch) and re.search(r"error.*(cluster|GPU architecture|SM_90)", log):
         log += f"\nThat is Hopper-only, and this is compiled for {arch}. "
-        log += "An H100 would take it (--gpu h100)."
+        log += f"{which_would('take it', lambda gpu: gpu.capability >= 90)}."
     return f"{source.title} does not compile:\n{log}"

@@ -45,7 +45,7 @@ class FirstNan(Check):
     def __init__(self, run: KernelRun) -> None:
         super().__init__(run)
         heap = run.module.heap
-        self.device = _devices.setdefault(heap, DeviceTags())
+        self.device = _devices.get(heap) or _devices.setdefault(heap, DeviceTags())
         for address in [address for address in self.device.memory if heap.find(address) is None]:
             del self.device.memory[address]
         self.tags = LaunchTags(self.device)

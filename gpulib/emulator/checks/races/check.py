@@ -33,12 +33,12 @@ from gpulib.emulator.code import Code
 from gpulib.emulator.engine.machine import Operand, Span
 from gpulib.emulator.group import Group
 from gpulib.emulator.observer import Check, check
-from gpulib.emulator.pointers import accessed_without_atomics, is_device_atomic
+from gpulib.emulator.pointers import is_device_atomic
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import I32
 
-SHADOW_LIMIT = 2 << 30  # bytes
+SHADOW_LIMIT, SMALL_ARRAY = 2 << 30, 16 << 10  # bytes
 
 
 def _bits(kinds: Any) -> int:
@@ -92,6 +92,7 @@ class Races(Check):
         self.budget = ShadowBudget(SHADOW_LIMIT)
         self.handovers = Handovers(self.budget) if run.kernel.has_fences else None
         self.is_on = True
+        self.small: dict[int, Span] = {}  # by the place of their parameters
 
     @classmethod
     def steps_at_start(cls, code: Code) -> None:
@@ -138,10 +139,20 @@ class Races(Check):
 
     def start_launch(self, run: KernelRun) -> None:
         """What is settled now, for the arguments, machine code need not stop and ask for."""
-        for start in accessed_without_atomics(run.kernel.program).parameters:
-            span = run.bind(int.from_bytes(run.parameters[start : start + 8], "little"))
-            if span and not run.may_write(span.region):
+        for start in run.kernel.raced_for.parameters:
+            if not (span := run.bind(run.region_given(start))):
+                continue
+            if not run.may_write(span.region):
                 span.shadow = NOT_NEEDED
+            elif span.size <= SMALL_ARRAY and not self.handovers:
+                self.small[start] = span
+                if (shadow := run.code.kept.pop((Races, start), None)) and shadow.reuse(span.size):
+                    span.kept_for[Races], span.shadow = shadow, shadow.address
+
+    def end_launch(self, run: KernelRun) -> None:
+        """Making a small array's shadow takes longer than the launch. The next may use this one."""
+        for start, span in self.small.items():
+            run.code.kept[Races, start] = span.kept_for.get(Races)
 
     def sync_warps(self, group: Group, barrier: int, warps: np.ndarray, waits: bool) -> None:
         group.batch.state(BlockOrder).sync_warps(barrier, warps, waits)

@@ -108,6 +108,14 @@ class Shadow(Record):
         shadow.made = {}
         return shadow
 
+    def reuse(self, nbytes: int) -> bool:
+        """Forget every access, if it is large enough for an allocation of this size."""
+        fits = nbytes <= self.cells << self.grain_bits
+        if fits:
+            for table in self.made.values():
+                table.array("highest").fill(0)
+        return fits
+
     def narrow_to(self, width: int, budget: ShadowBudget) -> None:
         factor = (1 << self.grain_bits) // width
         if factor <= 1:
