@@ -22,6 +22,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="As --gpulib, and the first NaN that a kernel makes and stores is a fault.",
     )
     group.addoption(
+        "--gpulib-precision",
+        action="store_true",
+        help="As --gpulib, and a kernel's result that is far from the exact one is a fault.",
+    )
+    group.addoption(
         "--gpulib-allow",
         action="append",
         default=[],
@@ -45,13 +50,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "gpulib(allow=[], nan=False): more options for --gpulib")
+    marker = "gpulib(allow=[], nan=False, precision=False): more options for --gpulib"
+    config.addinivalue_line("markers", marker)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start before any conftest.py, since one may import the libraries."""
     given = early_config.known_args_namespace
     is_asked = given.gpulib or given.gpulib_nan or given.gpulib_allow or given.gpulib_gpu
+    is_asked = is_asked or given.gpulib_precision
     if not is_asked and given.gpulib_autotune is None and given.gpulib_order is None:
         return
     from gpulib.emulator.gpus import VARIABLE, chosen_gpu
@@ -60,7 +67,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     try:
         os.environ[VARIABLE] = chosen_gpu(given.gpulib_gpu).name
         allow = [*early_config.getini("gpulib_allow"), *given.gpulib_allow]
-        options = check_options(given.gpulib_nan, allow, given.gpulib_autotune, given.gpulib_order)
+        options = check_options(
+            given.gpulib_nan,
+            allow,
+            given.gpulib_autotune,
+            given.gpulib_order,
+            given.gpulib_precision,
+        )
     except ValueError as error:
         raise pytest.UsageError(f"--gpulib-{error}") from None
     except BackendError as error:

@@ -19,6 +19,7 @@ KINDS = (
     "partial_warp",
     "deadlock",
     "nan",
+    "precision",
     "division_by_zero",
     "launch_error",
     "crash",
@@ -27,7 +28,10 @@ KINDS = (
 )
 
 # The kinds that a kernel can run past, and that `allow` may therefore turn into warnings.
-ALLOWABLE = ("race", "uninitialized_read", "partial_warp", "deadlock", "nan", "division_by_zero")
+ALLOWABLE = (
+    *("race", "uninitialized_read", "partial_warp", "deadlock"),
+    *("nan", "precision", "division_by_zero"),
+)
 
 # These break no rule, and so stop no run. Triage names one as the cause of a program's own failure.
 DIAGNOSES = ("out_of_memory", "outside_view", "overwritten", "nondeterminism")
@@ -115,6 +119,7 @@ class Fault:
     cuda_stack: tuple[Line, ...] | None = None  # the device calls under way, outermost first
     python_stack: tuple[Line, ...] | None = None  # the user's calls at the launch, outermost first
     error: str | None = None  # for an exception of gpulib's own, its class: "EmulatorRefusal"
+    errors: tuple[tuple[Line, float], ...] | None = None  # lost precision by line, the most first
 
     @property
     def is_stream_race(self) -> bool:
@@ -164,6 +169,7 @@ class CheckOptions:
     allow: frozenset[str] = frozenset()  # each is "KIND", "KIND:KERNEL" or "KIND:FILE:LINE"
     autotune: int | None = None  # how many of an autotuner's configurations to check; None for all
     order: int | None = None  # a seed for another legal order of blocks and warps
+    precision: bool = False  # whether floats carry a wider shadow
 
     def allows(self, kind: str, kernel: str, lines: Iterable[Line]) -> bool:
         """Whether a fault in `kernel`, at any of `lines`, is only a warning."""
@@ -188,6 +194,7 @@ def check_options(
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
     order: int | None = None,
+    precision: bool = False,
 ) -> CheckOptions:
     """The options as a user gave them, checked. One string may list several, with commas."""
     texts = [allow] if isinstance(allow, str) else list(allow)
@@ -205,7 +212,7 @@ def check_options(
         raise ValueError(f"autotune takes a number of configurations, 1 or more, not {autotune!r}.")
     if order is not None and (type(order) is not int or order < 0):
         raise ValueError(f"order takes a seed, a whole number of 0 or more, not {order!r}.")
-    return CheckOptions(bool(nan), frozenset(entries), autotune, order)
+    return CheckOptions(bool(nan), frozenset(entries), autotune, order, bool(precision))
 
 
 @dataclass(frozen=True)

@@ -158,6 +158,7 @@ def _isolated(
         return Outcome(None, Fault("exception", problem), "cpu")
     options = {
         "nan": checks.nan,
+        "precision": checks.precision,
         "allow": checks.allow,
         "order": checks.order,
         "backend": "cpu",

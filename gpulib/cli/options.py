@@ -32,6 +32,9 @@ GpuName = Annotated[
     Option("--gpu", metavar="|".join(GPUS), callback=_choose_gpu, help="What the emulator is."),
 ]
 Nan = Annotated[bool, Option("--nan", help="The first NaN that a kernel stores is a fault.")]
+Precision = Annotated[
+    bool, Option("--precision", help="A result that is far from the exact one is a fault.")
+]
 Allow = Annotated[
     list[str] | None,
     Option(
@@ -47,9 +50,9 @@ Autotune = Annotated[
 
 
 def checks(
-    nan: bool, allow: list[str] | None, autotune: int | None, order: int | None
+    nan: bool, allow: list[str] | None, autotune: int | None, order: int | None, precision: bool
 ) -> CheckOptions:
     try:
-        return check_options(nan, allow or (), autotune, order)
+        return check_options(nan, allow or (), autotune, order, precision)
     except ValueError as error:
         raise typer.BadParameter(f"--{error}") from None

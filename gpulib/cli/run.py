@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, checks
+from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, Precision, checks
 
 _NOT_SCRIPTS = {
     ".ipynb": "this runs scripts. For a notebook, use `gpulib triage` or `gpulib check`.",
@@ -19,6 +19,7 @@ def run(
     module: Annotated[bool, Option("-m", help="PROGRAM is a module.")] = False,
     gpu: GpuName = None,
     nan: Nan = False,
+    precision: Precision = False,
     allow: Allow = None,
     autotune: Autotune = None,
     order: Order = None,
@@ -30,7 +31,7 @@ def run(
     from gpulib.triage.reading import read_program
     from gpulib.watch.command import run
 
-    asked = checks(nan, allow, autotune, order)
+    asked = checks(nan, allow, autotune, order, precision)
     if not module and (problem := _NOT_SCRIPTS.get(Path(program).suffix)):
         raise typer.BadParameter(problem, param_hint="PROGRAM")
     raise typer.Exit(run(read_program(program, args or [], module), asked))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, checks, positive
+from gpulib.cli.options import Allow, Autotune, GpuName, Nan, Order, Precision, checks, positive
 from gpulib.emulator.gpus import VARIABLE
 from gpulib.runtime.backend import backend_name
 from gpulib.runtime.driver import gpu_for_replays
@@ -33,6 +33,7 @@ def triage(
     ] = GuardedEnd.end,
     gpu: GpuName = None,
     nan: Nan = False,
+    precision: Precision = False,
     allow: Allow = None,
     autotune: Autotune = None,
     order: Order = None,
@@ -49,7 +50,7 @@ def triage(
     from gpulib.triage.reading import read_program
     from gpulib.watch.options import RunOptions
 
-    asked = checks(nan, allow, autotune, order)
+    asked = checks(nan, allow, autotune, order, precision)
     options = RunOptions(read_program(program, args or [], module), backend_name(), timeout, asked)
     if options.backend == "cuda":
         os.environ[VARIABLE] = gpu_for_replays().name

@@ -92,7 +92,8 @@ def _prepare(run: KernelRun) -> None:
     key = run.observers.classes, allow, bool(allow) and run.name
     if key not in kernel.code:
         classes = tuple(dict.fromkeys(run.observers.classes))
-        code = Code(run.module, kernel, classes, run.allowing())
+        make = next((cls.code_class for cls in classes if cls.code_class is not Code), Code)
+        code = make(run.module, kernel, classes, run.allowing())
         assemble(code)
         kernel.code[key] = code
     run.code = kernel.code[key]

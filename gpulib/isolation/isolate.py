@@ -48,6 +48,7 @@ def isolate(
     backend: str | None = None,
     gpu: str | None = None,
     nan: bool = False,
+    precision: bool = False,
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
     order: int | None = None,
@@ -62,13 +63,14 @@ def isolate(
     On the emulator, `nan` makes the first NaN that reaches memory a fault, and the faults in
     `allow`, such as "race", "race:softmax_*" or "race:kernels.py:12", only give warnings.
     `autotune` checks only so many configurations of each of Triton's autotuners. `order` is a
-    seed for another legal order of blocks and warps.
+    seed for another legal order of blocks and warps. With `precision`, a result that is far from
+    the exact one is a fault.
     """
     if not callable(fn):
         raise TypeError(f"isolate() takes a function and its arguments, not a {type(fn).__name__}.")
     values = {getattr(fn, "__name__", "the function"): fn}
     values |= {f"argument {number}": value for number, value in enumerate(args, 1)}
-    checks = check_options(nan, allow, autotune, order)
+    checks = check_options(nan, allow, autotune, order, precision)
     settings = Settings(timeout, requires, guard, backend, checks, gpu)
     finished = run_job(CallJob(), values, vars(sys.modules["__main__"]), settings)
     if finished.results.unsendable:

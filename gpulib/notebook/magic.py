@@ -42,6 +42,7 @@ _PARSER.add_argument("--guard", nargs="?", const="end", default="False", metavar
 _PARSER.add_argument("--backend", choices=["auto", "cuda", "cpu", "None"], metavar="auto|cuda|cpu")
 _PARSER.add_argument("--gpu", type=str.lower, choices=[*GPUS, "none"], metavar="NAME")
 _PARSER.add_argument("--nan", action="store_true")
+_PARSER.add_argument("--precision", action="store_true")
 _PARSER.add_argument("--allow", action="append", default=[], metavar="KIND[:PATTERN]")
 _PARSER.add_argument("--autotune", type=int, metavar="N")
 _PARSER.add_argument("--order", type=int, metavar="SEED")
@@ -64,7 +65,7 @@ def register(shell: Any) -> None:
 
         %%isolate [NAME] [--timeout SECONDS|None] [--requires SPEC]... [--guard [end|start]]
                   [--backend auto|cuda|cpu] [--nan] [--allow KIND[:PATTERN]]... [--autotune N]
-                  [--order SEED] [--gpu NAME]
+                  [--order SEED] [--precision] [--gpu NAME]
 
         NAME gets the Outcome. After a clean run, the names that the cell binds come back, and so
         does what it wrote to arrays.
@@ -171,7 +172,9 @@ def _parse(line: str) -> tuple[str | None, Settings]:
     if options.timeout is not None and not options.timeout > 0:
         _PARSER.error(f"--timeout takes seconds above 0, or None, not {options.timeout:g}")
     try:
-        checks = check_options(options.nan, options.allow, options.autotune, options.order)
+        checks = check_options(
+            options.nan, options.allow, options.autotune, options.order, options.precision
+        )
     except ValueError as error:
         _PARSER.error(f"--{error}")
     backend = None if options.backend == "None" else options.backend

@@ -191,6 +191,8 @@ class KernelDescription:
 
     def blame(self, fault: Fault) -> Fault:
         """`fault`, as caused by this kernel: with its name, its source and its lines' text."""
+        if fault.kind == "precision" and fault.kernel:  # an earlier kernel lost it
+            return fault
         line = fault.cuda_line and self.quote(fault.cuda_line)
         message = fault.message
         for cudas, own in self.wording.items():

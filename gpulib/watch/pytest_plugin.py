@@ -76,7 +76,8 @@ class Judge:
         try:
             _with_markers(self._asked, item)
         except TypeError:
-            pytest.fail("pytest.mark.gpulib takes allow=[...] and nan=True.", pytrace=False)
+            takes = "allow=[...], nan=True and precision=True"
+            pytest.fail(f"pytest.mark.gpulib takes {takes}.", pytrace=False)
         except ValueError as error:
             pytest.fail(f"pytest.mark.gpulib: {error}", pytrace=False)
 
@@ -180,9 +181,10 @@ class Judge:
 
 
 def _with_markers(checks: CheckOptions, item: pytest.Item) -> CheckOptions:
-    def added(*, allow: Any = (), nan: bool = False) -> CheckOptions:
+    def added(*, allow: Any = (), nan: bool = False, precision: bool = False) -> CheckOptions:
         allowed = checks.allow | check_options(allow=allow).allow
-        return replace(checks, nan=checks.nan or bool(nan), allow=allowed)
+        nan, precision = checks.nan or bool(nan), checks.precision or bool(precision)
+        return replace(checks, nan=nan, precision=precision, allow=allowed)
 
     for marker in item.iter_markers("gpulib"):
         checks = added(*marker.args, **marker.kwargs)

@@ -32,6 +32,7 @@ def run_script(
     marks: bool = True,
     nan: bool = False,
     library_nan: bool = False,
+    precision: bool = False,
     allow: str | Iterable[str] = (),
     autotune: int | None = None,
     order: int | None = None,
@@ -43,8 +44,8 @@ def run_script(
     A fault names its kernel and Python line whichever library made the launch. With `blocking`,
     each launch is waited for, which leaves one suspect but may hide a matter of timing. If `marks`
     is off too, no stream is held up, and a GPU's fault names no launch. `gpu`, `nan`, `allow`,
-    `autotune` and `order` are as for `isolate`. A `confined` script can change nothing outside its
-    folder.
+    `precision`, `autotune` and `order` are as for `isolate`. A `confined` script can change nothing
+    outside its folder.
     With `library_nan`, a NaN that a library's operation makes and nothing masks is a fault.
     """
     from gpulib.watch.runner import Runner
@@ -54,7 +55,7 @@ def run_script(
     if isinstance(args, str) or not all(isinstance(arg, str) for arg in args):
         raise TypeError(f"args is a list of str, not {args!r:.60}.")
     timeout, end = check_limits(timeout, guard)
-    checks = check_options(nan, allow, autotune, order)
+    checks = check_options(nan, allow, autotune, order, precision)
     options: dict[str, Any] = {"guard": end, "blocking": blocking, "marks": marks, "checks": checks}
     options["library_nan"] = library_nan
     options |= {"timeout": timeout, "confined": confined, "stdin": _as_bytes(stdin)}

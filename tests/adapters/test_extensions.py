@@ -73,7 +73,7 @@ def test_each_planted_bug_is_named_at_its_line(emulated, suite):
         assert first_line.split()[0] == line_of(mark, PLANTED_IN[suite]), result.text
         named.add(headline.split()[0])
     if suite == "extension":
-        assert named == set(KINDS) - {"crash", "timeout", "exception"}
+        assert named == set(KINDS) - {"crash", "precision", "timeout", "exception"}
     else:
         assert len(named) == 4
 

@@ -12,7 +12,7 @@ from gpulib.faults import KINDS
 
 SUITES = Path(__file__).with_name("suites")
 NEEDS = {"cupy": [], "triton": ["torch", "triton"], "numba": ["numba", "numba_cuda"]}
-KERNELS_KINDS = set(KINDS) - {"crash", "timeout", "exception", "unchecked", "launch_error"}
+KERNELS_KINDS = set(KINDS) - {"crash", "timeout", "exception", "precision", "launch_error"}
 
 
 @pytest.fixture(scope="module", params=list(NEEDS))

@@ -110,6 +110,11 @@ class Span(Record):
     stored: int
     shadow: int  # the race check's
     kept: int  # the rewind's
+    # The precision check's: three planes like `data`, and whether the launch has written here.
+    error: int
+    blame: int
+    rest: int
+    has_results: int
     # The footprint's.
     read_from: int
     read_to: int

@@ -297,20 +297,20 @@ def _(
 
 
 @solo_form(move_in)
-def _(thread: Thread, step: Any, *, size: int, elements: int) -> None:
+def _(thread: Thread, step: Any, *, size: int, elements: int, plane: str = "data") -> None:
     def move() -> None:
         for element, word in enumerate(step.operands):
-            address = thread.span.data + thread.offset + size * element
+            address = getattr(thread.span, plane) + thread.offset + size * element
             thread.write(word, load(address, SIGNED[size]))
 
     thread.after_checks.append(move)  # since one that follows may still start the access afresh
 
 
 @solo_form(move_out)
-def _(thread: Thread, step: Any, *, size: int, elements: int) -> None:
+def _(thread: Thread, step: Any, *, size: int, elements: int, plane: str = "data") -> None:
     def move() -> None:
         for element, word in enumerate(step.operands):
-            address = thread.span.data + thread.offset + size * element
+            address = getattr(thread.span, plane) + thread.offset + size * element
             store(address, thread.read(word, SIGNED[size]))
 
     thread.after_checks.append(move)

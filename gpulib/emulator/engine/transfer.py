@@ -194,10 +194,10 @@ def _rows(m: Any, step: Any, part: Any, operands: int) -> list[Any]:
     return [row_address(frame, operand(step, position)) for position in range(operands)]
 
 
-def move_in(m: Any, step: Any, *, size: int, elements: int) -> None:
+def move_in(m: Any, step: Any, *, size: int, elements: int, plane: str = "data") -> None:
     dtype, step = SIGNED[size], Operands.of(step, elements)
     for part, span in each_part(m):
-        data, rows = span.data, _rows(m, step, part, elements)
+        data, rows = getattr(span, plane), _rows(m, step, part, elements)
         warp = Warp(m, part.warp, frame_of(m, part.warp), part.mask)
         with when(has_shape(part, Shape.RUN)):
             whole = load(data + part.start, dtype, 32 * elements)
@@ -220,10 +220,10 @@ def move_in(m: Any, step: Any, *, size: int, elements: int) -> None:
                 store(row + size * lane, load(data + offset + size * element, dtype))
 
 
-def move_out(m: Any, step: Any, *, size: int, elements: int) -> None:
+def move_out(m: Any, step: Any, *, size: int, elements: int, plane: str = "data") -> None:
     dtype, step = SIGNED[size], Operands.of(step, elements)
     for part, span in each_part(m):
-        data, rows = span.data, _rows(m, step, part, elements)
+        data, rows = getattr(span, plane), _rows(m, step, part, elements)
         at_once = has_shape(part, Shape.RUN) & (elements == 1)
         with when(at_once):
             store(data + part.start, load(rows[0], dtype, 32))

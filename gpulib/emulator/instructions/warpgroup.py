@@ -85,13 +85,13 @@ def fragments_in(wgmma: Instruction) -> tuple[Fragment, Fragment]:
     return Fragment("c", 16, int(shape[2]), wgmma.types[0]), left
 
 
-def _as_matrix(fragment: Fragment, words: np.ndarray) -> np.ndarray:
+def as_matrix(fragment: Fragment, words: np.ndarray) -> np.ndarray:
     """From a warpgroup's [warp, register, lane] to the bits of [64, column]."""
     by_lane = np.ascontiguousarray(words.transpose(0, 2, 1)).view(f"u{fragment.bits // 8}")
     return by_lane.reshape(4, -1)[:, fragment.inverse_order].reshape(64, -1)
 
 
-def _as_words(fragment: Fragment, matrix: np.ndarray) -> np.ndarray:
+def as_words(fragment: Fragment, matrix: np.ndarray) -> np.ndarray:
     by_lane = np.ascontiguousarray(matrix.reshape(4, -1)[:, fragment.order]).reshape(4, 32, -1)
     return by_lane.view(I32).transpose(0, 2, 1)
 
@@ -134,13 +134,13 @@ class _Multiply:
             product, is_unknown = self.operands_at(group, lane, held, at(right, lane))
             total = self.sign * (product.left @ product.right.T)
             if at(adds, lane):
-                total += _numbers(_as_matrix(self.result, old[0, n]), self.result.kind)
+                total += _numbers(as_matrix(self.result, old[0, n]), self.result.kind)
                 if len(old) > 1:
                     doubts[n] = np.bitwise_or.reduce(old[1:, n] ^ old[0, n]) != 0
-            new[n] = _as_words(self.result, self.rounded(total))
+            new[n] = as_words(self.result, self.rounded(total))
             if is_unknown.any():
                 bits = is_unknown.astype(f"u{self.result.bits // 8}")
-                doubts[n] |= _as_words(self.result, bits)
+                doubts[n] |= as_words(self.result, bits)
             products.append(product)
         group.batch.observers.multiplied(group, products, new)
         if doubts.any():
@@ -166,9 +166,9 @@ class _Multiply:
         if self.is_held:
             row, first = lane
             planes = [_in_warpgroup(value, group.lanes.shape, row, first) for value in held]
-            bits = _as_matrix(self.left, np.stack([each[0] for each in planes], axis=1))
+            bits = as_matrix(self.left, np.stack([each[0] for each in planes], axis=1))
             doubts = np.stack([(each != each[0]).any(axis=0) for each in planes], axis=1)
-            bad_rows = np.asarray(_as_matrix(self.left, doubts.astype(I32)).any(axis=1))
+            bad_rows = np.asarray(as_matrix(self.left, doubts.astype(I32)).any(axis=1))
         else:
             descriptor = at(undefined.first_guess(held[0]), lane)
             left = self.tile(group, lane, descriptor, 64, self.transposes[0])

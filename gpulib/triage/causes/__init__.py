@@ -16,6 +16,7 @@ from gpulib.triage.causes import (
     memory,
     nan,
     order,
+    precision,
     ran_past,
     stream_race,
     streams,
@@ -27,7 +28,7 @@ from gpulib.triage.runs import Runs
 # The first that finds something has the verdict.
 _CAUSES = (
     *(isolated, installation, memory, arguments, stream_race, ran_past, kernel_fault),
-    *(nan, streams, views, autograd, order, emulated),
+    *(nan, streams, views, autograd, order, precision, emulated),
 )
 
 

@@ -6,13 +6,13 @@ threads run in another order, say. The emulator's causes do that here, as they d
 
 from dataclasses import replace
 
-from gpulib.triage.causes import experiments, leads, order, views
+from gpulib.triage.causes import experiments, leads, order, precision, views
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.tally import uses_in
 from gpulib.triage.runs import Runs
 from gpulib.watch.entries import is_kernel_fault
 
-_CAUSES = (views, order)
+_CAUSES = (views, order, precision)
 _FOUND_THERE = "The GPU's runs gave no cause. This was found in a copy on the emulator."
 
 
