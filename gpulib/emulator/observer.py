@@ -49,7 +49,7 @@ class Observer:
     """`group.lanes` are the threads that an event is about, and `group.read` their registers."""
 
     starts_awake = True  # see `KernelRun.set_awake`
-    code_class = Code  # one observer of a launch may have a subclass put the steps together
+    code_class: type[Code] = Code  # one observer of a launch may have a subclass make the steps
 
     # The launch.
 

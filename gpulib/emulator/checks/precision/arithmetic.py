@@ -172,7 +172,8 @@ def finish(kind: str, bits: Value, numbers: Sequence[Number], mode: Mode) -> lis
         return [bits, *pack(kind, numbers)]
     element = kind.removesuffix("x2")
     parts = split(bits, 2) if element != kind else [resize(bits, size_of(kind))]
-    parts, numbers = zip(*map(corrected, [element] * 2, parts, numbers), strict=True)
+    pairs = [corrected(element, *pair) for pair in zip(parts, numbers, strict=True)]
+    parts, numbers = [part for part, _ in pairs], [number for _, number in pairs]
     if mode is Mode.ROUNDS:
         numbers = [number._replace(error=number.error * 0) for number in numbers]
     return [join(*parts) if element != kind else parts[0], *pack(kind, numbers)]
