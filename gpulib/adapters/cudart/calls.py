@@ -21,16 +21,21 @@ from typing import Any, NewType, NoReturn, TypeVar
 
 from cuda.bindings.runtime import cudaError_t, cudaGetErrorName, cudaGetErrorString
 
+from gpulib.adapters import gpu
 from gpulib.adapters.cudart import host_lines
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering.following import PER_THREAD_HANDLE, order
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import DeviceError, Dim3, Fault
 from gpulib.runtime.lines import user_calls
 
 Int = NewType("Int", int)  # an `int`, an `unsigned` or an enum. A plain `int` here has 64 bits
+Stream = NewType("Stream", int)  # a handle, with 0 replaced by the caller's default stream
+Configuration = tuple[Dim3, Dim3, int, int]  # a grid, a block, shared memory and a stream
 Function = TypeVar("Function", bound=Callable[..., int | None])
 
-_VARIANT = re.compile(r"(_v\d)?(_ptsz|_ptds)?$")  # a version, or a default stream for each thread
+_VARIANT = re.compile(r"(_v\d)?(_ptsz|_ptds)?$")
+_PER_THREAD = ("_ptsz", "_ptds")  # as `--default-stream per-thread` renames the functions
 _one_at_a_time = threading.RLock()  # the emulator has one launch under way at most
 _served: dict[str, tuple[Callable[..., int | None], list[Any]]] = {}
 
@@ -47,9 +52,10 @@ class HostThread:
     """Not a `threading.local`, which a thread that C++ has started would lose after each call."""
 
     last_error: int = 0
+    default_stream: int = 0  # of the call that is being served
     saw_fault: bool = False
     pending: BaseException | None = None  # the back end's, while a call is being served
-    configurations: list[tuple[Dim3, Dim3, int, int]] = field(default_factory=list)  # `<<<...>>>`
+    configurations: list[Configuration] = field(default_factory=list)  # `<<<...>>>`
     in_chevrons: bool = False  # the next launch is theirs, and they drop its result
 
 
@@ -82,6 +88,7 @@ def call(name: str, words: int) -> int:
 def _call(name: str, words: int) -> int:
     backend, thread = emulator(), this_thread()
     thread.pending, backend.pending = backend.pending, None  # the C++ may yet read its error
+    thread.default_stream = PER_THREAD_HANDLE if name.endswith(_PER_THREAD) else 0
     try:
         function, kinds = _function(name)
         serve = partial(function, *_arguments(kinds, words))
@@ -106,7 +113,19 @@ def _call(name: str, words: int) -> int:
 @cache
 def _function(name: str) -> tuple[Callable[..., int | None], list[Any]]:
     name = _VARIANT.sub("", name)
-    return _served.get(name, (partial(refuse, name), []))
+    if name in _served:
+        return _served[name]
+    if f"{name}Async" in _served:
+        function, kinds = _served[f"{name}Async"]
+        return partial(_on_default_stream, function, name.startswith("cudaMemcpy")), kinds[:-1]
+    return partial(refuse, name), []
+
+
+def _on_default_stream(function: Callable[..., object], waits: bool, *arguments: Any) -> None:
+    """A copy or a fill is its `Async` twin, less the stream. The host waits for a copy."""
+    function(*arguments, stream_of())
+    if waits:
+        gpu.synchronize_stream(stream_of())
 
 
 def _arguments(kinds: list[Any], address: int) -> Iterator[Any]:
@@ -115,10 +134,19 @@ def _arguments(kinds: list[Any], address: int) -> Iterator[Any]:
         word = next(words)
         if kind is Int:
             yield ctypes.c_int32(word).value
+        elif kind is Stream:
+            yield stream_of(word)
         elif kind is Dim3:
             yield word & 0xFFFFFFFF, word >> 32, next(words) & 0xFFFFFFFF
         else:
             yield word
+
+
+def stream_of(handle: int = 0) -> Stream:
+    stream = Stream(handle or this_thread().default_stream)
+    if stream == PER_THREAD_HANDLE:
+        order.expect_streams()
+    return stream
 
 
 def store(address: int, value: Any, kind: Any = ctypes.c_uint64) -> None:

@@ -1,4 +1,4 @@
-"""The runtime's device, streams and events. As `gpu.py` says, they have little to do."""
+"""The runtime's device, streams and events. Their waits go to `ordering`, through `gpu.py`."""
 
 import ctypes
 from itertools import count
@@ -6,16 +6,23 @@ from itertools import count
 from cuda.bindings import runtime
 
 from gpulib.adapters import gpu
-from gpulib.adapters.cudart.calls import CudaError, Int, serves, store
+from gpulib.adapters.cudart.calls import CudaError, Int, Stream, serves, store
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.runtime.compiler import nvrtc_version
 
-_NO_TIMING = 2  # cudaEventDisableTiming
+_NON_BLOCKING, _NO_TIMING = 1, 2  # cudaStreamNonBlocking, cudaEventDisableTiming
 _PROPERTIES_BYTES = 1008  # the least that cudaDeviceProp has had, since CUDA 12
+
+
+class _Event(gpu.Event):
+    def __init__(self, keeps_time: bool) -> None:
+        super().__init__()
+        self.keeps_time, self.has_time = keeps_time, False
+
+
 _handles = count(0x10, 0x10)
-_events: dict[int, gpu.Event | None] = {}  # None until it is recorded
-_untimed: set[int] = set()
+_events: dict[int, _Event] = {}
 
 
 @serves(
@@ -29,12 +36,8 @@ def _ignore() -> None:
     """These only tune a GPU."""
 
 
-@serves(
-    *("cudaDeviceSynchronize", "cudaThreadSynchronize", "cudaStreamSynchronize"),
-    *("cudaEventSynchronize", "cudaStreamQuery", "cudaEventQuery", "cudaStreamWaitEvent"),
-)
+@serves("cudaDeviceSynchronize", "cudaThreadSynchronize")
 def _synchronize() -> None:
-    """The order of these streams is not followed, so each wait counts as one for everything."""
     gpu.synchronize()
 
 
@@ -89,9 +92,19 @@ def _set_limit(limit: Int) -> None:
         refuse(name)
 
 
-@serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
+@serves("cudaStreamCreate")
 def _create_stream(result: int) -> None:
     store(result, order.new_stream())
+
+
+@serves("cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
+def _create_stream_with_flags(result: int, flags: Int) -> None:
+    store(result, order.new_stream(non_blocking=bool(flags & _NON_BLOCKING)))
+
+
+@serves("cudaStreamSynchronize", "cudaStreamQuery")
+def _synchronize_stream(stream: Stream) -> None:
+    gpu.synchronize_stream(stream)
 
 
 @serves("cudaDeviceGetStreamPriorityRange")
@@ -108,16 +121,15 @@ def _is_capturing(stream: int, result: int) -> None:
 
 @serves("cudaLaunchHostFunc")
 def _call_host_function(stream: int, function: int, data: int) -> None:
-    gpu.synchronize()
+    gpu.synchronize()  # it may tell the program's own threads that the stream's work is done
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(data)
 
 
 @serves("cudaStreamAddCallback")
 def _call_back(stream: int, function: int, data: int) -> None:
     gpu.synchronize()
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(function)(
-        stream, 0, data
-    )
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(function)
+    callback(stream, 0, data)
 
 
 @serves("cudaEventCreate")
@@ -129,29 +141,41 @@ def _create_event(result: int) -> None:
 def _create_event_with_flags(result: int, flags: Int) -> None:
     handle = next(_handles)
     store(result, handle)
-    _events[handle] = None
-    if flags & _NO_TIMING:
-        _untimed.add(handle)
+    _events[handle] = _Event(keeps_time=not flags & _NO_TIMING)
+
+
+def _event(handle: int) -> _Event:
+    if handle not in _events:
+        raise CudaError("InvalidResourceHandle")
+    return _events[handle]
 
 
 @serves("cudaEventRecord", "cudaEventRecordWithFlags")
-def _record_event(handle: int) -> None:
-    if handle not in _events:
-        raise CudaError("InvalidResourceHandle")
-    _events[handle] = gpu.Event()
+def _record_event(handle: int, stream: Stream) -> None:
+    event = _event(handle)
+    event.record_on(stream)
+    event.has_time = event.keeps_time
+
+
+@serves("cudaStreamWaitEvent")
+def _wait_for_event(stream: Stream, handle: int) -> None:
+    _event(handle).hold(stream)
+
+
+@serves("cudaEventSynchronize", "cudaEventQuery")
+def _synchronize_event(handle: int) -> None:
+    _event(handle).synchronize()
 
 
 @serves("cudaEventElapsedTime")
 def _get_elapsed_time(result: int, first: int, second: int) -> None:
-    start, end = _events.get(first), _events.get(second)
-    if start is None or end is None or not _untimed.isdisjoint((first, second)):
+    start, end = _event(first), _event(second)
+    if not (start.has_time and end.has_time):
         raise CudaError("InvalidResourceHandle")
     store(result, start.elapsed_time(end), ctypes.c_float)
 
 
 @serves("cudaEventDestroy")
 def _destroy_event(handle: int) -> None:
-    if handle not in _events:
-        raise CudaError("InvalidResourceHandle")
+    _event(handle)
     del _events[handle]
-    _untimed.discard(handle)

@@ -12,11 +12,20 @@ from cuda.bindings import runtime
 
 from gpulib.adapters import gpu, origins
 from gpulib.adapters.cudart import UNREAD, binaries, calls, host_lines
-from gpulib.adapters.cudart.calls import CudaError, Int, serves, store, this_thread
-from gpulib.adapters.memory import address_of, buffer_at, emulator
+from gpulib.adapters.cudart.calls import (
+    Configuration,
+    CudaError,
+    Int,
+    Stream,
+    serves,
+    store,
+    this_thread,
+)
+from gpulib.adapters.memory import address_of, buffer_at, bytes_at, emulator
+from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError, DeviceError, Dim3, Fault, Line
-from gpulib.runtime.launch import Launch, Launched, TooManyRegisters, check_geometry, start
+from gpulib.runtime.launch import Launch, Launched, TooManyRegisters, check_geometry
 from gpulib.runtime.lines import Site, locate, user_calls
 from gpulib.runtime.loading import KernelDescription, LoadedModule, plain_name
 from gpulib.runtime.source import Compiled, Source
@@ -185,24 +194,24 @@ def _pop_configuration(grid: int, block: int, shared: int, stream: int) -> None:
 
 
 @serves("__cudaLaunchKernel", "cudaLaunchKernel")
-def _launch_kernel(function: int, grid: Dim3, block: Dim3, arguments: int, shared: int) -> None:
-    _launch(function, grid, block, arguments, shared, cooperative=False)
+def _launch_kernel(
+    function: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: Stream
+) -> None:
+    _launch(function, arguments, (grid, block, shared, stream))
 
 
 @serves("cudaLaunchCooperativeKernel")
 def _launch_cooperative(
-    function: int, grid: Dim3, block: Dim3, arguments: int, shared: int
+    function: int, grid: Dim3, block: Dim3, arguments: int, shared: int, stream: Stream
 ) -> None:
-    _launch(function, grid, block, arguments, shared, cooperative=True)
+    _launch(function, arguments, (grid, block, shared, stream), cooperative=True)
 
 
 @serves("cudaLaunchKernelExC")
 def _launch_with_attributes(address: int, function: int, arguments: int) -> None:
-    *sizes, shared, _, attributes, count = _CONFIG.unpack(ctypes.string_at(address, _CONFIG.size))
+    *sizes, shared, stream, attributes, count = _CONFIG.unpack(bytes_at(address, _CONFIG.size))
     cooperative, cluster = False, None
-    for kind, x, y, z in _ATTRIBUTE.iter_unpack(
-        ctypes.string_at(attributes, count * _ATTRIBUTE.size)
-    ):
+    for kind, x, y, z in _ATTRIBUTE.iter_unpack(bytes_at(attributes, count * _ATTRIBUTE.size)):
         name = runtime.cudaLaunchAttributeID(kind).name
         if name == "cudaLaunchAttributeCooperative":
             cooperative = bool(x)
@@ -210,18 +219,18 @@ def _launch_with_attributes(address: int, function: int, arguments: int) -> None
             cluster = x, y, z
         elif name != "cudaLaunchAttributeProgrammaticStreamSerialization":  # it only starts sooner
             refuse(f"a launch with {name} on {gpu.MODEL.title}")
-    _launch(function, tuple(sizes[:3]), tuple(sizes[3:]), arguments, shared, cooperative, cluster)
+    configuration = tuple(sizes[:3]), tuple(sizes[3:]), shared, calls.stream_of(stream)
+    _launch(function, arguments, configuration, cooperative, cluster)
 
 
 def _launch(
     function: int,
-    grid: Dim3,
-    block: Dim3,
     arguments: int,
-    shared: int,
-    cooperative: bool,
+    configuration: Configuration,
+    cooperative: bool = False,
     cluster: Dim3 | None = None,
 ) -> None:
+    grid, block, shared, stream = configuration
     thread = this_thread()
     in_chevrons, thread.in_chevrons = thread.in_chevrons, False
     if calls.is_refused():
@@ -237,7 +246,7 @@ def _launch(
     for position, slot in enumerate(kernel.slots):
         params += bytes(slot.offset - len(params)) + ctypes.string_at(pointers[position], slot.size)
     _libc.fflush(None)  # the host's printf and the kernel's have a buffer each
-    start(Launch(kernel, grid, block, bytes(params), shared, cluster=cluster))
+    order.launch(Launch(kernel, grid, block, bytes(params), shared, cluster=cluster), stream)
     sys.stdout.flush()
 
 

@@ -14,17 +14,16 @@ from cuda.bindings import runtime
 
 from gpulib.adapters import gpu
 from gpulib.adapters.cudart import calls, host_lines, kernels
-from gpulib.adapters.cudart.calls import CudaError, Int, serves, store
+from gpulib.adapters.cudart.calls import CudaError, Int, Stream, serves, store
 from gpulib.adapters.memory import (
     SharedBuffer,
     address_of,
     buffer_at,
-    copy_bytes,
     emulator,
     new_pinned,
-    set_bytes,
     warn_if_unwritten,
 )
+from gpulib.adapters.ordering import copy_on, fill_on
 from gpulib.faults import Fault, Line
 from gpulib.runtime.lines import locate, user_site
 
@@ -127,9 +126,8 @@ def _check_span(what: str, address: int, nbytes: int, on_device: bool) -> None:
         _fail(f"{what} is {_describe(address)}. {nbytes:,} bytes from there do not fit in it.")
 
 
-@serves("cudaMemcpy", "cudaMemcpyAsync")
-def _copy(to: int, source: int, nbytes: int, kind: Int) -> None:
-    gpu.synchronize()
+@serves("cudaMemcpyAsync")
+def _copy(to: int, source: int, nbytes: int, kind: Int, stream: Stream) -> None:
     if not 0 <= kind <= _ANY:
         raise CudaError("InvalidMemcpyDirection")
     if not nbytes:
@@ -137,7 +135,8 @@ def _copy(to: int, source: int, nbytes: int, kind: Int) -> None:
     name = f"a copy ({runtime.cudaMemcpyKind(kind).name})"
     _check_span(f"the destination of {name}", to, nbytes, kind in (_TO_DEVICE, _ON_DEVICE))
     _check_span(f"the source of {name}", source, nbytes, kind in (_TO_HOST, _ON_DEVICE))
-    copy_bytes(to, source, nbytes)
+    region = emulator().device.heap.find(source)
+    copy_on(stream, to, source, nbytes, owner=region and _allocations.get(region.base))
     if calls.this_thread().pending:  # a launch has not run, which is why its output is unwritten
         return
     if emulator().reaches(source) and not emulator().reaches(to):
@@ -146,27 +145,36 @@ def _copy(to: int, source: int, nbytes: int, kind: Int) -> None:
         warn_if_unwritten(buffer.host[start : start + nbytes], "byte", buffer, buffer)
 
 
-@serves("cudaMemcpy2D", "cudaMemcpy2DAsync")
+@serves("cudaMemcpy2DAsync")
 def _copy_rows(
-    to: int, to_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: Int
+    to: int,
+    to_pitch: int,
+    source: int,
+    source_pitch: int,
+    width: int,
+    height: int,
+    kind: Int,
+    stream: Stream,
 ) -> None:
     if width > min(to_pitch, source_pitch):
         raise CudaError("InvalidPitchValue")
     for row in range(height):
-        _copy(to + row * to_pitch, source + row * source_pitch, width, kind)
+        _copy(to + row * to_pitch, source + row * source_pitch, width, kind, stream)
 
 
-@serves("cudaMemset", "cudaMemsetAsync")
-def _set(address: int, value: Int, nbytes: int) -> None:
+@serves("cudaMemsetAsync")
+def _set(address: int, value: Int, nbytes: int, stream: Stream) -> None:
     if nbytes:
         _check_span("the destination of cudaMemset", address, nbytes, on_device=True)
-        set_bytes(address, value, nbytes)
+        fill_on(stream, address, value, nbytes)
 
 
-@serves("cudaMemset2D", "cudaMemset2DAsync")
-def _set_rows(address: int, pitch: int, value: Int, width: int, height: int) -> None:
+@serves("cudaMemset2DAsync")
+def _set_rows(
+    address: int, pitch: int, value: Int, width: int, height: int, stream: Stream
+) -> None:
     for row in range(height):
-        _set(address + row * pitch, value, width)
+        _set(address + row * pitch, value, width, stream)
 
 
 def _variable(symbol: int) -> tuple[int, int]:
@@ -177,14 +185,18 @@ def _variable(symbol: int) -> tuple[int, int]:
     )
 
 
-@serves("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
-def _copy_to_symbol(symbol: int, source: int, nbytes: int, offset: int, kind: Int) -> None:
-    _copy(_variable(symbol)[0] + offset, source, nbytes, kind)
+@serves("cudaMemcpyToSymbolAsync")
+def _copy_to_symbol(
+    symbol: int, source: int, nbytes: int, offset: int, kind: Int, stream: Stream
+) -> None:
+    _copy(_variable(symbol)[0] + offset, source, nbytes, kind, stream)
 
 
-@serves("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
-def _copy_from_symbol(to: int, symbol: int, nbytes: int, offset: int, kind: Int) -> None:
-    _copy(to, _variable(symbol)[0] + offset, nbytes, kind)
+@serves("cudaMemcpyFromSymbolAsync")
+def _copy_from_symbol(
+    to: int, symbol: int, nbytes: int, offset: int, kind: Int, stream: Stream
+) -> None:
+    _copy(to, _variable(symbol)[0] + offset, nbytes, kind, stream)
 
 
 @serves("cudaGetSymbolAddress")

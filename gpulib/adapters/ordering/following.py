@@ -257,6 +257,8 @@ def _pointers(launch: Launch) -> Iterator[tuple[str, int]]:
     if launch.arrays is not None:
         yield from ((array.name, array.address) for array in launch.arrays)
         return
+    if launch.kernel.module.is_from_cpp:  # its names would take a second compile of a whole file
+        return
     for parameter, slot in zip(launch.kernel.parameters, launch.kernel.slots, strict=False):
         word = launch.params[slot.offset : slot.offset + 8]
         yield parameter.name, int.from_bytes(word, "little")

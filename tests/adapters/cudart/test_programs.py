@@ -32,8 +32,8 @@ def gpulib(folder, *args, **environment):
     return python(folder, "-m", "gpulib", *args, **environment)
 
 
-def line_of(mistake):
-    lines = enumerate((HERE / "mistakes.cu").read_text().splitlines(), 1)
+def line_of(mistake, file="mistakes.cu"):
+    lines = enumerate((HERE / file).read_text().splitlines(), 1)
     return next(number for number, line in lines if line.endswith(f"// {mistake}"))
 
 
@@ -63,6 +63,20 @@ def test_a_mistake_is_a_fault_at_its_line(mistake):
 def test_a_right_program_is_clean():
     run = gpulib(HERE, "run", "mistakes.cu", "--", "none")
     assert (run.returncode, run.stdout) == (0, "done\n") and "warning" not in run.stderr
+
+
+@pytest.mark.parametrize("missing", ["fill", "event", "upload"])
+def test_a_missing_wait_is_a_race(missing):
+    run = gpulib(HERE, "run", "streams.cu", "--", missing)
+    assert run.returncode == 1 and run.stderr.startswith("race"), run.stderr
+    assert f"launched at streams.cu:{line_of(missing, 'streams.cu')}" in run.stderr
+
+
+def test_a_blocking_stream_is_waited_for_only_by_the_legacy_default_one():
+    assert gpulib(HERE, "run", "streams.cu", "--", "none").returncode == 0
+    flags = {"NVCC_APPEND_FLAGS": "--default-stream per-thread"}
+    run = gpulib(HERE, "run", "streams.cu", "--", "none", **flags)
+    assert f"launched at streams.cu:{line_of('none', 'streams.cu')}" in run.stderr
 
 
 def test_what_is_not_served_is_refused_by_name():
