@@ -102,6 +102,14 @@ print(*gpulib.isolate(traced, backend="cpu", timeout=None).value, sep="\\n")
 racing = lambda: extension().run("reverse", torch.ones(100, device="cuda"), True)
 print(gpulib.isolate(racing, backend="cpu", timeout=None).fault)
 """
+ON_THE_DEFAULT_STREAM = """
+import torch
+from inline_extension import extension
+
+with torch.cuda.stream(torch.cuda.Stream()):
+    extension().run("reverse", torch.ones(100, device="cuda"), False).cpu()
+    extension().run("wide", torch.ones(100, device="cuda"), False).cpu()
+"""
 
 
 def test_a_launch_is_traced_and_isolated(emulated):
@@ -111,6 +119,12 @@ def test_a_launch_is_traced_and_isolated(emulated):
     at = line_of("race", "inline_extension.py")
     assert "thread=(3, 0, 0)" in written and "value=96" in written and at.endswith(f":{step}")
     assert headline.startswith("race in kernel `reverse`") and at in line
+
+
+def test_a_launch_that_ignores_pytorchs_stream_is_a_race(emulated, tmp_path):
+    shutil.copy(SUITES / "inline_extension.py", tmp_path)
+    run = python(tmp_path, "-m", "gpulib", "run", script(tmp_path, ON_THE_DEFAULT_STREAM))
+    assert "`shift`, on the default stream" in run.stderr and "main.py:6" in run.stderr, run.stderr
 
 
 SETUP = """

@@ -5,7 +5,6 @@ import ctypes
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,13 +12,14 @@ from pathlib import Path
 
 from gpulib import adapters
 from gpulib.adapters.cudart import host_lines, nvcc, toolkit
+from gpulib.adapters.cxx import BuildError, load_library
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
-from gpulib.faults import BackendError, CompileError, DeviceError
+from gpulib.faults import CompileError, DeviceError
 from gpulib.runtime.backend import backend_name, get_backend
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
 from gpulib.runtime.compiler import inputs_of
-from gpulib.runtime.compilers.nvcc import explain, find_nvcc
+from gpulib.runtime.compilers.nvcc import find_nvcc, run_nvcc
 from gpulib.runtime.lines import runner_files
 from gpulib.runtime.source import Source
 
@@ -39,10 +39,6 @@ _HOPPER = "-gencode=arch=compute_90a,code=sm_90a"  # for an H100: plain sm_90 la
 runner_files.add(__file__)
 
 
-class BuildError(CompileError, BackendError):
-    """A program that does not build cannot be run, so there is no verdict on it."""
-
-
 def run_main(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
     """Build a .cu file, call its main() in this process, and give its exit status."""
     if isinstance(args, str):
@@ -53,10 +49,7 @@ def run_main(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
         adapters.install()
     code = Path(path).read_text("utf-8", "surrogateescape")
     source = Source(code, os.path.abspath(path), "nvcc", (_HOPPER,))
-    descriptor = os.memfd_create("gpulib-program")  # it stays open, so that its name is not reused
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(_built(source, on_gpu))
-    library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    library = load_library(_built(source, on_gpu))
     loaded = host_lines.library_at(ctypes.cast(library.gpulib_main, ctypes.c_void_p).value or 0)
     assert loaded is not None
     host_lines.follow(loaded)
@@ -97,16 +90,10 @@ def _built(source: Source, on_gpu: bool) -> bytes:
         return cached
     with tempfile.TemporaryDirectory(prefix="gpulib-") as folder:
         output = Path(folder, "program.so")
-        done = subprocess.run(
-            [*command, "-o", str(output)],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=os.environ | {"LC_ALL": "C"},
-        )
-        if done.returncode:
-            raise _problem(source, (done.stdout + done.stderr).strip(), on_gpu)
+        try:
+            run_nvcc(source, [*command, "-o", str(output)])
+        except CompileError as error:
+            raise _problem(source, str(error), on_gpu) from None
         built = output.read_bytes()
     if inputs and inputs == inputs_of(source):
         write_cached(path, built)
@@ -118,5 +105,4 @@ def _problem(source: Source, log: str, on_gpu: bool) -> BuildError:
         refuse(f"{library[1]}, which {source.file} uses,")
     if re.search(r"undefined reference to .main'", log):
         return BuildError(f"{source.file} has no main(). Launch its kernels with gpulib.Module.")
-    advice = explain(source, log)
-    return BuildError(re.sub(r"options=\('(.*?)',\)", r"NVCC_APPEND_FLAGS=\1", advice))
+    return BuildError(re.sub(r"options=\('(.*?)',\)", r"NVCC_APPEND_FLAGS=\1", log))

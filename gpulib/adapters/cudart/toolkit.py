@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from gpulib.adapters.cudart import nvcc
+from gpulib.adapters.cxx import compile_cpp
 from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CompileError, Fault
 from gpulib.runtime.backend import report_warning
@@ -74,20 +76,15 @@ def cached_folder(make: Callable[[Path], None], *key: object) -> Path:
     path = cache_path("cudart", *key)
     if path.is_dir():
         return path
-    is_kept = os.access(path.parent, os.W_OK | os.X_OK)
     try:
-        folder = Path(tempfile.mkdtemp(dir=path.parent if is_kept else None, prefix="gpulib-"))
+        folder = Path(tempfile.mkdtemp(dir=path.parent, prefix="gpulib-"))
     except OSError:
-        is_kept, folder = False, Path(tempfile.mkdtemp(prefix="gpulib-"))
+        folder = Path(tempfile.mkdtemp(prefix="gpulib-"))
     atexit.register(_remove, folder, os.getpid())
     make(folder)
-    if not is_kept:
-        return folder
-    try:
+    with suppress(OSError):  # the cache is read-only, or another process was quicker
         folder.rename(path)
-    except OSError:  # another process was quicker
-        return path if path.is_dir() else folder
-    return path
+    return path if path.is_dir() else folder
 
 
 def _remove(folder: Path, maker: int) -> None:
@@ -97,19 +94,10 @@ def _remove(folder: Path, maker: int) -> None:
 
 def archive(source: Path, output: Path, flags: Sequence[str]) -> None:
     """Build a static library. Each user gets a hidden copy, which no other library can replace."""
-    compiler, built = shlex.split(os.environ.get("CXX") or "c++"), output.with_suffix(".o")
-    if not shutil.which(compiler[0]):
-        raise CompileError(
-            f"CUDA's host code needs a C++ compiler, and `{compiler[0]}` was not found. "
-            "Install g++ (`apt install g++`), or set CXX to another."
-        )
-    flags = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-w", *flags]
-    for words in ([*compiler, *flags, "-c", source, "-o", built], ["ar", "rcs", output, built]):
-        done = subprocess.run(
-            list(map(str, words)), capture_output=True, encoding="utf-8", errors="replace"
-        )
-        if done.returncode:
-            raise CompileError(f"gpulib's {source.name} does not compile:\n{done.stderr[-2000:]}")
+    built = output.with_suffix(".o")
+    purpose = "the emulator's CUDA runtime"
+    compile_cpp(purpose, source, "-fvisibility=hidden", *flags, "-c", f"-o{built}")
+    subprocess.run(["ar", "rcs", output, built], check=True)
     built.unlink()
 
 

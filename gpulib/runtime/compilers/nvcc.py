@@ -103,11 +103,11 @@ def _compile(source: Source, arch: str, declarations: str = "") -> Compiled:
         # The symbols of static and unnamed things hold a hash of the main file's path. That must
         # be the same in the debug build, so the main file is an empty one, with the code before it.
         main = ["-include", str(unit), "-x", "cu", os.devnull]
-        log = _run(source, ["-ptx", *flags, *main, "-o", str(ptx)])
+        log = run_nvcc(source, [find_nvcc(), "-ptx", *flags, *main, "-o", str(ptx)])
         text = ptx.read_text("utf-8", "replace")
         machine_code = b""
         if arch.startswith("sm_"):
-            _run(source, ["-cubin", *flags, str(ptx), "-o", str(cubin)])
+            run_nvcc(source, [find_nvcc(), "-cubin", *flags, str(ptx), "-o", str(cubin)])
             machine_code = cubin.read_bytes()
     return Compiled(text, machine_code, _symbols(source, text), log)
 
@@ -164,9 +164,10 @@ def _symbols(source: Source, ptx: str) -> dict[str, str]:
     return {name: symbols[str(number)] for number, name in enumerate(source.names)}
 
 
-def _run(source: Source, arguments: list[str]) -> str:
+def run_nvcc(source: Source, command: list[str]) -> str:
+    """Gives the compiler's warnings."""
     result = subprocess.run(
-        [find_nvcc(), *arguments],
+        command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
