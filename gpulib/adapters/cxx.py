@@ -1,6 +1,5 @@
 """Compiling the little C++ that the adapters have, and loading a library from its bytes."""
 
-import ctypes
 import os
 import shlex
 import shutil
@@ -31,9 +30,9 @@ def compile_cpp(purpose: str, source: Path, *flags: str) -> None:
         )
 
 
-def load_library(built: bytes) -> ctypes.CDLL:
-    """From a file in memory, since the cache may be read-only, or forbid running its files."""
+def file_in_memory(built: bytes) -> str:
+    """A path to load a library from. The cache may be read-only, or forbid running its files."""
     descriptor = os.memfd_create("gpulib")  # it stays open, so that its name is not reused
     with open(descriptor, "wb", closefd=False) as file:
         file.write(built)
-    return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+    return f"/proc/self/fd/{descriptor}"

@@ -89,18 +89,22 @@ def test_the_generated_line_follows_the_users(emulated):
     assert re.match(r"  compiled to \S+\.py:\d+   tl\.device_assert\(", text.splitlines()[2]), text
 
 
-ISOLATED = """
-import gpulib, torch
-from inline_extension import extension
-
-def traced():
-    x = torch.arange(100.0, device="cuda")
-    launch = gpulib.trace(extension().run, None, None, ("reverse", x, False))
-    return launch.writer("y", 3), launch.thread(0, 3)[-1].line
-
-print(*gpulib.isolate(traced, backend="cpu", timeout=None).value, sep="\\n")
-racing = lambda: extension().run("reverse", torch.ones(100, device="cuda"), True)
-print(gpulib.isolate(racing, backend="cpu", timeout=None).fault)
+CELLS = [
+    "import gpulib, torch",
+    "%%isolate --timeout 600\nfrom inline_extension import extension\nbuilt = extension()",
+    """%%isolate --timeout 600
+x = torch.arange(100.0, device="cuda")
+launch = gpulib.trace(built.run, None, None, ("reverse", x, False))
+print(launch.writer("y", 3), launch.thread(0, 3)[-1].line, sep="\\n")
+del launch""",
+    "racing = lambda: built.run('reverse', torch.ones(100, device='cuda'), True)",
+    "print(gpulib.isolate(racing, timeout=None).fault)",
+    "print(gpulib.isolate(racing, timeout=None).fault.kind)  # in a worker that did not build it",
+]
+NOTEBOOK = f"""
+from IPython import InteractiveShell
+for cell in {CELLS!r}:
+    InteractiveShell.instance().run_cell(cell).raise_error()
 """
 ON_THE_DEFAULT_STREAM = """
 import torch
@@ -112,13 +116,14 @@ with torch.cuda.stream(torch.cuda.Stream()):
 """
 
 
-def test_a_launch_is_traced_and_isolated(emulated):
-    run = python(SUITES, "-c", ISOLATED)
-    assert run.returncode == 0, run.stderr
-    written, step, headline, line, *_ = run.stdout.splitlines()
+def test_an_extension_passes_between_isolated_cells_and_is_traced(emulated):
+    run = python(SUITES, "-c", NOTEBOOK, GPULIB_BACKEND="cpu")
+    assert run.returncode == 0, run.stdout + run.stderr
+    written, step, headline, line, *_, again = run.stdout.splitlines()
     at = line_of("race", "inline_extension.py")
     assert "thread=(3, 0, 0)" in written and "value=96" in written and at.endswith(f":{step}")
     assert headline.startswith("race in kernel `reverse`") and at in line
+    assert again == "race"
 
 
 def test_a_launch_that_ignores_pytorchs_stream_is_a_race(emulated, tmp_path):

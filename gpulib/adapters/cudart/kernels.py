@@ -21,7 +21,7 @@ from gpulib.adapters.cudart.calls import (
     store,
     this_thread,
 )
-from gpulib.adapters.memory import address_of, buffer_at, bytes_at, emulator
+from gpulib.adapters.memory import address_of, buffer_at, emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError, DeviceError, Dim3, Fault, Line
@@ -209,9 +209,10 @@ def _launch_cooperative(
 
 @serves("cudaLaunchKernelExC")
 def _launch_with_attributes(address: int, function: int, arguments: int) -> None:
-    *sizes, shared, stream, attributes, count = _CONFIG.unpack(bytes_at(address, _CONFIG.size))
+    *sizes, shared, stream, attributes, count = _CONFIG.unpack(ctypes.string_at(address, _CONFIG.size))
     cooperative, cluster = False, None
-    for kind, x, y, z in _ATTRIBUTE.iter_unpack(bytes_at(attributes, count * _ATTRIBUTE.size)):
+    packed = ctypes.string_at(attributes, count * _ATTRIBUTE.size)
+    for kind, x, y, z in _ATTRIBUTE.iter_unpack(packed):
         name = runtime.cudaLaunchAttributeID(kind).name
         if name == "cudaLaunchAttributeCooperative":
             cooperative = bool(x)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpulib import adapters
 from gpulib.adapters.cudart import host_lines, nvcc, toolkit
-from gpulib.adapters.cxx import BuildError, load_library
+from gpulib.adapters.cxx import BuildError, file_in_memory
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError, DeviceError
@@ -49,7 +49,7 @@ def run_main(path: str | os.PathLike[str], args: Sequence[str] = ()) -> int:
         adapters.install()
     code = Path(path).read_text("utf-8", "surrogateescape")
     source = Source(code, os.path.abspath(path), "nvcc", (_HOPPER,))
-    library = load_library(_built(source, on_gpu))
+    library = ctypes.CDLL(file_in_memory(_built(source, on_gpu)))
     loaded = host_lines.library_at(ctypes.cast(library.gpulib_main, ctypes.c_void_p).value or 0)
     assert loaded is not None
     host_lines.follow(loaded)

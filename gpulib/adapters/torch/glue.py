@@ -1,5 +1,6 @@
 """Building `device.cpp` for the installed PyTorch, once, and loading it."""
 
+import ctypes
 import fcntl
 import platform
 import tempfile
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from gpulib.adapters.cxx import compile_cpp, load_library
+from gpulib.adapters.cxx import compile_cpp, file_in_memory
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
 
 SOURCE = Path(__file__).with_name("device.cpp")
@@ -18,7 +19,7 @@ _served = torch._C._dispatch_library("FRAGMENT", "gpulib", "")
 
 
 def load() -> None:
-    load_library(library())
+    ctypes.CDLL(file_in_memory(library()))
 
 
 def library() -> bytes:

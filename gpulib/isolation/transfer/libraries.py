@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from gpulib import adapters
-from gpulib.isolation.transfer import numba_arrays, tensors
+from gpulib.isolation.transfer import extensions, numba_arrays, tensors
 
 Reduced = tuple[Any, ...]  # what `__reduce__` gives
 
@@ -76,7 +76,7 @@ def reduce_module(module: ModuleType) -> Reduced | None:
     by_value = module.__name__.partition(".")[0] in cloudpickle.list_registry_pickle_by_value()
     if by_value or sys.modules.get(module.__name__) is not module:
         return None
-    return _import, (module.__name__,)
+    return extensions.reduce(module) or (_import, (module.__name__,))
 
 
 def _by_name(value: Any) -> Reduced | None:
@@ -159,6 +159,7 @@ def _attributes(value: Any, names: str) -> dict[str, Any]:
 
 _Cached = type(functools.cache(len))
 _REDUCERS: dict[str, Callable[[Any], Reduced | None]] = {
+    "builtins.module": extensions.reduce,
     "functools._lru_cache_wrapper": _cached_function,
     "numpy.lib.npyio.NpzFile": _npz_file,
     "triton.runtime.jit.JITFunction": _triton_function,
