@@ -159,6 +159,8 @@ def test_a_package_that_pip_builds_says_what_it_is_for(tmp_path):
     built = python(tmp_path, "-m", "gpulib", "run", "-m", "pip", "--", "install", *options)
     assert built.returncode == 0, built.stdout + built.stderr
     assert "`filling` was built for the emulator" in built.stderr
+    (left,) = tmp_path.glob("build/lib*/*.so")  # a real build must not take it for up to date
+    assert left.stat().st_mtime < (tmp_path / "filling.cu").stat().st_mtime
 
     checked = python(tmp_path, "-m", "gpulib", "run", "use.py")
     assert checked.returncode == 1 and "filling.cu:3" in checked.stderr, checked.stderr

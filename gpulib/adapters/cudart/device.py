@@ -69,7 +69,10 @@ def _get_properties(result: int, index: Int) -> None:
     _check_device(index)
     properties = runtime.cudaDeviceProp(_ptr=result)
     ctypes.memset(result, 0, _PROPERTIES_BYTES)
-    for name, value in (gpu.properties() | {"name": gpu.NAME.encode().ljust(256, b"\0")}).items():
+    known = gpu.properties() | {"name": gpu.NAME.encode().ljust(256, b"\0")}
+    if gpu.MODEL.capability >= 80:  # the share of L2 that an H100 can set aside, which only tunes
+        known["persistingL2CacheMaxSize"] = gpu.MODEL.l2_bytes * 5 // 8
+    for name, value in known.items():
         if hasattr(properties, name):
             setattr(properties, name, list(value) if isinstance(value, tuple) else value)
 

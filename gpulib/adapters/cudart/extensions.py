@@ -15,6 +15,7 @@ from gpulib.runtime.compilers.headers import include_folders
 
 FOLDER = "gpulib-emulator"  # inside a real build's, which it leaves as it is
 _NEEDED = ["cudart", "c10"]  # by the stand-in for c10_cuda. A static library's come after it
+_LONG_AGO = 10**9  # in 2001. A zip file cannot hold a time before 1980
 
 
 @cache
@@ -35,6 +36,7 @@ def adapt() -> None:
     building: Any = sys.modules["torch.utils.cpp_extension"]
     include_paths, jit_compile = building.include_paths, building._jit_compile
     prepare_ldflags, cuda_extension = building._prepare_ldflags, building.CUDAExtension
+    build_extensions = building.BuildExtension.build_extensions
 
     @wraps(include_paths)
     def paths_with_fallbacks(*args: Any, **options: Any) -> list[str]:
@@ -66,6 +68,15 @@ def adapt() -> None:
         toolkit.warn_of_build(name)
         return extension
 
+    @wraps(build_extensions)
+    def build_for_once(command: Any) -> None:
+        """Without ninja, setuptools reuses a library in `build/` that is newer than its sources."""
+        command.force = True
+        build_extensions(command)
+        for path in filter(os.path.exists, command.get_outputs()):
+            os.utime(path, (_LONG_AGO, _LONG_AGO))
+
+    building.BuildExtension.build_extensions = build_for_once
     building.include_paths = paths_with_fallbacks
     building._prepare_ldflags = link_with_stand_ins
     building._jit_compile = compile_apart

@@ -209,7 +209,8 @@ def _launch_cooperative(
 
 @serves("cudaLaunchKernelExC")
 def _launch_with_attributes(address: int, function: int, arguments: int) -> None:
-    *sizes, shared, stream, attributes, count = _CONFIG.unpack(ctypes.string_at(address, _CONFIG.size))
+    fields = _CONFIG.unpack(ctypes.string_at(address, _CONFIG.size))
+    *sizes, shared, stream, attributes, count = fields
     cooperative, cluster = False, None
     packed = ctypes.string_at(attributes, count * _ATTRIBUTE.size)
     for kind, x, y, z in _ATTRIBUTE.iter_unpack(packed):
