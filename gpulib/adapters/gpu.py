@@ -20,6 +20,7 @@ from gpulib.emulator.gpus import (
 )
 from gpulib.faults import Dim3
 from gpulib.runtime.clocks import Clock
+from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.compilers.ptxas import Resources
 from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from gpulib.runtime.loading import KernelDescription
@@ -65,12 +66,26 @@ def attributes() -> dict[str, int]:
         "MemoryClockRate": 1000 * MODEL.memory_clock,
         "GlobalMemoryBusWidth": MODEL.memory_bus,
         "AsyncEngineCount": 3,
+        "SingleToDoublePrecisionPerfRatio": {75: 32, 89: 64}.get(MODEL.capability, 2),
         **dict.fromkeys(("CooperativeLaunch", "ManagedMemory", "ConcurrentManagedAccess"), 1),
         **dict.fromkeys(("CanMapHostMemory", "UnifiedAddressing", "ConcurrentKernels"), 1),
         **dict.fromkeys(("GpuOverlap", "MemoryPoolsSupported", "HostRegisterSupported"), 1),
         **dict.fromkeys(("ComputeMode", "Integrated", "KernelExecTimeout", "TccDriver"), 0),
         **dict.fromkeys(("PageableMemoryAccess", "PciBusId", "PciDeviceId", "PciDomainId"), 0),
     }
+
+
+def attribute(number: int) -> int:
+    """By its number, which the driver and the runtime share."""
+    from cuda.bindings.runtime import cudaDeviceAttr
+
+    name, known = cudaDeviceAttr(number).name.removeprefix("cudaDevAttr"), attributes()
+    return known[name] if name in known else refuse(f"the device property {name!r}")
+
+
+def cuda_version() -> int:
+    major, minor = nvrtc_version()
+    return 1000 * major + 10 * minor
 
 
 def properties() -> dict[str, Any]:
@@ -163,12 +178,14 @@ def check_device(index: int) -> None:
 class Event:
     """Records the host's clock. A time on the emulator says nothing of the time on a GPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_timed: bool = True) -> None:
+        self._is_timed, self.has_time = is_timed, False
         self._seconds = time.perf_counter()
         self._after: Clock = {}
 
     def record_on(self, stream: int) -> None:
         self._seconds, self._after = time.perf_counter(), order.record(stream)
+        self.has_time = self._is_timed
 
     def hold(self, stream: int) -> None:
         """Make a stream wait for this event."""

@@ -254,6 +254,13 @@ def view_of_interface(array: Any) -> tuple[np.ndarray, SharedBuffer]:
     return view_of(buffer, address - buffer.ptr, shape, dtype, interface.get("strides")), buffer
 
 
+def new_memory(nbytes: int) -> SharedBuffer:
+    """Device memory that nothing has written."""
+    buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
+    buffer.mark_unwritten()
+    return buffer
+
+
 def new_pinned(nbytes: int) -> np.ndarray:
     """Host memory that kernels reach at the same address, for as long as the array lives."""
     # Memory after its end stays unused, so that an overrun cannot land in the next allocation.

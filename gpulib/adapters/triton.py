@@ -288,35 +288,10 @@ def do_bench(
 
 
 def _adapt_autotuner() -> None:
-    """On a GPU each configuration runs many times. Run one twice, to see whether that matters."""
-    autotuner = triton.runtime.Autotuner
-    bench, repeated = autotuner._bench, WeakSet[Any]()
-
-    @wraps(bench)
-    def bench_and_repeat(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        timing = bench(tuner, *args, **kwargs)
-        if tuner in repeated or np.isinf(timing).any():
-            return timing
-        repeated.add(tuner)
-        named = (tuner.nargs | kwargs).items()
-        buffers = {name: storage.buffer_of(v) for name, v in named if getattr(v, "is_cuda", False)}
-        before = {name: buffer.host.copy() for name, buffer in buffers.items()}
-        bench(tuner, *args, **kwargs)
-        changed = [name for name in buffers if not np.array_equal(buffers[name].host, before[name])]
-        if changed:
-            _warn_of_trials(tuner.base_fn, changed)
-        return timing
-
-    autotuner._bench = bench_and_repeat
-    # The ties must not be stored where a real GPU would find them.
-    autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
-
-
-def _limit_autotuner() -> None:
     """Serve the option `autotune`. A configuration that does not fit the GPU does not count."""
     autotuner = triton.runtime.Autotuner
     prune, bench = autotuner.prune_configs, autotuner._bench
-    checked = WeakKeyDictionary[Any, int]()
+    checked, repeated = WeakKeyDictionary[Any, int](), WeakSet[Any]()
 
     @wraps(prune)
     def prune_and_begin(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -332,12 +307,26 @@ def _limit_autotuner() -> None:
         timing = bench(tuner, *args, **kwargs)
         if not np.isinf(timing).any():
             checked[tuner] = count + 1
+            if tuner not in repeated:
+                repeated.add(tuner)
+                _try_again(tuner, tuner.nargs | kwargs, partial(bench, tuner, *args, **kwargs))
         return timing
 
     autotuner.prune_configs, autotuner._bench = prune_and_begin, bench_or_leave_out
+    # The ties must not be stored where a real GPU would find them.
+    autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
 
 
-def _warn_of_trials(function: Any, changed: list[str]) -> None:
+def _try_again(tuner: Any, arguments: dict[str, Any], trial: Callable[[], Any]) -> None:
+    """On a GPU each configuration runs many times. Run one twice, to see whether that matters."""
+    on_device = {name: x for name, x in arguments.items() if getattr(x, "is_cuda", False)}
+    memory = {name: storage.buffer_of(tensor).host for name, tensor in on_device.items()}
+    before = {name: host.copy() for name, host in memory.items()}
+    trial()
+    changed = [name for name in memory if not np.array_equal(memory[name], before[name])]
+    if not changed:
+        return
+    function = tuner.base_fn
     message = (
         f"the autotuner launches `{function.__name__}` many times with the same arguments, and "
         f"each launch changes `{'`, `'.join(changed)}` again. So the first call's result is wrong. "
@@ -411,7 +400,6 @@ def adapt() -> None:
     triton.testing.do_bench = do_bench
     triton.testing.do_bench_cudagraph = unserved("a CUDA graph (triton.testing.do_bench_cudagraph)")
     _adapt_autotuner()
-    _limit_autotuner()
     _refuse_newer_features()
     _name_larger_gpus()
     _keep_files_apart()

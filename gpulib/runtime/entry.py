@@ -1,5 +1,6 @@
 """What a kernel's header in PTX says: its parameter buffer and its bound on threads."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpulib.emulator.ptx.parse import read_source
@@ -28,3 +29,13 @@ def read_entry(ptx: str, symbol: str) -> Entry:
         kind = "bytes" if parameter.is_array else parameter.type
         slots.append(Slot(parameter.name, kind, kernel.offsets[parameter.name], parameter.size))
     return Entry(tuple(slots), kernel.launch_bound)
+
+
+def pack_parameters(slots: Sequence[Slot], values: Iterable[int | bytes]) -> bytes:
+    """The parameter buffer. A kernel reads as many bytes of a value as its parameter has."""
+    buffer = bytearray()
+    for slot, value in zip(slots, values, strict=True):
+        if isinstance(value, int):
+            value = (value % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
+        buffer += bytes(slot.offset - len(buffer)) + value[: slot.size].ljust(slot.size, b"\0")
+    return bytes(buffer)

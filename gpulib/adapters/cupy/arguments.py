@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.runtime.entry import Slot
+from gpulib.runtime.entry import Slot, pack_parameters
 from gpulib.runtime.layouts import both_layouts, dtype_fields, element_names, sole_element
 from gpulib.runtime.signature import CType, Field, Parameter
 
@@ -38,29 +38,25 @@ def pack_arguments(
             name,
             missing[0].name,
         )
-    packed, problems = bytearray(), {}
+    packed, problems = [], {}
     # The driver reads as many arguments as the kernel has, so further ones do no harm.
     for value in args[len(parameters) :]:
         if _device_address(value) is None and _as_scalar(value) is None:
             raise TypeError(f"Unsupported type {type(value)}: CuPy cannot pass it to {name}().")
     for number, (parameter, slot, value) in enumerate(zip(parameters, slots, args, strict=False)):
         data, problem = _pass(value, parameter, slot.size)
-        packed += bytes(slot.offset - len(packed)) + _as_read(data, slot.size)
+        packed.append(data)
         if problem:
             problems[parameter.name] = f"{name}(): parameter {number + 1}, `{parameter}`, {problem}"
     if problems:
         raise ArgumentMismatch("\n".join(problems.values()), name, next(iter(problems)))
-    return bytes(packed)
+    return pack_parameters(slots, packed)
 
 
 def pack_array(array: Any) -> bytes:
     """An array as CuPy's `CArray` struct. A pointer parameter reads only its first member."""
     numbers = array.data.ptr, array.size, *array.shape, *array.strides
     return struct.pack(f"<{len(numbers)}q", *numbers)
-
-
-def _as_read(data: bytes, size: int) -> bytes:
-    return data[:size].ljust(size, b"\0")
 
 
 def _pass(value: Any, parameter: Parameter, size: int) -> tuple[bytes, str | None]:
@@ -200,7 +196,7 @@ def _number_problem(value: Any, scalar: np.ndarray, wanted: Field, name: str) ->
     given = dtype_fields(scalar.dtype)[0]
     if scalar.dtype.kind != "c" and _same_element(wanted, given):
         return None
-    data = _as_read(scalar.tobytes(), wanted.width)
+    data = scalar.tobytes()[: wanted.width].ljust(wanted.width, b"\0")
     if _is_whole(wanted.element):
         is_signed = not wanted.element.startswith(("uint", "bool"))
         read: Any = int.from_bytes(data, "little", signed=is_signed)

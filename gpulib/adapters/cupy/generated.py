@@ -23,6 +23,7 @@ from gpulib.adapters.cupy.ufuncs import as_operand
 from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import Line
+from gpulib.runtime.entry import pack_parameters
 from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry
 from gpulib.runtime.loading import KernelDescription
 
@@ -206,12 +207,9 @@ class GeneratedKernel:
         signature = f'extern "C" __global__ void {self.name}({", ".join(parameters)})'
         kernel = self._kernel("\n".join([*head, template.replace("@signature", signature)]))
         parts = [each.pack() for each in bound] + list(map(pack_indexer, indexers.values()))
-        params = bytearray()
-        for slot, part in zip(kernel.slots, parts, strict=True):
-            params += bytes(slot.offset - len(params)) + part.ljust(slot.size, b"\0")
         arrays = [_described(each) for each in bound if each.is_array]
         grid3, block3, _ = check_geometry(kernel, grid, block, 0)
-        return Launch(kernel, grid3, block3, bytes(params), arrays=arrays)
+        return Launch(kernel, grid3, block3, pack_parameters(kernel.slots, parts), arrays=arrays)
 
     def _kernel(self, template: str) -> KernelDescription:
         if template not in self._kernels:

@@ -131,7 +131,7 @@ TABLES: dict[str, dict[str, Any]] = {
         "is_available": lambda: True,
         "get_cuda_path": lambda: str(Path(include_folders()[0]).parent),
         "get_nvcc_path": _nvcc_path,
-        "get_local_runtime_version": runtime.cuda_version,
+        "get_local_runtime_version": gpu.cuda_version,
     },
     "cupy.cuda.compiler": _by_name(errors.CompileException),
     "cupy.cuda.device": {"get_compute_capability": lambda: streams.Device().compute_capability},

@@ -1,30 +1,53 @@
 """Casts, sums and arithmetic on NumPy arrays, with the results that CuPy's kernels give."""
 
+import ctypes
+import platform
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-_CHUNK = 1 << 16  # elements, which then stay in the cache
-_MINUS_TWO = np.array(-2).astype(np.uint32)
+from gpulib.adapters.cupy import complex_math
+
 WIDER = {"e": np.float64, "f": np.float64, "F": np.complex128}
+
+_LIBM = ctypes.PyDLL("libm.so.6")  # which keeps the GIL, as these calls are short
+_Environment = ctypes.c_uint32 * 8  # C's fenv_t
+# Its word that controls the processor, and the bits there that flush subnormals to zero.
+_CONTROL, _FLUSH = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}[platform.machine()]
+# NumPy computes these by one instruction, which obeys those bits.
+_INSTRUCTIONS = {np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt}
+_INSTRUCTIONS |= {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+
+
+def _flushing(function: Callable[..., Any], *operands: Any) -> Any:
+    """Call it while the processor takes subnormals as zero, and gives zero for them."""
+    usual = _Environment()
+    _LIBM.fegetenv(usual)
+    flushing = _Environment.from_buffer_copy(usual)
+    flushing[_CONTROL] |= _FLUSH
+    try:
+        _LIBM.fesetenv(flushing)
+        return function(*operands)
+    finally:
+        _LIBM.fesetenv(usual)
 
 
 def flushed(x: np.ndarray) -> np.ndarray:
     """CuPy compiles with -ftz, so to its kernels a subnormal float32 is zero."""
-    if x.dtype != np.float32 or not _has_subnormal(x):
-        return x
-    return np.where(abs(x) < np.finfo(np.float32).tiny, x * np.float32(0), x)
+    return np.asarray(_flushing(np.multiply, x, np.float32(1))) if x.dtype == np.float32 else x
 
 
-def _has_subnormal(x: np.ndarray) -> bool:
-    bits = x.ravel("K").view(np.uint32)
-    for start in range(0, bits.size, _CHUNK):
-        # Doubling drops the sign. Negating leaves zero alone, and wraps subnormals to the top.
-        chunk = bits[start : start + _CHUNK] * _MINUS_TWO
-        if chunk.item(chunk.argmax()) > 2**32 - 2**24:  # `max` takes longer to start
-            return True
-    return False
+def elementwise(function: Callable[..., Any], inputs: list[np.ndarray], dtypes: Any) -> list[Any]:
+    """The results of a ufunc, as arrays of `dtypes`."""
+    if function in _INSTRUCTIONS and inputs[0].dtype == np.float32:
+        return [np.asarray(_flushing(function, *inputs))]
+    if function in complex_math.EXPRESSIONS and inputs[0].dtype.kind == "c":
+        function = partial(complex_math.compute, complex_math.EXPRESSIONS[function], dtypes[0])
+    results = function(*map(flushed, inputs))
+    pairs = zip(results if len(dtypes) > 1 else [results], dtypes, strict=True)
+    return [flushed(np.asarray(result, dtype)) for result, dtype in pairs]
 
 
 def cast(x: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:

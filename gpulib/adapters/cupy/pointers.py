@@ -12,6 +12,7 @@ from gpulib.adapters.memory import (
     address_of,
     buffer_at,
     copy_bytes,
+    new_memory,
     new_pinned,
 )
 from gpulib.adapters.ordering import copy_on, fill_on
@@ -44,8 +45,7 @@ def _checked(size: int) -> int:
 
 class Memory(BaseMemory):
     def __init__(self, size: int) -> None:
-        super().__init__(SharedBuffer(np.zeros(_checked(size), np.uint8)))
-        self._buffer.mark_unwritten()
+        super().__init__(new_memory(_checked(size)))
 
 
 class ManagedMemory(BaseMemory):

@@ -6,11 +6,8 @@ from typing import Any
 from gpulib.adapters import gpu
 from gpulib.adapters.cupy import pointers, raw, streams
 from gpulib.adapters.cupy.errors import INVALID_VALUE, CUDADriverError, CUDARuntimeError
-from gpulib.adapters.cupy.surface import MODULES
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
-from gpulib.adapters.refusals import refuse
-from gpulib.runtime.compiler import nvrtc_version
 
 _MAX_DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _UNREGISTERED, _HOST, _DEVICE = range(3)  # cudaMemoryType
@@ -45,10 +42,7 @@ def _properties(device: int) -> streams.Properties:
 
 def _attribute(attrib: int, device: int) -> int:
     streams.check_device(device)
-    for name, entry in (MODULES["cupy.cuda.runtime"] or {}).items():
-        if name.startswith("cudaDevAttr") and entry["value"] == attrib:
-            return streams.Device().attributes[name.removeprefix("cudaDevAttr")]
-    refuse(f"the device attribute {attrib}")
+    return gpu.attribute(attrib)
 
 
 def _set_function_attribute(f: int, attribute: int, value: int) -> None:
@@ -65,11 +59,6 @@ def _filling_launch(func: int, dynamicSMemSize: int, blockSizeLimit: int) -> tup
     return gpu.filling_launch(raw.functions[func].description, dynamicSMemSize, blockSizeLimit)
 
 
-def cuda_version() -> int:
-    major, minor = nvrtc_version()
-    return 1000 * major + 10 * minor
-
-
 RUNTIME = {
     "CUDARuntimeError": CUDARuntimeError,
     "getDevice": lambda: 0,
@@ -79,7 +68,7 @@ RUNTIME = {
     "deviceGetAttribute": _attribute,
     "deviceSynchronize": gpu.synchronize,
     "streamSynchronize": gpu.synchronize_stream,
-    **dict.fromkeys(("runtimeGetVersion", "driverGetVersion"), cuda_version),
+    **dict.fromkeys(("runtimeGetVersion", "driverGetVersion"), gpu.cuda_version),
     **dict.fromkeys(("profilerStart", "profilerStop", "deviceSetLimit"), gpu.ignore),
     "streamCreate": order.new_stream,
     "streamCreateWithFlags": lambda flags: order.new_stream(non_blocking=bool(flags)),
@@ -95,7 +84,7 @@ RUNTIME = {
 }
 DRIVER = {
     "CUDADriverError": CUDADriverError,
-    "get_build_version": cuda_version,
+    "get_build_version": gpu.cuda_version,
     "occupancyMaxActiveBlocksPerMultiprocessor": _occupancy,
     "occupancyMaxPotentialBlockSize": _filling_launch,
     "funcSetAttribute": _set_function_attribute,

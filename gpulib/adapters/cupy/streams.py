@@ -93,19 +93,17 @@ class Event:
     ) -> None:
         if interprocess and not disable_timing:
             raise ValueError("An interprocess event needs disable_timing=True.")
-        self._event = gpu.Event()
-        self.ptr, self._is_timed, self._has_time = id(self), not disable_timing, False
+        self._event, self.ptr = gpu.Event(is_timed=not disable_timing), id(self)
 
     def record(self, stream: Any = None) -> None:
         self._event.record_on(handle_of(stream))
-        self._has_time = self._is_timed
 
     def synchronize(self) -> None:
         self._event.synchronize()
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
-    if not (start_event._has_time and end_event._has_time):
+    if not (start_event._event.has_time and end_event._event.has_time):
         raise CUDARuntimeError(INVALID_HANDLE, "Record both events, without disable_timing.")
     return start_event._event.elapsed_time(end_event._event)
 

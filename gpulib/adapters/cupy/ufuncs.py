@@ -73,9 +73,7 @@ class ufunc(DeviceFunction):
 
     def _compute(self, loop: Loop, *operands: Any) -> list[np.ndarray]:
         inputs = [_converted(value, dtype) for value, dtype in zip(operands, loop[0], strict=True)]
-        results = self._function(*inputs)
-        pairs = zip([results] if self.nout == 1 else results, loop[1], strict=True)
-        return [numerics.flushed(np.asarray(result, dtype)) for result, dtype in pairs]
+        return numerics.elementwise(self._function, inputs, loop[1])
 
     def _check_output(self, out: Any, shape: Any, dtype: np.dtype[Any], casting: Any) -> None:
         if not isinstance(out, ndarray):
@@ -169,8 +167,8 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
     if dtype.char == "V":  # any struct
         return value
     if isinstance(value, np.ndarray):
-        return numerics.flushed(numerics.cast(value, dtype))
-    return numerics.flushed(np.array(value, dtype))  # an int that does not fit raises
+        return numerics.cast(value, dtype)
+    return np.array(value, dtype)  # an int that does not fit raises
 
 
 @cache

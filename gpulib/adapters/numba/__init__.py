@@ -1,7 +1,7 @@
 """Numba's `@cuda.jit` kernels and device arrays on the emulator.
 
-Numba compiles as it always does, and keeps its own classes for kernels and arrays. `driver.py`
-stands in for the context and the copies below them, and `kernels.py` for the launch.
+Numba compiles as it always does, and keeps its own classes for kernels, arrays and contexts.
+`driver.py` stands in for CUDA's driver below them, and `kernels.py` for loading and launching.
 `debug.py` makes the second build that tells a kernel's variables.
 """
 

@@ -1,238 +1,271 @@
-"""The device, the context and the driver's copies, as Numba's arrays and streams use them."""
+"""The calls of CUDA's driver that Numba makes, served in `cuda.bindings.driver`.
+
+Over them run Numba's own devices, contexts, memory managers, streams and events. A function here
+gives what its call gives besides the status, or raises `Status`. Any other call is refused.
+"""
 
 import ctypes
 import os
-from contextlib import nullcontext
+import re
+import threading
+from collections.abc import Callable
 from functools import cache, wraps
 from types import SimpleNamespace
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any
+from uuid import UUID
 
 import numpy as np
-from numba import cuda
-from numba.cuda.cudadrv import devicearray, devices
+from cuda.bindings import driver as binding
+from numba.cuda.core import config
+from numba.cuda.cudadrv import devicearray
 from numba.cuda.cudadrv import driver as numba_driver
-from numba.cuda.cudadrv.driver import CudaAPIError, CudaDriverError, binding
-from numba.cuda.memory_management import nrt
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import (
     SharedBuffer,
-    address_in,
+    address_of,
     buffer_at,
-    bytes_at,
+    emulator,
+    new_memory,
     new_pinned,
     pinned_at,
     view_of,
     warn_if_unwritten,
 )
 from gpulib.adapters.ordering import copy_on, fill_on, order
-from gpulib.adapters.refusals import refuse, unserved, unserved_method
-from gpulib.runtime.compiler import nvrtc_version
-from gpulib.runtime.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
+from gpulib.adapters.refusals import refuse, unserved_method
+
+_CONTEXT = 1  # the handle of the primary context, which is the only one
+
+_allocations: dict[int, SharedBuffer | np.ndarray] = {}  # by address, the device's or the host's
+_events: dict[int, gpu.Event] = {}  # by handle
+modules: dict[int, Any] = {}  # the emulator's, by handle
 
 
-class Device:
-    id = 0
-    name = gpu.NAME
-    uuid = "GPU-00000000-0000-0000-0000-000000000000"
-    compute_capability = gpu.COMPUTE_CAPABILITY
-    supports_float16 = True
-    supports_bfloat16 = gpu.COMPUTE_CAPABILITY >= (8, 0)
-    supports_fp8 = gpu.COMPUTE_CAPABILITY >= (8, 9)
-    reset = gpu.ignore
+class Status(Exception):
+    """An error of the driver's, by its name after "CUDA_ERROR_"."""
 
-    COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = gpu.COMPUTE_CAPABILITY
-    WARP_SIZE = 32
-    MAX_THREADS_PER_BLOCK = MAX_THREADS
-    MAX_BLOCK_DIM_X, MAX_BLOCK_DIM_Y, MAX_BLOCK_DIM_Z = MAX_BLOCK
-    MAX_GRID_DIM_X, MAX_GRID_DIM_Y, MAX_GRID_DIM_Z = MAX_GRID
-    MAX_SHARED_MEMORY_PER_BLOCK = gpu.SHARED_WITHOUT_OPT_IN
-    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = gpu.SHARED_WITH_OPT_IN
-    MAX_REGISTERS_PER_BLOCK = gpu.REGISTERS
-    MULTIPROCESSOR_COUNT = gpu.MULTIPROCESSORS
-    MAX_THREADS_PER_MULTIPROCESSOR = gpu.THREADS_PER_MULTIPROCESSOR
-    MAX_THREADS_PER_MULTI_PROCESSOR = gpu.THREADS_PER_MULTIPROCESSOR
-    COOPERATIVE_LAUNCH = 1
-    SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO = 2
-    KERNEL_EXEC_TIMEOUT = TCC_DRIVER = PCI_DEVICE_ID = PCI_BUS_ID = 0
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.isupper():
-            raise AttributeError(name)
-        refuse(f"the device property {name!r}")
+class _Thread(threading.local):
+    contexts = 0  # how often this thread has pushed the context
 
-    def get_primary_context(self) -> "Context":
-        return CONTEXT
 
-    def __repr__(self) -> str:
-        return f"<CUDA device 0 '{self.name}'>"
+_thread = _Thread()
+
+
+@cache
+def _first_process() -> int:
+    """The process that started the driver. A fork inherits the answer."""
+    return os.getpid()
+
+
+def _current_context() -> Any:
+    if _first_process() != os.getpid():
+        raise Status("NOT_INITIALIZED")
+    return binding.CUcontext(_CONTEXT if _thread.contexts else 0)
+
+
+def _push_context(context: Any) -> None:
+    _thread.contexts += 1
+
+
+def _pop_context() -> Any:
+    if not _thread.contexts:
+        raise Status("INVALID_CONTEXT")
+    _thread.contexts -= 1
+    return binding.CUcontext(_CONTEXT)
+
+
+def _checked(nbytes: int) -> int:
+    if nbytes < 0:
+        raise OverflowError(f"an allocation cannot have {nbytes:,} bytes.")
+    if nbytes > gpu.memory_info()[0]:
+        raise Status("OUT_OF_MEMORY")
+    return nbytes
+
+
+def _allocate(nbytes: int) -> Any:
+    buffer = new_memory(_checked(nbytes))
+    _allocations[buffer.ptr] = buffer
+    return binding.CUdeviceptr(buffer.ptr)
+
+
+def _allocate_on_host(nbytes: int, flags: int) -> int:
+    """Pinned, mapped or managed memory. The host writes it unseen, so it counts as written."""
+    host = new_pinned(_checked(nbytes))
+    _allocations[address_of(host)] = host
+    return address_of(host)
+
+
+def _free(address: Any) -> None:
+    if _allocations.pop(int(address), None) is None:
+        raise Status("INVALID_VALUE")
+
+
+def _register(address: int, nbytes: int, flags: int) -> None:
+    if pinned_at(address):
+        raise Status("HOST_MEMORY_ALREADY_REGISTERED")
+    emulator().device.register_host(address, nbytes)
+
+
+def _address_range(address: Any) -> tuple[Any, int]:
+    buffer = buffer_at(int(address))
+    return binding.CUdeviceptr(buffer.ptr), buffer.nbytes
+
+
+def _pointer_attribute(attribute: Any, address: Any) -> int:
+    if attribute != binding.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        refuse(f"the driver's {attribute.name}")
+    if emulator().device.heap.find(int(address)) is None:
+        raise Status("INVALID_VALUE")
+    return 0
+
+
+def _address(memory: Any) -> int:
+    is_buffer = isinstance(memory, np.ndarray | bytes | bytearray | memoryview)
+    return address_of(np.frombuffer(memory, np.uint8)) if is_buffer else int(memory or 0)
 
 
 def handle_of(stream: Any) -> int:
-    return int(stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream or 0)
-
-
-class Stream(numba_driver.Stream):
-    def add_callback(self, callback: Any, arg: Any = None) -> None:
-        order.host_waits_for_stream(handle_of(self))
-        callback(self, 0, arg)
-
-
-class Event(gpu.Event):
-    def __init__(self, timing: bool = True) -> None:
-        super().__init__()
-        self._timing, self._has_time = timing, False
-
-    def record(self, stream: Any = None) -> None:
-        self.record_on(handle_of(stream))
-        self._has_time = self._timing
-
-    def wait(self, stream: Any = None) -> None:
-        self.hold(handle_of(stream))
-
-    def elapsed_time(self, end: Any) -> float:
-        if not (self._has_time and end._has_time):
-            reason = "an event was not recorded, or has timing=False"
-            raise CudaAPIError(binding.CUresult.CUDA_ERROR_INVALID_HANDLE, reason)
-        return super().elapsed_time(end)
-
-
-class MemoryInfo(NamedTuple):
-    free: int
-    total: int
-
-
-class HostMemory(np.ndarray):
-    """Mapped or managed memory: a buffer for NumPy, and device memory for Numba."""
-
-    __cuda_memory__ = True
-    buffer: SharedBuffer
-    free = gpu.ignore
-
-    @property
-    def device_ctypes_pointer(self) -> ctypes.c_size_t:
-        return ctypes.c_size_t(self.buffer.ptr)
-
-
-def _mapped(buffer: SharedBuffer) -> HostMemory:
-    memory = buffer.host.view(HostMemory)
-    memory.buffer = buffer
-    return memory
-
-
-class Context:
-    synchronize = gpu.synchronize
-    push = pop = reset = prepare_for_use = gpu.ignore
-    defer_cleanup = staticmethod(nullcontext)
-    create_event = staticmethod(Event)
-    get_ipc_handle = unserved_method("an IPC handle of a Numba array")
-    create_module_ptx = create_module_image = unserved_method("loading a module through Numba")
-    deallocations = SimpleNamespace(clear=gpu.ignore)
-    device = Device()
-
-    def get_active_blocks_per_multiprocessor(
-        self, func: Any, blocksize: int, memsize: int, flags: Any = None
-    ) -> int:
-        return gpu.blocks_that_fit(func.description, blocksize, memsize)
-
-    def get_max_potential_block_size(
-        self, func: Any, b2d_func: Any, memsize: int, blocksizelimit: int, flags: Any = None
-    ) -> tuple[int, int]:
-        return gpu.filling_launch(func.description, memsize, blocksizelimit)
-
-    def memalloc(self, nbytes: int) -> Any:
-        if nbytes < 0:
-            raise OverflowError(f"an allocation cannot have {nbytes:,} bytes.")
-        if nbytes > (free := self.get_memory_info().free):
-            reason = f"CUDA_ERROR_OUT_OF_MEMORY: {nbytes:,} bytes, of {free:,} that are free"
-            raise CudaAPIError(binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY, reason)
-        buffer = SharedBuffer(np.zeros(nbytes, np.uint8))
-        buffer.mark_unwritten()
-        address = binding.CUdeviceptr(buffer.ptr)
-        return numba_driver.MemoryPointer(self, address, nbytes, owner=buffer)
-
-    def memhostalloc(self, nbytes: int, mapped: bool = False, **options: Any) -> HostMemory:
-        if mapped:
-            return self.memallocmanaged(nbytes)
-        buffer = SharedBuffer(new_pinned(nbytes))
-        _pinned[buffer.host_address] = buffer.host
-        return _mapped(buffer)
-
-    def memallocmanaged(self, nbytes: int, **options: Any) -> HostMemory:
-        # The program writes this through NumPy, unseen, so it all counts as written.
-        return _mapped(SharedBuffer(np.zeros(nbytes, np.uint8)))
-
-    def mempin(self, owner: Any, address: int, nbytes: int, mapped: bool = False) -> HostMemory:
-        if mapped and address % 16:
-            refuse("numba.cuda.mapped of an array that is not aligned to 16 bytes")
-        return _mapped(SharedBuffer(bytes_at(address, nbytes)))
-
-    def get_memory_info(self) -> MemoryInfo:
-        return MemoryInfo(*gpu.memory_info())
-
-    def create_stream(self) -> Stream:
-        return Stream(binding.CUstream(order.new_stream()))
-
-    def create_external_stream(self, handle: int) -> Stream:
-        return Stream(binding.CUstream(handle), external=True)
-
-    def get_default_stream(self) -> Stream:
-        return Stream(binding.CUstream(0))
-
-    def get_legacy_default_stream(self) -> Stream:
-        return Stream(binding.CUstream(binding.CU_STREAM_LEGACY))
-
-    def get_per_thread_default_stream(self) -> Stream:
+    handle = int(stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream or 0)
+    if handle == binding.CU_STREAM_PER_THREAD:
         order.expect_streams()
-        return Stream(binding.CUstream(binding.CU_STREAM_PER_THREAD))
-
-
-CONTEXT = Context()
-_pinned: "WeakValueDictionary[int, np.ndarray]" = WeakValueDictionary()  # by host address
+    return handle
 
 
 def _copy(to: Any, source: Any, nbytes: int, stream: Any = None) -> None:
     """With no stream it is on the legacy one, and waits."""
-    pinned = pinned_at(address_in(source))
-    owner = _pinned.get(pinned.host_address) if pinned else None
-    copy_on(handle_of(stream), to, source, nbytes, stream is None, owner)
+    pinned = pinned_at(_address(source))
+    owner = _allocations.get(pinned.host_address) if pinned else None
+    copy_on(handle_of(stream), _address(to), _address(source), nbytes, stream is None, owner)
 
 
 def _fill(address: Any, value: int, nbytes: int, stream: Any = None) -> None:
     fill_on(handle_of(stream), address, value, nbytes)
 
 
+def _call_back(stream: Any, callback: Any, data: int, flags: int) -> None:
+    order.host_waits_for_stream(handle_of(stream))
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+    kind(int(callback))(handle_of(stream), 0, data)
+
+
+def _new_event(flags: int) -> Any:
+    event = gpu.Event(is_timed=not flags & binding.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    _events[id(event)] = event
+    return binding.CUevent(id(event))
+
+
+def _elapsed_time(start: Any, end: Any) -> float:
+    first, last = _events[int(start)], _events[int(end)]
+    if not (first.has_time and last.has_time):
+        raise Status("INVALID_HANDLE")
+    return first.elapsed_time(last)
+
+
+def _variable(module: Any, name: bytes) -> tuple[Any, int]:
+    try:
+        address, nbytes = emulator().variable(modules[int(module)], name.decode())
+    except KeyError:
+        raise Status("NOT_FOUND") from None
+    return binding.CUdeviceptr(address), nbytes
+
+
+def _silent(function: Callable[..., Any]) -> Callable[..., None]:
+    """For a call that gives only its status."""
+
+    def call(*args: Any) -> None:
+        function(*args)
+
+    return call
+
+
 _COPIES = [f"cuMemcpy{way}{wait}" for way in ("HtoD", "DtoH", "DtoD") for wait in ("", "Async")]
-_DRIVER = {
+_CALLS: dict[str, Callable[..., Any]] = {
+    "cuInit": _silent(lambda flags: _first_process()),
+    "cuDriverGetVersion": gpu.cuda_version,
+    "cuDeviceGetCount": lambda: 1,
+    "cuDeviceGetAttribute": lambda attribute, device: gpu.attribute(int(attribute)),
+    "cuDevicePrimaryCtxRetain": lambda device: binding.CUcontext(_CONTEXT),
+    **dict.fromkeys(("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset"), gpu.ignore),
+    "cuCtxGetCurrent": _current_context,
+    "cuCtxPushCurrent": _push_context,
+    "cuCtxPopCurrent": _pop_context,
+    "cuCtxGetDevice": lambda: binding.CUdevice(0),
+    "cuCtxSynchronize": gpu.synchronize,
+    "cuMemGetInfo": gpu.memory_info,
+    "cuMemAlloc": _allocate,
+    "cuMemHostAlloc": _allocate_on_host,
+    "cuMemAllocManaged": lambda *args: binding.CUdeviceptr(_allocate_on_host(*args)),
+    **dict.fromkeys(("cuMemFree", "cuMemFreeHost"), _free),
+    "cuMemHostRegister": _register,
+    "cuMemHostUnregister": lambda address: emulator().device.unregister_host(address),
+    "cuMemHostGetDevicePointer": lambda address, flags: binding.CUdeviceptr(address),
+    "cuMemGetAddressRange": _address_range,
+    "cuPointerGetAttribute": _pointer_attribute,
     **dict.fromkeys(_COPIES, _copy),
     **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), _fill),
-    **dict.fromkeys(("cuProfilerStart", "cuProfilerStop"), gpu.ignore),
-    "cuStreamSynchronize": gpu.synchronize_stream,
-    "get_version": nvrtc_version,
-    "get_device_count": lambda: 1,
-    "get_device": lambda index=0: CONTEXT.device,
+    "cuStreamCreate": lambda flags: binding.CUstream(order.new_stream(non_blocking=bool(flags))),
+    "cuStreamSynchronize": lambda stream: gpu.synchronize_stream(handle_of(stream)),
+    "cuStreamWaitEvent": lambda stream, event, flags: _events[int(event)].hold(handle_of(stream)),
+    "cuStreamAddCallback": _call_back,
+    "cuEventCreate": _new_event,
+    "cuEventRecord": lambda event, stream: _events[int(event)].record_on(handle_of(stream)),
+    "cuEventQuery": _silent(lambda event: _events[int(event)].query()),
+    "cuEventSynchronize": lambda event: _events[int(event)].synchronize(),
+    "cuEventElapsedTime": _elapsed_time,
+    "cuEventDestroy": _silent(lambda event: _events.pop(int(event))),
+    "cuLibraryGetGlobal": _variable,
+    "cuLibraryUnload": _silent(lambda module: modules.pop(int(module))),
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor": gpu.blocks_that_fit,
+    **dict.fromkeys(("cuKernelSetAttribute", "cuKernelSetCacheConfig"), gpu.ignore),
+    **dict.fromkeys(("cuStreamDestroy", "cuProfilerStart", "cuProfilerStop"), gpu.ignore),
 }
 
 
-@cache
-def _first_user() -> int:
-    """The process that first asked for the context. A fork inherits the answer."""
-    return os.getpid()
+def _with_status(name: str, function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
+    def call(*args: Any) -> tuple[Any, ...]:
+        try:
+            result = function(*args)
+        except Status as status:
+            return getattr(binding.CUresult, f"CUDA_ERROR_{status}"), None
+        results = () if result is None else result if isinstance(result, tuple) else (result,)
+        return binding.CUresult.CUDA_SUCCESS, *results
+
+    call.__name__ = name
+    return call
 
 
-def _context(index: Any = None) -> Context:
-    if _first_user() != os.getpid():
-        raise CudaDriverError("CUDA initialized before forking")
-    if index and int(index) != 0:
-        raise IndexError(f"the emulator has device 0, and no {index}.")
-    return CONTEXT
+def _core_device(index: int) -> SimpleNamespace:
+    """What Numba asks of a `cuda.core.Device`."""
+    context = binding.CUcontext(_CONTEXT)
+    return SimpleNamespace(
+        device_id=index,
+        name=gpu.NAME,
+        uuid=UUID(int=0),
+        compute_capability=gpu.COMPUTE_CAPABILITY,
+        context=SimpleNamespace(handle=context, _handle=context),
+        set_current=gpu.ignore,
+    )
 
 
-def _unserved_call(driver: Any, name: str) -> Any:
-    if not name.startswith("cu"):
-        raise AttributeError(name)
-    return unserved(f"the driver's {name}, which Numba calls here,")
+def _launch_stream(stream: Any) -> Any:
+    """Numba would make a `cuda.core.Stream` of it."""
+    return stream or numba_driver.Stream(binding.CUstream(0))
+
+
+def _free_at_once() -> None:
+    """Numba frees in batches, which would hide a use after free."""
+    add_item = numba_driver._PendingDeallocs.add_item
+
+    @wraps(add_item)
+    def free_and_add(pending: Any, free: Any, *args: Any) -> None:
+        if free.__name__ == "cuMemFree" and not pending.is_disabled:
+            free(args[0])
+            free = gpu.ignore
+        add_item(pending, free, *args)
+
+    numba_driver._PendingDeallocs.add_item = free_and_add
 
 
 def _view_of(array: Any) -> tuple[np.ndarray, SharedBuffer]:
@@ -267,14 +300,11 @@ def _warn_on_copies() -> None:
 
 
 def adapt() -> None:
-    vars(numba_driver.driver).update(_DRIVER)
-    numba_driver.Driver.is_available = True
-    numba_driver.Driver.__getattr__ = _unserved_call
-    numba_driver._to_core_stream = lambda stream: stream or CONTEXT.get_default_stream()
-    vars(devices._runtime).update(
-        get_or_create_context=_context, ensure_context=nullcontext, reset=gpu.ignore
-    )
-    type(devices.gpus).current = property(lambda gpus: gpus[0])
-    cuda.event_elapsed_time = Event.elapsed_time
-    nrt.rtsys._compile_memsys_module = unserved("the count of NRT's allocations")
+    for name in filter(re.compile(r"cu(?!GetError|TensorMap)[A-Z]").match, list(vars(binding))):
+        function = _CALLS.get(name) or unserved_method(f"the driver's {name}")
+        setattr(binding, name, _with_status(name, function))
+    if not config.DISABLE_CUDA:  # Numba has looked for the driver's library
+        vars(numba_driver.driver).update(is_initialized=False, initialization_error=None)
+    vars(numba_driver).update(ExperimentalDevice=_core_device, _to_core_stream=_launch_stream)
+    _free_at_once()
     _warn_on_copies()

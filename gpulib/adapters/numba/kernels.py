@@ -1,13 +1,14 @@
 """Launching a compiled Numba kernel on the emulator."""
 
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from cuda.core._utils.cuda_utils import CUDAError
+from cuda.core.utils import StridedMemoryView
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import debuginfo, dispatcher, types, vectorizers
@@ -15,18 +16,21 @@ from numba.cuda.args import ArgHint, In, Out
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.errors import NumbaDebugInfoWarning
 from numba.cuda.cudadrv import devicearray
-from numba.cuda.cudadrv.driver import is_device_memory
+from numba.cuda.cudadrv import driver as numba_driver
+from numba.cuda.memory_management import nrt
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.numba import driver
 from gpulib.adapters.numba.debug import NumbaModule
 from gpulib.adapters.numba.driver import handle_of
-from gpulib.adapters.numba.linking import kernel_ptx
+from gpulib.adapters.numba.linking import Linker, kernel_ptx
 from gpulib.adapters.ordering import order
-from gpulib.adapters.refusals import refuse
+from gpulib.adapters.refusals import unserved_method
 from gpulib.faults import Dim3
+from gpulib.runtime.entry import pack_parameters
 from gpulib.runtime.launch import ArrayArgument, Launch, TooManyRegisters, check_geometry
-from gpulib.runtime.loading import KernelDescription
+from gpulib.runtime.loading import KernelDescription, LoadedModule, load
 from gpulib.runtime.source import Source
 
 
@@ -37,54 +41,63 @@ class Word(NamedTuple):
     array: ArrayArgument | None = None  # if it is the address of one
 
 
-class LoadedKernel:
-    """Stands for Numba's function in a loaded module, and for the attributes of that."""
-
-    regs = property(lambda self: gpu.resources(self.description).registers)
-    local = property(lambda self: gpu.resources(self.description).local_bytes)
-    const = property(lambda self: gpu.resources(self.description).constant_bytes)
-
-    def __init__(self, description: KernelDescription) -> None:
-        self.description, self.attrs = description, self
-        self.shared = description.function.static_shared
-        self.maxthreads = description.function.max_threads
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        refuse(f"`{name}` of a Numba kernel's machine code")
-
-
 class ObjectCode:
-    """What the `setup_callback` and the `teardown_callback` of linked code are given."""
+    """Stands for cuda.core's, within Numba's own module. `options` describe its kernels."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        refuse(f"`{name}` of the module that a setup_callback or a teardown_callback is given")
+    def __init__(self, module: LoadedModule, name: str | None = None, **options: Any) -> None:
+        self._module, self._name, self._options = module, name, options
+        self.handle = id(self)
+        driver.modules[self.handle] = module.handle
+
+    def get_kernel(self, symbol: str) -> KernelDescription:
+        return KernelDescription(self._module, self._name or symbol, symbol=symbol, **self._options)
+
+
+class Function(numba_driver.Function):
+    """Numba's, whose handle is the kernel's description. It is its own `attrs`."""
+
+    attrs = property(lambda self: self)
+    regs = property(lambda self: gpu.resources(self.handle).registers)
+    local = property(lambda self: gpu.resources(self.handle).local_bytes)
+    const = property(lambda self: gpu.resources(self.handle).constant_bytes)
+    shared = property(lambda self: self.handle.function.static_shared)
+    maxthreads = property(lambda self: self.handle.function.max_threads)
+
+    def __init__(self, module: Any, description: KernelDescription, name: str) -> None:
+        self.module, self.handle, self.name = module, description, name
 
 
 def _describe(kernel: Any) -> KernelDescription:
-    """Load the kernel, if this is its first use."""
+    """Load the kernel, if this is its first use. Numba then finds it, and links no machine code."""
     library = kernel._codelibrary
-    if "_gpulib_loaded" not in vars(library):
+    if not library._cufunc_cache:
         name = kernel.py_func.__name__
         limit = (f"-maxrregcount={library._max_registers}",) if library._max_registers else ()
         source = Source(kernel_ptx(library), f"{name}.ptx", compiler=None, options=limit)
-        description = KernelDescription(
+        code = ObjectCode(
             NumbaModule(source, emulator(), kernel),
             name,
-            symbol=kernel.entry_name,
             wording={"__sync": "cuda.sync", "__threadfence": "cuda.threadfence"},
             cooperative=kernel.cooperative,
         )
-        code = ObjectCode()
-        for setup in library._setup_functions:
-            setup(code)
-        for teardown in library._teardown_functions:
-            weakref.finalize(description, teardown, code)
-        library._gpulib_loaded = LoadedKernel(description)
-    return library._gpulib_loaded.description
+        callbacks = library._setup_functions, library._teardown_functions
+        module = cuda.current_context().create_module_image(code, *callbacks)
+        library._cufunc_cache[0] = module.get_function(kernel.entry_name)
+    return library._cufunc_cache[0].handle
+
+
+def _load_nrt_counters() -> None:
+    """The kernels with which NRT counts its allocations."""
+    linker = Linker()
+    linker.add_cu_file(str(Path(nrt.__file__).with_name("memsys.cu")))
+    code = ObjectCode(load(Source(linker.modules[0], "memsys.ptx", compiler=None), emulator()))
+    nrt.rtsys._memsys_module = cuda.current_context().create_module_image(code)
+
+
+def _launch_for_nrt(module: Any, stream: Any, name: str, pointers: Sequence[Any] = ()) -> None:
+    kernel = module.get_function(name).handle
+    params = pack_parameters(kernel.slots, [pointer.value for pointer in pointers])
+    order.launch(Launch(kernel, (1, 1, 1), (1, 1, 1), params, arrays=[]), handle_of(stream))
 
 
 def _checked_sizes(
@@ -159,17 +172,14 @@ def _launch(
     grid, block, shared_mem = _checked_sizes(description, grid, block, shared_mem)
     afterwards: list[Callable[[], Any]] = []
     words: list[Word] = []
-    for name, kind, value in zip(kernel.fndesc.args, kernel.argument_types, args, strict=True):
+    names = kernel.py_func.__code__.co_varnames  # which start with the parameters
+    for name, kind, value in zip(names, kernel.argument_types, args, strict=False):
         for extension in reversed(kernel.extensions):
             kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
         words += _words(name, kind, value, stream, afterwards)
-    params = bytearray()
-    for slot, (value, _) in zip(description.slots, words, strict=True):
-        if isinstance(value, int):
-            value = (value % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
-        params += bytes(slot.offset - len(params)) + value.ljust(slot.size, b"\0")
+    params = pack_parameters(description.slots, [word.value for word in words])
     arrays = [word.array for word in words if word.array]
-    launch = Launch(description, grid, block, bytes(params), shared_mem, arrays=arrays)
+    launch = Launch(description, grid, block, params, shared_mem, arrays=arrays)
     order.launch(launch, handle_of(stream))
     if kernel.debug:
         _raise_kernels_exception(kernel, description)
@@ -213,20 +223,37 @@ def _adapt_dispatcher() -> None:
     def compile_quietly(self: Any, signature: Any) -> Any:
         with warnings.catch_warnings():  # of a lambda's lines, which the user did not ask for
             warnings.simplefilter("ignore", NumbaDebugInfoWarning)
-            return compile_kernel(self, signature)
+            kernel = compile_kernel(self, signature)
+        kernel.py_func = self.py_func  # one from the cache lacks it
+        _describe(kernel)
+        return kernel
 
     kernels.__init__, kernels.call = create_with_lines, call_with_arrays
     kernels.compile = compile_quietly
     kernels.typeof_pyval = lambda self, value: type_of(self, _as_numbas(value))
-    kernels.enable_caching = gpu.ignore  # Numba's cache holds machine code, and no PTX
+
+
+def _keep_cache_apart() -> None:
+    """A kernel that was cached on a GPU has no lines, and one of a copied file the original's."""
+    key = dispatcher.CUDACache._index_key
+
+    @wraps(key)
+    def key_with_file(cache: Any, *args: Any) -> tuple[Any, ...]:
+        return *key(cache, *args), "gpulib", cache._py_func.__code__.co_filename
+
+    dispatcher.CUDACache._index_key = key_with_file
 
 
 def _as_numbas(value: Any) -> Any:
     """Numba would take another library's array through DLPack, which asks the driver."""
     if type(value) is tuple:
         return tuple(map(_as_numbas, value))
-    if not is_device_memory(value) and hasattr(value, "__cuda_array_interface__"):
+    if not numba_driver.is_device_memory(value) and hasattr(value, "__cuda_array_interface__"):
         return cuda.as_cuda_array(value)
+    if isinstance(value, StridedMemoryView) and value.is_device_accessible:
+        strides = value.strides and tuple(n * value.dtype.itemsize for n in value.strides)
+        layout = {"shape": value.shape, "strides": strides, "typestr": value.dtype, "version": 3}
+        return cuda.from_cuda_array_interface({"data": (value.ptr, False), **layout}, value)
     return value
 
 
@@ -248,9 +275,22 @@ def _describe_empty_types() -> None:
 
 
 def adapt() -> None:
+    bind = dispatcher._Kernel.bind
+
+    def load_and_bind(kernel: Any) -> None:
+        _describe(kernel)
+        bind(kernel)
+
+    dispatcher._Kernel.bind, dispatcher._Kernel.launch = load_and_bind, _launch
+    numba_driver.Function = Function
+    context = numba_driver.Context
+    context.get_max_potential_block_size = lambda self, func, *args, **kw: (0, func.maxthreads)
+    context.create_module_ptx = unserved_method("loading a module through Numba")
+    CUDACodeLibrary.get_cubin = unserved_method("a Numba kernel's machine code")
+    vars(nrt.rtsys).update(
+        _compile_memsys_module=_load_nrt_counters, _single_thread_launch=_launch_for_nrt
+    )
     vectorizers.CUDAVectorize._compile_core = _compile_apart
-    dispatcher._Kernel.bind = _describe
-    dispatcher._Kernel.launch = _launch
-    CUDACodeLibrary.get_cufunc = lambda library: library._gpulib_loaded
     _describe_empty_types()
     _adapt_dispatcher()
+    _keep_cache_apart()

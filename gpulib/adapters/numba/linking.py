@@ -11,53 +11,71 @@ from typing import Any
 from cuda.core._utils.cuda_utils import NVRTCError
 from numba import cuda
 from numba.cuda.core import config
+from numba.cuda.cudadrv.driver import _Linker
 
 from gpulib.adapters import gpu
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError
 from gpulib.runtime.compiler import compile_source, nvrtc_version
+from gpulib.runtime.lines import warn_user
 from gpulib.runtime.source import Source
 
 _FILE_NUMBER = re.compile(r"(\.file|\.loc|inlined_at)(\s+)(\d+)")
 _DECLARED_WITH_RESULT = re.compile(r"\.extern\s+\.func\s+(\([^)]*\))\s*([\w$]+)")
 _FILES_PER_MODULE = 1000
-_SUFFIXES = {cuda.CUSource: ".cu", cuda.PTXSource: ".ptx"}
+
+
+class Linker(_Linker):
+    """Numba's, which tells the kinds of linked code apart. This one gathers PTX."""
+
+    def __init__(self) -> None:
+        super().__init__(cc=gpu.COMPUTE_CAPABILITY)
+        self.modules: list[str] = []
+
+    def add_ptx(self, ptx: str | bytes, name: str = "") -> None:
+        self.modules.append(_text(ptx))
+
+    def add_cu_file(self, path: str) -> None:
+        self.add_cu(Path(path).read_bytes(), os.path.abspath(path))
+
+    def add_cu(self, code: str | bytes, name: str) -> None:
+        """Numba's own call of NVRTC may ask the real driver for its version."""
+        folder = Path(cuda.__file__).parent
+        extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
+        headers = [folder / "include" / str(nvrtc_version()[0]), folder / "memory_management"]
+        options = ("-rdc=true", *(f"-I{each}" for each in (*headers, *extra)))
+        source = Source(_text(code), name, options=options)
+        try:
+            compiled = compile_source(source, emulator().arch)
+        except CompileError as error:
+            raise NVRTCError(f"NVRTC_ERROR_COMPILATION: {error}") from None
+        if compiled.log:
+            warn_user(f"NVRTC log messages whilst compiling {name}:\n\n{compiled.log}", UserWarning)
+        self.add_ptx(compiled.ptx)
+
+    def add_cubin(self, code: bytes, name: str) -> None:
+        refuse(f"linking machine code ({name}) into a Numba kernel")
+
+    add_ltoir = add_fatbin = add_object = add_library = add_cubin
+
+
+def _text(code: str | bytes) -> str:
+    return (code if isinstance(code, str) else code.decode()).rstrip("\0")
 
 
 def kernel_ptx(library: Any) -> str:
     """`library` is the kernel's `CUDACodeLibrary`. It is compiled for the emulator's target."""
-    modules = [*library.get_asm_strs(cc=gpu.COMPUTE_CAPABILITY)]
-    modules += sorted(map(_linked_ptx, library._linking_files))
+    linker = Linker()
+    for linked in library._linking_files:
+        linker.add_file_guess_ext(linked)
+    modules = [*library.get_asm_strs(cc=gpu.COMPUTE_CAPABILITY), *sorted(linker.modules)]
     whole = "\n".join(_apart(ptx, number) for number, ptx in enumerate(modules))
     # Numba calls a void C function as if it gave a result, and a GPU's linker lets that pass.
     for result, name in _DECLARED_WITH_RESULT.findall(whole):
         without_result = rf"(\.visible\s+\.func\s+)(?={re.escape(name)}\s*\()"
         whole = re.sub(without_result, rf"\1{result} ", whole)
     return whole
-
-
-def _linked_ptx(linked: Any) -> str:
-    """`linked` is a file's path, or one of Numba's `LinkableCode` objects."""
-    if isinstance(linked, str):
-        name, suffix = os.path.abspath(linked), Path(linked).suffix
-    else:
-        name, suffix = linked.name, _SUFFIXES.get(type(linked), "")
-    if suffix not in (".cu", ".ptx"):
-        refuse(f"linking machine code ({name}) into a Numba kernel")
-    data = Path(linked).read_bytes() if isinstance(linked, str) else linked.data
-    code = (data if isinstance(data, str) else data.decode()).rstrip("\0")
-    if suffix == ".ptx":
-        return code
-    # Numba's own call of NVRTC would ask the driver for its version.
-    folder = Path(cuda.__file__).parent
-    extra = filter(None, (config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or "").split(":"))
-    headers = [folder / "include" / str(nvrtc_version()[0]), folder / "memory_management", *extra]
-    options = ("-rdc=true", *(f"-I{each}" for each in headers))
-    try:
-        return compile_source(Source(code, name, options=options), emulator().arch).ptx
-    except CompileError as error:
-        raise NVRTCError(f"NVRTC_ERROR_COMPILATION: {error}") from None
 
 
 def _apart(ptx: str, number: int) -> str:
