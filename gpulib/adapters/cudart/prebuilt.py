@@ -11,10 +11,11 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import wraps
 from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
+from gpulib.adapters.hooks import after_import
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import EmulatorRefusal
 
@@ -24,6 +25,7 @@ _CALL = re.compile(r"cuda[A-Z]|__cuda(Launch|PushCall)|cu[A-Z]")
 _MISSING = re.compile(
     r"undefined symbol: (\w*cuda\w*|cu[a-z]*[A-Z]\w*)|(lib\w*cu\w*)\.so\S*: cannot"
 )
+_RELOCATION = struct.Struct("<Q4xI8x")  # a place in the library, and its symbol's number
 _NOT_SUPPORTED = 801
 _CURE = "(build it under gpulib, as with `gpulib run -m pip install --no-build-isolation .`)"
 
@@ -51,33 +53,33 @@ def refuse_when_used() -> None:
 
 def watch_loads(on_load: OnLoad, on_failure: OnFailure = lambda path, error: None) -> None:
     """`on_load` gets the path and the address of each library that has kernels for a real GPU."""
-    create_module, open_library = ExtensionFileLoader.create_module, ctypes.CDLL.__init__
 
-    def load_and_look(name: Any, load: Callable[[], Any]) -> Any:
-        if not name or _ADAPTED.search(path := os.fsdecode(name)):
-            return load()
-        try:
-            result = load()
-        except (ImportError, OSError) as error:
-            on_failure(path, error)
-            raise
-        for loaded in _new_libraries(path):
-            file = os.fsdecode(loaded.path)
-            sections = [] if _ADAPTED.search(file) else _section_names(file)
-            if ".nv_fatbin" in sections and ".gpulib" not in sections:
-                on_load(file, loaded.base)
-        return result
+    def watch(owner: Any, method: str, path_in: Callable[..., Any]) -> None:
+        load = getattr(owner, method)
 
-    @wraps(create_module)
-    def create_and_look(loader: Any, spec: Any) -> Any:
-        return load_and_look(spec.origin, partial(create_module, loader, spec))
+        @wraps(load)
+        def load_and_look(*args: Any, **options: Any) -> Any:
+            name = path_in(*args, **options)
+            is_file = name and isinstance(name, str | bytes | os.PathLike)  # and not a handle
+            if not is_file or _ADAPTED.search(path := os.fsdecode(name)):
+                return load(*args, **options)
+            try:
+                result = load(*args, **options)
+            except (ImportError, OSError) as error:
+                on_failure(path, error)
+                raise
+            for loaded in _new_libraries(path):
+                file = os.fsdecode(loaded.path)
+                sections = [] if _ADAPTED.search(file) else _section_names(file)
+                if ".nv_fatbin" in sections and ".gpulib" not in sections:
+                    on_load(file, loaded.base)
+            return result
 
-    @wraps(open_library)
-    def open_and_look(library: Any, name: Any, *args: Any, **options: Any) -> None:
-        load_and_look(name, partial(open_library, library, name, *args, **options))
+        setattr(owner, method, load_and_look)
 
-    ExtensionFileLoader.create_module = create_and_look  # type: ignore[method-assign, assignment]
-    ctypes.CDLL.__init__ = open_and_look  # type: ignore[method-assign, assignment]
+    watch(ExtensionFileLoader, "create_module", lambda loader, spec: spec.origin)
+    watch(ctypes.CDLL, "__init__", lambda library, name, *rest, **options: name)
+    after_import("_cffi_backend", lambda cffi: watch(cffi, "load_library", lambda name, *_: name))
 
 
 def _refuse_unloadable(path: str, error: Exception) -> None:
@@ -140,11 +142,17 @@ def _cut_off(path: str, base: int) -> None:
     _replacements.extend((refusing, opening))
     with open(path, "rb") as file:
         elf: Any = ELFFile(file)
-        symbols, imports = elf.get_section_by_name(".dynsym"), elf.get_section_by_name(".rela.plt")
-        for entry in imports.iter_relocations() if imports else ():
-            name = symbols.get_symbol(entry["r_info_sym"]).name
-            if name == "dlopen" or _CALL.match(name):
-                _overwrite(base + entry["r_offset"], opening if name == "dlopen" else refusing)
+        symbols = elf.get_section_by_name(".dynsym")
+        # With -fno-plt, as conda's compilers give, the calls are among the other relocations.
+        for table in elf.iter_sections("SHT_RELA"):
+            for offset, number in _RELOCATION.iter_unpack(table.data()):
+                symbol = number and symbols.get_symbol(number)
+                if not symbol or symbol["st_shndx"] != "SHN_UNDEF":
+                    continue
+                if symbol.name == "dlopen":
+                    _overwrite(base + offset, opening)
+                elif _CALL.match(symbol.name):
+                    _overwrite(base + offset, refusing)
 
 
 def _overwrite(address: int, function: Any) -> None:

@@ -137,14 +137,20 @@ def test_a_library_that_the_program_builds_is_served(tmp_path):
     assert re.search(r"launch_error .* `fill`\n  main.py:7   fill<<<", run.stderr), run.stderr
 
 
-@pytest.mark.parametrize("runtime", ["static", "shared"])
-def test_a_prebuilt_library_loads_and_is_refused_when_used(tmp_path, runtime):
+SHARED = ["-cudart=none", f"-Xlinker={toolkit.runtime_library()},-rpath,{BUILD[-1][2:]}"]
+CTYPES = "import ctypes\nlibrary = ctypes.CDLL('./it.so')"
+CFFI = "import cffi; f = cffi.FFI(); f.cdef('void launch(int);')\nlibrary = f.dlopen('./it.so')"
+
+
+@pytest.mark.parametrize(
+    "flags, loads",
+    [([], CTYPES), (SHARED, CTYPES), ([*SHARED, "-Xcompiler=-fno-plt"], CFFI)],
+    ids=["static", "shared", "no plt"],
+)
+def test_a_prebuilt_library_loads_and_is_refused_when_used(tmp_path, flags, loads):
     (tmp_path / "it.cu").write_text(LIBRARY)
-    shared = ["-cudart=none", f"-Xlinker={toolkit.runtime_library()},-rpath,{BUILD[-1][2:]}"]
-    subprocess.run(BUILD + shared * (runtime == "shared"), cwd=tmp_path, check=True)
-    (tmp_path / "main.py").write_text(
-        "import ctypes\nlibrary = ctypes.CDLL('./it.so')\nprint('loaded')\nlibrary.launch(8)\n"
-    )
+    subprocess.run(BUILD + flags, cwd=tmp_path, check=True)
+    (tmp_path / "main.py").write_text(f"{loads}\nprint('loaded')\nlibrary.launch(8)\n")
     run = gpulib(tmp_path, "run", "main.py")
     assert (run.returncode, run.stdout) == (2, "loaded\n")
     assert "main.py:4: the prebuilt CUDA library ./it.so" in run.stderr
