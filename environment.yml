@@ -28,6 +28,7 @@ dependencies:
   - numpy>=2
   - packaging>=24
   - papermill>=2.6
+  - pillow>=10
   - platformdirs>=4
   - psutil>=5.9
   - pyelftools>=0.32

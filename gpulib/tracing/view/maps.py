@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import base64
-import struct
-import zlib
 from colorsys import hls_to_rgb
 from dataclasses import dataclass
+from io import BytesIO
 from math import prod
 from typing import Any, NamedTuple
 
@@ -169,20 +168,12 @@ def _palette() -> bytes:
 
 def _png(pixels: np.ndarray) -> str:
     """An image survives where a notebook's scripts and SVG are stripped."""
-    height, width = pixels.shape
-    rows = np.pad(pixels, ((0, 0), (1, 0)))  # each starts with its filter: none
-    chunks = {
-        b"IHDR": struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0),  # 8 bits, with a palette
-        b"PLTE": _palette(),
-        b"tRNS": bytes([0, 56]),  # the opacity of CLEAR and of UNREAD
-        b"IDAT": zlib.compress(rows.tobytes()),
-        b"IEND": b"",
-    }
-    data = b"\x89PNG\r\n\x1a\n"
-    for name, body in chunks.items():
-        data += struct.pack(">I", len(body)) + name + body
-        data += struct.pack(">I", zlib.crc32(name + body))
-    return "data:image/png;base64," + base64.b64encode(data).decode()
+    from PIL import Image  # `import gpulib` need not pay for it
+
+    image, file = Image.fromarray(pixels), BytesIO()
+    image.putpalette(_palette())
+    image.save(file, "png", transparency=bytes([0, 56]))  # the opacity of CLEAR and of UNREAD
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def map_data(found: Map, line_keys: list[int | None], in_page: np.ndarray) -> dict[str, Any]:
