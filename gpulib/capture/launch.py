@@ -67,15 +67,17 @@ class CapturedLaunch:
     def has_loose_pointers(self) -> bool:
         """Whether it seems to hold addresses that cannot be moved to new memory."""
         given = (self.params, *self.variables.values())
-        if any(not self._holds(word) for data in given for word in _addresses(data)):
+        if any(not self.region_at(word) for data in given for word in _addresses(data)):
             return True
         followed = {address for region in self.regions for address in region.pointers.values()}
-        followed = set(filter(self._holds, followed))
+        followed = set(filter(self.region_at, followed))
         held = (region.data for region in self.regions if region.data is not None)
         return any(word not in followed for data in held for word in _addresses(data))
 
-    def _holds(self, address: int) -> bool:
-        return any(0 <= address - region.start <= region.size for region in self.regions)
+    def region_at(self, address: int) -> Region | None:
+        """An address just past the end of one belongs to it too, unless another starts there."""
+        holders = (each for each in self.regions if 0 <= address - each.start <= each.size)
+        return max(holders, key=lambda region: region.start, default=None)
 
 
 def _addresses(data: bytes | np.ndarray) -> list[int]:

@@ -35,6 +35,11 @@ class Region:
     pointers: dict[int, int] = field(default_factory=dict)  # byte offset -> address in a region
     writers: np.ndarray | None = None  # for each 4 bytes, the launch that wrote them, or 0
 
+    @property
+    def lead(self) -> int:
+        """The padding before it in a new allocation, which keeps its alignment."""
+        return self.start % 16
+
 
 class Memory:
     """A device's allocations at one moment. A subclass knows how to read them."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpulib.capture.launch import CapturedLaunch, KernelCode
-from gpulib.capture.memory import Region, words_of
+from gpulib.capture.memory import words_of
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.launch import ArrayArgument, Launch
 from gpulib.runtime.loading import KernelDescription, LoadedModule
@@ -20,10 +20,11 @@ class Placed:
         kernel.users_lines = lambda: dict(code.users_lines)
         if sum(slot.offset + slot.size for slot in kernel.slots[-1:]) != len(captured.params):
             raise ValueError("it takes other parameters when it is compiled for the emulator")
-        # From the highest down, so that the end of one is not mistaken for the start of the next.
-        self._regions = sorted(captured.regions, key=lambda region: -region.start)
-        self._allocations = [backend.allocate(_lead(r) + r.size, "device") for r in self._regions]
-        for region in self._regions:
+        self._captured = captured
+        self._allocations = {
+            r: backend.allocate(r.lead + r.size, "device") for r in captured.regions
+        }
+        for region in captured.regions:
             data = np.zeros(region.size, "u1") if region.data is None else np.array(region.data)
             for offset, address in region.pointers.items():
                 data[offset : offset + 8].view("u8")[0] = self.moved(address)
@@ -40,9 +41,8 @@ class Placed:
 
     def moved(self, address: int) -> int:
         """Where a byte of the capture now lies. Any other number stays as it is."""
-        for region, allocation in zip(self._regions, self._allocations, strict=True):
-            if 0 <= address - region.start <= region.size:
-                return allocation.ptr + _lead(region) + address - region.start
+        if region := self._captured.region_at(address):
+            return self._allocations[region].ptr + region.lead + address - region.start
         return address
 
     def _with_pointers_moved(self, data: bytes) -> bytes:
@@ -63,8 +63,3 @@ class Placed:
             name = parameter.name if array.name.startswith("argument ") else array.name
             named.append(array._replace(name=name, parameter=parameter.parameter))
         return named
-
-
-def _lead(region: Region) -> int:
-    """Padding for a region that starts less well aligned than any new allocation does."""
-    return region.start % 16

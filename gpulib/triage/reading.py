@@ -7,12 +7,15 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from gpulib.emulator.gpus import VARIABLE
 from gpulib.faults import GpulibError
 from gpulib.watch.program import UserProgram, read_script, syntax_problem
 
 _LARGEST = 10 << 20  # bytes of Python
 # Commands that only start a module. Their scripts lie among the installed programs.
 _MODULE_OF_COMMAND = {"pytest": "pytest", "torchrun": "torch.distributed.run"}
+# As repro.py has it. The emulator is set up before a script starts, and would not see it.
+_CHOICE_OF_GPU = re.compile(rf'^os\.environ\.setdefault\("{VARIABLE}", "(\w+)"\)', re.MULTILINE)
 
 
 def read_program(name: str, args: list[str], is_module: bool = False) -> UserProgram:
@@ -35,6 +38,8 @@ def read_program(name: str, args: list[str], is_module: bool = False) -> UserPro
     else:
         cells = {str(whole): read_script(path)}
         program = UserProgram(whole, cells, tuple(args), Path.cwd(), typed=name)
+        if choice := _CHOICE_OF_GPU.search(cells[str(whole)]):
+            os.environ.setdefault(VARIABLE, choice[1])
     return program
 
 

@@ -7,28 +7,19 @@ from textwrap import dedent
 
 import pytest
 
+from gpulib.triage.shrink import coverage
 from gpulib.triage.shrink.cutting import smaller_programs
-from gpulib.triage.shrink.inputs import InputsProbe, Substitution, instrumented
-from gpulib.triage.shrink.outline import Outline
+from gpulib.triage.shrink.inputs import FLOATS, InputsProbe, instrumented
+from gpulib.triage.shrink.outline import Outline, closed_up
 from gpulib.triage.shrink.slicing import Slicer
 
 
-def run(text, ran=None):
+def run(text, trace=None):
     """The error that `text` ends in, as its type and its lines, innermost first. None if none."""
-
-    def trace(frame, event, _):
-        if frame.f_code.co_filename != "main.py":
-            return None
-        if event == "line":
-            ran.add(("main.py", frame.f_lineno))
-        return trace
-
     usual = sys.gettrace()
-    sys.settrace(usual if ran is None else trace)
+    sys.settrace(trace or usual)
     try:
         exec(compile(text, "main.py", "exec"), {"__name__": "__main__", "print": lambda *_: None})
-    except SystemExit:
-        return None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         return type(error), [f.lineno for f in reversed(frames) if f.filename == "main.py"]
@@ -37,38 +28,36 @@ def run(text, ran=None):
     return None
 
 
-@pytest.fixture(autouse=True)
-def no_probe_left():
-    yield
-    vars(builtins).pop("__input__", None)
-
-
-def noted(text, line, **options):
-    probe = InputsProbe(**options)
-    probe.start()
-    error = run(instrumented(text, line))
-    return probe._inputs, error
+def observed(text, failing):
+    """The error, what the failing statement got, and the lines that ran."""
+    probe, covered = InputsProbe(), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(coverage.journal, "write", covered.append)
+        patch.setattr(coverage, "is_users", lambda file: file == "main.py")
+        patch.setattr(builtins, "__input__", None, raising=False)
+        probe.start()
+        text = instrumented({"main.py": text}, failing)["main.py"]
+        return run(text, coverage.Coverage().trace), probe.inputs, covered
 
 
 def shrunk(text, trials=None):
     """As ProgramShrinker does it. `trials` gets each program that is tried."""
-    ran = set()
-    kind, lines = run(text, ran)
-    outline = Outline({"main.py": text}, ran)
+    kind, lines = run(text)
+    outline = Outline({"main.py": text})
     path = [outline.at(("main.py", line)) for line in lines]
-    facts = noted(text, lines[0])[0].facts
+    _, inputs, covered = observed(text, path[0])
+    floats_matter = kind is not IndexError
+    facts = {f for f in inputs.facts.items() if floats_matter or FLOATS not in f[0]}
 
-    def has_bug(program):
+    def has_bug(texts):
         if trials is not None:
-            trials.append(program)
-        (line,) = [new for (_, new), (_, old) in program.origins.items() if old == lines[0]]
-        inputs, error = noted(program.texts["main.py"], line)
-        same_error = error is not None and (error[0], error[1][0]) == (kind, line)
-        return same_error and facts.items() <= inputs.facts.items()
+            trials.append(texts)
+        error, noted, _ = observed(texts["main.py"], path[0])
+        return error == (kind, lines) and facts <= noted.facts.items()
 
-    slicer = Slicer(outline, path, output_is_read="redirect_stdout" in text)
-    results = [outline.render(), *smaller_programs(outline, slicer, has_bug)]
-    return results[-1].texts["main.py"]
+    slicer = Slicer(outline, path, covered, "redirect_stdout" in text, floats_matter)
+    results = [{"main.py": text}, *smaller_programs(outline, slicer, has_bug)]
+    return closed_up(results[-1]["main.py"])
 
 
 # Each has its patch, and says "spare" wherever something can go.
@@ -380,10 +369,10 @@ def test_what_a_trial_needs_stays_with_all_that_it_depends_on():
 def test_an_import_loses_the_names_that_are_cut(names, left):
     main = f"from helpers import {names}\nimport helpers\nassert helpers.used\n"
     outline = Outline({"main.py": main, "helpers.py": "used = []\nused += []\nspare = 2\n"})
-    slicer = Slicer(outline, [outline.at(("main.py", 3))])
+    slicer = Slicer(outline, [outline.at(("main.py", 3))], [])
     (cut,) = smaller_programs(outline, slicer, lambda _: True)
-    assert left in cut.texts["main.py"] and "used += []" in cut.texts["helpers.py"]
-    assert "spare" not in str(cut.texts)
+    assert left in cut["main.py"] and "used += []" in cut["helpers.py"]
+    assert "spare" not in str(cut)
 
 
 LAYOUT = '''
@@ -414,9 +403,9 @@ for i in range(a): j = i
     [
         ([], "# a comment", '#include <a.h>\n\n"""'),
         ([10], "b = 2", "except OSError:\n    pass\nelse:"),
-        ([12], "else:\n    c", "b = 2\nif a:"),
+        ([12], "c = 3", "else:\n    pass\nif a:"),
         ([15], "f = 6", "d = 4\ng = 7"),
-        ([14, 18], "else:\n    f", "if a:\n    pass\nelif a > 1:\n    e = 5\ng = 7"),
+        ([14], "d = 4", "if a:\n    pass\nelif a > 1:"),
         ([19], "h = 8", "f = 6\nfor i"),
         ([8], "for i", "try:\n    pass"),  # with all that reads `a`
     ],
@@ -424,27 +413,81 @@ for i in range(a): j = i
 def test_a_cut_deletes_whole_lines_and_leaves_valid_python(lines, gone, left):
     outline = Outline({"main.py": LAYOUT})
     cut = outline.with_consequences(outline.at(("main.py", line)) for line in lines)
-    text = outline.render(cut).texts["main.py"]
+    text = closed_up(outline.render(cut)["main.py"])
     assert gone not in text and left in text and run(text) is None
 
 
 def test_a_function_that_never_ran_is_not_cut_inside():
-    text = "def helper(x):\n    return x\n@jit\ndef kernel(x):\n    y = helper(x)\nkernel[1](2)\n"
-    outline = Outline({"main.py": text}, {("main.py", line) for line in (1, 3, 4, 6)})
-    assert [each.lines.start for each in outline.statements] == [1, 3, 6]
-    assert len(outline.with_consequences(outline.statements[:1])) == 3
+    text = "def kernel(x):\n    unused = 1\n    x[0] = 2\nspare = 1\nassert not kernel\n"
+    assert shrunk(text) == "\n" + text.replace("spare = 1\n", "")
 
 
 def test_inputs_are_those_of_the_failing_step():
-    text = "import numpy as np\nfor n in 2, 3, 6:\n    é = np.ones(5)[np.arange(n)[::-1]]\n"
-    inputs, error = noted(text, 3)
-    assert error[0] is IndexError and inputs.step == 3 and inputs.facts["n"] == "6"
-    assert inputs.facts["np.arange(n)[::-1]: type"] == "(6,) int64"
-    assert (inputs.extremes[-2].position, inputs.extremes[-2].value) == ((0,), 5)
+    text = """
+import numpy as np
+for n in 2, 3, 6:
+    batch = {"ids": np.arange(n)[::-1]}
+    é = np.ones(5)[
+        batch["ids"]
+    ] + [each for each in range(n)][0]
+    assert n
+"""
+    error, inputs, _ = observed(text, Outline({"main.py": text}).at(("main.py", 5)))
+    assert error[0] is IndexError and inputs.step == 3
+    assert inputs.extremes == ["`batch['ids'][0]` is 5 and `batch['ids'][5]` is 0"]
 
 
-@pytest.mark.parametrize(("spared", "fails"), [(None, False), ("max", False), ("min", True)])
-def test_a_substitution_tells_which_end_is_bad(spared, fails):
-    text = "import numpy as np\nids = np.array([1, -9, 2], 'i2')\nnp.ones(5)[ids]\n"
-    inputs, error = noted(text, 3, change=Substitution("ids", spared))
-    assert (error is not None) == fails and inputs.facts["ids: type"] == "(3,) int16"
+def test_the_rest_of_main_goes_unless_it_is_called_again():
+    text = "def main(x):\n    assert x\n    x.append('spare')\nif True:\n    main([])\n"
+    assert "spare" not in shrunk(text)
+    assert "spare" in shrunk(text.replace("if True:", "main([1])\nif True:"))
+
+
+LOOP = """
+import numpy as np
+def spare_layer(x):
+    return np.tanh(x)
+table, losses, best = np.ones((5, 3)), [], 0.0
+for step in {steps}:
+    ids = np.arange(3) + step
+    x = table[ids]
+    x = spare_layer(x)
+    loss = float(x.sum())
+    losses.append(loss)
+    {last}
+"""
+
+
+@pytest.mark.parametrize("last", ["pass", "if loss > best:\n        best = loss"])
+def test_arithmetic_after_a_bad_index_goes(last):
+    trials = []
+    cut = shrunk(LOOP.format(steps="range(6)", last=last), trials)
+    assert "spare" not in cut and "> best" not in cut and len(trials) == 1
+    assert run(cut)[0] is IndexError and run(cut.replace("(5, 3)", "(9, 3)")) is None
+
+
+ROOM = "(5, 3)", "(9, 3)"
+
+
+@pytest.mark.parametrize(
+    ("steps", "last", "patch"),
+    [
+        ("range(6)", "table = np.concatenate([table, x[:0]])", ("x[:0]", "x[:1]")),
+        ("range(6)", "assert step < 4 or loss < 8", ROOM),
+        ("range(6)", "if step == 4:\n        np.testing.assert_array_less(loss, 8)", ROOM),
+        ("iter(range(99))", "if loss < 8 and step == 5:\n        break", ROOM),
+        ("range(6)", "ids = ids * 0; step = 0", ("+ step", "+ step % 2")),
+    ],
+    ids=[
+        "a table that should grow",
+        "an assertion",
+        "code that never ran",
+        "a way out",
+        "integers",
+    ],
+)
+def test_arithmetic_stays_where_the_mended_program_needs_it(steps, last, patch):
+    text = LOOP.format(steps=steps, last=last)
+    assert run(text.replace(*patch)) is None
+    cut = shrunk(text)
+    assert run(cut)[0] is IndexError and run(cut.replace(*patch)) is None

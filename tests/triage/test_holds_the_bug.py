@@ -678,6 +678,30 @@ def test_green_with_the_patch_and_red_without(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    "name",
+    [
+        "labels that the host must mend",
+        "a kernel that makes the bad index",
+        "a label for a library's kernel",
+        "a missing barrier",
+        "wrong numbers, from a kernel in a file",
+    ],
+)
+def test_the_same_from_a_gpu(name, tmp_path, monkeypatch):
+    bug = BUGS[name]
+    for file, text in bug.files.items():
+        (tmp_path / file).write_text(text)
+
+    assert triage("main.py", tmp_path)["backend"] == "cuda"
+
+    code = reproducer(tmp_path)
+    assert ("run_script" in code) == (bug.holds == "program") and "spare" not in code
+    assert not is_green(code, tmp_path / "out", monkeypatch)
+    assert is_green(code.replace(*bug.patch), tmp_path / "out", monkeypatch)
+
+
+@pytest.mark.gpu
 def test_a_race_between_streams_that_share_a_queue(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
 

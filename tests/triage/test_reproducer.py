@@ -72,8 +72,8 @@ def test_the_grid_and_the_data_are_shrunk(done):
 def test_the_report_can_be_shared(done):
     home, _ = done
     report = (home / "out/report.md").read_text()
-    for part in ("## Symptom", "## Cause", "## Reproducer", "## Versions", "Captured data lies"):
-        assert part in report
+    assert re.findall("^## (.*)", report, re.M) == ["Cause", "Symptom", "Reproducer", "Versions"]
+    assert "Captured data lies" in report
     assert "````python" in report  # the source's own backticks cannot end its block
     for file in ("report.md", "fault.json", "repro.ipynb"):
         text = (home / "out" / file).read_text()
@@ -152,6 +152,51 @@ def test_the_report_s_command_can_be_pasted(program, tmp_path):
     first, *words = shlex.split(command)
     assert first == "gpulib"
     assert "ValueError: ['--title', 'a b']" in run([*GPULIB, *words], tmp_path).stderr
+
+
+@pytest.mark.parametrize("library", ["gpulib", "cupy"])
+def test_the_script_keeps_the_chosen_gpu(library, tmp_path):
+    """The kernel overruns only where it is compiled for a T4."""
+    source = 'extern "C" __global__ void k(int* x) { x[__CUDA_ARCH__ == 750 ? 1 : 0] = 1; }'
+    kernel = f"{library}.{'Kernel' if library == 'gpulib' else 'RawKernel'}({source!r}, 'k')"
+    name = script(tmp_path, f"import {library}\n{kernel}((1,), (1,), ({library}.zeros(1, 'i4'),))")
+    triage(name, tmp_path, "--gpu", "t4", "--budget", "0", GPULIB_BACKEND="cpu")
+    command = [sys.executable] if library == "gpulib" else [*GPULIB, "run"]
+    done = run([*command, "out/repro.py"], tmp_path, GPULIB_BACKEND="cpu")
+    assert "illegal_address" in done.stderr and "A100" not in done.stderr
+
+
+def test_an_array_of_pointers_needs_the_program(tmp_path):
+    text = """
+    import numpy as np, gpulib
+    row = gpulib.zeros(4, "f4")
+    rows = gpulib.asarray(np.array([row.ptr], "u8"))
+    gpulib.Kernel("__global__ void k(float** rows) { rows[0][4] = 1; }", "k")(1, 1, (rows,))
+    """
+    fault = triage(script(tmp_path, text), tmp_path, "--budget", "0", GPULIB_BACKEND="cpu")
+    assert "holds pointers" in str(fault["notes"]) and "run_script" in reproducer(tmp_path)
+
+
+def test_both_reproducers_pass_each_kind_of_argument_as_it_was(tmp_path):
+    text = """
+    import cupy, numpy as np
+    SOURCE = '''
+    struct Part { char tag; int* at; double by[2]; };
+    extern "C" __global__ void k(int* x, short* alias, float* none, long long raw, bool on,
+                                 unsigned char byte, float2 pair, Part part) {
+        bool is_same = (char*)alias == (char*)x + 4 && !none && raw == (long long)x && on;
+        is_same &= byte == 200 && pair.y == -2.5f && part.tag == -3 && part.by[1] == 0.1;
+        part.at[is_same ? 2 : 0] = 1;
+    }'''
+    x = cupy.zeros(4, "i4")
+    PART = np.dtype([("tag", "i1"), ("at", "u8"), ("by", "f8", 2)], align=True)
+    part = np.array((-3, x.data.ptr + 8, (0, 0.1)), PART)
+    numbers = np.uint64(0), np.int64(x.data.ptr), True, np.uint8(200), np.complex64(1 - 2.5j)
+    cupy.RawKernel(SOURCE, "k")((1,), (1,), (x, x.view("i2")[2:], *numbers, part))
+    """
+    fault = triage(script(tmp_path, text), tmp_path, "--budget", "0", GPULIB_BACKEND="cpu")
+    assert fault["kind"] == "illegal_address" and "run_script" not in reproducer(tmp_path)
+    assert "illegal_address" in run([*GPULIB, "run", "out/repro.py"], tmp_path).stderr
 
 
 def test_aliasing_and_alignment_are_kept(tmp_path):

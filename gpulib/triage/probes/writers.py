@@ -24,7 +24,6 @@ class Wrote(Entry):
 
     record: LaunchRecord
     step: int
-    is_downstream: bool  # it is one of the user's kernels, or could read what one of those wrote
     totals: tuple[int, ...]  # for the user's, the last word that it changed in each array
 
 
@@ -44,7 +43,6 @@ class Writers(Probe):
     def __init__(self, suspects: tuple[LaunchRecord, ...] = ()) -> None:
         self.is_following = False  # it has seen the launch under way, and those before it
         self._first = min((suspect.number for suspect in suspects), default=0) - _WINDOW
-        self._wrote: dict[int, Wrote] = {}  # by the launch's number
         self._seen: dict[int, _Seen] = {}  # by the allocation's start, oldest first
         self._memory: Memory | None = None
         self._before: list[Region] = []
@@ -67,9 +65,6 @@ class Writers(Probe):
         if not (self._before and self._memory):
             return
         began, number = time.monotonic(), live.record.number
-        downstream = [number for number, wrote in self._wrote.items() if wrote.is_downstream]
-        known = filter(None, (self._seen.get(region.start) for region in self._before))
-        is_downstream = bool(live.users) or any(np.isin(k.writers, downstream).any() for k in known)
         totals = []
         for region in self._before:
             words = _words(self._memory.read(region.start, region.size))
@@ -81,8 +76,7 @@ class Writers(Probe):
                 totals.append(int(words[np.flatnonzero(changed)[-1]]))
         if totals:
             told = tuple(totals) if live.users else ()
-            self._wrote[number] = Wrote(live.record, live.step, is_downstream, told)
-            journal.write(self._wrote[number])
+            journal.write(Wrote(live.record, live.step, told))
         while sum(seen.words.nbytes for seen in self._seen.values()) > _REMEMBERED:
             del self._seen[next(iter(self._seen))]
         self._seconds += time.monotonic() - began
@@ -96,17 +90,6 @@ class Writers(Probe):
         if 2 * np.count_nonzero(same) < same.size:  # a pool has handed the memory out again
             return np.zeros(words.size, "u4")
         return np.where(same, known.writers, np.uint32(0))
-
-    def writer_of(self, address: int) -> Wrote | None:
-        """The launch that wrote the value that is at `address` now."""
-        for start, seen in reversed(self._seen.items()):
-            index = (address - start) // WORD
-            if self._memory and 0 <= index < seen.words.size:
-                now = _words(self._memory.read(start + WORD * index, WORD))[0]
-                return (
-                    self._wrote.get(int(seen.writers[index])) if now == seen.words[index] else None
-                )
-        return None
 
 
 def _words(data: np.ndarray | None) -> np.ndarray:

@@ -30,7 +30,9 @@ def save(folder: Path, finding: Finding, runs: Runs, reproducer: Reproducer | No
         if not reproducer.has_secrets:
             shown = replace(shown, cells=tuple(map(masker.in_code, reproducer.cells)))
         form.save(reproducer_notebook(fault, notes, shown), folder / "repro.ipynb")
-        script = standalone_script(fault, shareable(shown.shows, masker), shown)
+        script = standalone_script(
+            fault, shareable(shown.shows, masker), shown, finding.options.checks
+        )
         _write(folder / "repro.py", masker.in_code(script))
         if not reproducer.data:
             (folder / stored.FILE).unlink(missing_ok=True)

@@ -2,11 +2,13 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
-from gpulib.faults import Fault
+from gpulib.emulator.gpus import unusual_choice
+from gpulib.faults import CheckOptions, Fault
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,20 @@ class Reproducer:
     data: dict[str, np.ndarray]
     notes: list[str] = field(default_factory=list)
     has_secrets: bool = False  # `cells` fail only with secrets in them, and `notes` say so
+    waits: bool = False  # the script should wait for each launch, to fail at the one at fault
     is_verified: bool = True  # it has been seen to fail
 
     @property
     def script(self) -> str:
         return "\n\n".join([self.imports, *self.cells])
+
+
+def chosen(checks: CheckOptions) -> dict[str, Any]:
+    """The card and the checks, but for defaults. `isolate` and the commands name them alike."""
+    given = {"gpu": unusual_choice(), **asdict(checks), "allow": sorted(checks.allow) or None}
+    return {
+        name: value for name, value in given.items() if value is not None and value is not False
+    }
 
 
 def quote(text: str) -> str:

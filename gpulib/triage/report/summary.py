@@ -4,15 +4,16 @@ import json
 import math
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from typing import Any
 
 from gpulib import doctor
 from gpulib.capture.stored import FILE
-from gpulib.emulator.gpus import chosen_gpu, unusual_choice
-from gpulib.faults import Fault, Pointer, format_value, short_name
+from gpulib.emulator.gpus import chosen_gpu
+from gpulib.faults import CheckOptions, Fault, Pointer, format_value, short_name
 from gpulib.triage.finding import Finding
-from gpulib.triage.report.reproducer import Reproducer
+from gpulib.triage.report.reproducer import Reproducer, chosen
 from gpulib.triage.runs import Runs
 from gpulib.watch.options import RunOptions
 
@@ -48,11 +49,11 @@ def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None)
         parts = [f"# {finding.verdict.capitalize()}", f"This ran {where}:", command, *finding.told]
         return "\n\n".join(parts)
     code = f" (CUDA error {fault.code})" if fault.code else ""
-    parts = [title(fault), "## Symptom", f"This fails {where} with `{fault.kind}`{code}:", command]
+    parts = [title(fault), "## Cause", fenced(diagnosis(fault)), *finding.told]
+    parts += ["## Symptom", f"This fails {where} with `{fault.kind}`{code}:", command]
     if (seen := fault.surfaced_at) and seen != fault.python_line:
         parts.append("It notices at this line, which is not the cause:")
         parts.append(fenced(f"{seen}   {seen.text}"))
-    parts += ["## Cause", fenced(diagnosis(fault)), *finding.told]
     if fault.stderr:
         parts.append(fenced("\n".join(fault.stderr.splitlines()[-_LINES_OF_STDERR:])))
     if reproducer:
@@ -62,29 +63,20 @@ def report(finding: Finding, fault: Fault | None, reproducer: Reproducer | None)
 
 def _command(options: RunOptions) -> str:
     """A command that runs the program on the same back end."""
-    program, checks = options.program, options.checks
+    program = options.program
     is_notebook, on_gpu = program.path.suffix.lower() == ".ipynb", options.backend == "cuda"
     if on_gpu and not (is_notebook or program.is_cuda):
         return shlex.join(["python", *program.name, *program.args])
     words = ["gpulib", "triage" if is_notebook or on_gpu else "run", *program.name]
-    if gpu := unusual_choice():
-        words += ["--gpu", gpu]
-    if checks.nan:
-        words.append("--nan")
-    for kind in sorted(checks.allow):
-        words += ["--allow", kind]
-    if checks.order is not None:
-        words += ["--order", str(checks.order)]
-    if checks.autotune:
-        words += ["--autotune", str(checks.autotune)]
-    if program.args:
-        words += ["--", *program.args]
-    return shlex.join(words)
+    args = ["--", *program.args] if program.args else []
+    return shlex.join([*words, *flags(options.checks), *args])
 
 
-def run_command() -> str:
-    gpu = unusual_choice()
-    return f"gpulib run --gpu {gpu}" if gpu else "gpulib run"
+def flags(checks: CheckOptions) -> Iterator[str]:
+    for name, value in chosen(checks).items():
+        yield f"--{name}"
+        if value is not True:
+            yield ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _reproducer_section(reproducer: Reproducer) -> list[str]:
@@ -94,7 +86,7 @@ def _reproducer_section(reproducer: Reproducer) -> list[str]:
         "`repro.ipynb` holds the same code. `gpulib check repro.ipynb` passes for as long as it "
         "fails in this way, or, with its parameter `fixed` set, for as long as it runs clean. "
         "`repro.py` is the same as a plain script, which needs only the program's own libraries. "
-        f"Without a GPU, try `{run_command()} repro.py`."
+        "Without a GPU, try `gpulib run repro.py`."
     )
     if size := sum(array.nbytes for array in reproducer.data.values()):
         parts.append(

@@ -12,13 +12,12 @@ label 0, so the reproducer would stay red. And without the launch, the `assert` 
 `noise` can go. So each step must fail in the same way, *and* be known to leave the bug alone.
 
 One launch (launch.py): decoding.py and replay.py write a captured launch as Python. steering.py
-tells which arrays can safely become zeros, and provenance.py whether an earlier kernel may be to
-blame.
+tells which arrays can safely become zeros, elements.py finds a bad element, and provenance.py tells
+whether an earlier kernel may be to blame.
 
 A whole program (program.py): gathering.py collects its files, and copies.py gets them to fail in a
-folder of their own. outline.py lists the statements, slicing.py keeps those that the failure may
-depend on, and cutting.py tries the rest away. inputs.py checks that the failing statement still
-gets the same values.
+folder of their own. coverage.py notes which statements run, and inputs.py what the failing one
+gets. slicing.py keeps those that the failure may depend on, and cutting.py tries the rest away.
 
-For both, trials.py runs the candidates in child processes, and elements.py finds a bad element.
+For both, trials.py runs the candidates in child processes.
 """

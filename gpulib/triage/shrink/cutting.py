@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-from gpulib.triage.shrink.outline import Cut, Outline, Rendered
+from gpulib.triage.shrink.outline import Outline, Statement, Texts
 from gpulib.triage.shrink.slicing import Slicer
 
 
 def smaller_programs(
-    outline: Outline, slicer: Slicer, has_bug: Callable[[Rendered], bool]
-) -> Iterator[Rendered]:
+    outline: Outline, slicer: Slicer, has_bug: Callable[[Texts], bool]
+) -> Iterator[Texts]:
     """Programs that have the bug, each smaller than the last.
 
     The first trial is of the slice alone, and most often it is the last. If it fails, a statement
@@ -19,11 +19,11 @@ def smaller_programs(
 
     Whatever stays brings its own slice along, since all that it depends on may matter too.
     """
-    everything, needed = frozenset(outline.statements), slicer.slice()
+    everything, needed = set(outline.statements), slicer.slice()
     groups = [[each for each in outline.statements if each not in needed]]
     staying = set(groups[0])
-    best: Cut = frozenset()
-    failed: set[Cut] = set()
+    best: set[Statement] = set()
+    failed: list[set[Statement]] = []
     while groups:
         group = groups.pop()
         cut = everything - slicer.slice(staying.difference(group))
@@ -34,6 +34,6 @@ def smaller_programs(
             best = cut
             yield program
         else:
-            failed.add(cut)
+            failed.append(cut)
             if middle := len(group) // 2:
                 groups += [group[:middle], group[middle:]]

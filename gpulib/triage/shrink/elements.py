@@ -10,13 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpulib.faults import short_name
-from gpulib.runtime.lines import locate
-from gpulib.triage.probes.writers import Wrote
-from gpulib.triage.shrink.inputs import Extreme, Substitution
-from gpulib.triage.shrink.outline import Texts
-from gpulib.triage.words import ordinal
-
-_MOST_ARRAYS = 3  # of a statement's arrays of indices; each costs runs of the whole program
+from gpulib.triage.probes.writers import WORD, Wrote
+from gpulib.triage.shrink.replay import CapturedArray
+from gpulib.triage.words import at, ordinal
 
 
 class Stretch(NamedTuple):
@@ -54,50 +50,22 @@ def within(values: np.ndarray, indices: range, filler: object) -> np.ndarray:
     return kept
 
 
-def bad_index(extremes: list[Extreme], fails: Callable[[Substitution], bool]) -> Extreme | None:
-    """The same for the arrays that a library is given, where a bad index is an extreme one."""
-    # A scalar, such as a launch's `np.int32(n)`, has no good values beside it.
-    expressions = list(dict.fromkeys(each.expression for each in extremes if each.size > 1))
-    for expression in expressions[:_MOST_ARRAYS]:
-        if not fails(Substitution(expression, None)):
-            for extreme in (each for each in extremes if each.expression == expression):
-                if fails(Substitution(expression, extreme.end)):
-                    return extreme
-    return None
-
-
-def about_index(extreme: Extreme, step: int, texts: Texts) -> str:
-    element = f"{extreme.expression}[{', '.join(map(str, extreme.position)) or '()'}]"
-    origin = ""
-    if (writer := extreme.writer) and writer.record.site:
-        file, number = writer.record.site
-        line = texts[file].split("\n")[number - 1].strip() if file in texts else ""
-        origin = _wrote_it(writer, f"the line `{line}`" if line else "its line")
-    return _about(element, extreme.value, extreme.times, extreme.size, step) + origin
-
-
-def about_element(name: str, values: np.ndarray, index: int, step: int) -> str:
-    value = values[index]
-    times = int(
-        np.count_nonzero(values.view(f"u{values.itemsize}") == value.view(f"u{values.itemsize}"))
-    )
-    return _about(f"{name}[{index}]", value, times, values.size, step)
-
-
-def about_writer(writer: Wrote | None) -> str:
-    if writer is None:
-        return " No launch was seen to write it, so it most likely came from the host."
-    return _wrote_it(writer, str(locate(writer.record.site) or "a library"))
-
-
-def _wrote_it(writer: Wrote, line: str) -> str:
-    launch = f"its {ordinal(writer.step)} launch from {line}"
-    return f" Kernel `{short_name(writer.record.kernel)}` wrote it, in {launch}."
-
-
-def _about(element: str, value: object, times: int, size: int, step: int) -> str:
-    share = f"1 of {size:,} elements has" if times == 1 else f"{times:,} of {size:,} elements have"
+def about_element(array: CapturedArray, index: int, step: int) -> str:
+    values, bits = array.values, array.values.view(f"u{array.values.itemsize}")
+    times = np.count_nonzero(bits == bits[index])
+    share = f"{times:,} of {values.size:,} elements {'has' if times == 1 else 'have'}"
     return (
-        f"`{element}` is {value!s}, and among good values that is enough for the fault ({share} "
-        f"that value). This is step {step}, counting the runs of that line from 1."
+        f"`{array.name}[{index}]` is {values[index]!s}, and among good values that is enough for "
+        f"the fault ({share} that value). This is step {step}, counting that line's runs from 1."
     )
+
+
+def about_writer(array: CapturedArray, index: int, launches: dict[int, Wrote]) -> str:
+    region, width = array.region, array.values.itemsize
+    if region.writers is None:
+        return ""
+    first = max(0, index * width - region.lead) // WORD
+    if writer := launches.get(region.writers[first : first + -(-width // WORD)].max(initial=0)):
+        launch = f"its {ordinal(writer.step)} launch from {at(writer.record.site)}"
+        return f" Kernel `{short_name(writer.record.kernel)}` wrote it, in {launch}."
+    return " No launch was seen to write it, so it most likely came from the host."

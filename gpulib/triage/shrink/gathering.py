@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,11 +29,18 @@ class Copy:
 
     texts: Texts
     sources: dict[str, str] = field(default_factory=dict)  # of kernels, for the user to edit
-    data: dict[str, bytes] = field(default_factory=dict)
+    data: dict[str, bytes] = field(default_factory=dict)  # STDIN too, if it has any
     args: tuple[str, ...] = ()
-    stdin: bytes = b""
     # For each file or cell of the original: its name here, and how many lines come before it.
     places: dict[str, Site] = field(default_factory=dict)
+
+    @property
+    def files(self) -> dict[str, str | bytes]:
+        return {**self.texts, **self.sources, **self.data}
+
+    @property
+    def uses_gpulib(self) -> bool:
+        return any(re.search(r"\b(import|from) .*\bgpulib\b", text) for text in self.texts.values())
 
     def site_of(self, line: Line | None) -> Site | None:
         """Where a line of the original lies in the copy."""
@@ -43,20 +51,14 @@ class Copy:
 
     def with_safe_data(self, masker: Masker) -> "Copy":
         """The copy with its data masked, and without the files of which that cannot be done."""
-        files, data, room = self.data | {STDIN: self.stdin}, {}, _SEARCHED
-        for name, content in sorted(files.items(), key=lambda item: len(item[1])):
+        data, room = {}, _SEARCHED
+        for name, content in sorted(self.data.items(), key=lambda item: len(item[1])):
             room -= len(content) if is_text(content) else 0
             if room < 0 and is_text(content):
                 continue
             if (masked := masker.in_file(content)) is not None:
                 data[name] = masked
-        stdin = data.pop(STDIN, b"")
-        return replace(self, data=data, stdin=stdin)
-
-    @property
-    def inputs(self) -> set[str]:
-        """The names of its data files, and STDIN if it has any."""
-        return {*self.data, STDIN} if self.stdin else set(self.data)
+        return replace(self, data=data)
 
     def masked(self, masker: Masker) -> list["Copy"]:
         """The copy with its code and arguments masked, and then less, in case the fault needs that.
@@ -97,7 +99,7 @@ def gather(program: UserProgram, around: Surroundings, also: Iterable[Path] = ()
         if not layout.name_of(path) and not path.is_relative_to("/dev")
     }
     sources: dict[str, str] = {}
-    data: dict[str, bytes] = {}
+    data = {STDIN: program.stdin} if program.stdin else {}
     room = LIMIT
     for path in sorted(opened - python):
         name = layout.name_of(path) or moved.get(path)
@@ -124,7 +126,6 @@ def gather(program: UserProgram, around: Surroundings, also: Iterable[Path] = ()
         {name: layout.relative(text, moved) for name, text in sources.items()},
         data,
         tuple(renamed.get(each) or layout.relative(each, {}) for each in program.args),
-        program.stdin,
         places,
     )
 

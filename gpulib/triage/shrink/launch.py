@@ -8,16 +8,15 @@ from math import prod
 import numpy as np
 
 from gpulib.capture.stored import FILE, LIMIT, pack_capture
-from gpulib.emulator.gpus import chosen_gpu, unusual_choice
+from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import Dim3, Fault
 from gpulib.runtime.driver import card_capability
 from gpulib.runtime.kernel import Kernel
 from gpulib.triage.finding import Finding
-from gpulib.triage.report.reproducer import Reproducer, keywords
+from gpulib.triage.report.reproducer import Reproducer, chosen, keywords
 from gpulib.triage.shrink import elements, provenance
-from gpulib.triage.shrink.arrays import CapturedArray
 from gpulib.triage.shrink.decoding import replay_of, signature_of
-from gpulib.triage.shrink.replay import Replay
+from gpulib.triage.shrink.replay import CapturedArray, Replay
 from gpulib.triage.shrink.trials import Trials
 from gpulib.watch.entries import Captured, Run
 
@@ -45,26 +44,20 @@ class LaunchShrinker:
         fault = self._fault = finding.fault
         self._journal, self._captured = run, captured
         self._arch = _arch(finding.options.backend)
-        self._signature = signature_of(kernel, self._arch)
-        self._guard = finding.options.guard or "end"
-        self._checks = replace(finding.options.checks, nan=fault.kind == "nan")
-        self._timeout = min(_REPLAY_LIMIT, finding.options.timeout or _REPLAY_LIMIT)
+        signature = signature_of(kernel, self._arch)
+        self._uses_grid_size = signature.flow.uses_grid_size
+        options, checks = finding.options, replace(finding.options.checks, nan=fault.kind == "nan")
+        self._how = replace(options, guard=options.guard or "end", blocking=True, checks=checks)
+        self._timeout = min(_REPLAY_LIMIT, options.timeout or _REPLAY_LIMIT)
         self._seconds = 0.0
         self._backend = "cpu"  # on which the trials run
         self._faults: dict[str, Fault] = {}  # what `best` gives, by back end
-        self.best = replay_of(kernel, captured.sample.launch, self._signature)
-        if fault.kind in ("nan", "uninitialized_read"):
+        self.best = replay_of(kernel, captured.sample.launch, signature)
+        is_numeric = fault.kind in ("nan", "precision")  # any value may decide these
+        for array in self.best.arrays if is_numeric or fault.kind == "uninitialized_read" else ():
             # The reproducer must not be the one that leaves memory unwritten, or full of NaN.
-            arrays = tuple(replace(array, written=None) for array in self.best.arrays)
-            self.best = replace(self.best, arrays=arrays)
-        if fault.kind == "nan":
-            self.best = replace(self.best, steering=frozenset(a.name for a in self.best.arrays))
+            self.best = self.best.changed(array, written=None, steers=array.steers or is_numeric)
         self._whole, self._whole_faults = self.best, self._faults
-
-    @property
-    def uses_variables(self) -> bool:
-        """Whether the kernel uses variables of its module, which a replay does not set."""
-        return self._signature.flow.has_variables
 
     def verify(self) -> bool:
         """Whether the launch faults in the same way without the rest of the program."""
@@ -72,8 +65,8 @@ class LaunchShrinker:
         self._replay_on("cpu")
         if self._is_on_gpu:
             self._replay_on("cuda")
-            if "cuda" not in self._faults and self._guard == "end":
-                self._guard = "start"
+            if "cuda" not in self._faults and self._how.guard == "end":
+                self._how = replace(self._how, guard="start")
                 self._replay_on("cuda")
         showing = [name for name, seen in self._faults.items() if self._is_the_fault(seen)]
         self._backend = showing[0] if showing else "cpu"
@@ -92,10 +85,8 @@ class LaunchShrinker:
 
     def find_bad_elements(self) -> None:
         """Tell the user of an element that is enough for the fault, and show it in the code."""
-        if self._fault.kind == "timeout":
-            return
-        for array in self.best.arrays:
-            if array.name in self.best.steering and not array.is_empty:
+        for array in self.best.steering:
+            if self._fault.kind != "timeout" and not array.is_empty:
                 self._examine(array)
 
     def shrink(self) -> None:
@@ -103,15 +94,11 @@ class LaunchShrinker:
         if self._fault.kind == "timeout":
             return
         # A kernel that reads the grid's size may do something else in a smaller one.
-        needs_grid = self._signature.uses_grid_size or self._may_hide_a_wider_race()
+        needs_grid = self._uses_grid_size or self._may_hide_a_wider_race()
         while not needs_grid and self._take(self._smaller_grids()):
             pass
-        zeroed = self.best
-        for array in zeroed.arrays:
-            if array.name not in zeroed.steering and not array.is_constant:
-                zeroed = zeroed.changed(array.name, values=np.zeros_like(array.values))
-        if zeroed is not self.best:
-            self._take([zeroed])
+        if idle := [each for each in self.best.arrays if not each.steers and each.pattern[1].size]:
+            self._take([self.best.filled(idle, 0)])
         self.find_bad_elements()
 
     def conclude(self) -> None:
@@ -126,12 +113,9 @@ class LaunchShrinker:
         listing = self.best.listing()
         only = next(iter(self._faults)) if len(self._faults) == 1 else None
         options = keywords(
-            guard=None if only == "cpu" else self._guard,
+            guard=None if only == "cpu" else self._how.guard,
             backend=only,
-            gpu=unusual_choice(),
-            nan=self._checks.nan or None,
-            order=self._checks.order,
-            allow=sorted(self._checks.allow) or None,
+            **chosen(self._how.checks),
             timeout=self._timeout if self._fault.kind == "timeout" else None,
         )
         function = "\n    ".join(["def launch():", *listing.launch])
@@ -140,7 +124,7 @@ class LaunchShrinker:
         notes = []
         if not self._captured.sample.launch.is_whole:
             notes.append(f"Zeros stand for the arrays that pass a capture's {LIMIT >> 20} MiB.")
-        standalone = self.best.script(self._library, finds_nan=self._checks.nan)
+        standalone = self.best.script(self._library, finds_nan=self._how.checks.nan)
         shows = _in_programs_terms(self._faults.get(self._backend), self._fault)
         return Reproducer(
             "launch", listing.imports, cells, standalone, self._faults, shows, self.best.data, notes
@@ -162,36 +146,23 @@ class LaunchShrinker:
     def _depends_on_data(self) -> bool:
         """It does not if the same thread misses by the same bytes, with all zeros and all ones."""
         seen = self._faults[self._backend]
-        if not seen.access:
-            return True
-        for constant in (0, 1):
-            replay = self.best
-            for array in replay.arrays:
-                if array.name in replay.steering:
-                    replay = replay.changed(array.name, values=np.full_like(array.values, constant))
-            other = self._run(replay, self._backend, self._timeout)
-            if not other or _place(other) != _place(seen):
-                return True
-        return False
+        constant = (self.best.filled(self.best.steering, value) for value in (0, 1))
+        others = (self._run(replay, self._backend) for replay in constant)
+        return not (seen.access and all(each and _place(each) == _place(seen) for each in others))
 
     def _examine(self, array: CapturedArray) -> None:
         def faults(values: np.ndarray) -> bool:
-            return bool(self._test(self.best.changed(array.name, values=values)))
+            return bool(self._test(self.best.changed(array, values=values)))
 
         stretch = elements.needed_stretch(array.values, faults)
         if stretch is None:
             return
         if len(stretch.indices) == 1:
             (index,) = stretch.indices
-            number = 0 if array.writers is None else int(array.writers[index])
-            note = elements.about_element(
-                array.name, array.values, index, self._captured.sample.step
-            )
-            if self._captured.is_traced:
-                writers = provenance.writers_before(self._journal, self._captured)
-                note += elements.about_writer(writers.get(number))
-            self._finding.notes.append(note)
-            self.best = self.best.changed(array.name, bad=index)
+            writers = provenance.writers_before(self._journal, self._captured)
+            note = elements.about_element(array, index, self._captured.sample.step)
+            self._finding.notes.append(note + elements.about_writer(array, index, writers))
+            self.best = self.best.changed(array, bad=index)
         if self._backend == "cpu" and stretch.filler == 0 and len(stretch.indices) > 1:
             self._zero_unused(array, stretch.indices)
 
@@ -201,13 +172,13 @@ class LaunchShrinker:
         The emulator tells: the rest is left unwritten, which any use of it would report.
         """
         zeros = np.zeros_like(array.values)
-        with_fault = self.best.changed(array.name, written=needed)
-        without = self.best.changed(array.name, written=needed, values=zeros)
+        with_fault = self.best.changed(array, written=needed)
+        without = self.best.changed(array, written=needed, values=zeros)
         if needed == range(zeros.size) or not self._test(with_fault):
             return
-        if self._run(without, "cpu", self._trials.limit(self._seconds)) is None:
+        if self._run(without, "cpu", in_budget=True) is None:
             values = elements.within(array.values, needed, 0)
-            self._take([self.best.changed(array.name, values=values)])
+            self._take([self.best.changed(array, values=values)])
 
     def _is_the_fault(self, seen: Fault) -> bool:
         """A GPU knows no CUDA line, except an assertion's."""
@@ -220,27 +191,27 @@ class LaunchShrinker:
     def _replay_on(self, backend: str) -> None:
         if backend == "cpu" and sum(a.values.nbytes for a in self.best.arrays) > _EMULATED_BYTES:
             return
-        seen = self._run(self.best, backend, self._timeout)
+        seen = self._run(self.best, backend)
         if seen and seen.kernel and (seen.kind == self._fault.kind or seen.kind != "timeout"):
             self._faults[backend] = seen
 
-    def _run(self, replay: Replay, backend: str, timeout: float) -> Fault | None:
+    def _run(self, replay: Replay, backend: str, in_budget: bool = False) -> Fault | None:
         listing = replay.listing()
         text = "\n".join([listing.imports, listing.kernel, listing.loading, *listing.launch])
         files: dict[str, str | bytes] = {"replay.py": text}
         if data := replay.data:
             files[FILE] = pack_capture(data)
         preload = ("elftools.dwarf.dwarfinfo", "cupy") if backend == "cuda" else ()
-        options = {"backend": backend, "guard": self._guard, "checks": self._checks}
-        run = self._trials.run(
-            files, (), timeout=timeout, blocking=True, preload=preload, **options
-        )
+        how = replace(self._how, backend=backend, preload=preload)
+        if in_budget:
+            run = self._trials.run_in_budget(files, how, self._seconds)
+        else:
+            run = self._trials.run(files, how, self._timeout)
         self._seconds = self._seconds or run.exit.seconds
         return Fault("exception", str(run.problem)) if run.problem else run.fault
 
     def _test(self, replay: Replay) -> tuple[Replay, Fault] | None:
-        seen = self._run(replay, self._backend, self._trials.limit(self._seconds))
-        self._trials.check_time()  # a run that was cut short says nothing about the fault
+        seen = self._run(replay, self._backend, in_budget=True)
         wanted = self._faults[self._backend]
         if seen and _signature(seen, replay.block) == _signature(wanted, replay.block):
             return replay, seen

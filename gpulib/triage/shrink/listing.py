@@ -1,18 +1,31 @@
 """A program's copy as a reproducer: for the notebook, and as a script that needs no gpulib."""
 
-import re
-from typing import Any
-
 import numpy as np
 
 from gpulib.capture.stored import FILE
 from gpulib.faults import Fault
-from gpulib.triage.report.reproducer import Reproducer, keywords, literal, quote
+from gpulib.triage.report.reproducer import Reproducer, chosen, keywords, literal, quote
+from gpulib.triage.shrink.copies import Attempt
 from gpulib.triage.shrink.gathering import STDIN, Copy
 
-_LONGEST_STDIN = 200  # bytes that stand in the code
-_WAIT = 'os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # the launch at fault raises the error itself'
+_HAS_SECRETS = (
+    "It fails only with its arguments or its code as they were typed, so repro.ipynb holds them "
+    "unmasked. Look at it before you share it."
+)
+_LOAD = f"""
+import numpy
+
+stored = numpy.load(Path(__file__).with_name("{FILE}"))
+files |= {{name[5:]: stored[name] for name in stored if name.startswith("data/")}}
+"""
 _UNPACK = """\
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+{files}
+{load}
 with tempfile.TemporaryDirectory() as folder:
     for name, content in files.items():
         path = Path(folder, name)
@@ -22,73 +35,45 @@ with tempfile.TemporaryDirectory() as folder:
 
 
 def program_reproducer(
-    copy: Copy,
-    options: dict[str, Any],
-    faults: dict[str, Fault],
-    shows: Fault,
-    notes: list[str],
-    has_secrets: bool,
+    attempt: Attempt, faults: dict[str, Fault], shows: Fault, uses_gpu: bool
 ) -> Reproducer:
-    """`options` are those of `run_script`, with None for a default."""
-    data = dict(copy.data)
-    stdin = repr(copy.stdin) if copy.stdin else None
-    if len(copy.stdin) > _LONGEST_STDIN:
-        data[STDIN], stdin = copy.stdin, f'bytes(files["{STDIN}"])'
-    entries = [
-        f"{quote(name)}: {literal(text)}" for name, text in (copy.texts | copy.sources).items()
-    ]
+    copy, how = attempt.copy, attempt.how
+    code = copy.texts | copy.sources
+    entries = [f"{quote(name)}: {literal(text)}" for name, text in code.items()]
     files = f"files = {{{', '.join(entries)}}}"
     given = ["files", f"[{', '.join(map(quote, copy.args))}]"] if copy.args else ["files"]
-    if stdin:
-        given.append(f"stdin={stdin}")
-    run = f"outcome = gpulib.run_script({', '.join(given)}{keywords(**options)})"
-    if data:
+    given += [f'stdin=files["{STDIN}"]'] if STDIN in copy.data else []
+    options = keywords(
+        backend=how.backend if uses_gpu and len(faults) == 1 else None,
+        guard=how.guard,
+        blocking=False if uses_gpu and not how.blocking else None,
+        marks=False if not (how.marks or how.blocking) else None,
+        library_nan=attempt.library_nan or None,
+        **chosen(how.checks),
+        timeout=None if how.timeout == 60 else how.timeout,
+        confined=True,
+    )
+    run = f"outcome = gpulib.run_script({', '.join(given)}{options})"
+    if copy.data:
         run = f'files |= gpulib.load_capture("{FILE}")\n{run}'
-    waits = any(fault.code for fault in faults.values()) and options["blocking"] is None
-    return Reproducer(
-        "program",
-        "import gpulib",
-        (files, run),
-        _standalone(copy, files, bool(data), stdin, waits and not uses_gpulib(copy)),
-        faults,
-        shows,
-        {name: np.frombuffer(content, "u1") for name, content in data.items()},
-        notes,
-        has_secrets,
-    )
+    data = {name: np.frombuffer(content, "u1") for name, content in copy.data.items()}
+    waits = how.blocking and any(each.code for each in faults.values()) and not copy.uses_gpulib
+    has_secrets = len(copy.masked(attempt.masker)) > 1
+    notes = [_HAS_SECRETS] if has_secrets else []
+    python = "import gpulib", (files, run), _standalone(copy, files)
+    return Reproducer("program", *python, faults, shows, data, notes, has_secrets, waits)
 
 
-def uses_gpulib(copy: Copy) -> bool:
-    return any(re.search(r"\b(import|from) .*\bgpulib\b", text) for text in copy.texts.values())
-
-
-def _standalone(copy: Copy, files: str, has_data: bool, stdin: str | None, waits: bool) -> str:
-    (name, script), *modules = copy.texts.items()
+def _standalone(copy: Copy, files: str) -> str:
+    name, script = next(iter(copy.texts.items()))
     has_magics = "get_ipython()." in script
-    stands_alone = not (has_magics or modules or copy.sources or has_data or copy.args or stdin)
-    if stands_alone and not waits:
+    # An import from `__future__` must come first, and repro.py may have to set a variable.
+    if len(copy.files) == 1 and not (has_magics or copy.args or "__future__" in script):
         return script.strip("\n")
-    if stands_alone and "__future__" not in script:  # which would have to come first
-        return f"import os\n\n{_WAIT}\n{script.rstrip()}"
-    parts = ["import subprocess\nimport sys\nimport tempfile\nfrom pathlib import Path", files]
-    if has_data:
-        parts[0] += "\n\nimport numpy"
-        parts.append(
-            f'stored = numpy.load(Path(__file__).with_name("{FILE}"))\n'
-            'files |= {name[5:]: stored[name] for name in stored if name.startswith("data/")}'
-        )
-    if waits:
-        parts[0] = f"import os\n{parts[0]}"
-        parts.append(_WAIT)
-    command = ", ".join(
-        map(
-            quote,
-            [
-                *(["-m", "IPython", "--colors=nocolor", "--"] if has_magics else []),
-                name,
-                *copy.args,
-            ],
-        )
+    shell = ["-m", "IPython", "--colors=nocolor", "--"] if has_magics else []
+    return _UNPACK.format(
+        files=files,
+        load=_LOAD if copy.data else "",
+        command=", ".join(map(quote, [*shell, name, *copy.args])),
+        stdin=f', input=bytes(files["{STDIN}"])' if STDIN in copy.data else "",
     )
-    parts.append(_UNPACK.format(command=command, stdin=f", input={stdin}" if stdin else ""))
-    return "\n\n".join(parts)

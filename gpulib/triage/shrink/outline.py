@@ -1,19 +1,30 @@
-"""A program's statements, and its text without some of them.
+"""A program's statements, the variables that each uses, and its text without some of them.
 
 A cut only deletes lines, and the imports of what they defined. What remains stands as the user
 wrote it, so their patch applies.
 """
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpulib.runtime.lines import Site
-from gpulib.triage.shrink import names
-from gpulib.triage.shrink.names import FUNCTIONS, Locals, Name
+from gpulib.watch.program import syntax_problem
 
 Texts = dict[str, str]  # Python by file name, the script first
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+_GAP = "# cut by gpulib"  # holds a line's place, so that all trials number their lines alike
+
+
+class Name(NamedTuple):
+    """Globals and attributes go by their spelling alone, since `helpers.scale` may be either."""
+
+    text: str
+    function: ast.AST | None = None  # whose local variable it is
 
 
 @dataclass(eq=False, repr=False)
@@ -23,205 +34,193 @@ class Statement:
     file: str
     nodes: list[ast.stmt]
     lines: range
-    parent: "Statement | None"
+    ancestors: list["Statement"]  # the innermost first
     block: list["Statement"]  # itself and its neighbours
+    variables: dict[str, Name]  # the local ones of the functions around it
     children: list["Statement"] = field(default_factory=list)
     parts: list[ast.AST] = field(default_factory=list)  # all its nodes, but not its children's
-    binds: set[Name] = field(default_factory=set)
     defines: set[Name] = field(default_factory=set)  # what it binds, other than by importing it
     reads: set[Name] = field(default_factory=set)
-    mentions: set[Name] = field(default_factory=set)  # what it defines, reads or hints at
-    else_lines: range = range(0)  # if it stands in an `else`, all the lines of that
+    uses: set[Name] = field(default_factory=set)  # also its attributes, and words in its strings
 
     def is_a(self, *kinds: type[ast.stmt]) -> bool:
         return all(isinstance(node, kinds) for node in self.nodes)
 
-    def ancestors(self) -> Iterator["Statement"]:
-        if self.parent:
-            yield self.parent
-            yield from self.parent.ancestors()
+    def is_inside(self, *kinds: type[ast.stmt]) -> bool:
+        return any(outer.is_a(*kinds) for outer in self.ancestors)
 
-    def descendants(self) -> Iterator["Statement"]:
-        for child in self.children:
-            yield child
-            yield from child.descendants()
+    def name(self, text: str) -> Name:
+        return self.variables.get(text, Name(text))
 
+    @property
     def following(self) -> list["Statement"]:
         return self.block[self.block.index(self) + 1 :]
+
+    @property
+    def is_decorated(self) -> bool:
+        return bool(getattr(self.nodes[0], "decorator_list", None))
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it is there for more than the variables that it binds."""
+        for part in self.parts:
+            if isinstance(part, ast.Expr) and isinstance(part.value, ast.Call | ast.Await):
+                return True
+            if isinstance(part, ast.Attribute | ast.Subscript) and type(part.ctx) is not ast.Load:
+                return True  # `os.environ["A"] = "1"`
+            if isinstance(part, ast.withitem) and not part.optional_vars:
+                return True
+        return self.is_decorated  # that may register it, as a fixture or a hook
 
     def __repr__(self) -> str:
         return f"{self.file}:{self.lines.start}"
 
 
-Cut = frozenset[Statement]
-
-
-class Rendered(NamedTuple):
-    texts: Texts
-    origins: dict[Site, Site]  # for each line, where it stood before the cuts
-
-
 class Outline:
-    """`ran` is the lines that the failing run reached, if that is known.
-
-    A function that it never entered is one statement, and is not cut inside. It may be a Triton
-    or Numba kernel.
-    """
-
-    def __init__(self, texts: Texts, ran: set[Site] | None = None) -> None:
-        self.texts, self._ran = texts, ran
+    def __init__(self, texts: Texts) -> None:
         self.statements: list[Statement] = []
-        self._filler: dict[str, set[int]] = {}
+        self._holders: dict[Site | None, Statement] = {}
+        self._lines = {file: text.split("\n") for file, text in texts.items()}
         for file, text in texts.items():
             tree = ast.parse(text)
-            self._filler[file] = _blank_and_comment_lines(text, tree)
-            self._add_block(file, tree.body, None, {})
+            _clear_comments(self._lines[file], tree)
+            self._add_block(file, tree.body, [], {})
 
-    def at(self, site: Site) -> Statement | None:
+    def at(self, site: Site | None) -> Statement | None:
         """The innermost statement that holds a line."""
-        file, line = site
-        holders = [each for each in self.statements if each.file == file and line in each.lines]
-        return holders[-1] if holders else None
+        return self._holders.get(site)
 
-    def was_never_entered(self, statement: Statement) -> bool:
-        node = statement.nodes[0]
-        if self._ran is None or not isinstance(node, FUNCTIONS):
-            return False
-        body = range(node.body[0].lineno, statement.lines.stop)
-        return not any((statement.file, line) in self._ran for line in body)
-
-    def with_consequences(self, cut: Iterable[Statement]) -> Cut:
+    def with_consequences(self, cut: Iterable[Statement]) -> set[Statement]:
         """`cut`, what lies inside it, and what reads a name that nothing would bind any more."""
         gone: set[Statement] = set()
-        fresh = set(cut)
-        while fresh:
-            gone |= fresh | {inner for statement in fresh for inner in statement.descendants()}
+        while fresh := with_descendants(cut) - gone:
+            gone |= fresh
             left = [each for each in self.statements if each not in gone]
-            lost = {name for each in gone for name in each.binds}
-            lost -= {name for each in left for name in each.binds}
-            fresh = {each for each in left if each.reads & lost}
-        return frozenset(gone)
+            lost = {name for each in gone for name in each.defines}
+            lost -= {name for each in left for name in each.defines - each.reads}
+            cut = [each for each in left if each.reads & lost]
+        return gone
 
-    def render(self, gone: Cut = frozenset()) -> Rendered:
-        """The texts without `gone`, comment lines or most blank ones.
-
-        Each text begins with a line break, so that it starts on a line of its own in a literal.
-        """
+    def render(self, gone: set[Statement]) -> Texts:
+        """The texts with gaps in the place of `gone`. `closed_up` takes those out."""
+        left = [each for each in self.statements if each not in gone]
         lost = {name for each in gone for name in each.defines}
-        lost -= {name for each in self.statements if each not in gone for name in each.mentions}
-        texts: Texts = {}
-        origins: dict[Site, Site] = {}
-        for file in self.texts:
-            lines = sorted(self._kept_lines(file, gone, lost).items())
-            texts[file] = "\n".join(["", *(line for _, line in lines), ""])
-            origins |= {(file, new): (file, old) for new, (old, _) in enumerate(lines, 2)}
-        return Rendered(texts, origins)
-
-    def _kept_lines(self, file: str, gone: Cut, lost: set[Name]) -> dict[int, str]:
-        original = dict(enumerate(self.texts[file].split("\n"), 1))
-        lines = {n: line for n, line in original.items() if n not in self._filler[file]}
-        for statement in self.statements:
-            if statement.file != file or statement.parent in gone:
-                continue
-            above = statement.lines.start - 1
-            if statement in gone:
-                _delete(statement, lines, gone)
-                continue
-            if original.get(above) == "" and min(lines) < above:
-                lines[above] = ""
-            if shorter := _import_without(lost, statement):
-                _replace(statement, lines, shorter)
-        return lines
+        lost -= {name for each in left for name in each.defines | each.uses}
+        files = {file: list(lines) for file, lines in self._lines.items()}
+        for each in self.statements:
+            lines = files[each.file]
+            if each in gone and not gone.intersection(each.ancestors):
+                is_elif = re.match(r"\s*elif\b", lines[each.lines.start - 1])
+                empties_block = each is each.block[0] and gone.issuperset(each.block)
+                needs_pass = empties_block and each.ancestors and not is_elif
+                _replace(lines, each, "pass" if needs_pass else "")
+            elif each not in gone and (shorter := _import_without(lost, each)):
+                _replace(lines, each, shorter)
+        return {file: "\n".join(lines) for file, lines in files.items()}
 
     def _add_block(
-        self, file: str, nodes: list[ast.stmt], parent: Statement | None, variables: Locals
+        self, file: str, nodes: list[ast.stmt], outer: list[Statement], variables: dict[str, Name]
     ) -> list[Statement]:
         block: list[Statement] = []
         for group in _by_line(nodes):
-            lines = range(_first_line(group[0]), _last_line(group[-1]) + 1)
-            statement = Statement(file, group, lines, parent, block)
+            node = group[0]
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", [])))
+            lines = range(first, _last_line(group[-1]) + 1)
+            statement = Statement(file, group, lines, outer, block, variables)
             block.append(statement)
             self.statements.append(statement)
-            is_whole = self._stays_whole(statement)
-            walk = ast.walk if is_whole else names.header
-            statement.parts = [part for node in group for part in walk(node)]
-            inside = variables
-            if isinstance(group[0], FUNCTIONS):
-                inside = variables | names.locals_of(group[0])
-            _note_names(statement, variables, inside)
-            if not is_whole:
-                self._add_children(statement, inside)
+            self._holders |= {(file, line): statement for line in lines}
+            inner = _blocks(node)
+            if len(group) > 1 or any(self._shares_a_line(file, each[0]) for each in inner):
+                statement.parts, inner = [part for each in group for part in ast.walk(each)], []
+            else:
+                statement.parts = list(_walk(node, ast.stmt))
+            inside = variables | _locals_of(node) if isinstance(node, FUNCTIONS) else variables
+            _note_names(statement, inside)
+            for each in inner:
+                statement.children += self._add_block(file, each, [statement, *outer], inside)
         return block
 
-    def _add_children(self, statement: Statement, variables: Locals) -> None:
-        (node,) = statement.nodes
-        previous_end = 0
-        for nodes in _blocks(node):
-            block = self._add_block(statement.file, nodes, statement, variables)
-            statement.children += block
-            if nodes is getattr(node, "orelse", None):
-                for child in block:
-                    child.else_lines = range(previous_end + 1, block[-1].lines.stop)
-            previous_end = _last_line(nodes[-1])
-
-    def _stays_whole(self, statement: Statement) -> bool:
-        for first, *_ in _blocks(statement.nodes[0]):
-            line = self.texts[statement.file].split("\n")[first.lineno - 1]
-            if line.encode()[: first.col_offset].strip():  # `if x: y`
-                return True
-        return len(statement.nodes) > 1 or self.was_never_entered(statement)
+    def _shares_a_line(self, file: str, node: ast.stmt) -> bool:
+        """As `y` does in `if x: y`. Columns count bytes."""
+        return bool(self._lines[file][node.lineno - 1].encode()[: node.col_offset].strip())
 
 
-def count_lines(texts: Texts) -> int:
-    return sum(1 for text in texts.values() for line in text.split("\n") if line.strip())
+def closed_up(text: str) -> str:
+    """A rendered text without its gaps. It begins with a line break, as it will in a literal."""
+    text = re.sub(rf"^(?:{_GAP}\n|\n)*{_GAP}\n", "", f"{text.rstrip()}\n", flags=re.MULTILINE)
+    return "\n" + text.lstrip("\n")
 
 
-def _note_names(statement: Statement, outside: Locals, inside: Locals) -> None:
-    """The scopes differ for a `def`, whose name and default values lie outside it."""
-    node = statement.nodes[0]
-    defaults = [*node.args.defaults, *node.args.kw_defaults] if isinstance(node, FUNCTIONS) else []
-    outer_parts = {node, *(part for value in defaults if value for part in ast.walk(value))}
+def with_descendants(statements: Iterable[Statement]) -> set[Statement]:
+    return {inner for each in statements for inner in (each, *with_descendants(each.children))}
+
+
+def with_ancestors(statements: Iterable[Statement]) -> set[Statement]:
+    return {outer for each in statements for outer in (each, *each.ancestors)}
+
+
+def _note_names(statement: Statement, inside: dict[str, Name]) -> None:
+    """`inside` differs from its own variables for a `def`, whose parameters lie there."""
     for part in statement.parts:
-        variables = outside if part in outer_parts else inside
-        if text := names.bound_by(part):
-            statement.binds.add(variables.get(text, Name(text)))
+        if isinstance(part, ast.arg):
+            statement.defines.add(inside.get(part.arg, Name(part.arg)))
+        elif text := _bound_by(part):
+            statement.defines.add(statement.name(text))
         elif isinstance(part, ast.Name):
-            statement.reads.add(variables.get(part.id, Name(part.id)))
-        statement.mentions.update(map(Name, names.hinted_by(part)))
-    if statement.is_a(ast.AugAssign):  # it needs the name to be bound already
-        statement.reads, statement.binds = statement.reads | statement.binds, set()
-    imported = [text for part in statement.parts for text in names.imported_by(part)]
-    statement.defines = {name for name in statement.binds if name.text not in imported}
-    statement.mentions |= statement.defines | statement.reads
+            statement.reads.add(statement.name(part.id))
+        elif isinstance(part, ast.Attribute):
+            is_stored = isinstance(part.ctx, ast.Store)
+            (statement.defines if is_stored else statement.uses).add(Name(part.attr))
+        elif isinstance(part, ast.alias) and part.asname:  # another file's, under a new name
+            statement.uses.add(Name(part.name))
+            if statement.is_a(ast.ImportFrom):
+                statement.defines.add(Name(part.asname))
+        elif isinstance(part, ast.Constant) and not syntax_problem(str(part.value), ""):
+            # A string that is Python may be run, as by `exec` or `%%time`.
+            statement.uses.update(map(Name, re.findall(r"\w+", str(part.value))))
+    if statement.is_a(ast.AugAssign):
+        statement.reads |= statement.defines
+    statement.uses |= statement.reads
 
 
-def _delete(statement: Statement, lines: dict[int, str], gone: Cut) -> None:
-    """An `else` goes with the last of its statements. Any other empty block gets a `pass`."""
-    empties_block = statement is statement.block[0] and gone.issuperset(statement.block)
-    if empties_block and statement.parent and not statement.else_lines:
-        _replace(statement, lines, "pass")
-        return
-    for number in [*statement.lines, *(statement.else_lines if empties_block else ())]:
-        lines.pop(number, None)
+def _bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return node.id if isinstance(node.ctx, ast.Store) else None
+    if isinstance(node, (*DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
+        return node.name
+    return node.arg if isinstance(node, ast.arg) else None
 
 
-def _replace(statement: Statement, lines: dict[int, str], text: str) -> None:
-    first = lines[statement.lines.start]
-    for number in statement.lines:
-        lines.pop(number, None)
-    lines[statement.lines.start] = first.removesuffix(first.lstrip()) + text
+def _locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> dict[str, Name]:
+    nodes = list(_walk(function, *DEFINITIONS, ast.Lambda, ast.comprehension))[1:]
+    declarations = [node for node in nodes if isinstance(node, ast.Global | ast.Nonlocal)]
+    outer = {text for node in declarations for text in node.names}
+    return {text: Name(text, function) for text in set(map(_bound_by, nodes)) - outer if text}
+
+
+def _walk(node: ast.AST, *skipped: type[ast.AST]) -> Iterator[ast.AST]:
+    yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, skipped):
+            yield from _walk(child, *skipped)
+
+
+def _replace(lines: list[str], statement: Statement, text: str) -> None:
+    start, count = statement.lines.start - 1, len(statement.lines)
+    indent = lines[start].removesuffix(lines[start].lstrip())
+    lines[start : start + count] = [indent + text if text else _GAP] + [_GAP] * (count - 1)
 
 
 def _import_without(lost: set[Name], statement: Statement) -> str | None:
     """`from helpers import a, b` without the names whose definitions are cut, if it has any."""
     node, *others = statement.nodes
-    if others or not isinstance(node, ast.ImportFrom) or not statement.binds & lost:
+    if others or not isinstance(node, ast.ImportFrom):
         return None
     left = [alias for alias in node.names if Name(alias.name) not in lost]
     # With no name left, the module must still run. Every module has a `__name__`.
-    return ast.unparse(
-        ast.ImportFrom(node.module, left or [ast.alias("__name__", "_module")], node.level)
-    )
+    shorter = ast.ImportFrom(node.module, left or [ast.alias("__name__", "_module")], node.level)
+    return ast.unparse(shorter) if left != node.names else None
 
 
 def _by_line(nodes: list[ast.stmt]) -> list[list[ast.stmt]]:
@@ -242,18 +241,14 @@ def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
     return [block for block in blocks if block]
 
 
-def _first_line(node: ast.stmt) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", [])))
-
-
 def _last_line(node: ast.stmt | ast.expr) -> int:
     return node.end_lineno or node.lineno
 
 
-def _blank_and_comment_lines(text: str, tree: ast.Module) -> set[int]:
-    lines = enumerate(text.split("\n"), 1)
-    found = {number for number, line in lines if line.strip()[:1] in ("", "#")}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant | ast.JoinedStr):  # `#include`, in a kernel's source
-            found -= set(range(node.lineno, _last_line(node) + 1))
-    return found
+def _clear_comments(lines: list[str], tree: ast.Module) -> None:
+    """But not `#include`, in a kernel's source."""
+    strings = (node for node in ast.walk(tree) if isinstance(node, ast.Constant | ast.JoinedStr))
+    quoted = {number for node in strings for number in range(node.lineno, _last_line(node) + 1)}
+    for number, line in enumerate(lines, 1):
+        if line.lstrip().startswith("#") and number not in quoted:
+            lines[number - 1] = _GAP

@@ -50,14 +50,13 @@ def _maker_of_data(
     replay: Replay, writers: dict[int, Wrote], earlier: list[UsersKernel], arch: str
 ) -> str | None:
     """A kernel that may have made values that steer the launch, directly or through others."""
-    steering = [array for array in replay.arrays if array.name in replay.steering]
-    for array in steering:
-        numbers = [] if array.writers is None else np.unique(array.writers).tolist()
-        if made := [n for n in numbers if n in writers and writers[n].is_downstream]:
-            name = writers[max(made)].record.kernel
+    for array in replay.steering:
+        if array.region.writers is not None and (last := writers.get(array.region.writers.max())):
+            # A library's kernel may have passed on what the user's made.
+            name = last.record.kernel
             return name if any(name == each.name for each in earlier) else earlier[-1].name
     # Values may also have gone through the host, unseen. They then most likely kept their kind.
-    wanted = {array.values.dtype.kind == "f" for array in steering}
+    wanted = {array.values.dtype.kind == "f" for array in replay.steering}
     for each in earlier:
         if wanted & _writes_floats(editable(each.code) if each.code else None, arch):
             return each.name
@@ -76,7 +75,7 @@ def _writes_floats(kernel: Kernel | None, arch: str) -> set[bool]:
     for position in signature.flow.written:
         ctype = signature.parameters[position].type
         pointee = ctype.pointee
-        if not (pointee or ctype.is_struct or kernel.is_ptx):  # a size that went into an address
+        if not (pointee or ctype.is_struct):  # a size that went into an address
             continue
         if not pointee or not pointee.fields:
             return {True, False}

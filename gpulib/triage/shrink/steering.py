@@ -27,6 +27,7 @@ class ParameterUses(NamedTuple):
     steering: set[int]
     written: set[int]  # those through which the kernel may store
     has_variables: bool  # it uses a `__device__` or `__constant__` variable of its module
+    uses_grid_size: bool
 
 
 def data_flow(ptx: str, symbol: str) -> ParameterUses:
@@ -41,7 +42,8 @@ def data_flow(ptx: str, symbol: str) -> ParameterUses:
     ]
     reachable = [each for each in source.functions.values() if each is kernel or not each.is_kernel]
     is_used = any(name in function.text for name in variables for function in reachable)
-    return ParameterUses(memory.steering() - {_OTHER}, memory.written() - {_OTHER}, is_used)
+    steering, written = memory.steering() - {_OTHER}, memory.written() - {_OTHER}
+    return ParameterUses(steering, written, is_used, "%nctaid" in ptx)
 
 
 class _Memory:
