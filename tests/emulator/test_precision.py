@@ -170,7 +170,7 @@ def test_tf32_inputs(run):
 
 def test_an_approximate_function_is_held_to_what_hardware_may_give(run):
     fault, _ = run("y[t] = __sinf(v * 8192);")
-    assert "`sin.approx`" in fault.message and "a GPU may be as far off as" in fault.message
+    assert "`sin.approx` is" in fault.message and "a GPU may be as far off as" in fault.message
 
 
 FUNCTIONS = """expf exp2f exp10f expm1f logf log2f log10f log1pf sinf cosf tanf tanhf sinhf coshf
@@ -216,3 +216,10 @@ def test_an_allowed_loss_is_a_warning_with_the_error_of_each_line(run):
     (warning,) = get_backend().checked().warnings
     assert fault is None and warning.errors[0][0] == warning.cuda_line
     assert 1e-3 < warning.errors[0][1] < 1e-2
+
+
+def test_an_error_far_into_a_large_array(run):
+    far = "y[(t % 2 ? 1 << 19 : 5000) + t * 999]"
+    _, y = run(f"{far} = v / 3 + 4096;", y=gpulib.asarray(np.zeros(1 << 20, "f4")))
+    index, _, told = values_in(run(f"if (t % 2) {far} -= 4096;", y=y)[0])
+    assert told == pytest.approx(X[(index - (1 << 19)) // 999] / 3)

@@ -57,7 +57,7 @@ def test_a_cancellation_needs_exact_operands(found):
     finding = found(VARIANCE, "var(1), rtol=1e-3", mean=300)
     fault = finding.fault
     assert (fault.kind, fault.cuda_line.number, fault.other_line.number) == ("precision", 7, 6)
-    assert "the rest of its kernel are exact" in said(finding)
+    assert "this line's kernel is exact" in said(finding)
 
 
 @pytest.mark.parametrize(

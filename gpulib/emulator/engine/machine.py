@@ -110,10 +110,13 @@ class Span(Record):
     stored: int
     shadow: int  # the race check's
     kept: int  # the rewind's
-    # The precision check's: three planes like `data`, and whether the launch has written here.
+    # The precision check's: three planes like `data`, the bytes for which they are up to date, and
+    # whether the launch has written here.
     error: int
     blame: int
     rest: int
+    shadow_from: int
+    shadow_to: int
     has_results: int
     # The footprint's.
     read_from: int

@@ -38,5 +38,7 @@ def find(runs: Runs) -> Finding | None:
             finding.notes.append(_FOUND_THERE)
             finding.suspect = None  # the GPU numbers its launches otherwise
             return finding
+    if not run.fault and (approximated := precision.approximated(runs, emulated)):
+        return approximated
     unexplained.leads += leads.orders(emulated, None)
     return unexplained

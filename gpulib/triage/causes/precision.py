@@ -32,37 +32,51 @@ def find(runs: Runs) -> Finding | None:
     suspects = _suspects(runs, watched)
     kernels = frozenset(place for lost in suspects for place in _kernels_of(lost))
     for lost in suspects:
-        line = frozenset([lost.place])
-        for exact in (line, _kernels_of(lost)):
+        for exact in (frozenset([lost.place]), _kernels_of(lost)):
             if runs.budget.left <= 0:
                 return None
             # A second run, since chance must not be what made the difference.
             if (cure := _cure(runs, watched, exact)) and _cure(runs, watched, exact, again=True):
-                what = (
-                    "this line is" if exact is line else "this line and the rest of its kernel are"
-                )
-                if len(exact) > 1:
-                    what = "this line's kernel, and the one that feeds it, are"
-                note = f"When {what} exact, {cure}."
+                note = f"When {_subject(exact)} exact, {cure}."
                 return experiments.behind_failure(runs, lost.fault, runs.plain, note)
             if not _cure(runs, watched, kernels):  # as for a wrong formula
                 return None
     return None
 
 
+def approximated(runs: Runs, emulated: Runs) -> Finding | None:
+    """For a program that fails on a GPU, and passes on the emulator.
+
+    There, every approximate function is exact. So that was the experiment, if hardware's error
+    in one of them is large, and can be as large as the difference.
+    """
+    checks, probes = replace(emulated.plain.checks, precision=True), (Losses(frozenset(), True),)
+    purpose = "with the error that hardware may make in approximate functions"
+    watched = emulated.copy("bounded", purpose, checks=checks, probes=probes)
+    difference = _difference(runs.first.fault) or 0
+    for lost in _suspects(runs, watched) if watched and not watched.fault else ():
+        if lost.is_bound and lost.excess > 1 and _SHRINKS * lost.difference > difference:
+            note = "On the emulator, where this function is exact, the program passes."
+            return experiments.behind_failure(runs, lost.fault, runs.plain, note)
+    return None
+
+
 def _suspects(runs: Runs, watched: Run) -> list[Lost]:
     """The worst loss of each line, the worst first."""
     by_place = {lost.place: lost for lost in sorted(watched.all(Lost), key=lambda one: one.excess)}
-    difference, checks = _difference(watched.fault) or 0, runs.plain.checks
-    suspects = [
-        lost
-        for lost in by_place.values()
-        if (lost.excess > 1 or _UNRELATED * lost.difference > difference)
-        and not checks.allows(
-            "precision", lost.fault.kernel or "", filter(None, [lost.fault.cuda_line])
-        )
-    ]
+    difference, suspects = _difference(watched.fault) or 0, []
+    for lost in by_place.values():
+        lines = filter(None, [lost.fault.cuda_line, lost.fault.other_line])
+        is_allowed = runs.plain.checks.allows("precision", lost.fault.kernel or "", lines)
+        if not is_allowed and (lost.excess > 1 or _UNRELATED * lost.difference > difference):
+            suspects.append(lost)
     return sorted(suspects, key=lambda one: -one.excess)[:_MOST_LINES]
+
+
+def _subject(exact: frozenset[Place]) -> str:
+    if any(number for _, number in exact):
+        return "this line is"
+    return "this line's kernel is" if len(exact) == 1 else "both kernels are"
 
 
 def _kernels_of(lost: Lost) -> frozenset[Place]:
@@ -72,10 +86,10 @@ def _kernels_of(lost: Lost) -> frozenset[Place]:
 
 def _cure(runs: Runs, watched: Run, exact: frozenset[Place], again: bool = False) -> str | None:
     """How the program fares with these places exact, if it fares much better."""
-    numbers = [number for _, number in exact if number]
-    what = f"line {numbers[0]}" if numbers else words.count(len(exact), "kernel", "kernels")
+    is_line = any(number for _, number in exact)
+    what = "one line" if is_line else words.count(len(exact), "kernel", "kernels")
     purpose = "the same again, to rule out chance" if again else f"with {what} exact"
-    run = _copy(runs, f"exact {sorted(exact)} {again}", purpose, exact)
+    run = _copy(runs, f"exact {sorted(map(str, exact))} {again}", purpose, exact)
     if run is None or run.problem or run.gaps:
         return None
     if run.fault is None:

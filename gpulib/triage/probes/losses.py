@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpulib.emulator.checks.precision import check, sites
-from gpulib.emulator.checks.precision.losses import Loss
+from gpulib.emulator.checks.precision.losses import Loss, is_bound
 from gpulib.faults import Fault
 from gpulib.runtime.lines import locate
 from gpulib.watch import journal
 from gpulib.watch.journal import Entry
 from gpulib.watch.launches import LiveLaunch, Probe
 
-Place = tuple[str, int | None]  # as in `sites.exact`
+Place = tuple[str, int | None]  # as in `Experiment.exact`
 
 
 @dataclass(frozen=True)
@@ -21,19 +21,20 @@ class Lost(Entry):
     origin: str  # the symbol of the kernel that made the error, if `place` only cancels
     excess: float  # how many times what `--precision` lets pass
     difference: float  # of the worst element
+    is_bound: bool  # it is what hardware may lose, and the emulator does not
 
 
 class Losses(Probe):
     """For a run that has `precision` on. No loss is then a fault."""
 
-    def __init__(self, exact: frozenset[Place] = frozenset()) -> None:
-        self._exact = exact
+    def __init__(self, exact: frozenset[Place], bounds: bool = False) -> None:
+        self._exact, self._bounds = exact, bounds
 
     def start(self) -> None:
         self._new: list[tuple[Loss, Fault]] = []
         self._worst: dict[int, float] = {}  # by site
         self._launches: dict[str, dict[str, Any]] = {}  # where each kernel was last launched
-        sites.exact.update(self._exact)
+        sites.experiment.exact, sites.experiment.bounds = self._exact, self._bounds
         check.listeners.append(lambda loss, fault: self._new.append((loss, fault)))
 
     def after_launch(self, live: LiveLaunch) -> None:
@@ -55,4 +56,5 @@ class Losses(Probe):
                 )
                 place = site.symbol, site.line.number if site.line else None
                 difference = abs(loss.exact - loss.value)
-                journal.write(Lost(fault, place, origin.symbol, loss.excess, difference))
+                sizes = loss.excess, difference, is_bound(site)
+                journal.write(Lost(fault, place, origin.symbol, *sizes))

@@ -128,7 +128,7 @@ def follow(
 ) -> Number:
     name, kind = instruction.name, instruction.types[0].removesuffix("x2")
     brought, lost = RULES[name](result, *operands)
-    if name in BOUNDED and kind == "f32" and mode is Mode.WATCH:
+    if name in BOUNDED and kind == "f32" and mode is Mode.BOUND:
         lost = _HARDWARE_ERRORS[name](result, operands[0].value)
     inherited = sum(brought[1:], brought[0])
     error = inherited if mode is Mode.ROUNDS else inherited + lost
@@ -168,7 +168,7 @@ def values_in(kind: str, bits: Value) -> list[Value]:
 
 def finish(kind: str, bits: Value, numbers: Sequence[Number], mode: Mode) -> list[Value]:
     """A result's register, and then its planes."""
-    if mode is Mode.WATCH:
+    if not mode.corrects:
         return [bits, *pack(kind, numbers)]
     element = kind.removesuffix("x2")
     parts = split(bits, 2) if element != kind else [resize(bits, size_of(kind))]

@@ -24,6 +24,7 @@ from gpulib.emulator.values import I32
 from gpulib.faults import Fault, Line, format_value
 
 _LINES_SHOWN = 8
+_WINDOW = 1 << 13  # bytes, at least
 
 # Each is told of every array that has lost anything, even if that is within its limit.
 listeners: list[Callable[[losses.Loss, Fault], None]] = []
@@ -41,22 +42,32 @@ class LostPrecision(Check):
         return run.options.precision and not run.quiet  # a second run must change no shadow
 
     def start_launch(self, run: KernelRun) -> None:
-        self.reached: set[Region] = set()
+        self.windows: dict[Region, slice] = {}
         self.written: dict[Region, None] = {}
         code: Any = run.code
         for number in code.sites - _shown.keys():
             line = sites[number].line
             _shown[number] = run.name, line and run.relocate(line)
 
-    def planes_of(self, region: Region, writes: bool) -> np.ndarray:
-        planes = memory.planes_of(region)
-        if region.space not in ON_CHIP:
-            if region not in self.reached:
-                self.reached.add(region)
-                memory.shadows[region].forget_changes(region)
-            if writes:
-                self.written[region] = None
-        return planes
+    def reach(self, region: Region, low: int, high: int, writes: bool) -> slice:
+        """Bring a window of the planes up to date, which holds the bytes from `low` to `high`.
+
+        So a small launch on a large array stays cheap. The window grows in ever larger steps.
+        """
+        memory.planes_of(region)
+        if region.space in ON_CHIP:
+            return slice(0, region.data.size)
+        if writes:
+            self.written[region] = None
+        old = self.windows.get(region) or slice(low & -_WINDOW, low & -_WINDOW)
+        margin = 2 * (old.stop - old.start)
+        start = old.start if low >= old.start else max(low - margin & -_WINDOW, 0)
+        stop = old.stop if high < old.stop else (high + margin | _WINDOW - 1) + 1
+        new = self.windows[region] = slice(start, min(stop, region.data.size))
+        for added in (slice(new.start, old.start), slice(old.stop, new.stop)):
+            if added.start < added.stop:
+                memory.shadows[region].forget_changes(region, added)
+        return new
 
     @classmethod
     def steps_after(cls, code: Any, instruction: Instruction) -> None:
@@ -77,10 +88,12 @@ class LostPrecision(Check):
     @classmethod
     def steps_before_access(cls, code: Any, transfer: Transfer) -> None:
         def give_planes(run: KernelRun) -> None:
-            span = run.span_at(run.machine.missed)
-            planes = run.observers.of(cls)[0].planes_of(span.region, transfer.writes)
-            for name, plane in zip(PLANES, planes, strict=True):
-                span.point(name, plane)
+            span, offset = run.span_at(run.machine.missed), run.machine.missed_address
+            window = run.observers.of(cls)[0].reach(span.region, offset, offset, transfer.writes)
+            if not span.error:
+                for name, plane in zip(PLANES, memory.planes_of(span.region), strict=True):
+                    span.point(name, plane)
+            span.shadow_from, span.shadow_to = window.start, window.stop
             span.has_results |= transfer.writes
 
         if code.has_floats or transfer.writes:
@@ -104,7 +117,10 @@ class LostPrecision(Check):
 
     def before_copy(self, group: Group, copy: BulkCopy) -> None:
         source, target = copy.source, copy.target
-        planes = self.planes_of(source.region, False), self.planes_of(target.region, True)
+        for extent in (source, target) if source.offsets.size else ():
+            low, high = int(extent.offsets.min()), int(extent.offsets.max())
+            self.reach(extent.region, low, high, writes=extent is target)
+        planes = memory.planes_of(source.region), memory.planes_of(target.region)
         for theirs, ours in zip(*planes, strict=True):
             if copy.writes:  # what lies outside the array is filled in
                 copy.writes.of(ours)[copy.writes.index] = 0
@@ -117,9 +133,9 @@ class LostPrecision(Check):
     def end_launch(self, run: KernelRun) -> None:
         found = []
         for region in self.written:
-            shadow = memory.shadows[region]
-            shadow.left_as = region.data.copy()
-            if loss := losses.measure(region, shadow.planes):
+            shadow, window = memory.shadows[region], self.windows[region]
+            shadow.remember(region, window)
+            if loss := losses.measure(region, shadow.planes, window):
                 found.append((loss, region))
         for loss, region in sorted(found, key=lambda pair: -pair[0].excess):
             if listeners or loss.excess > 1:
@@ -161,7 +177,8 @@ def _fault(run: KernelRun, region: Region, loss: losses.Loss) -> Fault:
         values = f"{element} is {value}, where exact arithmetic gives {exact}."
     sentences = [f"{losses.describe(site)}.", values[0].upper() + values[1:]]
     later = "" if kernel == run.name else f", after the later kernel `{run.name}`,"
-    sentences.append(f"In all, {what}{later} is off by {100 * loss.error:.2g}% of its size.")
+    percent = np.format_float_positional(100 * loss.error, 2, fractional=False, trim="-")
+    sentences.append(f"In all, {what}{later} is off by {percent}% of its size.")
 
     other = None
     if loss.origin != loss.site:

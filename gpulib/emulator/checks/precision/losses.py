@@ -18,7 +18,7 @@ from gpulib.emulator.checks.precision.shadow import (
     size_of,
     unpack,
 )
-from gpulib.emulator.checks.precision.sites import How, Site, sites
+from gpulib.emulator.checks.precision.sites import How, Site, experiment, sites
 from gpulib.emulator.instructions.rounding import FORMATS
 from gpulib.emulator.memory import Region
 from gpulib.emulator.native import Variable, compile_function, count, load, skip_if, store, when
@@ -59,19 +59,19 @@ class Loss:
     @property
     def excess(self) -> float:
         """How many times its limit the error is."""
-        origin = sites[self.origin]
-        is_narrow_sum = sites[self.site].how is How.SUM and origin.kind in HALVES
-        own = (SUM_LIMITS if is_narrow_sum else LIMITS)[origin.kind]
-        return self.error / max(own, LIMITS[self.kind])
+        site = sites[self.site]
+        if site.how is How.SUM and site.kind in HALVES and self.kind not in HALVES:
+            return self.errors[self.site] / SUM_LIMITS[site.kind]
+        return self.error / max(LIMITS[sites[self.origin].kind], LIMITS[self.kind])
 
 
 @cache
 def _tally() -> Callable[..., int]:
     """Fills in a `_ROW` for each site, and gives the bits of the exact elements' squares' sum."""
 
-    def body(data: Any, planes: Any, nbytes: Any, table: Any) -> Any:
-        whole, total = Cell([data, planes, planes + nbytes, planes + 2 * nbytes]), Variable(0.0)
-        for start in count(nbytes, 0, 8):
+    def body(data: Any, planes: Any, pitch: Any, low: Any, high: Any, table: Any) -> Any:
+        whole, total = Cell([data, planes, planes + pitch, planes + 2 * pitch]), Variable(0.0)
+        for start in count(high, low, 8):
             cell = whole.at(start)
             skip_if(load(cell.addresses[2]) == 0)
             for kind, at in cell.numbers(8):
@@ -89,12 +89,14 @@ def _tally() -> Callable[..., int]:
                         row[2], row[3] = start + at, FORMAT_CODES[kind]
         return total.get().view(I64)
 
-    return ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)(compile_function(body, 4).address)
+    return ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 7)(compile_function(body, 6).address)
 
 
-def measure(region: Region, planes: np.ndarray) -> Loss | None:
-    table = np.zeros(_SITE + 1, _ROW)
-    total = _tally()(*map(address_of, (region.data, planes)), region.data.size, address_of(table))
+def measure(region: Region, planes: np.ndarray, window: slice) -> Loss | None:
+    table = np.empty(_SITE + 1, _ROW)
+    table[: len(sites)].view(I64)[:] = 0
+    memory = address_of(region.data), address_of(planes), region.data.size
+    total = _tally()(*memory, window.start, window.stop, address_of(table))
     squares = table["squares"][: len(sites)]
     if not total or not squares.any():
         return None
@@ -110,18 +112,17 @@ def measure(region: Region, planes: np.ndarray) -> Loss | None:
 
 def is_bound(site: Site) -> bool:
     """Whether its error is what hardware may make, and not one that the emulator has made."""
-    return site.how is How.APPROXIMATION and site.operation in BOUNDED and site.kind == "f32"
+    return experiment.bounds and site.operation in BOUNDED and site.kind == "f32"
 
 
 def describe(site: Site) -> str:
     name = NAMES[site.kind]
     return {
-        How.SUM: f"a {'16-bit sum, in ' + name if site.kind in HALVES else name + ' sum'}, "
-        "is rounded at each step",
+        How.SUM: f"a {8 * size_of(site.kind)}-bit sum, in {name}, is rounded at each step",
         How.ROUNDING: f"a result is rounded to {name}",
         How.TF32: "a product has TF32 inputs, which keep 11 of a float32's 24 bits",
         How.CANCELLATION: "cancellation: nearly equal numbers are subtracted, and little is left "
         "but their errors",
-        How.APPROXIMATION: f"an approximate function, `{site.operation}.approx`, is used",
+        How.APPROXIMATION: f"`{site.operation}.approx` is an approximate function",
         How.FLUSH: f"a flush to zero: a number is too small for {name} to keep its digits",
     }[site.how]

@@ -11,7 +11,6 @@ from gpulib.emulator.checks.precision import arithmetic
 from gpulib.emulator.checks.precision.shadow import PLANES, Cell, corrected, pack, size_of
 from gpulib.emulator.checks.precision.sites import Mode
 from gpulib.emulator.engine.machine import (
-    SPACE_BITS,
     Request,
     ask,
     frame_of,
@@ -20,24 +19,30 @@ from gpulib.emulator.engine.machine import (
     untouched,
 )
 from gpulib.emulator.engine.solo import Thread, solo_form
-from gpulib.emulator.engine.transfer import each_lane, each_part
+from gpulib.emulator.engine.transfer import distances_of, each_lane, each_part, offset_of
 from gpulib.emulator.instructions.rounding import narrow, odd_sum
 from gpulib.emulator.memory import Region
-from gpulib.emulator.native import load, store, when
+from gpulib.emulator.native import as_bits, load, lowest_bit, store, when
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import F64, I32, SIGNED, U8, U64
+from gpulib.emulator.values import F64, I32, I64, SIGNED, U8, U64
 
 
 @dataclass
 class RegionShadow:
     planes: np.ndarray  # [plane, copy, byte]
-    left_as: np.ndarray | None = None  # the data, when the last launch that wrote it ended
+    left_as: np.ndarray | None = None  # the data, as the launches that wrote it left it
 
-    def forget_changes(self, region: Region) -> None:
+    def forget_changes(self, region: Region, window: slice) -> None:
         """Libraries write to memory unseen. What they have put there counts as exact."""
         if self.left_as is not None:
-            changed = np.flatnonzero(region.data.view(U64) != self.left_as.view(U64))
-            self.planes.view(U64)[:, 0, changed] = 0
+            is_same = region.data[0, window].view(U64) == self.left_as[window].view(U64)
+            if not is_same.all():
+                self.planes[:, 0, window].view(U64)[:] *= is_same
+
+    def remember(self, region: Region, window: slice) -> None:
+        if self.left_as is None:
+            self.left_as = untouched(region.data.size, U8)
+        self.left_as[window] = region.data[0, window]
 
 
 shadows: WeakKeyDictionary[Region, RegionShadow] = WeakKeyDictionary()
@@ -57,22 +62,22 @@ def planes_at(extent: Extent) -> list[np.ndarray]:
 
 
 def find_planes(m: Any, step: Any, *, writes: bool) -> None:
-    """Before an access: ask for the planes that a span lacks."""
+    """Before an access: ask for the planes that a span lacks, or for a wider window of them."""
     for part, span in each_part(m):
-        with when(_lacks(span, writes)):
-            m.missed = part.span
+        offsets = part.start + distances_of(part).astype(I64)
+        with when(lanes := as_bits(_lacks(span, offsets, writes)) & part.mask):
+            m.missed, m.missed_address = part.span, offset_of(part, lowest_bit(lanes))
             ask(m, step, Request.SETUP)
 
 
 @solo_form(find_planes)
 def _(thread: Thread, step: Any, *, writes: bool) -> None:
-    thread.leave_if(_lacks(thread.span, writes))
+    thread.leave_if(_lacks(thread.span, thread.offset, writes))
 
 
-def _lacks(span: Any, writes: bool) -> Any:
-    """Python also wants to hear of the first write to an allocation."""
-    is_unheard = writes & (span.space <= SPACE_BITS["host"]) & (span.has_results == 0)
-    return (span.error == 0) | is_unheard
+def _lacks(span: Any, offsets: Any, writes: bool) -> Any:
+    is_outside = (offsets < span.shadow_from) | (offsets >= span.shadow_to)
+    return is_outside | (span.has_results == 0) if writes else is_outside
 
 
 def atomic(m: Any, step: Any, *, opcode: str, planes: int, mode: Mode) -> None:
@@ -107,7 +112,7 @@ def atomic(m: Any, step: Any, *, opcode: str, planes: int, mode: Mode) -> None:
                 with when(cell.word(size)[0] == given.word(size)[0]):
                     cell.set_planes(given.word(size)[1:])
     # Only now, since each lane found what the last had left without a correction.
-    for part, span in each_part(m) if mode is not Mode.WATCH else ():
+    for part, span in each_part(m) if mode.corrects else ():
         for _, offset in each_lane(part):
             for its_kind, at in (cell := in_memory(span, offset)).numbers(size):
                 _correct(its_kind, cell.at(at))

@@ -1,5 +1,6 @@
 """The places that an error can be blamed on. Their numbers outlast a launch, as shadows do."""
 
+from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -27,15 +28,28 @@ class Site(NamedTuple):
 class Mode(Enum):
     """What an instruction does with its result's error."""
 
-    WATCH = 0  # it keeps it in the shadow, and the program computes what it always does
+    # It keeps it in the shadow, and the program computes what it always does.
+    WATCH = 0
+    BOUND = 1  # an approximate function's is then the most that hardware may make
     # In an experiment, each result is corrected by its shadow.
-    EXACT = 1  # what its format cannot hold stays in the shadow, so nothing is lost
-    ROUNDS = 2  # that is dropped, so it loses what it always does
+    EXACT = 2  # what its format cannot hold stays in the shadow, so nothing is lost
+    ROUNDS = 3  # that is dropped, so it loses what it always does
+
+    @property
+    def corrects(self) -> bool:
+        return self in (Mode.EXACT, Mode.ROUNDS)
 
 
-# The experiment: kernels' symbols, each with the number of a line, or with None for all its lines.
-# It must be set before the first launch.
-exact: set[tuple[str, int | None]] = set()
+@dataclass
+class Experiment:
+    """This process's. It must be set before the first launch."""
+
+    # Kernels' symbols, each with the number of a line, or with None for all its lines.
+    exact: frozenset[tuple[str, int | None]] = frozenset()
+    bounds: bool = True
+
+
+experiment = Experiment()
 
 sites = [Site("", None, How.ROUNDING, "f32")]  # the first stands for those that found no room
 _numbers: dict[Site, int] = {}
@@ -49,7 +63,7 @@ def number_of(site: Site) -> int:
 
 
 def mode_of(symbol: str, line: Line | None) -> Mode:
-    if not exact:
-        return Mode.WATCH
+    if not (exact := experiment.exact):
+        return Mode.BOUND if experiment.bounds else Mode.WATCH
     is_exact = (symbol, None) in exact or (line and (symbol, line.number) in exact)
     return Mode.EXACT if is_exact else Mode.ROUNDS
