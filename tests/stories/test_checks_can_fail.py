@@ -107,6 +107,9 @@ EDITS = [
     ("tail", "wrong", "backward(cp.empty)", "backward(cp.zeros)", "the tail is not garbage"),
     ("reported", "inside_an", "run_layer, batch)", "run_layer, batch, along_x=True)", NO_FAULT),
     ("tail_fixed", "wrong", "backward(cp.zeros)", "backward(cp.empty)", "not equal"),
+    ("sum", "close", "bf16 tile = 0", "float tile = 0", "the gradient is right"),
+    ("order_fixed", "close", "slices=1", "slices=64", "the results still differ"),
+    ("wait_fixed", "close", "loader.wait_event(compute.record())", "None", "gave race"),
 ]
 
 

@@ -41,7 +41,9 @@ def test_a_result_comes_within_the_first_four_code_cells(cases):
     assert any(cell.outputs for cell in code[2:4])  # the second only repeats the parameters
 
 
-@pytest.mark.parametrize("name", ["casebook", "inside_a_kernel", "wrong_numbers"])
+@pytest.mark.parametrize(
+    "name", ["casebook", "close_but_wrong", "inside_a_kernel", "wrong_numbers"]
+)
 def test_every_case_of_the_other_notebooks_turns_on_a_step(name):
     cases = read_cases(NOTEBOOKS / f"{name}.ipynb")
     steps = set(re.findall(r"^%%step (\w+)", text_of(cases, "code"), re.MULTILINE))
