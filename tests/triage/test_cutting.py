@@ -3,7 +3,7 @@
 import builtins
 import sys
 import traceback
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 
@@ -466,6 +466,12 @@ def test_arithmetic_after_a_bad_index_goes(last):
     assert run(cut)[0] is IndexError and run(cut.replace("(5, 3)", "(9, 3)")) is None
 
 
+def test_the_same_inside_a_function():
+    head, loop = LOOP.format(steps="range(6)", last="pass").split("for step", 1)
+    text = f"{head}def train(table):\n{indent('for step' + loop, '    ')}train(table)\n"
+    assert "spare" not in shrunk(text)
+
+
 ROOM = "(5, 3)", "(9, 3)"
 
 
@@ -491,3 +497,36 @@ def test_arithmetic_stays_where_the_mended_program_needs_it(steps, last, patch):
     assert run(text.replace(*patch)) is None
     cut = shrunk(text)
     assert run(cut)[0] is IndexError and run(cut.replace(*patch)) is None
+
+
+GENERATING = """
+import numpy as np
+table, head = np.ones((5, 3)), np.arange(24.0).reshape(3, 8)
+def decode(ids):
+    x = table[ids]
+    logits = x @ head
+    logits = logits[:, :8]
+    return {result}
+tokens = [np.array([0, 1])]
+ids = tokens[0]
+for step in range(3):
+    {loop}
+"""
+
+
+@pytest.mark.parametrize(
+    ("result", "loop"),
+    [
+        ("logits.argmax(1)", "ids = decode(ids)"),
+        ("logits", "scores = decode(ids)\n    ids = scores.argmax(1)"),
+        ("logits", "scores = decode(ids)\n    best = scores.argmax(1)\n    ids = best.copy()"),
+        ("logits", "scores = decode(tokens[-1])\n    tokens.append(scores.argmax(1))"),
+        ("logits", "tokens.append(decode(tokens[-1]).argmax(1))"),
+        ("logits", "scores = decode(ids)\n    ids[:] = scores.argmax(1)"),
+        ("logits, logits.argmax(1)", "scores, ids = decode(ids)"),
+    ],
+)
+def test_arithmetic_that_makes_the_next_indices_stays(result, loop):
+    """The line that should drop the scores of unknown words does nothing until it is mended."""
+    cut = shrunk(GENERATING.format(result=result, loop=loop))
+    assert run(cut)[0] is IndexError and run(cut.replace(":8]", ":5]")) is None
