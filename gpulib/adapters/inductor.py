@@ -40,6 +40,7 @@ _fusions: defaultdict[str, list[list[_Operation]]] = defaultdict(list)
 def follow_lines(recompile: bool = True) -> None:
     """Take no generated file for the user's. With `recompile`, note each kernel's lines."""
     after_import("torch._inductor.codecache", _note_folder)
+    after_import("torch._dynamo.trace_rules", _leave_gpulib_alone)
     if recompile:
         after_import("torch._inductor.codegen.triton", _note_fusions)
         after_import("torch._inductor.config", _compile_here)
@@ -134,7 +135,6 @@ def _copied_lines(text: str) -> Iterator[tuple[int, Site]]:
 def adapt() -> None:
     sys.modules["torch"]._C._dynamo.guards._empty_strided_cuda = _empty_strided
     follow_lines()
-    after_import("torch._dynamo.trace_rules", _leave_gpulib_alone)
     after_import("torch._inductor.config", _configure)
     after_import("torch._inductor.runtime.triton_heuristics", _keep_on_device)
     after_import("torch._inductor.runtime.benchmarking", _time_nothing)
@@ -152,7 +152,7 @@ def _empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:
 
 
 def _leave_gpulib_alone(rules: Any) -> None:
-    """Between two graphs an operation runs the device's Python, which Dynamo would compile."""
+    """Between two graphs an operation may run gpulib's Python, which Dynamo would compile."""
     rules.SKIP_DIRS.append(f"{Path(__file__).parents[1]}/")
     rules._recompile_re()
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpulib.emulator.gpus import REGISTERS, Gpu, which_would
 from gpulib.faults import Dim3, Fault
+from gpulib.runtime.backends.protocol import Function
 from gpulib.runtime.lines import Call, Site, locate, site_of, stack_of
 from gpulib.runtime.loading import KernelDescription
 
@@ -116,7 +117,7 @@ def check_geometry(
         pass
     limit = kernel.backend.shared_limit if shared_limit is None else shared_limit
     try:
-        sizes = _geometry(grid, block, shared_mem, kernel, limit)
+        sizes = geometry(grid, block, shared_mem, kernel.function, limit, kernel.backend.model)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{kernel.name}(): {error}") from None
     if len(kernel.good_sizes) >= _GOOD_SIZES_KEPT:
@@ -133,10 +134,10 @@ def _cannot_change(size: Any) -> bool:
     return size is None or isinstance(size, int | Real)
 
 
-def _geometry(
-    grid: Any, block: Any, shared_mem: Any, kernel: KernelDescription, shared_limit: int
+def geometry(
+    grid: Any, block: Any, shared_mem: Any, function: Function, shared_limit: int, gpu: Gpu | None
 ) -> tuple[Dim3, Dim3, int]:
-    function, gpu = kernel.function, kernel.backend.model
+    """`check_geometry` for any function. `gpu` is the emulator's, if it is on that."""
     grid, block = _dimensions("grid", grid, MAX_GRID), _dimensions("block", block, MAX_BLOCK)
     threads = prod(block)
     asked = f"a block of {' × '.join(map(str, block))} = {threads} threads"

@@ -211,6 +211,10 @@ def _dispatch_mode() -> Any:
         def _should_skip_dynamo(cls) -> bool:
             return False  # which would import it, and take seconds
 
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True  # or else `torch.compile` would leave the user's function as it is
+
         def __torch_dispatch__(
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:

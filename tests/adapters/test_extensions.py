@@ -89,6 +89,33 @@ def test_the_generated_line_follows_the_users(emulated):
     assert re.match(r"  compiled to \S+\.py:\d+   tl\.device_assert\(", text.splitlines()[2]), text
 
 
+UNDER_THE_NAN_SEARCH = """
+import torch
+from gpulib.adapters import inductor
+from gpulib.faults import CheckOptions
+from gpulib.watch.first_nan import NanSearch
+
+inductor.follow_lines()
+NanSearch("cuda", 60, CheckOptions()).start()
+
+def show(graph, inputs):
+    print(*(node.name for node in graph.graph.nodes if node.op.startswith("call")))
+    return graph
+
+@torch.compile(backend=show)
+def function(x):
+    y = x.sin().cos()
+    return torch._dynamo.disable(torch.relu)(y) if y.sum().item() else y
+
+function(torch.ones(4))
+"""
+
+
+def test_a_gpus_search_for_nan_leaves_what_is_compiled_as_it_is(tmp_path):
+    run = python(tmp_path, script(tmp_path, UNDER_THE_NAN_SEARCH))
+    assert run.stdout == "sin y sum_1\n", run.stdout + run.stderr
+
+
 CELLS = [
     "import gpulib, torch",
     "%%isolate --timeout 600\nfrom inline_extension import extension\nbuilt = extension()",

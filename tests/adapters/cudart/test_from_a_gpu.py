@@ -16,7 +16,7 @@ from gpulib.capture.memory import Region
 from gpulib.capture.replay import Sample, replay_samples
 from gpulib.faults import CheckOptions, Fault
 from gpulib.runtime.compilers.nvcc import find_nvcc
-from gpulib.watch import cpp, cpp_errors, cupti
+from gpulib.watch import cpp, cpp_errors, cupti, refusal
 
 pytestmark = pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
 
@@ -106,3 +106,10 @@ def test_a_refused_launch_is_a_fault_unless_its_launcher_asks(library, listening
         assert errors.fault is None
     else:
         assert (errors.fault.kind, errors.fault.cuda_line.number) == ("launch_error", 8)
+
+
+def test_a_refused_launch_is_explained_from_the_functions_attributes(monkeypatch):
+    attributes = {"MAX_THREADS_PER_BLOCK": 1024, "MAX_DYNAMIC_SHARED_SIZE_BYTES": 49_152}
+    monkeypatch.setattr(refusal, "_attribute", lambda function, name: attributes.get(name, 0))
+    call = cupti.KernelLaunch(sizes=cupti.Sizes((1, 1, 70_000), (32, 1, 1)))
+    assert refusal.explain("add", call, 1) == "add(): grid.z is 70000. It must be from 1 to 65535."
