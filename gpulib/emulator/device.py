@@ -132,7 +132,7 @@ class Device:
         progress: Callable[[int, int], None] | None = None,
         cooperative: bool = False,
         cluster: Dim3 | None = None,
-        registers: int | None = None,
+        registers: Callable[[], int | None] = lambda: None,
         quiet: bool = False,
         relocate: Callable[[Line], Line] = lambda line: line,
     ) -> Checked:
@@ -141,7 +141,7 @@ class Device:
         `blocks` picks some to run, by their numbers with x running fastest. `progress` is told now
         and then how many blocks have ended, and of how many. With `quiet`, `printf` prints nothing.
         `relocate` moves a line of a source string to its Python file, for the words of a message.
-        `registers` are those of a thread, which limit how many blocks run at once.
+        `registers` gives those of a thread, which limit how many blocks run at once.
         """
         numbers = range(prod(grid)) if blocks is None else _chosen(blocks, prod(grid))
         if len(numbers) * prod(block) > MAX_THREADS:

@@ -15,6 +15,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 # These are the same on all of them.
 REGISTERS = 65536  # of a multiprocessor, and the most for a block
+MOST_REGISTERS = 255  # of a thread
 SHARED_WITHOUT_OPT_IN = 48 * KIB
 CONSTANT_BYTES = 64 * KIB
 

@@ -54,7 +54,7 @@ class KernelRun:
     cooperative: bool
     checks: Sequence[Any]  # the classes of those that it may have
     gpu: Gpu
-    registers: int | None  # of a thread on that GPU, if ptxas has told
+    registers: Callable[[], int | None]  # of a thread on that GPU, if ptxas can tell
     cluster: Dim3  # its size, in blocks
     stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
@@ -81,7 +81,7 @@ class KernelRun:
 
     def room_on(self, gpu: Gpu) -> int:
         shared = self.kernel.static_shared + self.dynamic_shared
-        return gpu.room(self.threads, shared, self.registers)
+        return gpu.room(self.threads, shared, self.registers())
 
     def finish(self) -> None:
         """Let go of all that only a running launch needs. Observers point back at the run."""

@@ -143,7 +143,7 @@ def geometry(
     asked = f"a block of {' × '.join(map(str, block))} = {threads} threads"
     if threads > MAX_THREADS:
         raise ValueError(f"{asked} is over the limit of {MAX_THREADS}. Use a smaller block.")
-    if threads > function.max_threads:
+    if not function.takes(threads):
         cure = f"Use at most {function.max_threads} threads."
         if function.launch_bound is not None and threads > function.launch_bound:
             bound = f"__launch_bounds__({function.launch_bound})"

@@ -4,15 +4,15 @@ import linecache
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
-from gpulib.emulator.gpus import warps_that_fit
+from gpulib.emulator.gpus import MOST_REGISTERS, warps_that_fit
 from gpulib.emulator.ptx.names import demangle
 from gpulib.emulator.ptx.parse import read_source
 from gpulib.faults import CompileError, Dim3, EmulatorRefusal, Fault, Line
-from gpulib.runtime.backends.protocol import Backend
+from gpulib.runtime.backends.protocol import Backend, Function
 from gpulib.runtime.compiler import CompileInputs, compile_source, inputs_of
-from gpulib.runtime.compilers.ptxas import Resources, resources_of
+from gpulib.runtime.compilers.ptxas import Resources, may_be_refused, resources_of
 from gpulib.runtime.entry import read_entry
 from gpulib.runtime.lines import Site, cell_file, cell_name, warn_user
 from gpulib.runtime.signature import CType, Parameter, read_parameters
@@ -127,6 +127,27 @@ def _load(source: Source, backend: Backend, inputs: CompileInputs) -> LoadedModu
     return LoadedModule(source, backend)
 
 
+class _SizedByPtxas(Function):
+    """An emulated kernel. ptxas takes as long as the compiler, so it is asked only at need."""
+
+    def __init__(self, function: Function, ask: Callable[[], Resources | None]) -> None:
+        given = ("handle", "static_shared", "launch_bound")
+        vars(self).update({name: getattr(function, name) for name in given})
+        self._bound, self._ask = function.max_threads, ask
+
+    @cached_property
+    def resources(self) -> Resources | None:  # type: ignore[override]
+        return self._ask()
+
+    @cached_property
+    def max_threads(self) -> int:  # type: ignore[override]
+        return min(self._bound, 32 * warps_that_fit(self.registers or 1))
+
+    def takes(self, threads: int) -> bool:
+        surely = min(self._bound, 32 * warps_that_fit(MOST_REGISTERS))
+        return threads <= surely or super().takes(threads)
+
+
 class KernelDescription:
     """All that a back end, a hook or a report needs to know of a kernel, whoever compiled it.
 
@@ -172,12 +193,11 @@ class KernelDescription:
             self.relocate(refusal)
             raise
         if (gpu := self.backend.model) and not is_library:
-            resources = resources or resources_of(
-                self.source, module.compiled.ptx, self.symbol, gpu
-            )
-        if resources:
-            most = min(self.function.max_threads, 32 * warps_that_fit(resources.registers))
-            self.function = replace(self.function, max_threads=most, resources=resources)
+            ptx = module.compiled.ptx
+            ask = partial(resources_of, self.source, ptx, self.symbol, gpu)
+            if resources is None and may_be_refused(self.source, ptx, self.function.static_shared):
+                resources = ask()
+            self.function = _SizedByPtxas(self.function, lambda: resources or ask())
         if parameters is not None:
             self.parameters = tuple(parameters)
 

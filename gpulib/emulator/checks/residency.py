@@ -100,7 +100,7 @@ class Residency(Check):
     def capacity(self) -> str:
         shared = self.run.kernel.static_shared + self.run.dynamic_shared
         memory = f" and {shared:,} bytes of shared memory" if shared else ""
-        gpu, registers = self.run.gpu, self.run.registers
+        gpu, registers = self.run.gpu, self.run.registers()
         return (
             f"{gpu.title}, with {gpu.multiprocessors} multiprocessors, holds {self.run.room:,} "
             f"blocks of {prod(self.run.block):,} threads{memory}"

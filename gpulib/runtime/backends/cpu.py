@@ -180,7 +180,7 @@ class CpuBackend(RunTally):
                 progress=self.progress and partial(self.progress, launch.kernel.name),
                 cooperative=launch.kernel.cooperative,
                 cluster=launch.cluster,
-                registers=function.registers,
+                registers=lambda: function.registers,
                 relocate=launch.kernel.quote,
             )
         except EmulatorRefusal as refusal:

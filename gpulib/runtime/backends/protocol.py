@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpulib.runtime.launch import Launch
 
 
-@dataclass(frozen=True)
+@dataclass
 class Function:
     """A loaded kernel, and the limits that its code puts on a launch."""
 
@@ -29,6 +29,10 @@ class Function:
     @property
     def registers(self) -> int | None:
         return self.resources.registers if self.resources else None
+
+    def takes(self, threads: int) -> bool:
+        """Whether a block may have so many."""
+        return threads <= self.max_threads
 
 
 class Allocation(Protocol):

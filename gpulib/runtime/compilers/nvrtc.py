@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ SOURCE_FOLDER = "/gpulib-source/"
 
 # As in CuPy, a function without `__device__` is a device function.
 _DEFAULT_DEVICE = "--device-as-default-execution-space"
+_CONDITIONAL = re.compile(r"#\s*if|include")
 
 
 @cache
@@ -38,6 +41,15 @@ def supported_capabilities() -> list[int]:
 
 
 def compile_string(source: Source, arch: str) -> Compiled:
+    # With -minimal, NVRTC declares no textures and no device runtime, which saves a third of a
+    # small kernel's time. Code that needs them then fails, unless it can test for their macros.
+    if arch.startswith("compute_") and not _CONDITIONAL.search(f"{source.code} {source.options}"):
+        with suppress(CompileError):
+            return _compile(replace(source, options=(*source.options, "-minimal")), arch)
+    return _compile(source, arch)
+
+
+def _compile(source: Source, arch: str) -> Compiled:
     from cuda.bindings import nvrtc
 
     # Python keeps the bytes of a path that the locale cannot decode as surrogates.

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from gpulib.emulator.gpus import Gpu, which_would
+from gpulib.emulator.gpus import SHARED_WITHOUT_OPT_IN, Gpu, which_would
 from gpulib.faults import CompileError
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
 from gpulib.runtime.compilers.nvcc import find_nvcc
@@ -19,6 +19,7 @@ from gpulib.runtime.source import Source
 UNCHECKED = 'registers and constant memory, which need ptxas (install gpulib\'s "nvcc" extra)'
 
 _TARGET = re.compile(r"(?<=\.target sm_)(\d+)([af]?)")
+_CONSTANT = re.compile(r"\.const\s+\.align")
 _REGISTER_LIMIT = re.compile(r"-maxrregcount[= ]+(\d+)")
 # These are no fault of the kernel's: ptxas is older than the PTX, or is given only part of it.
 _CANNOT_TELL = re.compile(r"Unsupported \.version|Unresolved extern|does not support \.target")
@@ -39,6 +40,14 @@ def find_ptxas() -> str | None:
     if (triton := find_spec("triton")) and triton.origin:
         places.append(Path(triton.origin).parent / "backends/nvidia/bin/ptxas")
     return next((str(place) for place in places if os.access(place, os.X_OK)), None)
+
+
+def may_be_refused(source: Source, ptx: str, static_shared: int) -> bool:
+    """False for what a compiler wrote by itself for this GPU, if that needs little memory."""
+    has_own_target = source.arch or any("arch" in option for option in source.options)
+    is_by_hand = source.compiler is None or "// begin inline asm" in ptx
+    is_large = static_shared > SHARED_WITHOUT_OPT_IN or _CONSTANT.search(ptx)
+    return bool(has_own_target or is_by_hand or is_large)
 
 
 def resources_of(source: Source, ptx: str, symbol: str, gpu: Gpu) -> Resources | None:
