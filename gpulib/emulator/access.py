@@ -14,7 +14,7 @@ import numpy as np
 from gpulib.emulator.batch import Batch, running_group
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine import transfer
-from gpulib.emulator.engine.machine import Operand
+from gpulib.emulator.engine.machine import SPACE_BITS, Operand, Span
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP, ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS, Region
 from gpulib.emulator.ptx.parse import Instruction
@@ -22,16 +22,13 @@ from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import (
     BOOL,
-    I32,
     I64,
-    LANE,
     U8,
     U32,
     Lanes,
     Value,
     at,
     lazy,
-    same_in_all_blocks,
 )
 
 
@@ -74,24 +71,38 @@ class Transfer:
     def tell(self, code: Code, cls: Any, event: str) -> None:
         def call(observer: Any, group: Group) -> None:
             for access in self.accesses(group):
-                getattr(observer, event)(group, access)
+                if access.region.space in cls.spaces:
+                    getattr(observer, event)(group, access)
 
-        code.tell(cls, call)
+        spaces = sum(SPACE_BITS[space] for space in cls.spaces)
+        if spaces & transfer.spaces_for(self.site.space, self.writes):
+            code.tell(cls, call, spaces)
 
 
 @dataclass(eq=False)
 class MemoryAccess:
-    """The lanes of one instruction that reach one region."""
+    """The lanes of one instruction that reach one region. It is of no use after its event."""
 
     group: Group
     transfer: Transfer
-    region: Region
-    offsets: Value  # in bytes; within the region in every lane, active or not
-    lanes: Lanes
+    span: Span
 
     def __post_init__(self) -> None:
-        self.batch, self.site = self.group.batch, self.transfer.site
+        self.batch, self.site, self.region = self.group.batch, self.transfer.site, self.span.region
         self.reads, self.writes = self.transfer.reads, self.transfer.writes
+
+    @lazy
+    def _gathered(self) -> tuple[np.ndarray, np.ndarray]:
+        return transfer.gather(self.batch.machine, self.span)
+
+    @lazy
+    def offsets(self) -> Value:
+        """In bytes. They are within the region in every lane, active or not."""
+        return self._gathered[0]
+
+    @lazy
+    def lanes(self) -> Lanes:
+        return self.batch.lanes_of(self._gathered[1])
 
     @property
     def guesses(self) -> list[Value]:
@@ -138,46 +149,14 @@ class _Latest:
         self.number, self.accesses = -1, list[MemoryAccess]()
 
     def of(self, transfer: Transfer, group: Group) -> list[MemoryAccess]:
-        m = group.batch.machine
+        m, run = group.batch.machine, group.batch.run
         if self.number != m.accesses:
-            self.number, self.accesses = m.accesses, []
-            parts = m.array("parts")[: m.part_count]
-            while len(parts):
-                is_same = parts[:, 0] == parts[0, 0]
-                self.accesses.append(
-                    _gathered(transfer, group, parts if is_same.all() else parts[is_same])
-                )
-                parts = parts[~is_same]
+            spans = m.array("parts")[: m.part_count, 0]  # the first field of a `Part`
+            is_one = spans.tobytes() == spans[:1].tobytes() * len(spans)
+            distinct = dict.fromkeys((spans[:1] if is_one else spans).tolist())
+            self.accesses = [MemoryAccess(group, transfer, run.span_at(one)) for one in distinct]
+            self.number = m.accesses
         return self.accesses
-
-
-def _gathered(transfer: Transfer, group: Group, parts: np.ndarray) -> MemoryAccess:
-    """From the parts that reach one region. They are rows of the fields of `Part`."""
-    batch, m = group.batch, group.batch.machine
-    span, rows = batch.run.span_at(int(parts[0, 0])), m.rows
-    _, warps, blocks, their_masks, _, starts = parts[:, :6].T
-    masks = np.bincount(warps, their_masks, m.warps).astype(I64)
-    starts, distances = starts - blocks * span.block_pitch, parts[:, -16:].view(I32)
-    lanes, count = m.lanes_of(masks), len(parts) // rows
-    is_simple = (warps[1:] > warps[:-1]).all()  # unless a warp's lanes are very far apart
-    is_alike = is_simple and same_in_all_blocks(lanes.mask) and _repeats(starts, count)
-    if is_alike and _repeats(distances, count):  # as most accesses to shared memory are
-        rows, warps, starts, distances = 1, warps[:count], starts[:count], distances[:count]
-    offsets, found = np.zeros((rows * m.block_warps, 32), I64), starts[:, None] + distances
-    if is_simple:
-        offsets[warps] = found
-    else:
-        np.add.at(offsets, warps, found * (their_masks[:, None] >> LANE & 1))
-    offsets = offsets.reshape(rows, -1)[:, : m.threads]
-    if span.thread_pitch:
-        offsets = offsets - np.arange(m.threads) * span.thread_pitch
-    if not lanes.full:
-        offsets = np.where(lanes.mask, offsets, at(offsets, lanes.first))
-    return MemoryAccess(group, transfer, span.region, offsets, lanes)
-
-
-def _repeats(table: np.ndarray, period: int) -> bool:
-    return bool((table[period:] == table[:-period]).all())
 
 
 class StrayAccess(NamedTuple):

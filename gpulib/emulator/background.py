@@ -75,9 +75,16 @@ class WarpgroupProduct(NamedTuple):
 
 
 def find_extent(
-    group: Group, space: str, start: int, distances: np.ndarray, itemsize: int, writes: bool
+    group: Group, space: str, start: int, distances: np.ndarray | range, itemsize: int, writes: bool
 ) -> Extent:
-    """The elements so far from an address, for a group of one thread. Outside is a fault."""
+    """The elements so far from an address, for a group of one thread. Outside is a fault.
+
+    A fault tells of a range as one access, and otherwise of the first element that is outside.
+    """
+    site, whole = AccessSite(group.place.instruction, space, UNSIGNED[itemsize]), 0
+    if isinstance(distances, range):
+        whole = len(distances)
+        distances = itemsize * np.arange(min(whole, 1 << 20))  # more than any shared memory
     region, base = find_region(group.batch, start, space)
     offsets, spaces = (
         start - base + distances,
@@ -88,8 +95,10 @@ def find_extent(
         if not is_outside.any():
             region, rank = region.view_of or (region, group.lanes.first[0] * (space == "shared"))
             return Extent(region, rank, offsets, itemsize)
-        offsets = offsets[is_outside]
-    site = AccessSite(group.place.instruction, space, UNSIGNED[itemsize])
+        if whole:
+            site = site._replace(elements=whole)
+        else:
+            offsets = offsets[is_outside]
     address = np.int64(base + offsets.flat[0] if offsets.size else start)
     stray = StrayAccess(site, writes, region, base, address, group.lanes)
     group.batch.observers.stray_access(group, stray)

@@ -42,7 +42,10 @@ class Batch:
         self.shape: tuple[int, int] = (machine.rows, machine.threads)
         self.requests = 0
         self._states: dict[object, Any] = {}
-        self._lanes: tuple[bytes, Lanes] | None = None
+        self._lanes = (
+            machine.array("full")[: machine.rows * machine.block_warps].tobytes(),
+            Lanes(self.shape),
+        )
 
     def state(self, kind: Callable[[Batch], State]) -> State:
         """This batch's one instance of a class, in which an observer or a rule keeps its state."""
@@ -81,17 +84,26 @@ class Batch:
 
     # Groups.
 
+    def lanes_of(self, masks: np.ndarray) -> Lanes:
+        """Given each warp's mask. They are mostly the same as last time."""
+        masks = masks[: self.shape[0] * self.machine.block_warps]
+        if (key := masks.tobytes()) != self._lanes[0]:
+            flags = np.unpackbits(masks.astype(np.uint32).view(np.uint8), bitorder="little")
+            mask = flags.view(bool).reshape(self.shape[0], -1)[:, : self.shape[1]]
+            is_alike = key == masks[: self.machine.block_warps].tobytes() * self.shape[0]
+            self._lanes = key, Lanes(self.shape, mask[:1] if is_alike else mask)
+        return self._lanes[1]
+
     @property
     def running(self) -> Group:
         m = self.machine
-        masks = m.array("masks")[: m.warps]
-        if self._lanes is None or self._lanes[0] != masks.tobytes():
-            self._lanes = masks.tobytes(), m.lanes_of(masks)
-        return Group(self, self._lanes[1], self.run.code.note_at(m.step).place, m.depth)
+        return Group(
+            self, self.lanes_of(m.array("masks")), self.run.code.note_at(m.step).place, m.depth
+        )
 
     @property
     def living(self) -> Lanes:
-        return self.machine.lanes_of(self.machine.array("living"))
+        return self.lanes_of(self.machine.array("living"))
 
     def living_blocks(self) -> int:
         return Lanes((self.shape[0], 1), blocks_of(self.living.mask)).count
@@ -104,7 +116,7 @@ class Batch:
         return table[(entry.masks - address_of(table)) // table.strides[0]]
 
     def group_of(self, entry: Queued) -> Group:
-        lanes, note = self.machine.lanes_of(self.masks_in(entry)), self.run.code.note_at(entry.step)
+        lanes, note = self.lanes_of(self.masks_in(entry)), self.run.code.note_at(entry.step)
         return Group(self, lanes, note.place, entry.depth)
 
     def queued(self, *statuses: Status) -> list[Group]:
@@ -157,7 +169,7 @@ def current_batch(run: KernelRun) -> Batch:
 
 
 def running_group(run: KernelRun) -> Group:
-    batch = current_batch(run)
+    batch = run.machine.batch or current_batch(run)
     batch.requests += 1
     run.launch.fuel -= FUEL_A_REQUEST
     return batch.running
@@ -165,9 +177,9 @@ def running_group(run: KernelRun) -> Group:
 
 def drive(run: KernelRun, m: Machine, step: int) -> int:
     """Run from a step, and answer the steps' requests. Gives the first that is the scheduler's."""
-    code = run.code
+    code, address = run.code, m.address
     while True:
-        run_from(m, step)
+        run_from(address, step)
         request = m.request
         if request == Request.SETUP:
             code.note_at(m.step).setup(run)

@@ -31,6 +31,7 @@ from gpulib.emulator.engine.table import (
     nothing,
     stop,
 )
+from gpulib.emulator.engine.transfer import each_part
 from gpulib.emulator.memory import (
     ON_CHIP,
     ON_CHIP_BITS,
@@ -71,8 +72,7 @@ class Collective:
     """An instruction that threads carry out together.
 
     `complete(code, sources)` adds the steps that tell which lanes lack nobody, and gives that
-    predicate. With `in_python`, it is `complete(group, *values)` instead, and gives a mask.
-    `perform(code, results, sources)` adds the steps of the instruction itself.
+    predicate. `perform(code, results, sources)` adds the steps of the instruction itself.
     """
 
     instruction: Instruction
@@ -82,18 +82,22 @@ class Collective:
     complete: Callable[..., Any]
     perform: Callable[..., None]
     block_wide: bool = False
-    in_python: bool = False
+    counts: bool = False  # it may lack someone even if no thread is anywhere else
     met: Label = field(default_factory=Label)
     done: Label = field(default_factory=Label)
 
 
-def _if_awake(m: Any, step: Any, observer: Any) -> None:
+def _if_awake(m: Any, step: Any, observer: Any, spaces: Any) -> None:
     with when(Launch.at(m.launch).awake & observer):
-        ask(m, step)
+        with when(spaces == 0):
+            ask(m, step)
+        for _, span in each_part(m):
+            with when(span.space & spaces):
+                ask(m, step)
 
 
 @solo_form(_if_awake)
-def _(thread: Thread, step: Any, observer: int) -> None:
+def _(thread: Thread, step: Any, observer: int, spaces: int) -> None:
     thread.leave_if(Launch.at(thread.m.launch).awake & observer)
 
 
@@ -332,14 +336,17 @@ class Code(Table):
     def require(self, use: str, *operands: Operand) -> None:
         self.if_undefined(self.requiring(use, *operands), *operands)
 
-    def tell(self, cls: Any, function: Callable[[Any, Any], None]) -> None:
-        """Call `function(observer, group)` for the observers of a class, while they are awake."""
+    def tell(self, cls: Any, function: Callable[[Any, Any], None], spaces: int = 0) -> None:
+        """Call `function(observer, group)` for the observers of a class, while they are awake.
+
+        Given the bits of `spaces`, the access under way must also reach one of those.
+        """
 
         def call(group: Any) -> None:
             for observer in group.batch.observers.of(cls):
                 function(observer, group)
 
-        self.add(_if_awake, 1 << self.observers.index(cls), python=call)
+        self.add(_if_awake, 1 << self.observers.index(cls), spaces, python=call)
 
     def hook(self, name: str, *arguments: Any) -> None:
         """Let each observer add its steps at one of the points that `Observer` lists."""
@@ -364,14 +371,14 @@ class Code(Table):
 
     def collective(self, collective: Collective) -> None:
         self.collectives[self.place.block] = collective
-        number = self._families.setdefault(collective.family, len(self._families) + 1)
-        family, again = -number if collective.in_python else number, self.mark()
-        self.add(control.gather, collective.met, collective.block_wide, family=family)
-        if collective.in_python:
-            complete = self.constant(np.False_)
-        else:
-            self.hook("steps_while_incomplete", collective)
-            complete = collective.complete(self, collective.sources)
+        family, again = (
+            self._families.setdefault(collective.family, len(self._families) + 1),
+            self.mark(),
+        )
+        settings = collective.met, collective.block_wide, collective.counts
+        self.add(control.gather, *settings, family=family)
+        self.hook("steps_while_incomplete", collective)
+        complete = collective.complete(self, collective.sources)
         self.add(control.wait_unless, again, sources=[complete])
         self.mark(collective.met)
         collective.perform(self, collective.results, collective.sources)

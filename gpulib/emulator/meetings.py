@@ -16,7 +16,6 @@ from gpulib.emulator.code import Collective
 from gpulib.emulator.engine.control import DEPTH_SHIFT, Queued, Status
 from gpulib.emulator.engine.machine import Operand, Step
 from gpulib.emulator.group import Group
-from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import BOOL, choose
 
 
@@ -44,12 +43,7 @@ def wake(batch: Batch) -> None:
     for entry in entries:
         if entry.waits:
             families.setdefault(entry.collective.family, []).append(entry)
-    released = [
-        entry
-        for family in families.values()
-        if len(family) > 1 or family[0].collective.in_python
-        for entry in _meet(family)
-    ]
+    released = [entry for family in families.values() if len(family) > 1 for entry in _meet(family)]
     is_stuck = not (released or m.progress)
     if is_stuck:
         batch.observers.stuck(batch)
@@ -84,11 +78,8 @@ def _meet(family: list[_Entry]) -> list[_Entry]:
         collective.perform(code, results, sources)
         return results
 
-    if collective.in_python:
-        party = party.part(party.lanes.where(collective.complete(party, *values)))
-    else:
-        complete = with_copies("complete", lambda sources: collective.complete(code, sources))
-        party = party.part(party.lanes.where(first_guess(party.get(complete, BOOL))))
+    complete = with_copies("complete", lambda sources: collective.complete(code, sources))
+    party = party.part(party.lanes.where(party.plain(complete, BOOL)))
     if not party.lanes.count:
         return []
     results, released = [party.get(one) for one in with_copies("perform", perform)], []

@@ -19,6 +19,7 @@ CODE_WINDOW = (HOST_WINDOWS + 1) << WINDOW_BITS
 HEAP_WINDOWS = range(HOST_WINDOWS + 2, 1 << 63 - WINDOW_BITS)
 ON_CHIP_WINDOWS = range(1, 1 << 31 - ON_CHIP_BITS)
 ON_CHIP = ("shared", "local", "param")
+OFF_CHIP = ("global", "host", "const")
 DESCRIPTOR_BITS = 18  # of a shared address, that `wgmma` is told
 ON_CHIP_LIMIT = 512 << 10  # bytes of one variable; also the most local memory that a GPU grants
 

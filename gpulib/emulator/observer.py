@@ -25,7 +25,7 @@ instead, which test in machine code, and call Python only to report:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -35,13 +35,13 @@ from gpulib.emulator.access import MemoryAccess, StrayAccess, Transfer
 from gpulib.emulator.background import BulkCopy, WarpgroupProduct
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code, Collective
-from gpulib.emulator.engine.machine import Operand
+from gpulib.emulator.engine.machine import SPACE_BITS, Operand
 from gpulib.emulator.group import Group
 from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import Origin
-from gpulib.emulator.values import Lanes
+from gpulib.emulator.values import Lanes, by_warp, spread
 from gpulib.faults import Fault
 
 
@@ -49,6 +49,7 @@ class Observer:
     """`group.lanes` are the threads that an event is about, and `group.read` their registers."""
 
     starts_awake = True  # see `KernelRun.set_awake`
+    spaces: Collection[str] = tuple(SPACE_BITS)  # those whose accesses it hears of
     code_class: type[Code] = Code  # one observer of a launch may have a subclass make the steps
 
     # The launch.
@@ -184,6 +185,17 @@ class Observer:
     @classmethod
     def steps_at_barrier(cls, code: Code, instruction: Instruction) -> None:
         _tell(cls, code, "sync_block", instruction)
+
+    @classmethod
+    def steps_at_numbered_barrier(cls, code: Code, number: Operand, waits: bool) -> None:
+        def tell(observer: Observer, group: Group) -> None:
+            numbers, shape = group.plain(number), group.lanes.shape
+            for one in np.unique(group.lanes.pick(numbers)).tolist():
+                lanes = by_warp(spread(group.lanes.mask & (numbers == one), shape), shape[1])
+                observer.sync_warps(group, one, np.asarray(lanes.any(axis=-1)), waits)
+
+        if _overrides(cls, "sync_warps"):
+            code.tell(cls, tell)
 
     @classmethod
     def steps_while_incomplete(cls, code: Code, collective: Collective) -> None:

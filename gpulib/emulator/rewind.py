@@ -23,7 +23,7 @@ from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import U8
 
 # Memory is copied in chunks, so that a small launch on a large array stays cheap.
-CHUNK_BITS = 18
+CHUNK_BITS = 17
 CHUNK = 1 << CHUNK_BITS
 LIMIT = 256 << 20  # bytes of a launch's output, past which a fault has no variables
 

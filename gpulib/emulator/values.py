@@ -167,11 +167,16 @@ def compact(value: np.ndarray, mask: Value = np.True_) -> Value:
     """The same in the lanes of the mask, as one number, one row or one column if that will do."""
     if not value.ndim:
         return value
-    value = spread(value, np.broadcast_shapes(value.shape, mask.shape))
+    row = thread = 0
+    if mask.ndim:
+        value = spread(value, np.broadcast_shapes(value.shape, mask.shape))
+        row, thread = Lanes(value.shape, mask).first
+    elif (raw := value.tobytes()) == raw[: len(raw) // len(value)] * len(value):  # a quick test
+        return value[0, 0] if raw == raw[: value.itemsize] * value.size else value[:1].copy()
     bits = unsigned(value)
-    row, thread = Lanes(value.shape, mask).first
-    for part in (np.s_[row, thread], np.s_[row : row + 1], np.s_[:, thread : thread + 1]):
-        if not np.count_nonzero((bits != bits[part]) & mask):
+    for part in ((row, thread), slice(row, row + 1), (slice(None), slice(thread, thread + 1))):
+        differ = bits != bits[part]
+        if not np.count_nonzero(differ & mask if mask.ndim else differ):
             return value[part].copy()
     return value
 

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from math import prod
 
-from gpulib.emulator.access import MemoryAccess, Transfer
-from gpulib.emulator.code import Code
+from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.footprint import Footprint
 from gpulib.emulator.group import Group
-from gpulib.emulator.memory import ON_CHIP, Region
+from gpulib.emulator.memory import OFF_CHIP, Region
 from gpulib.emulator.naming import count_bytes
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.pointers import accessed_through
@@ -61,12 +60,10 @@ def _bytes_of_views(run: KernelRun, region: Region) -> Stretches | None:
 
 
 class _Search(Observer):
+    spaces = OFF_CHIP
+
     def __init__(self, views: Mapping[Region, Stretches]) -> None:
         self.views = views
-
-    @classmethod
-    def watches_access(cls, code: Code, transfer: Transfer) -> bool:
-        return transfer.site.space not in ON_CHIP
 
     def before_access(self, group: Group, access: MemoryAccess) -> None:
         region, site, run = access.region, access.site, group.batch.run

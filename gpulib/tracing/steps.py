@@ -139,6 +139,8 @@ def _is_inside(inner: Stack, outer: Stack) -> bool:
 
 
 class StepRecorder(VariableFollower):
+    spaces = ("local", "global", "host")
+
     def __init__(self, blocks: Collection[int], bytes_for_a_block: float) -> None:
         super().__init__(blocks)
         self.bytes_for_a_block = bytes_for_a_block

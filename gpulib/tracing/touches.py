@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulib.emulator.access import MemoryAccess, Transfer
+from gpulib.emulator.access import MemoryAccess
 from gpulib.emulator.batch import Batch
-from gpulib.emulator.code import Code
 from gpulib.emulator.group import Group
-from gpulib.emulator.memory import ON_CHIP, Region
+from gpulib.emulator.memory import OFF_CHIP, Region
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import Lanes
@@ -90,7 +89,8 @@ class _Cells:
             self.written_at, self.read_at = np.zeros((2, self.count + 2), np.uint32)
 
     def cells_at(self, addresses: np.ndarray) -> np.ndarray:
-        return np.clip((addresses - (self.start - self.size)) // self.size, 0, self.count + 1)
+        cells = addresses - (self.start - self.size) >> self.size.bit_length() - 1
+        return np.minimum(np.maximum(cells, 0), self.count + 1)
 
     def reached_by(self, access: MemoryAccess, lanes: Lanes) -> Iterator[np.ndarray]:
         first = lanes.pick(access.offsets) + self.region.base
@@ -140,6 +140,8 @@ def extent_of(array: TracedArray | ArrayArgument) -> tuple[int, int]:
 
 
 class TouchRecorder(Observer):
+    spaces = OFF_CHIP
+
     def __init__(self, arguments: Sequence[ArrayArgument]) -> None:
         self.arguments = arguments
         self.arrays: dict[TracedArray, Region] = {}
@@ -159,10 +161,6 @@ class TouchRecorder(Observer):
             if needed <= room:
                 cells.allocate()
                 self.cells[region], room = cells, room - needed
-
-    @classmethod
-    def watches_access(cls, code: Code, transfer: Transfer) -> bool:
-        return transfer.site.space not in ON_CHIP
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         cells = self.cells.get(access.region)

@@ -33,6 +33,8 @@ PATTERNS_KEPT = 4096
 class Traffic(Observer):
     """`totals` has the requests, the count and the ideal, for each line and memory space."""
 
+    spaces = ("global", "host", "shared")
+
     def __init__(self) -> None:
         self.totals: dict[tuple[Line, str], np.ndarray] = defaultdict(lambda: np.zeros(3, np.int64))
         self.known: dict[object, np.ndarray] = {}  # most accesses to shared memory repeat a pattern
@@ -40,7 +42,7 @@ class Traffic(Observer):
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         space = "global" if access.region.space == "host" else access.region.space
         instruction = access.site.instruction
-        if space not in ("global", "shared") or instruction.name in ("call", "mbarrier"):
+        if instruction.name in ("call", "mbarrier"):
             return
         width, line = _width(group, access), group.line(instruction)
         if not width or line is None:
@@ -76,13 +78,18 @@ def _cost(access: MemoryAccess, space: str, width: int, shape: tuple[int, int]) 
         offsets = np.where(access.lanes.mask, offsets, IDLE)
     # `by_warp` fills a last, short warp with zeros, which must turn into IDLE.
     addresses = by_warp(spread(offsets - IDLE, shape), shape[1]).reshape(-1, 32) + IDLE
-    active = np.count_nonzero(addresses != IDLE, axis=1)
+    active = _per_row(addresses != IDLE)
     if space == "global":
-        counts, unit = _first_of_each(addresses // SECTOR)[1].sum(axis=1), SECTOR
+        counts, unit = _per_row(_first_of_each(addresses // SECTOR)[1]), SECTOR
     else:
         counts, unit = wavefronts(addresses, width, _kind(access.site.instruction)), WAVEFRONT
     ideal = np.minimum(counts, -(-active * width // unit))
     return np.array([np.count_nonzero(active), counts.sum(), ideal.sum()])
+
+
+def _per_row(flags: np.ndarray) -> np.ndarray:
+    """How many of each 32 are true. A sum along the axis takes ten times as long."""
+    return np.bitwise_count(np.packbits(flags).view(np.uint32)).astype(np.int64)
 
 
 def _kind(instruction: Instruction) -> str:

@@ -280,3 +280,20 @@ def test_no_address_reaches_the_hosts_memory(request, alone):
             faults -= 1
     assert (host[:4096] == 0xAB).all() and (host[4096 + 1000 :] == 0xAB).all()
     assert 100 < faults < 390 and (host[4096 + 992 : 4096 + 1000] == 0).any()
+
+
+def test_a_launch_that_was_interrupted_is_not_counted_and_quick_ones_all_are(tmp_path):
+    (tmp_path / "program.py").write_text(
+        """
+import signal, gpulib
+kernel = gpulib.Kernel("__global__ void k(volatile int* x, int n) { while (n) *x = 1; }", "k")
+x = gpulib.empty(1, "int32")
+for _ in range(500):
+    kernel(1, 1, (x, 0))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+kernel(1, 1, (x, 1))"""
+    )
+    command = [sys.executable, "-m", "gpulib", "run", tmp_path / "program.py"]
+    done = subprocess.run(command, env=os.environ | {"GPULIB_BACKEND": "cpu"}, capture_output=True)
+    assert b"KeyboardInterrupt" in done.stderr and b" 500 launches were checked" in done.stderr

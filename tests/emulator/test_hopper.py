@@ -26,7 +26,7 @@ MISTAKES = {
     "TOO_MANY_BYTES": ("doubled", "deadlock", "announced 16 bytes more", "WAIT"),
     "TOO_MANY_ARRIVALS": ("doubled", "deadlock", "lacks 1 of 2 arrivals", "WAIT"),
     "MISALIGNED": ("doubled", "misaligned_address", "source that is not aligned", "LOAD"),
-    "OVERRUN": ("doubled", "illegal_address", "just past the end of `x`", "LOAD"),
+    "OVERRUN": ("doubled", "illegal_address", "256 bytes .*16 bytes past the end of `x`", "LOAD"),
     "NO_FENCE": ("doubled", "race", "no fence.proxy.async", "bulk_group"),
     "NO_STORE_WAIT": ("doubled", "race", "may still be reading.*wait_group.read", "out[t]"),
     "UNWRITTEN": ("doubled", "uninitialized_read", "byte 280 of `out`", "bulk_group"),

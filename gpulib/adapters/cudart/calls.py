@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from inspect import signature
-from itertools import count
 from typing import Any, NewType, NoReturn, TypeVar
 
 from cuda.bindings.runtime import cudaError_t, cudaGetErrorName, cudaGetErrorString
@@ -129,7 +128,7 @@ def _on_default_stream(function: Callable[..., object], waits: bool, *arguments:
 
 
 def _arguments(kinds: list[Any], address: int) -> Iterator[Any]:
-    words = (ctypes.c_uint64.from_address(address + 8 * n).value for n in count())
+    words = iter((ctypes.c_uint64 * (2 * len(kinds))).from_address(address))  # read one by one
     for kind in kinds:
         word = next(words)
         if kind is Int:

@@ -125,8 +125,7 @@ def _pointer_problem(value: Any, parameter: Parameter, size: int) -> str | None:
         if is_alike or not pointee.is_struct:
             return None
         return f"got an array with another layout.{both_layouts(pointee, dtype)}"
-    element = sole_element(pointee)
-    if element is None or _may_point_to(pointee, dtype_fields(dtype)[0]):
+    if _may_point_to(pointee, dtype_fields(dtype)[0]) or not (element := sole_element(pointee)):
         return None
     wanted = element_names(element)[0]
     return (

@@ -261,7 +261,7 @@ class RawKernel:
         if not sizes:
             raise IndexError(f"{self.name}(): the {what} is empty. Give one, two or three sizes.")
         try:
-            return tuple(index(max(1, size)) for size in sizes[:3])
+            return tuple([index(max(1, size)) for size in sizes[:3]])
         except TypeError:
             message = f"the {what} is {sizes!r}, and its sizes must be ints. Divide with //."
             raise TypeError(f"{self.name}(): {message}") from None

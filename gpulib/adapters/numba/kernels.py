@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,6 +128,9 @@ def _on_device(value: Any, stream: Any, afterwards: list[Callable[[], Any]]) -> 
     return array
 
 
+_name_of = cache(str)  # NumPy takes microseconds to spell a dtype
+
+
 def _words(
     name: str, kind: Any, value: Any, stream: Any, afterwards: list[Callable[[], Any]]
 ) -> Iterator[Word]:
@@ -135,7 +138,7 @@ def _words(
     if isinstance(kind, types.Array | types.Record):
         array = _on_device(value, stream, afterwards)
         address, itemsize = array.device_ctypes_pointer.value or 0, array.dtype.itemsize
-        layout = str(array.dtype), array.shape, itemsize, array.strides
+        layout = _name_of(array.dtype), array.shape, itemsize, array.strides
         has_members = array.dtype.fields is not None
         pointer = Word(address, ArrayArgument(name, address, *layout, has_members=has_members))
         if isinstance(kind, types.Record):

@@ -105,20 +105,19 @@ class Passing:
     """What undefined values a batch has loaded, and has stored in shared or local memory."""
 
     def __init__(self, batch: Batch) -> None:
-        self.run = batch.run
         self.may_copy_words = False  # a whole word that nothing wrote may be a harmless copy
         self.copies: set[Region] = set()  # these were given values that may be copied
         self.results: set[Region] = set()  # and these, values that may not
-
-    @cached_property
-    def has_structs(self) -> bool:
-        """Whether an argument is an array of structs, whose members need not all be set."""
-        return any(argument.has_members for argument in self.run.describe(0, 1 << 63))
 
 
 @check
 class Unwritten(Check):
     kinds = ("uninitialized_read",)
+
+    @cached_property
+    def has_structs(self) -> bool:
+        """Whether an argument is an array of structs, whose members need not all be set."""
+        return any(argument.has_members for argument in self.run.describe(0, 1 << 63))
 
     @classmethod
     def steps_at_start(cls, code: Code) -> None:
@@ -301,7 +300,8 @@ def _is_copyable(batch: Batch, access: MemoryAccess, lanes: Lanes, is_awaited: b
     """Whether the unwritten bits that a load found may go on, unchanged, into global memory."""
     region, passing = access.region, batch.state(Passing)
     holds_only_copies = not is_awaited and region not in passing.results
-    if region.space not in ("shared", "local") or holds_only_copies and passing.has_structs:
+    (unwritten,) = batch.observers.of(Unwritten)
+    if region.space not in ("shared", "local") or holds_only_copies and unwritten.has_structs:
         passing.may_copy_words = True
         return np.True_
     if holds_only_copies and region in passing.copies:
@@ -320,8 +320,7 @@ def _is_copyable(batch: Batch, access: MemoryAccess, lanes: Lanes, is_awaited: b
 
 def _mark(group: Group, access: MemoryAccess) -> None:
     """Record which bits a store of values with guesses leaves defined."""
-    site, region, span = access.site, access.region, group.batch.run.span_of(access.region)
-    assert span is not None
+    site, region, span = access.site, access.region, access.span
     marks = [_defined_bits(group, access, unsigned(value)) for value in access.guesses]
     if any(mark.ndim for mark in marks):
         group.batch.observers.undefined_stored(group, access)

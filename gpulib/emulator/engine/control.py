@@ -27,7 +27,6 @@ from gpulib.emulator.engine.machine import (
     Step,
     ask,
     operand,
-    row_address,
     running,
 )
 from gpulib.emulator.native import (
@@ -39,8 +38,6 @@ from gpulib.emulator.native import (
     fill,
     forever,
     give,
-    load,
-    lowest_bit,
     record,
     routine,
     skip_if,
@@ -205,8 +202,6 @@ def _may_meet(m: Any) -> Any:
         entry = Queued.at(m.queue, number)
         skip_if(entry.status != Status.WAITING.value)
         family = Step.at(entry.step).family
-        with when(family < 0):
-            give(1)
         for earlier in count(number):
             other = Queued.at(m.queue, earlier)
             is_waiting = other.status == Status.WAITING.value
@@ -363,7 +358,7 @@ def switch(m: Any, step: Any, table: Any, loop: Any) -> Any:
         break_if(m.active_count == 0)
         index = Variable(0)
         for warp in running(m):
-            index.set(load(row_address(warp.frame, word) + 4 * lowest_bit(warp.mask), U32))
+            index.set(warp.read_first(word, U32))
             break_if(True)
         with when(index >= table[-1]):
             ask(m, step)
@@ -422,14 +417,14 @@ def repeat(
     go(m, step, head)
 
 
-def gather(m: Any, step: Any, met: Any, is_block_wide: Any) -> None:
+def gather(m: Any, step: Any, met: Any, is_block_wide: Any, counts: Any) -> None:
     """Take in the threads that came to a collective earlier. With no others anywhere, all met."""
     last = m.queued - 1
     for number in count(last + 1):  # backwards, since taking an entry moves the last one
         entry = Queued.at(m.queue, last - number)
         with when((entry.step == step.address) & (entry.depth == m.depth)):
             _take(m, entry, np.where(is_block_wide, ANY_WARP, m.focus))
-    with when((m.queued == 0) & (step.family >= 0)):
+    with when((m.queued == 0) & (counts == 0)):
         give(met)
 
 

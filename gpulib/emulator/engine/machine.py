@@ -16,7 +16,9 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
+from math import prod
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -29,6 +31,7 @@ from gpulib.emulator.native import (
     count,
     give,
     load,
+    lowest_bit,
     record,
     skip_if,
     store,
@@ -38,6 +41,7 @@ from gpulib.emulator.values import I64, LANE, Lanes, by_warp, spread
 
 State = TypeVar("State", bound="MachineState")
 
+HUGE_PAGE, MAP_NORESERVE = 2 << 20, 0x4000
 WHOLE = 0xFFFFFFFF  # a warp's mask
 PLANES = 4  # copies of every frame; the others hold the guesses of `guesses.py`
 
@@ -83,7 +87,6 @@ class Step(Record):
 
     function: int
     next: int
-    number: int  # in the list of what Python knows of each step
     rank: int  # its basic block's: of the threads that can run, those of the lowest go first
     on_doubt: int  # see `guesses.py`
     results: int  # how many of its operands are; they come first
@@ -258,15 +261,6 @@ class Machine(Record):
         self.placed[key], self.spans[span.address] = region, span
         self.array("on_chip")[window], self.windows = span.address, max(self.windows, window + 1)
 
-    def lanes_of(self, masks: np.ndarray) -> Lanes:
-        shape = self.rows, self.threads
-        masks = masks[: self.warps]
-        if masks.tobytes() == self.array("full")[: self.warps].tobytes():
-            return Lanes(shape)
-        flags = np.unpackbits(masks.astype(np.uint32).view(np.uint8), bitorder="little")
-        mask = flags.view(bool).reshape(self.rows, -1)[:, : self.threads]
-        return Lanes(shape, mask[:1] if (mask == mask[0]).all() else mask)
-
     def masks_of(self, lanes: Lanes) -> np.ndarray:
         if lanes.full:
             return self.array("full")[: self.warps].copy()
@@ -302,13 +296,16 @@ class MachineState(Record):
         return cls.at(m.states[MachineState.kinds.index(cls)])
 
 
-def untouched(shape: Any, dtype: np.dtype = I64) -> np.ndarray:
-    """Zeros of which few will be used. The system supplies only those pages."""
-    nbytes = int(np.prod(shape)) * dtype.itemsize
-    if nbytes < 1 << 16:
+def untouched(shape: Any, dtype: np.dtype = I64, in_huge_pages: bool = False) -> np.ndarray:
+    """Zeros of which few may be used. The system supplies only those pages."""
+    nbytes = (shape if isinstance(shape, int) else prod(shape)) * dtype.itemsize
+    if nbytes < (HUGE_PAGE if in_huge_pages else 1 << 16):
         return np.zeros(shape, dtype)
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE, on Linux
-    return np.frombuffer(mmap.mmap(-1, nbytes, flags=flags), dtype).reshape(shape)
+    memory = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE)
+    if in_huge_pages:
+        with suppress(OSError):  # Linux may be built without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 # What follows is for steps' functions.
@@ -370,6 +367,10 @@ class Warp:
 
     def read(self, word: Any, dtype: np.dtype) -> Any:
         return load(row_address(self.frame, word), dtype, 32)
+
+    def read_first(self, word: Any, dtype: np.dtype) -> Any:
+        """The first running lane's value."""
+        return load(row_address(self.frame, word) + dtype.itemsize * lowest_bit(self.mask), dtype)
 
     def write(self, word: Any, value: Any) -> None:
         """`value` has the register's size, and 32 lanes."""

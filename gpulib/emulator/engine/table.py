@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from gpulib.emulator.native import (
     Variable,
     as_bits,
     break_if,
+    callable_from_python,
     compile_function,
     forever,
     traced,
@@ -141,6 +141,7 @@ class Table:
 
     def __init__(self) -> None:
         self.notes: list[Note] = []
+        self._notes_by_address: dict[int, Note] = {}
         self.place: Any = None  # where in the program the steps that are added lie
         self.rank = 0
         self._pending: list[tuple[Note, list[int]]] = []
@@ -198,7 +199,7 @@ class Table:
         )
         doubt = OnDoubt.MATTERS if on_doubt else OnDoubt.SPREADS if spreads else OnDoubt.IGNORES
         operands = len(results) + len(sources)
-        fields = [compiled, 0, len(self.notes), self.rank, doubt, len(results), operands, 0]
+        fields = [compiled, 0, self.rank, doubt, len(results), operands, 0]
         self._pending.append((note, [*fields, family, self._ends]))
         self.notes.append(note)
         for label in self._labels:
@@ -231,7 +232,8 @@ class Table:
         table = np.empty(sum(sizes), I64)
         address, words = address_of(table), []
         for (note, _), size in zip(self._pending, sizes, strict=True):
-            note.address, address = address, address + 8 * size
+            note.address, self._notes_by_address[address] = address, note
+            address += 8 * size
         for label in self._unlinked:
             label.address = label.note.address
         for (note, fields), size in zip(self._pending, sizes, strict=True):
@@ -258,29 +260,23 @@ class Table:
         return setting.address if isinstance(setting, Label | Record) else setting
 
     def note_at(self, address: int) -> Note:
-        return self.notes[Step.from_address(address).number]
+        return self._notes_by_address[address]
 
 
-@cache
-def _entry() -> Callable[[int, int], int]:
-    def body(machine: Any, first: Any) -> None:
-        m, following = Machine.at(machine), Variable(first)
-        with when(first == 0):
-            following.set(control.begin_batch(m))
-        for _ in forever():
-            step = following.get()
-            break_if(step == 0)
-            is_plain = m.doubts == 0
-            with when(is_plain):
-                following.set(run_step(m, Step.at(step)))
-            with when(~is_plain):
-                following.set(run_carefully(m, step))
+@callable_from_python
+def run_from(machine: Any, first: Any) -> None:
+    """Run a machine until its next request. From step 0, its blocks begin.
 
-    # It keeps the GIL, so that other threads see the machine only while it stands still.
-    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-    return signature(compile_function(body, 2).address)
-
-
-def run_from(machine: Machine, step: int) -> None:
-    """Run until the next request. From step 0, the machine's blocks begin."""
-    _entry()(machine.address, step)
+    Since that keeps the GIL, other threads see the machine only while it stands still.
+    """
+    m, following = Machine.at(machine), Variable(first)
+    with when(first == 0):
+        following.set(control.begin_batch(m))
+    for _ in forever():
+        step = following.get()
+        break_if(step == 0)
+        is_plain = m.doubts == 0
+        with when(is_plain):
+            following.set(run_step(m, Step.at(step)))
+        with when(~is_plain):
+            following.set(run_carefully(m, step))

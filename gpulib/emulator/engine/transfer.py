@@ -14,6 +14,7 @@ from gpulib.emulator.engine.machine import (
     SPACE_BITS,
     WHOLE,
     Launch,
+    Machine,
     Operands,
     Request,
     Row,
@@ -34,8 +35,10 @@ from gpulib.emulator.native import (
     as_flags,
     bits,
     break_if,
+    callable_from_python,
     count,
     forever,
+    give,
     load,
     lowest_bit,
     record,
@@ -45,7 +48,7 @@ from gpulib.emulator.native import (
     traced,
     when,
 )
-from gpulib.emulator.values import BOOL, I32, I64, LANE, SIGNED, U32, U64
+from gpulib.emulator.values import BOOL, I32, I64, LANE, SIGNED, U32, U64, address_of
 
 
 class Shape(IntEnum):
@@ -243,3 +246,33 @@ def update(m: Any, step: Any, *, calculation: Calculation) -> None:
             operands = [load(row + dtype.itemsize * lane, dtype) for row in rows]
             store(data + offset, calculation.function(span, old, *operands).view(dtype))
             store(found + dtype.itemsize * lane, old)
+
+
+@callable_from_python
+def _gather(machine: Any, address: Any, offsets: Any, masks: Any) -> Any:
+    """Gives 1 if all blocks have the same offsets, as they mostly do in shared memory."""
+    m, span, first = Machine.at(machine), Span.at(address), Variable(-1)
+    for part, _ in each_part(m):
+        skip_if(part.span != address)
+        threads = 32 * (part.warp - part.row * m.block_warps) + LANE.astype(I64)
+        copy = part.row * span.block_pitch + threads * span.thread_pitch
+        lanes, row = part.start + distances_of(part) - copy, offsets + 32 * 8 * part.warp
+        with when(first < 0):  # it stands in for the lanes that take no part
+            first.set(take(lanes, lowest_bit(part.mask)))
+            for warp in count(m.warps):
+                store(offsets + 32 * 8 * warp, traced(first.get(), None, 32))
+        store(row, np.where(as_flags(part.mask), lanes, load(row, I64, 32)))
+        masks[part.warp] |= part.mask
+    for warp in count(m.warps, m.block_warps):
+        here, before = (load(offsets + 32 * 8 * n, I64, 32) for n in (warp, warp - m.block_warps))
+        with when(as_bits(here != before)):
+            give(0)
+    return 1
+
+
+def gather(m: Machine, span: Span) -> tuple[np.ndarray, np.ndarray]:
+    """For Python: the offsets of the parts in one span as [block, thread], and each warp's mask."""
+    offsets, masks = np.empty((m.rows, 32 * m.block_warps), I64), np.zeros(m.warps, I64)
+    if _gather(m.address, span.address, address_of(offsets), address_of(masks)):
+        offsets = offsets[:1].copy()
+    return offsets[:, : m.threads], masks

@@ -1,33 +1,53 @@
 """Barriers for a block, for some of its warps, and within a warp."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
-from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code, Collective
 from gpulib.emulator.engine import control
-from gpulib.emulator.engine.machine import Operand, operand, running, running_rows, warps_in
+from gpulib.emulator.engine.machine import (
+    Machine,
+    MachineState,
+    Operand,
+    Warp,
+    operand,
+    running,
+    running_rows,
+    warps_in,
+)
 from gpulib.emulator.engine.table import Label
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.clusters import cluster_barrier
 from gpulib.emulator.instructions.warp import among_members
-from gpulib.emulator.native import Variable, as_bits, fill, give, traced, when
+from gpulib.emulator.native import Variable, as_bits, fill, give, record, traced, when
 from gpulib.emulator.ptx.parse import Instruction, integer
 from gpulib.emulator.rules import Unsupported, rule
-from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import BOOL, I32, Value, at, ballot, blocks_of, by_warp, spread
+from gpulib.emulator.special import absent
+from gpulib.emulator.values import BOOL, I32, I64, Value, at
 from gpulib.faults import CompileError
 
 WHOLE_WARPS = "but a barrier counts whole warps, so that must be a multiple of 32"
 
 
-class Arrivals(dict[int, Value]):
-    """For each numbered barrier, how many of each block's threads have arrived and gone on."""
+@record
+class Arrivals(MachineState):
+    """For each block and each of its 16 numbered barriers, so many threads."""
 
-    def __init__(self, batch: Batch) -> None:
-        super().__init__()
+    early: int  # that have arrived and gone on
+    total: int  # with those that are here now
+
+    @classmethod
+    def make(cls, machine: Machine) -> Self:
+        state = cls()
+        for name in ("early", "total"):
+            state.point(name, np.zeros(16 * machine.capacity, I64))
+        return state
+
+    @classmethod
+    def reset(cls, m: Any) -> None:
+        fill(cls.of(m).early, 8 * 16 * m.rows)
 
 
 def _number(barrier: Instruction) -> str:
@@ -109,54 +129,68 @@ def _unless_whole_blocks(m: Any, step: Any, counting: Any) -> None:
                 give(counting)
 
 
+def _barrier_of(warp: Warp, step: Any) -> Any:
+    """Its place in `Arrivals`. A step's last two operands are the number and the count."""
+    return 16 * warp.row + (warp.read_first(operand(step, step.count - 2), I32) & 15)
+
+
+def _tally(m: Any, step: Any, counts: Callable[[Warp], Any]) -> Any:
+    state = Arrivals.of(m)
+    for warp in running(m):
+        state.total[_barrier_of(warp, step)] = state.early[_barrier_of(warp, step)]
+    for warp in running(m):
+        state.total[_barrier_of(warp, step)] += np.where(counts(warp), 32, 0)
+    return state.total
+
+
+def _is_whole(warp: Warp) -> Any:
+    return absent(warp) == 0
+
+
+def _find_enough(m: Any, step: Any, waits: Any) -> None:
+    """A count of -1 stands for every warp that has not ended."""
+    total = _tally(m, step, _is_whole)
+    for warp in running(m):
+        needed = Variable(warp.read_first(operand(step, 2), I32).astype(I64))
+        with when(needed < 0):
+            needed.set(0)
+            for other in warps_in(m, warp.row):
+                needed.set(needed + np.where(m.living[other], 32, 0))
+        may_pass = _is_whole(warp) & (total[_barrier_of(warp, step)] >= needed * waits)
+        warp.write(operand(step, 0), traced(may_pass, None, 32))
+
+
+def _pass(m: Any, step: Any) -> None:
+    """Each full count of arrivals completes the barrier, and is used up."""
+    total = _tally(m, step, lambda warp: True)
+    for warp in running(m):
+        barrier, quota = _barrier_of(warp, step), warp.read_first(operand(step, 1), I32)
+        Arrivals.of(m).early[barrier] = np.where(quota > 0, total[barrier] % quota, 0)
+
+
 def _counted(code: Code, instruction: Instruction) -> None:
     """A numbered barrier for so many threads, or for all. It counts whole warps."""
     waits = not instruction.has("arrive")
 
-    def tally(group: Group, number: Value) -> Iterator[tuple[int, Value, Value]]:
-        """For each barrier in use: its lanes here, and each block's threads that have come."""
-        shape, early = group.lanes.shape, group.batch.state(Arrivals)
-        numbers = np.unique(group.lanes.pick(number)) if number.ndim else number.reshape(1)
-        for one in numbers.tolist() if group.lanes.count else ():
-            mask = spread(group.lanes.mask & (number == one), shape)
-            yield one, mask, _threads_in_warps(mask) + early.get(one, 0)
+    def is_odd(count: Value) -> Value:
+        return (count > 0) & (count & 31 != 0)
 
-    def needed(group: Group, count: Value) -> Value:
-        """A count of -1 stands for every warp that has not ended."""
-        if not (count < 0).any():
-            return count
-        living = group.batch.living.mask
-        return np.where(count < 0, _threads_in_warps(spread(living, group.lanes.shape)), count)
+    def report_odd(group: Group) -> None:
+        count = group.plain(sources[1])
+        first = group.lanes.where(is_odd(count)).first
+        message = f"this barrier is for {at(count, first)} threads, {WHOLE_WARPS}"
+        group.report("deadlock", message, instruction, first)
 
-    def complete(group: Group, number: Value, count: Value) -> Value:
-        number = group.require(instruction, number, "a barrier")
-        count = needed(group, group.require(instruction, count, "a barrier"))
-        odd = group.lanes.where(count % 32 != 0)
-        if odd.count:
-            message = f"this barrier is for {at(count, odd.first)} threads, {WHOLE_WARPS}"
-            group.report("deadlock", message, instruction, odd.first)
-        absent = group.batch.living.mask & ~group.lanes.mask
-        whole_warps = ballot(absent, group.lanes.shape[1]) == 0
-        if not waits:
-            return whole_warps
-        done = np.zeros(group.lanes.shape, BOOL)
-        for _, mask, arrived in tally(group.part(group.lanes.where(whole_warps)), number):
-            done |= mask & (arrived >= count)
-        return done
-
-    def pass_it(group: Group, number: Value, count: Value) -> None:
-        early = group.batch.state(Arrivals)
-        for one, mask, arrived in tally(group, first_guess(number)):
-            # Those that wait complete the barrier, and so use up the arrivals before them.
-            quota = (mask * first_guess(count)).max(axis=1, keepdims=True)
-            left = np.where(quota > 0, arrived % np.maximum(quota, 1), 0)
-            early[one] = np.where(blocks_of(mask), left, arrived)
-            warps = np.asarray(by_warp(mask, mask.shape[1]).any(axis=-1))
-            group.batch.observers.sync_warps(group, one, warps, waits)
+    def complete(code: Code, sources: list[Operand]) -> Operand:
+        result = code.temporary(1)
+        code.add(_find_enough, waits, results=[result], sources=sources)
+        return result
 
     def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
-        code.python(lambda group: pass_it(group, *map(group.get, sources)))
+        code.add(_pass, sources=sources)
+        code.hook("steps_at_numbered_barrier", sources[0], waits)
 
+    code.states.add(Arrivals)
     sources = [code.operand(text, I32) for text in [*instruction.operands, "-1"][:2]]
     counting, passed = Label(), Label()
     arrivals = (one.has("arrive") for each in code.kernel.programs for one in each.effects)
@@ -166,15 +200,12 @@ def _counted(code: Code, instruction: Instruction) -> None:
         code.add(control.reshuffle)
         code.add(control.goto, passed)
     code.mark(counting)
+    code.require("a barrier", *sources)
+    code.python_if(is_odd, report_odd, (sources[1], I32))
     code.collective(
         Collective(instruction, ("counted", waits), [], sources, complete, perform, True, True)
     )
     code.mark(passed)
-
-
-def _threads_in_warps(mask: np.ndarray) -> Value:
-    """For each block, 32 for every warp that has a lane in the mask."""
-    return 32 * by_warp(mask, mask.shape[1]).any(axis=-1).sum(axis=-1, keepdims=True)
 
 
 @rule(

@@ -53,7 +53,7 @@ class _Copy:
             self.require(number % 16 == 0, f"has a {what} that is not aligned to 16 bytes")
         self.require(nbytes % 16 == 0, f"has {nbytes:,} bytes, which is no multiple of 16")
         size = DTYPES[self.kind].itemsize
-        distances = np.arange(0, min(nbytes, 1 << 20), size)  # more than any shared memory
+        distances = range(0, nbytes, size)
         reads = find_extent(self.group, self.out_of, source, distances, size, False)
         writes = find_extent(self.group, self.to, target, distances, size, True)
         self.deliver(reads, writes, np.ones(len(distances), bool), 0, *rest)

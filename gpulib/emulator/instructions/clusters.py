@@ -14,9 +14,10 @@ from gpulib.emulator.instructions.moves import SPACES
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOWS
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.rules import rule
-from gpulib.emulator.values import DTYPES, I32, I64, Value, by_warp, spread
+from gpulib.emulator.values import DTYPES, I32, I64, Value, spread
 
 CLUSTER_BARRIER = 16  # its number for observers, after a block's own 0 to 15
+BARRIERS = 17
 
 
 class Passes:
@@ -32,23 +33,28 @@ def cluster_barrier(code: Code, instruction: Instruction) -> None:
     def count(group: Group) -> None:
         passes, mask = group.batch.state(Passes), spread(group.lanes.mask, group.lanes.shape)
         (passes.waits if waits else passes.arrivals)[mask] += 1
-        warps = by_warp(mask, mask.shape[1]).any(axis=-1)
-        group.batch.observers.sync_warps(group, CLUSTER_BARRIER, warps, waits)
+        group.batch.machine.progress = 1
 
-    def complete(group: Group) -> Value:
+    def have_all_arrived(group: Group) -> Value:
         batch, passes = group.batch, group.batch.state(Passes)
         arrivals = np.where(batch.living.mask, passes.arrivals, np.iinfo(I32).max)
         size = batch.run.cluster_size
         fewest = arrivals.reshape(len(arrivals) // size, -1).min(axis=1).repeat(size)
         return passes.waits < fewest[:, None]
 
+    def complete(code: Code, sources: list[Operand]) -> Operand:
+        result = code.temporary(1)
+        code.python(lambda group: group.put(result, have_all_arrived(group)))
+        return result
+
     def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
         code.python(count)
+        code.hook("steps_at_numbered_barrier", code.word(CLUSTER_BARRIER), waits)
 
     if waits:
         code.collective(Collective(instruction, "cluster", [], [], complete, perform, True, True))
     else:
-        code.python(count)
+        perform(code, [], [])
 
 
 def _window(address: Value) -> Value:

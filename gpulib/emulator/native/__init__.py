@@ -31,7 +31,7 @@ from gpulib.emulator.native.control import (
     when,
 )
 from gpulib.emulator.native.ir import Traced, traced
-from gpulib.emulator.native.jit import call, compile_function, routine
+from gpulib.emulator.native.jit import call, callable_from_python, compile_function, routine
 from gpulib.emulator.native.memory import Record, fill, load, record, store
 from gpulib.emulator.native.numbers import (
     as_bits,
@@ -54,6 +54,7 @@ __all__ = [
     "bits",
     "break_if",
     "call",
+    "callable_from_python",
     "compile_function",
     "count",
     "fill",

@@ -4,6 +4,7 @@ A function is known by a hash of its IR. So two that come out alike are compiled
 change to the emulator can meet stale code on disk.
 """
 
+import ctypes
 import hashlib
 import threading
 from collections.abc import Callable
@@ -133,3 +134,11 @@ def routine(body: Callable[..., Any]) -> Callable[..., Any]:
         return call(compiled[0], *(value.address if kind else value for kind, value in pairs))
 
     return call_it
+
+
+def callable_from_python(body: Callable[..., Any]) -> Callable[..., int]:
+    """Compile a function of integers at its first call. It keeps the GIL while it runs."""
+    arguments = body.__code__.co_argcount
+    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
+    compiled = cache(lambda: signature(compile_function(body, arguments).address))
+    return wraps(body)(lambda *values: compiled()(*values))

@@ -20,7 +20,7 @@ from gpulib.emulator.checks.nan.tags import (
     Tagged,
     numbers_in,
 )
-from gpulib.emulator.engine.machine import Operand
+from gpulib.emulator.engine.machine import Operand, Span
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP
 from gpulib.emulator.naming import name_line
@@ -146,8 +146,8 @@ class TaggedStep:
         if region is None:
             return Tagged(np.int16(0), {})
         transfer = Transfer(AccessSite(self.instruction, "", I16), True, False, [])
-        offsets = np.clip(pointer - base, 0, region.size - 2)
-        access = MemoryAccess(group, transfer, region, offsets, group.lanes)
+        access = MemoryAccess(group, transfer, Span.of(region))
+        access.offsets, access.lanes = np.clip(pointer - base, 0, region.size - 2), group.lanes
         return Tagged(access.peek()[0], self.launch.memory_of(access).load(access, 0))
 
 

@@ -12,6 +12,7 @@ anything that the program did since then puts that access before the present one
     check.py         the check: which accesses it follows, and what it makes of a suspect pair
     shadow.py        remembers the accesses
     comparing.py     in machine code, holds each access against those and records it
+    screening.py     spares most accesses to shared memory that
     kinds.py         which kinds of access can race
     block_order.py   what barriers and the syncs of a warp order
     flags.py         what fences and flags order, with handover.py, fences.py and knowledge.py

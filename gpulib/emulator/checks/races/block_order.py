@@ -13,17 +13,19 @@ from gpulib.emulator.engine.machine import (
     WHOLE,
     Machine,
     MachineState,
+    Warp,
     operand,
     row_address,
     running,
     running_rows,
     untouched,
 )
-from gpulib.emulator.instructions.clusters import CLUSTER_BARRIER
+from gpulib.emulator.instructions.clusters import BARRIERS
 from gpulib.emulator.native import (
     Variable,
     as_flags,
     bits,
+    count,
     fill,
     load,
     record,
@@ -44,6 +46,9 @@ class Clock(MachineState):
     warp_met: int  # when all lanes of each warp last met
     pairs: int  # [thread, lane of its warp], as 32-bit numbers: when the two last met
     has_pairs: int
+    warps: int  # [warp, warp of its block]: when the two last met at a numbered barrier
+    arrivals: int  # [block, numbered barrier, warp]: the same, as all who came there knew it
+    has_warps: int
 
     @classmethod
     def make(cls, machine: Machine) -> Self:
@@ -51,6 +56,8 @@ class Clock(MachineState):
         clock.point("barrier", np.zeros(machine.capacity, I64))
         clock.point("warp_met", np.zeros(warps, I64))
         clock.point("pairs", untouched((32 * warps, 32), I32))
+        clock.point("warps", untouched((warps, machine.block_warps)))
+        clock.point("arrivals", untouched(warps * BARRIERS))
         return clock
 
     @classmethod
@@ -60,7 +67,10 @@ class Clock(MachineState):
         fill(clock.warp_met, 8 * m.warps)
         with when(clock.has_pairs):
             fill(clock.pairs, m.capacity * m.block_warps * 32 * 32 * 4)
-        clock.time = clock.has_pairs = 0
+        with when(clock.has_warps):
+            fill(clock.warps, 8 * m.capacity * m.block_warps * m.block_warps)
+            fill(clock.arrivals, 8 * m.capacity * m.block_warps * BARRIERS)
+        clock.time = clock.has_pairs = clock.has_warps = 0
 
 
 def pass_barrier(m: Any) -> None:
@@ -92,14 +102,32 @@ def sync_lanes(m: Any, step: Any) -> None:
             clock.has_pairs = 1
 
 
+def sync_warps(m: Any, step: Any, waits: Any) -> None:
+    """Some warps come to a numbered barrier. Those that wait learn who else has."""
+    clock, length = Clock.of(m), m.block_warps
+    clock.time, clock.has_warps = clock.time + 1, 1
+
+    def rows_of(warp: Warp) -> tuple[Any, Any]:
+        barrier = warp.row * BARRIERS + warp.read_first(operand(step, 0), U32) % BARRIERS
+        return clock.arrivals + 8 * length * barrier, clock.warps + 8 * length * warp.number
+
+    for warp in running(m):
+        known, own = rows_of(warp)
+        for other in count(length):
+            known[other] = np.maximum(known[other], own[other])
+        known[warp.first_thread >> 5] = clock.time
+    for warp in running(m):
+        known, own = rows_of(warp)
+        for other in count(length * waits):
+            own[other] = known[other]
+
+
 class BlockOrder:
     def __init__(self, batch: Batch) -> None:
         self.shape, self.clock = batch.shape, batch.machine.state(Clock)
         self.block_warps = batch.machine.block_warps
         self.events: dict[str, Value] = {}  # when each thread last took part in one of a kind
-        self.warps: np.ndarray | None = None  # [block, warp, warp]: when the two last met
         self.cluster_arrived = self.cluster_met = 0  # when the batch's blocks last did
-        self.arrivals: dict[int, np.ndarray] = {}  # [block, warp]: at each numbered barrier
 
     def tick(self) -> int:
         self.clock.time += 1
@@ -117,18 +145,11 @@ class BlockOrder:
             if taken.any():
                 self.events[acquire] = np.maximum(self.events.get(acquire, 0), taken)
 
-    def sync_warps(self, barrier: int, warps: np.ndarray, waits: bool) -> None:
-        """Some [block, warp] come to a numbered barrier. Those that wait learn who else has."""
-        if barrier == CLUSTER_BARRIER and waits:
-            self.cluster_met = self.cluster_arrived
-        elif barrier == CLUSTER_BARRIER:
-            self.cluster_arrived = self.tick()
-        if self.warps is None:
-            self.warps = np.zeros((*warps.shape, warps.shape[1]), np.int32)
-        known = np.where(warps, self.tick(), (self.warps * warps[..., None]).max(axis=1))
-        known = self.arrivals[barrier] = np.maximum(known, self.arrivals.get(barrier, 0))
+    def sync_cluster(self, waits: bool) -> None:
         if waits:
-            self.warps = np.where(warps[..., None], known[:, None], self.warps)
+            self.cluster_met = self.cluster_arrived
+        else:
+            self.cluster_arrived = self.tick()
 
     def last_meetings(self, blocks: Value, threads: Value) -> tuple[Value, Value]:
         """When these threads last met their warp and their block.
@@ -170,6 +191,6 @@ class BlockOrder:
         pairs = self.clock.array("pairs")[32 * blocks * self.block_warps + later, earlier & 31]
         met = (warp_has_met(later) | (pairs > time)) & (earlier >> 5 == later >> 5)
         handed_over = by_warp_since("release", earlier) & by_warp_since(acquire, later)
-        if self.warps is not None:
-            handed_over = handed_over | (self.warps[blocks, later >> 5, earlier >> 5] > time)
+        warp = blocks * self.block_warps + (later >> 5)
+        met |= self.clock.array("warps")[warp, earlier >> 5] > time
         return (self.clock.array("barrier")[blocks] > time) | met | handed_over

@@ -15,11 +15,13 @@ from gpulib.emulator.checks.races.block_order import (
     BlockOrder,
     Clock,
     sync_lanes,
+    sync_warps,
 )
 from gpulib.emulator.checks.races.comparing import Findings, Site
 from gpulib.emulator.checks.races.handover import Handovers, Threads
 from gpulib.emulator.checks.races.kinds import KINDS, Kind, Rival, is_strong, kind_of, report_race
 from gpulib.emulator.checks.races.phases import only_reading
+from gpulib.emulator.checks.races.screening import ATOMIC, READ, STORE
 from gpulib.emulator.checks.races.shadow import (
     NEVER,
     NOT_NEEDED,
@@ -36,9 +38,12 @@ from gpulib.emulator.observer import Check, check
 from gpulib.emulator.pointers import is_device_atomic
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
-from gpulib.emulator.values import I32
+from gpulib.emulator.values import I32, lazy
 
-SHADOW_LIMIT, SMALL_ARRAY = 2 << 30, 16 << 10  # bytes
+SHADOW_LIMIT, SMALL_ARRAY = 2 << 30, 64 << 10  # bytes
+FEW_THREADS, SPARES = 1024, 64
+
+_spare: dict[tuple[Code, int], Shadow | None] = {}  # of the small arguments of earlier launches
 
 
 def _bits(kinds: Any) -> int:
@@ -49,6 +54,11 @@ def _bits(kinds: Any) -> int:
 def _rivals_of(kind: Kind) -> dict[str, int]:
     return {
         "kind": KINDS.index(kind),
+        "way": STORE
+        if kind.is_store
+        else READ
+        if kind.strength in ("plain", "volatile")
+        else ATOMIC,
         "rivals": _bits(filter(kind.races_between_blocks, KINDS)),
         "rivals_in_block": _bits(filter(kind.races_in_block, KINDS)),
         "stores": _bits(other for other in KINDS if kind.is_store and other.is_store),
@@ -134,8 +144,16 @@ class Races(Check):
 
     @classmethod
     def steps_at_warp_sync(cls, code: Code, instruction: Instruction, members: Operand) -> None:
-        is_whole = members == code.constant(I32.type(-1))
-        code.add(sync_lanes if is_whole else comparing.at_partial_sync, sources=[members])
+        if members != code.constant(I32.type(-1)):
+            code.add(comparing.before_partial_sync)
+        code.add(sync_lanes, sources=[members])
+
+    @classmethod
+    def steps_at_numbered_barrier(cls, code: Code, number: Operand, waits: bool) -> None:
+        code.add(comparing.before_partial_sync)
+        code.add(sync_warps, waits, sources=[number])
+        if code.place.instruction.has("cluster"):
+            code.python(lambda group: group.batch.state(BlockOrder).sync_cluster(waits))
 
     def start_launch(self, run: KernelRun) -> None:
         """What is settled now, for the arguments, machine code need not stop and ask for."""
@@ -146,16 +164,15 @@ class Races(Check):
                 span.shadow = NOT_NEEDED
             elif span.size <= SMALL_ARRAY and not self.handovers:
                 self.small[start] = span
-                if (shadow := run.code.kept.pop((Races, start), None)) and shadow.reuse(span.size):
+                if (shadow := _spare.pop((run.code, start), None)) and shadow.reuse(span.size):
                     span.kept_for[Races], span.shadow = shadow, shadow.address
 
     def end_launch(self, run: KernelRun) -> None:
         """Making a small array's shadow takes longer than the launch. The next may use this one."""
+        if len(_spare) > SPARES:
+            _spare.clear()
         for start, span in self.small.items():
-            run.code.kept[Races, start] = span.kept_for.get(Races)
-
-    def sync_warps(self, group: Group, barrier: int, warps: np.ndarray, waits: bool) -> None:
-        group.batch.state(BlockOrder).sync_warps(barrier, warps, waits)
+            _spare[run.code, start] = span.kept_for.get(Races)
 
     def supply(self, transfer: Transfer) -> None:
         """Give a span what its shadow lacks for an access, or else have it skipped."""
@@ -169,7 +186,8 @@ class Races(Check):
             if not (span.shadow or region.space == "shared" or self.can_race(span)):
                 span.shadow = NOT_NEEDED
                 return
-            span.kept_for[Races] = Shadow.of(region)
+            is_sparse = len(run.blocks) * run.threads <= FEW_THREADS and not run.code.loops
+            span.kept_for[Races] = Shadow.of(region, is_sparse)
             span.shadow = span.kept_for[Races].address
         shadow: Shadow = span.kept_for[Races]
         budget = ShadowBudget(1 << 62) if region.space == "shared" else self.budget
@@ -180,8 +198,8 @@ class Races(Check):
             shadow.narrow_to(site.narrowest, budget)
             if site.kind not in shadow.made:
                 shadow.add_table(site.kind, budget)
-            if not shadow.made[site.kind].lowest and (m.missed_address or shadow.recent):
-                shadow.add_lowest(site.kind, budget, bool(self.handovers) and not shadow.recent)
+            if not shadow.made[site.kind].lowest and (m.missed_address or shadow.words):
+                shadow.add_lowest(site.kind, budget, bool(self.handovers) and not shadow.words)
         except PastLimit as reason:
             self.give_up(reason)
 
@@ -203,13 +221,12 @@ class Races(Check):
         findings = group.batch.machine.state(Findings)
         suspects = findings.array("suspects")[: findings.suspect_count].copy()
         findings.suspect_count = 0
-        accesses = {access.region: access for access in transfer.accesses(group)}
         keys = suspects[:, 0] * len(KINDS) + suspects[:, 1]
         try:
             while keys.size:
                 (address, kind), alike = suspects[0, :2].tolist(), keys == keys[0]
                 span = self.run.span_at(address)
-                pairs = _Pairs(self, group, accesses[span.region], span, kind)
+                pairs = _Pairs(self, group, transfer, span, kind)
                 pairs.judge(*suspects[alike].T[2:].copy())
                 suspects, keys = suspects[~alike], keys[~alike]
         except PastLimit as reason:
@@ -220,13 +237,13 @@ class _Pairs:
     """Some lanes of one access, each with an earlier access of one kind to one of its cells."""
 
     def __init__(
-        self, races: Races, group: Group, access: MemoryAccess, span: Span, kind: int
+        self, races: Races, group: Group, transfer: Transfer, span: Span, kind: int
     ) -> None:
-        self.group, self.access, self.batch = group, access, group.batch
-        self.in_shared = access.region.space == "shared"
+        self.group, self.transfer, self.batch = group, transfer, group.batch
+        self.region, self.in_shared = span.region, span.region.space == "shared"
         self.handovers = None if self.in_shared else races.handovers
         self.shadow: Shadow = span.kept_for[Races]
-        self.site = access.transfer.kept[Races][self.in_shared]
+        self.site = transfer.kept[Races][self.in_shared]
         self.theirs, self.mine, self.table = (
             KINDS[kind],
             KINDS[self.site.kind],
@@ -234,6 +251,10 @@ class _Pairs:
         )
         m = self.batch.machine
         self.unpack = partial(Stamp.of, shift=m.state(Findings).shift, block_warps=m.block_warps)
+
+    @lazy
+    def access(self) -> MemoryAccess:
+        return next(one for one in self.transfer.accesses(self.group) if one.region is self.region)
 
     def judge(self, lanes: np.ndarray, cells: np.ndarray, stamps: np.ndarray) -> None:
         if self.site.has_copies:
@@ -244,7 +265,8 @@ class _Pairs:
             return
         lanes, cells = lanes[ordered], cells[ordered]
         recent, stamps = self.table.recent(cells)
-        self.report_unordered(lanes[recent], cells[recent], stamps)
+        if stamps.size:
+            self.report_unordered(lanes[recent], cells[recent], stamps)
         if self.mine.is_store:  # whatever follows this store also follows those
             self.table.forget(cells)
 
@@ -263,11 +285,11 @@ class _Pairs:
         earlier, order = self.unpack(stamps), self.batch.state(BlockOrder)
         in_block = earlier.block == self.batch.first + rows
         is_fine = in_block & (earlier.thread == threads)
-        if self.theirs.races_in_block(self.mine):
+        if not self.theirs.races_in_block(self.mine):
+            is_fine = in_block
+        elif in_block.any():
             acquire = ACQUIRE if self.in_shared else SHARED_ACQUIRE  # global flags are followed
             is_fine |= in_block & order.orders(rows, earlier.thread, earlier.time, threads, acquire)
-        else:
-            is_fine = in_block
         if self.batch.run.cluster_size > 1:
             in_cluster = np.isin(earlier.block - self.batch.first, self.batch.rows)
             is_fine = is_fine | in_cluster & (earlier.time < order.cluster_met)
@@ -294,7 +316,7 @@ class _Pairs:
     def report(self, lane: tuple[int, int], cell: int, stamp: int) -> None:
         run, (block, thread, _, place) = self.batch.run, self.unpack(int(stamp))
         rival = Rival(int(run.blocks[block]), thread, self.theirs, list(run.code.places)[place - 1])
-        offset = (int(cell) << self.shadow.grain_bits) % self.access.region.data.shape[1]
+        offset = (int(cell) << self.shadow.grain_bits) % self.region.data.shape[1]
         report_race(self.group, self.access, lane, offset, rival, self.advice())
 
     def advice(self) -> str:

@@ -3,15 +3,15 @@
 A pair that neither a barrier nor a sync of its warp orders is a suspect, for `check.py` to judge.
 
 In shared memory, a barrier makes all accesses before it harmless. So most are only logged, and
-reach the tables only if something that could race with them comes before the next barrier.
+reach the tables only if `screening.py` sees what could be a race before the next barrier.
 """
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from gpulib.emulator.checks.races.block_order import Clock, pass_barrier, sync_lanes
+from gpulib.emulator.checks.races.block_order import Clock, pass_barrier
+from gpulib.emulator.checks.races.screening import is_suspected, screen, suspect
 from gpulib.emulator.checks.races.shadow import (
     CROWDED,
     LISTED,
@@ -20,6 +20,10 @@ from gpulib.emulator.checks.races.shadow import (
     PLACE_BITS,
     Shadow,
     Table,
+    each_byte,
+    each_cell,
+    is_row_of_cells,
+    outer_lanes,
 )
 from gpulib.emulator.code import CALLERS_PLACE
 from gpulib.emulator.engine.machine import (
@@ -43,7 +47,6 @@ from gpulib.emulator.engine.transfer import (
     Part,
     Shape,
     distances_of,
-    each_lane,
     each_part,
     has_shape,
     offset_of,
@@ -64,7 +67,6 @@ from gpulib.emulator.native import (
     routine,
     skip_if,
     store,
-    traced,
     when,
 )
 from gpulib.emulator.values import I32, I64, LANE, U8, U32, U64
@@ -80,6 +82,7 @@ class Site(Record):
     """An access in the code. A set of kinds has a bit for each of `KINDS`."""
 
     kind: int
+    way: int  # its kind, as `screening.py` sorts them
     width: int
     size: int  # of an element
     used: int  # a bit for each byte that counts: the compiler widens loads
@@ -119,7 +122,8 @@ class Findings(MachineState):
             address = Span.at(m.on_chip[window]).shadow
             skip_if(address <= NEVER)
             shadow = Shadow.at(address)
-            fill(shadow.recent, 16 * m.rows)
+            fill(shadow.suspected, 8 * m.rows)
+            fill(shadow.words, 4 * shadow.cells)
             for kind in bits(np.where(shadow.is_used, shadow.kinds, 0)):
                 fill(Table.at(shadow.tables[kind]).highest, 8 * shadow.cells)
             shadow.is_used = 0
@@ -136,7 +140,7 @@ class Viewpoint:
         self.block_size = 32 * m.block_warps * self.unit
         self.barrier = clock.barrier[row] << PLACE_BITS
         self.warp_met = clock.warp_met[warp] << PLACE_BITS
-        self.clock, self.warp = clock, warp
+        self.clock, self.warp, self.block_warps = clock, warp, m.block_warps
 
     def thread(self, lane: Any) -> Any:
         return self.first_lane + lane * self.unit
@@ -163,31 +167,17 @@ class Viewpoint:
         )
 
     def is_foreign(self, stamp: Any, lane: Any) -> Any:
-        """For one lane: not settled, nor ordered by a sync among part of the warp."""
+        """For one lane: not settled, nor ordered by a sync among some threads."""
         result = Variable(~self.is_settled(stamp, self.thread(lane)))
         with when(self.clock.has_pairs), when(result & self.is_in_warp(stamp)):
             other = (stamp - self.first_lane) // self.unit
             met = load(self.clock.pairs + 4 * (32 * (32 * self.warp + lane) + other), I32)
             result.set(stamp & self.unit - 1 >= met.astype(I64) << PLACE_BITS)
+        with when(self.clock.has_warps), when(result & self.is_in_block(stamp)):
+            other = (stamp - self.first_in_block) // self.unit >> 5
+            met = self.clock.warps[self.block_warps * self.warp + other]
+            result.set(stamp & self.unit - 1 >= met << PLACE_BITS)
         return result.get()
-
-
-def _each_byte(site: Any, shadow: Any) -> Iterator[Any]:
-    """The first of each cell that a lane's access counts for."""
-    for byte in count(site.width, 0, 1 << (shadow.grain_bits & 7)):
-        skip_if(traced(site.used) >> (byte & 63) & 1 == 0)
-        yield byte
-
-
-def _each_cell(part: Any, shadow: Any, byte: Any, lanes: Any) -> Iterator[tuple[Any, Any]]:
-    """With its lane."""
-    grain_bits = shadow.grain_bits & 7
-    for lane, offset in each_lane(part, lanes):
-        yield lane, offset + byte >> grain_bits
-
-
-def _is_row_of_cells(part: Any, site: Any, shadow: Any) -> Any:
-    return has_shape(part, Shape.RUN) & (site.width == 1 << shadow.grain_bits)
 
 
 def _unsettled_in_row(view: Viewpoint, row: Any) -> Any:
@@ -211,7 +201,7 @@ def _look_into(m: Any, step: Any, part: Any, site: Any, kind: Any, byte: Any, la
     shadow, state = Shadow.at(Span.at(part.span).shadow), Findings.of(m)
     table, view = Table.at(shadow.tables[kind]), Viewpoint(m, part.warp, part.row)
     for side in count(2):
-        for lane, cell in _each_cell(part, shadow, byte, lanes):
+        for lane, cell in each_cell(part, shadow, byte, lanes):
             stamp = Variable(table.highest[cell] & ~CROWDED)
             with when(side):
                 skip_if(table.highest[cell] & CROWDED == 0)
@@ -232,13 +222,13 @@ def _compare(m: Any, step: Any, part: Any, site: Any, kinds: Any) -> None:
     for kind in bits(kinds):
         highest, is_row = (
             Table.at(shadow.tables[kind]).highest,
-            _is_row_of_cells(part, site, shadow),
+            is_row_of_cells(part, site, shadow),
         )
-        for byte in _each_byte(site, shadow):
+        for byte in each_byte(site, shadow):
             lanes = Variable(0)
             with when(is_row):
                 lanes.set(_unsettled_in_row(view, highest + 8 * (part.start >> shadow.grain_bits)))
-            for lane, cell in _each_cell(part, shadow, byte, np.where(is_row, 0, part.mask)):
+            for lane, cell in each_cell(part, shadow, byte, np.where(is_row, 0, part.mask)):
                 is_open = ~view.is_settled(highest[cell], view.thread(lane))
                 lanes.set(lanes | is_open.astype(I64) << (lane & 63))
             with when(lanes):
@@ -264,7 +254,8 @@ def _share_cell(m: Any, warp: Any, lane: Any, table: Any, cell: Any, mine: Any, 
         )
         with when(is_copy & (earlier < mine)):
             give(0)
-        earlier.set(np.where(view.is_foreign(earlier.get(), lane) & ~is_copy, earlier, mine))
+        is_foreign = view.is_foreign(earlier.get(), lane)
+        earlier.set(np.where(is_foreign & ~is_copy, earlier, mine))
     with when((high == mine) & (low == mine)):
         table.highest[cell] = mine
         give(0)
@@ -284,16 +275,15 @@ def _record(m: Any, part: Any, site: Any, moment: Any) -> Any:
     """Gives 1 if two threads share a cell, and the table has no second side for them yet."""
     shadow = Shadow.at(Span.at(part.span).shadow)
     table, view = Table.at(shadow.tables[site.kind]), Viewpoint(m, part.warp, part.row)
-    highest, lanes, shadow.is_used = table.highest, Variable(part.mask), 1
-    with when(_is_row_of_cells(part, site, shadow)):
+    highest, shadow.is_used = table.highest, 1
+    with when(is_row_of_cells(part, site, shadow)):
         row = highest + 8 * (part.start >> shadow.grain_bits)
         with when(_unsettled_in_row(view, row) == 0):
             store(row, view.thread(LANE.astype(I64)) + moment)
             give(0)
-    with when(has_shape(part, Shape.SAME) & (table.listed == 0)):  # the outer two stand for all
-        lanes.set(1 << lowest_bit(part.mask) | 1 << highest_bit(part.mask))
-    for byte in _each_byte(site, shadow):
-        for lane, cell in _each_cell(part, shadow, byte, lanes.get()):
+    lanes = np.where(table.listed, part.mask, outer_lanes(part))
+    for byte in each_byte(site, shadow):
+        for lane, cell in each_cell(part, shadow, byte, lanes):
             mine = view.thread(lane) + moment
             with when(view.is_settled(highest[cell], mine)):
                 highest[cell] = mine
@@ -340,14 +330,6 @@ def _each_followed(m: Any, sites: Any, first: Any = 0) -> Any:
         yield part, Shadow.at(span.shadow), Site.at(sites, span.space == SHARED)
 
 
-def _recent_kinds(m: Any, part: Any, shadow: Any) -> Any:
-    """The address of the kinds that a block has used in a shared variable since its barrier."""
-    entry, barrier = shadow.recent + 16 * part.row, Clock.of(m).barrier[part.row]
-    with when(entry[0] != barrier):
-        entry[0], entry[1] = barrier, 0
-    return entry + 8
-
-
 def _prepare(m: Any, step: Any, sites: Any) -> None:
     """Ask for what the shadows lack, and give up at once if there are none."""
     is_followed = Variable(False)
@@ -383,7 +365,7 @@ def _number(m: Any, part: Any) -> Any:
 def _unclaim(m: Any, sites: Any, last: Any, its_lanes: Any) -> None:
     for part, shadow, site in _each_followed(m, sites):
         highest, is_last = Table.at(shadow.tables[site.kind]).highest, part.address == last.address
-        for _, cell in _each_cell(part, shadow, 0, np.where(is_last, its_lanes, part.mask)):
+        for _, cell in each_cell(part, shadow, 0, np.where(is_last, its_lanes, part.mask)):
             highest[cell] = 0
         break_if(is_last)
 
@@ -396,7 +378,7 @@ def _claim(m: Any, sites: Any) -> Any:
     """
     for part, shadow, site in _each_followed(m, sites):
         is_only_rival = shadow.kinds & site.rivals == 1 << site.kind
-        with when(~is_only_rival | (shadow.recent != 0) | (site.width != 1 << shadow.grain_bits)):
+        with when(~is_only_rival | (shadow.words != 0) | (site.width != 1 << shadow.grain_bits)):
             give(_unclaim(m, sites, part, 0))
         highest = Table.at(shadow.tables[site.kind]).highest
         view, moment = Viewpoint(m, part.warp, part.row), _moment(m, part, site)
@@ -406,7 +388,7 @@ def _claim(m: Any, sites: Any) -> Any:
                 give(_unclaim(m, sites, part, 0))
             store(row, view.thread(LANE.astype(I64)) + moment)
             skip_if(True)
-        for lane, cell in _each_cell(part, shadow, 0, part.mask):
+        for lane, cell in each_cell(part, shadow, 0, part.mask):
             with when(highest[cell]):
                 give(_unclaim(m, sites, part, part.mask & (1 << lane) - 1))
             highest[cell] = view.thread(lane) + moment
@@ -419,26 +401,24 @@ def check_access(m: Any, step: Any, sites: Any) -> None:
     _prepare(m, step, sites)
     with when((m.cursor == 0) & (Site.at(sites).stores != 0)), when(_claim(m, sites)):
         give(step.next)
+    with when(m.cursor == 0):
+        for part, shadow, site in _each_followed(m, sites):
+            with when(shadow.words), when(~is_suspected(m, shadow, part.row)):
+                screen(m, part, site, shadow)
     for part, shadow, site in _each_followed(m, sites, m.cursor):
-        kinds = Variable(shadow.kinds & site.rivals)
-        with when(shadow.recent):
-            kinds.set(kinds & load(_recent_kinds(m, part, shadow)))
-            skip_if(kinds == 0)
+        with when(shadow.words):
+            skip_if(~is_suspected(m, shadow, part.row))
             _record_log(m)
-        skip_if(kinds == 0)
-        _compare(m, step, part, site, kinds.get())
+        skip_if(shadow.kinds & site.rivals == 0)
+        _compare(m, step, part, site, shadow.kinds & site.rivals)
         _ask_about_suspects(m, step, _number(m, part) + 1, SUSPECTS)
     _ask_about_suspects(m, step, m.part_count, 1)
     Findings.of(m).is_crowded = 0
     for part, shadow, site in _each_followed(m, sites):
         moment = _moment(m, part, site)
-        with when(shadow.recent):
-            recent = _recent_kinds(m, part, shadow)
-            recent[0] |= 1 << site.kind
-            can_wait = recent[0] & site.rivals == 0  # never a store, whose lanes could collide
-            with when(can_wait):
-                _log(m, part, site, moment)
-                skip_if(True)
+        with when(shadow.words), when(~is_suspected(m, shadow, part.row)):
+            _log(m, part, site, moment)
+            skip_if(True)
         with when(_record(m, part, site, moment)):
             m.cursor, m.missed, m.missed_address = m.part_count, part.span, 1
             ask(m, step, Request.SETUP)
@@ -464,13 +444,13 @@ def _check_alone(thread: Thread, site: Site, shadow: Any, in_shared: bool) -> No
     if in_shared:
         with when(Findings.of(m).log_end != Findings.of(m).log):
             _record_log(m)
-        _recent_kinds(m, thread, shadow)[0] |= 1 << site.kind
+        suspect(m, shadow, thread.row)
         shadow.is_used = 1
     view, time = thread.once(_viewpoint)
     thread.leave_if(time >= view.unit)
     mine = view.thread(thread.index) + time + site.place
     table = Table.at(shadow.tables[site.kind])
-    for byte in _each_byte(site, shadow):
+    for byte in each_byte(site, shadow):
         cell = thread.offset + byte >> grain_bits
         for kind in bits(shadow.kinds & site.rivals):
             stamp = Table.at(shadow.tables[kind]).highest[cell]
@@ -491,7 +471,9 @@ def _viewpoint(thread: Thread) -> tuple[Viewpoint, Any]:
 def check_lanes(m: Any, step: Any, sites: Any) -> None:
     """Memory has changed. Lanes of one store race if the value that stayed is not theirs."""
     with when(Findings.of(m).is_crowded):
-        for part, _, site in _each_followed(m, sites, m.cursor):
+        for part, shadow, site in _each_followed(m, sites, m.cursor):
+            with when(shadow.words):
+                skip_if(~is_suspected(m, shadow, part.row))
             _compare(m, step, part, site, site.rivals & 1 << site.kind)
             _ask_about_suspects(m, step, _number(m, part) + 1, SUSPECTS)
         _ask_about_suspects(m, step, m.part_count, 1)
@@ -509,13 +491,13 @@ def see_flag(m: Any, step: Any, sites: Any, flag_kinds: Any, writes: Any) -> Non
     That lets the last block reset the counter with a plain store.
     """
     for part, shadow, site in _each_followed(m, sites):
-        skip_if(shadow.recent)
+        skip_if(shadow.words)
         view, moment = Viewpoint(m, part.warp, part.row), _moment(m, part, site)
         for kind in bits(shadow.kinds & flag_kinds):
             table, is_mine = Table.at(shadow.tables[kind]), (kind == site.kind) & (writes != 0)
             table.listed_count = 0
-            for byte in _each_byte(site, shadow):
-                for lane, cell in _each_cell(part, shadow, byte, part.mask):
+            for byte in each_byte(site, shadow):
+                for lane, cell in each_cell(part, shadow, byte, part.mask):
                     table.highest[cell] = np.where(is_mine, view.thread(lane) + moment, 0)
 
 
@@ -528,7 +510,6 @@ def at_barrier(m: Any, step: Any) -> None:
         Findings.of(m).log_end = Findings.of(m).log
 
 
-def at_partial_sync(m: Any, step: Any) -> None:
+def before_partial_sync(m: Any, step: Any) -> None:
     """Logged accesses go into the tables first, or a later sync would seem to order them."""
     _record_log(m)
-    sync_lanes(m, step)

@@ -11,14 +11,17 @@ Flags can order just those two and not 40, so a kernel with fences also keeps a 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpulib.emulator.checks.races.kinds import KINDS
+from gpulib.emulator.engine.machine import untouched
+from gpulib.emulator.engine.transfer import Shape, each_lane, has_shape
 from gpulib.emulator.memory import Region
-from gpulib.emulator.native import Record, record
-from gpulib.emulator.values import I64
+from gpulib.emulator.native import Record, count, highest_bit, lowest_bit, record, skip_if, traced
+from gpulib.emulator.values import I32, I64
 
 PLACE_BITS = 16
 CROWDED = 1 << 62  # in the highest stamp of a cell that also has a lowest
@@ -95,17 +98,20 @@ class Shadow(Record):
     tables: int  # their addresses
     # Of a shared variable.
     is_used: int  # its tables must be cleared for the next batch
-    recent: int  # for each block: the time of its last barrier, and the kinds that came since
+    words: int  # see `screening.py`
+    suspected: int  # for each block: 1 more than the time of the barrier since which it is
 
     made: dict[int, Table]
+    is_sparse: bool  # the launch is sure to touch few of the cells
 
     @classmethod
-    def of(cls, region: Region) -> Shadow:
+    def of(cls, region: Region, is_sparse: bool) -> Shadow:
         shadow = cls(4, region.data.size >> 4)
         shadow.point("tables", np.zeros(len(KINDS), I64))
         if region.space == "shared":
-            shadow.point("recent", np.zeros(2 * len(region.data), I64))
-        shadow.made = {}
+            shadow.point("words", np.zeros(shadow.cells, I32))
+            shadow.point("suspected", np.zeros(len(region.data), I64))
+        shadow.made, shadow.is_sparse = {}, is_sparse
         return shadow
 
     def reuse(self, nbytes: int) -> bool:
@@ -125,16 +131,45 @@ class Shadow(Record):
                 budget.spend(8 * self.cells * (factor - 1))
                 table.point(side, table.array(side).repeat(factor))
             table.listed_count = 0
+        if self.words:
+            self.point("words", self.array("words").repeat(factor))
         self.grain_bits, self.cells = width.bit_length() - 1, self.cells * factor
 
     def add_table(self, kind: int, budget: ShadowBudget) -> None:
         budget.spend(8 * self.cells)
         table = self.made[kind] = Table()
-        table.point("highest", np.zeros(self.cells, I64))
+        table.point("highest", untouched(self.cells, I64, not self.is_sparse))
         self.array("tables")[kind], self.kinds = table.address, self.kinds | 1 << kind
 
     def add_lowest(self, kind: int, budget: ShadowBudget, lists: bool) -> None:
         budget.spend(8 * self.cells)
-        self.made[kind].point("lowest", np.zeros(self.cells, I64))
+        self.made[kind].point("lowest", untouched(self.cells, I64, not self.is_sparse))
         if lists:
             self.made[kind].point("listed", np.zeros((LISTED, 2), I64))
+
+
+# In machine code. `site` is a `Site` of `comparing.py`.
+
+
+def each_byte(site: Any, shadow: Any) -> Iterator[Any]:
+    """The first of each cell that a lane's access counts for."""
+    for byte in count(site.width, 0, 1 << (shadow.grain_bits & 7)):
+        skip_if(traced(site.used) >> (byte & 63) & 1 == 0)
+        yield byte
+
+
+def each_cell(part: Any, shadow: Any, byte: Any, lanes: Any) -> Iterator[tuple[Any, Any]]:
+    """With its lane."""
+    grain_bits = shadow.grain_bits & 7
+    for lane, offset in each_lane(part, lanes):
+        yield lane, offset + byte >> grain_bits
+
+
+def is_row_of_cells(part: Any, site: Any, shadow: Any) -> Any:
+    return has_shape(part, Shape.RUN) & (site.width == 1 << shadow.grain_bits)
+
+
+def outer_lanes(part: Any) -> Any:
+    """Its lanes. Where all have one address, the first and the last stand for them."""
+    both = 1 << lowest_bit(part.mask) | 1 << highest_bit(part.mask)
+    return np.where(has_shape(part, Shape.SAME), both, part.mask)
