@@ -105,7 +105,8 @@ def follow_includes(
         for path in paths_of(name, [beside, *folders]):
             if path in found:
                 continue
-            if path.startswith(installed_folders()):  # an upgrade replaces all of these at once
+            # An upgrade replaces all of these at once. To read PyTorch's would take seconds.
+            if path.startswith(installed_folders()) or "-packages/torch/include/" in path:
                 found[path] = str(os.path.getmtime(path))
                 continue
             data = Path(path).read_bytes()
