@@ -17,11 +17,11 @@ LEGACY = 0  # the default stream, which waits for every blocking stream, as they
 class StreamCall(NamedTuple):
     """Which argument of a driver function is its stream, and what it takes stream 0 to mean."""
 
-    position: int
+    position: int | None
     default: int
 
     def stream(self, call: cupti.CallbackData) -> int:
-        return call.argument(self.position) or self.default
+        return (self.position is not None and call.argument(self.position)) or self.default
 
 
 def _both(position: int, *pairs: tuple[int, int]) -> dict[int, StreamCall]:
@@ -39,12 +39,32 @@ FILLS = _both(3, (216, 428), (218, 429), (220, 430))
 OTHER_COPIES = _both(1, (289, 424), (291, 425)) | _both(5, (319, 426))
 TRANSFERS = COPIES | FILLS | OTHER_COPIES
 
-# A query that says "done" orders the host's later work, as a wait does.
-STREAM_WAITS = _both(0, (126, 440), (125, 439))  # cuStreamSynchronize, cuStreamQuery
-EVENT_RECORDS = _both(1, (119, 441), (587, 588))  # (event, stream)
-STREAM_WAITS_FOR_EVENT = _both(0, (295, 436))  # (stream, event)
-EVENT_WAITS = (121, 120)  # cuEventSynchronize, cuEventQuery
-CONTEXT_WAITS = (17, 800)  # cuCtxSynchronize
+
+class Wait(NamedTuple):
+    """`action` is a `StreamEvent`'s. `event` is the position of that argument."""
+
+    action: str
+    stream: StreamCall | None = None
+    event: int | None = None
+
+
+def _waits(action: str, calls: dict[int, StreamCall], event: int | None = None) -> dict[int, Wait]:
+    return {number: Wait(action, call, event) for number, call in calls.items()}
+
+
+WAITS = {
+    **_waits("record", _both(1, (119, 441), (587, 588)), event=0),  # cuEventRecord
+    **_waits("wait", _both(0, (295, 436)), event=1),  # cuStreamWaitEvent
+    # cuStreamSynchronize, and cuStreamQuery when it says "done". What a callback does is not seen,
+    # so cuStreamAddCallback and cuLaunchHostFunc count too.
+    **_waits("host", _both(0, (126, 440), (125, 439), (346, 437), (527, 528))),
+    **_waits("host", _both(1, (600, 601))),  # cuMemFreeAsync, whose pool does its own waiting
+    **dict.fromkeys((121, 120), Wait("host", event=0)),  # cuEventSynchronize, cuEventQuery
+    # The copies to the host that wait: cuMemcpyDtoH, cuMemcpy and cuMemcpy2D.
+    **dict.fromkeys((278, 305, 287, 288), Wait("host", StreamCall(None, LEGACY))),
+    # cuCtxSynchronize, cuMemFree, cuMemUnmap; and cuStreamWaitValue, which may wait for anything.
+    **dict.fromkeys((17, 800, 245, 552, 659, 661), Wait("host")),
+}
 
 _CAPTURE_BEGINS = _both(0, (539, 540), (720, 721))
 _CAPTURE_ENDS = _both(0, (497, 498))

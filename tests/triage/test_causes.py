@@ -6,11 +6,8 @@ import numpy as np
 import pytest
 from triage_tools import said, sample
 
-from gpulib.capture.memory import Span
 from gpulib.faults import Fault, Line
 from gpulib.triage.causes import explain
-from gpulib.triage.causes.streams import unordered
-from gpulib.triage.probes.streams import StreamEvent
 from gpulib.triage.probes.tally import KernelUse
 from gpulib.triage.runs import Runs
 from gpulib.watch import journal
@@ -121,29 +118,3 @@ def test_a_nan_is_taken_to_its_line(explained):
 def test_a_kernel_without_source_is_named_and_not_called_a_library_s(explained):
     use = KernelUse("_Z9extensionPf", LAUNCH.site, False, 1, {}, None, 0)
     assert "whose source is not known: `extension`" in said(explained(first=[], guarded=[use]))
-
-
-def work(line, stream, **fields):
-    return StreamEvent("work", ("main.py", line), stream, what="it", spans=(Span(8, 9),), **fields)
-
-
-@pytest.mark.parametrize(
-    ("between", "is_ordered"),
-    [
-        ([], False),
-        ([StreamEvent("host", None, 7)], True),
-        ([StreamEvent("host", None, 8)], False),
-        ([StreamEvent("host", None)], True),
-        ([StreamEvent("record", None, 7, event=1), StreamEvent("host", None, event=1)], True),
-        ([StreamEvent("record", None, 7, event=1), StreamEvent("wait", None, 0, event=1)], True),
-        ([StreamEvent("record", None, 8, event=1), StreamEvent("wait", None, 0, event=1)], False),
-    ],
-)
-def test_what_orders_two_streams(between, is_ordered, tmp_path):
-    assert (not unordered(run_of(tmp_path / "run", work(1, 7), *between, work(2, 0)))) == is_ordered
-
-
-@pytest.mark.parametrize(("waiting_line", "is_suspect"), [(1, False), (2, True)])
-def test_a_copy_of_pinned_memory_must_wait_on_its_own_line(waiting_line, is_suspect, tmp_path):
-    events = work(1, 7, uses_pinned_memory=True), StreamEvent("host", ("main.py", waiting_line), 7)
-    assert bool(unordered(run_of(tmp_path / "run", *events))) == is_suspect

@@ -11,7 +11,9 @@ A false alarm is worse than a miss. So what cannot name its stream counts as a w
 `gpu.synchronize()`, and any launch that does not come through `order.launch`.
 
     following.py   `order`; start here. Its clocks are those of `runtime/clocks.py`
-    uses.py        the bytes that a step uses, and each allocation's recent uses
+    uses.py        the bytes that a step uses, and each allocation's recent uses, and which race
+    recorded.py    the same search in a GPU's journal
+    observed.py    what a launch on a GPU has used
     copies.py      copies and fills by address
     words.py       the faults
 """

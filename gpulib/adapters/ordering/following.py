@@ -13,10 +13,9 @@ import numpy as np
 
 from gpulib.adapters.memory import SharedBuffer, buffer_at, emulator
 from gpulib.adapters.ordering import words
-from gpulib.adapters.ordering.uses import History, Past, Step, Use, surely_meet
+from gpulib.adapters.ordering.uses import History, Step, Use, is_sure
 from gpulib.emulator import Observer
 from gpulib.emulator.footprint import Footprint
-from gpulib.emulator.stretches import Marks
 from gpulib.faults import Fault
 from gpulib.runtime.clocks import LEGACY, Clock, Clocks
 from gpulib.runtime.launch import Launch, start
@@ -129,10 +128,10 @@ class Order:
         with self._lock:
             stream = _identity(stream)
             step = Step(name, user_site(), stream, self._clocks.step(stream))
-            uses = [use for use in uses if isinstance(use.place, Marks) or use.place.size]
+            uses = [use for use in uses if getattr(use.place, "size", 1)]
             for use in uses:
                 if use.is_atomic:
-                    self._acquire(step, use)
+                    self._history(use.buffer).acquire(step, use, self._clocks)
             for use in uses:
                 self._check(step, use)
             return step
@@ -196,18 +195,11 @@ class Order:
             history = self._histories[identity] = History()
         return history
 
-    def _acquire(self, step: Step, use: Use) -> None:
-        """Kernels that meet in an atomic may hand data over through it, so that orders them."""
-        for past in list(self._history(use.buffer).unordered(step.stream, False, self._clocks)):
-            if past.released is not None and surely_meet(past, use):
-                self._clocks.stream_waits(step.stream, past.released)
-
     def _check(self, step: Step, use: Use) -> None:
         buffer, clocks = use.buffer, self._clocks
         history = self._history(buffer)
-        for past in history.unordered(step.stream, use.writes, clocks):
-            are_atomic = use.is_atomic and past.released is not None
-            if not are_atomic and surely_meet(past, use):
+        for past in history.racing(step, use, clocks):
+            if is_sure(past, use):
                 self._report(words.unordered(past, step, use, self._origins), past.step.name)
                 break
         if use.writes:
@@ -220,8 +212,7 @@ class Order:
                 self._uploads = deque(others, maxlen=_UPLOADS_KEPT)
         if buffer.pool and buffer.pool[1] != step.stream:
             history.on_free = self._freed, _free_list(buffer)
-        released = clocks.record(step.stream) if use.is_atomic else None
-        history.add(Past(step, use.place, use.writes, use.is_partial, released, use.argument))
+        history.add(step, use, clocks)
 
     def _check_uploads(self) -> None:
         for _ in range(len(self._uploads)):

@@ -2,7 +2,7 @@
 
 import sys
 
-from gpulib.adapters.ordering.uses import Past, Step, Use
+from gpulib.adapters.ordering.uses import GpuUse, Past, Step, Use
 from gpulib.faults import Fault
 from gpulib.runtime.clocks import LEGACY
 from gpulib.runtime.lines import Site, locate, stack_of, user_calls
@@ -10,7 +10,7 @@ from gpulib.runtime.lines import Site, locate, stack_of, user_calls
 Origins = dict[int, Site | None]  # where each stream was made
 
 
-def unordered(past: Past, step: Step, use: Use, origins: Origins) -> Fault:
+def unordered(past: Past, step: Step, use: Use | GpuUse, origins: Origins) -> Fault:
     argument = use.argument or past.argument
     what = f"bytes of `{argument}`" if argument else "bytes"
     message = (
@@ -41,6 +41,14 @@ def changed_on_host(copy: Step) -> Fault:
     return Fault("race", message, kernel=copy.name, python_line=line)
 
 
+def read_on_host(copy: Step) -> Fault:
+    message = (
+        f"The host goes on while `{copy.name}` may still be writing pinned memory.\n"
+        "The copy does not wait. Wait for its stream, or for an event, before you read the result."
+    )
+    return Fault("race", message, kernel=copy.name, python_line=locate(copy.site))
+
+
 def _race(step: Step, earlier: Step, message: str, argument: str | None) -> Fault:
     return Fault(
         "race",
@@ -66,4 +74,4 @@ def _stream(step: Step, origins: Origins) -> str:
         return "the default stream"
     if site := origins.get(step.stream):
         return f"the stream made at {locate(site)}"
-    return "a thread's own default stream" if step.stream < 0 else f"stream {step.stream:#x}"
+    return "a thread's own default stream" if step.stream < 0 else f"stream {step.stream}"

@@ -18,7 +18,6 @@ from gpulib.triage.causes import (
     order,
     precision,
     ran_past,
-    stream_race,
     streams,
     views,
 )
@@ -27,8 +26,8 @@ from gpulib.triage.runs import Runs
 
 # The first that finds something has the verdict.
 _CAUSES = (
-    *(isolated, installation, memory, arguments, stream_race, ran_past, kernel_fault),
-    *(nan, streams, views, autograd, order, precision, emulated),
+    *(isolated, installation, memory, arguments, ran_past, streams, kernel_fault),
+    *(nan, views, autograd, order, precision, emulated),
 )
 
 

@@ -6,7 +6,7 @@ threads run in another order, say. The emulator's causes do that here, as they d
 
 from dataclasses import replace
 
-from gpulib.triage.causes import experiments, leads, order, precision, views
+from gpulib.triage.causes import experiments, leads, order, precision, streams, views
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.tally import uses_in
 from gpulib.triage.runs import Runs
@@ -19,10 +19,11 @@ _FOUND_THERE = "The GPU's runs gave no cause. This was found in a copy on the em
 def find(runs: Runs) -> Finding | None:
     failure = runs.first.fault
     has_kernels = any(use.is_users for use in uses_in(experiments.fullest(runs)))
-    if not (runs.on_gpu and has_kernels and experiments.fails_on_numbers(runs.first)):
+    is_wanted = has_kernels and experiments.fails_on_numbers(runs.first)
+    if not (runs.on_gpu and (is_wanted or streams.has_suspects(runs))):
         return None
     # What one launch was too much for, the whole program would be too.
-    if not failure or runs.replays.skipped or not (emulated := runs.on_emulator()):
+    if runs.replays.skipped or not (emulated := runs.on_emulator()):
         return None
     run, unexplained = emulated.first, Finding(runs.plain, failure)
     if run.problem or (run.fault and run.fault.kind == "timeout"):
@@ -30,7 +31,11 @@ def find(runs: Runs) -> Finding | None:
         unexplained.unseen.append(f"what only a run on the emulator shows, since {why}")
         return unexplained
     if run.fault and is_kernel_fault(run.fault):
-        return experiments.behind_failure(runs, run.fault, runs.plain, _FOUND_THERE)
+        found = experiments.behind_failure(runs, run.fault, runs.plain, _FOUND_THERE)
+        found.is_whole_program = run.fault.is_stream_race
+        return found
+    if failure is None:
+        return None
     for finding in filter(None, (cause.find(emulated) for cause in _CAUSES)):
         # A copy may fail elsewhere, for a reason that the GPU does not have.
         if finding.symptom and finding.symptom.python_line == failure.python_line:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpulib.faults import Fault, short_name
 from gpulib.triage import words
+from gpulib.triage.causes import streams
 from gpulib.triage.causes.experiments import follows_nan, fullest
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.orders import OrderMatters
@@ -33,7 +34,7 @@ def add(runs: Runs, finding: Finding) -> None:
         return
     finding.leads += orders(runs, fault)
     finding.leads += [f"At {each.python_line}, {each.message}" for each in rejected[:_LISTED]]
-    finding.leads += _escapes(run)
+    finding.leads += _escapes(run) + streams.leads(runs)
     if (follows_nan(runs) or (fault and not runs.on_gpu)) and not finding.may_be_harmless:
         finding.leads += _nans(run, "nan" in runs.plain.checks.allow)
     uses = [use for use in uses_in(run) if use.is_users]

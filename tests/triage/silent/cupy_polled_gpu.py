@@ -1,4 +1,4 @@
-"""exception: only the second reader does not wait. It says: `produce` at cupy_polled_gpu.py:22"""
+"""race in `cupy_multiply`: only the second reader does not wait."""
 
 import cupy
 
@@ -19,6 +19,6 @@ while not side.done:
     pass
 polled = z * 2
 with side:
-    produce((1,), (32,), (x, 200))
-y = x * 2
-assert y.get().sum() == polled.get().sum()  # culprit
+    produce((1,), (32,), (x, 200))  # at fault
+y = x * 2  # culprit
+assert y.get().sum() == polled.get().sum()

@@ -1,4 +1,4 @@
-"""exception: the reader does not wait for the writer. It says: order of streams; `produce` at"""
+"""race in `cupy_multiply`: the reader does not wait for the writer. It says: `produce` at"""
 
 import cupy
 
@@ -13,6 +13,6 @@ x = cupy.zeros(32, "f4")
 produce((1,), (32,), (x * 2, 0))  # so that nothing is compiled or loaded later
 cupy.cuda.Device().synchronize()
 with cupy.cuda.Stream(non_blocking=True):
-    produce((1,), (32,), (x, 200))
-y = x * 2
-assert y.get().sum() == 64  # culprit
+    produce((1,), (32,), (x, 200))  # at fault
+y = x * 2  # culprit
+assert y.get().sum() == 64
