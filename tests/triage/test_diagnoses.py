@@ -110,6 +110,28 @@ def test_slots_that_a_counter_hands_out(found):
     assert (fault.kind, fault.cuda_line.number, fault.argument) == ("nondeterminism", 3, "n")
 
 
+DOWNLOAD = """
+import cupy as cp, cupyx
+x, (early, late) = cp.ones(8), cupyx.zeros_pinned((2, 8))
+x.get(out=late, blocking=False)
+x.get(out=early, blocking=False)
+total = early.sum()
+cp.cuda.Device().synchronize()
+assert total == late.sum()
+"""
+
+
+def test_a_copy_that_the_host_reads_before_it_waits(found):
+    fault = found(DOWNLOAD).fault
+    assert (fault.kind, fault.python_line.number, fault.surfaced_at.number) == ("race", 4, 7)
+
+
+def test_a_copy_that_goes_back_to_the_device_needs_no_wait(found):
+    back = "y = cp.empty(8)\ny.set(early)\ntotal = (y + cp.asarray(late)).sum() / 2"
+    finding = found(DOWNLOAD.replace("total = early.sum()", back))
+    assert finding.fault is None and finding.copies == ["order-1"]
+
+
 COLUMN = '''
 import cupy as cp
 copy = cp.RawKernel(r"""extern "C" __global__ void copy(const float* x, float* y) {

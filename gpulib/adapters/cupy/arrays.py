@@ -4,6 +4,8 @@ It wraps the NumPy array and is no subclass of it, since programs tell the two a
 where their data lives. Its operators and most of its methods come from `members.py`.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from math import prod
@@ -144,30 +146,33 @@ class ndarray:
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
     ) -> np.ndarray:
         """Wait for the stream's work so far, and copy the array to the host."""
-        self._note_download("get", stream, out, blocking)
-        warn_if_unwritten(self._host, str(self.dtype), self._buffer, self)
-        if out is None:
-            return self._host.copy(order)
-        _check_alike(self, out, out)
-        out[...] = self._host
+        with self._downloading("get", stream, out, blocking):
+            warn_if_unwritten(self._host, str(self.dtype), self._buffer, self)
+            if out is None:
+                return self._host.copy(order)
+            _check_alike(self, out, out)
+            out[...] = self._host
         return out
 
     def set(self, arr: np.ndarray, stream: Any = None) -> None:
         _check_alike(self, arr, self)
-        self._host[...] = arr
-        self._buffer.mark_written(self._host)
         uses = [*_pinned_uses(arr, writes=False), Use(self._buffer, self._host, writes=True)]
-        ordering.order.copy("set", handle_of(stream), uses, waits=False, owner=arr)
+        with ordering.order.copying("set", handle_of(stream), uses, waits=False, owner=arr):
+            self._host[...] = arr
+        self._buffer.mark_written(self._host)
 
-    def _note_download(self, name: str, stream: Any, out: Any, blocking: bool) -> None:
+    @contextmanager
+    def _downloading(self, name: str, stream: Any, out: Any, blocking: bool) -> Iterator[None]:
         """Tell `ordering`, and raise the fault of an earlier launch."""
-        if ordering.order.is_following:
-            pinned = _pinned_uses(out, writes=True)
-            uses = [Use(self._buffer, self._host), *pinned]
-            ordering.order.copy(name, handle_of(stream), uses, waits=blocking or not pinned)
-            emulator().raise_fault()
-        else:
+        if blocking and not ordering.order.is_following:
             self._buffer.wait()
+            yield
+            return
+        pinned = _pinned_uses(out, writes=True)
+        uses, waits = [Use(self._buffer, self._host), *pinned], blocking or not pinned
+        with ordering.order.copying(name, handle_of(stream), uses, waits, owner=out):
+            emulator().raise_fault()
+            yield
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         raise TypeError(
@@ -178,8 +183,8 @@ class ndarray:
         return len(self._host)
 
     def __repr__(self) -> str:
-        self._note_download("repr", None, None, blocking=True)
-        return repr(self._host)
+        with self._downloading("repr", None, None, blocking=True):
+            return repr(self._host)
 
     def __reduce__(self) -> Any:
         """As CuPy pickles an array, so that either can load what the other wrote."""

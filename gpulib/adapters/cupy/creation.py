@@ -74,6 +74,8 @@ def array(
     if source is None:
         if order in (None, "K", "A"):
             order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
+        if isinstance(obj, np.ndarray):
+            ordering.order.downloads.before_use(obj)
         host = np.asarray(obj, dtype)
         if not host.dtype.isnative:
             host = host.astype(host.dtype.newbyteorder("="))

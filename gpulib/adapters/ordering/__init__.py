@@ -8,13 +8,14 @@ that a GPU may run in either order. Until there is a second stream they tell it 
         order.step("add", stream, [Use(x_buffer, x), Use(y_buffer, y, writes=True)])
 
 A false alarm is worse than a miss. So what cannot name its stream counts as a wait for everything:
-`gpu.synchronize()`, and any launch that does not come through `order.launch`.
+`gpu.synchronize()`, and a launch of gpulib's own operations.
 
     following.py   `order`; start here. Its clocks are those of `runtime/clocks.py`
     uses.py        the bytes that a step uses, and each allocation's recent uses, and which race
     recorded.py    the same search in a GPU's journal
     observed.py    what a launch on a GPU has used
     copies.py      copies and fills by address
+    downloads.py   copies to the host that arrive late
     words.py       the faults
 """
 

@@ -10,13 +10,13 @@ from gpulib.adapters.ordering.uses import Use
 def copy_on(
     stream: int, to: Any, source: Any, nbytes: int, waits: bool = False, owner: Any = None
 ) -> None:
-    """`owner` is as for `order.copy`."""
+    """`owner` is as for `order.copying`."""
     emulator().raise_fault()
-    move_bytes(to, source, nbytes)
     written = uses_at(address_in(to), nbytes, writes=True)
     read = uses_at(address_in(source), nbytes, writes=False)
     # A copy to ordinary host memory returns only when it has ended.
-    order.copy("memcpy", stream, read + written, waits or not written, owner)
+    with order.copying("memcpy", stream, read + written, waits or not written, owner):
+        move_bytes(to, source, nbytes)
 
 
 def fill_on(stream: int, address: Any, value: int, nbytes: int) -> None:

@@ -2,24 +2,26 @@
 
 import itertools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpulib.adapters.memory import SharedBuffer, buffer_at, emulator
+from gpulib.adapters.memory import SharedBuffer, buffer_at, emulator, pinned_at
 from gpulib.adapters.ordering import words
+from gpulib.adapters.ordering.downloads import Downloads
 from gpulib.adapters.ordering.uses import History, Step, Use, is_sure
 from gpulib.emulator import Observer
 from gpulib.emulator.footprint import Footprint
 from gpulib.faults import Fault
 from gpulib.runtime.clocks import LEGACY, Clock, Clocks
-from gpulib.runtime.launch import Launch, start
-from gpulib.runtime.lines import user_site
+from gpulib.runtime.launch import Launch, LaunchHook, hooked, start
+from gpulib.runtime.lines import locate, user_site
 
 LEGACY_HANDLE, PER_THREAD_HANDLE = 1, 2  # CUDA's. The handle 0 is the legacy stream too
 _UPLOADS_KEPT = 8
@@ -36,7 +38,13 @@ class _Upload(NamedTuple):
     owner: Any  # keeps `source` alive
 
 
-class Order:
+class _Thread(threading.local):
+    launch: Launch | None = None  # under way, on `stream`
+    stream = LEGACY
+    footprint: Footprint | None = None
+
+
+class Order(LaunchHook):
     """Streams are given as their handles."""
 
     def __init__(self) -> None:
@@ -48,7 +56,8 @@ class Order:
         self._histories: WeakKeyDictionary[object, History] = WeakKeyDictionary()
         self._freed: dict[object, list[Step]] = {}  # by pool, stream and size
         self._uploads: deque[_Upload] = deque(maxlen=_UPLOADS_KEPT)
-        self._this_thread = threading.local()
+        self._this_thread = _Thread()
+        self.downloads = Downloads()
         self._hooks: ExitStack | None = None
         self._new_lock()
         os.register_at_fork(after_in_child=self._new_lock)
@@ -82,13 +91,13 @@ class Order:
     def host_waits(self, event: Clock) -> None:
         with self._lock:
             self._clocks.host_waits(event)
-            self._check_uploads()
+            self._settle_copies()
 
     def host_waits_for_stream(self, stream: int) -> None:
         if self.is_following:
             with self._lock:
                 self._clocks.host_waits_for_stream(_identity(stream))
-                self._check_uploads()
+                self._settle_copies()
 
     def host_waits_for_all(self) -> None:
         if self.is_following:
@@ -97,7 +106,7 @@ class Order:
     def _start_afresh(self) -> None:
         with self._lock:
             self._clocks.host_waits_for_all()
-            self._check_uploads()
+            self._settle_copies()
             self._histories.clear()
             self._freed.clear()
 
@@ -140,37 +149,48 @@ class Order:
         """In place of `start(launch)`."""
         if not self.is_following:
             return start(launch)
-        footprint = Footprint()
-        self._this_thread.launching = launch, footprint
+        self._this_thread.launch, self._this_thread.stream = launch, stream
         try:
             start(launch)
         finally:
-            self._this_thread.launching = None
-        self.step(launch.kernel.name, stream, _uses_of(launch, footprint))
+            self._this_thread.launch = None
 
-    def copy(
+    @contextmanager
+    def copying(
         self, name: str, stream: int, uses: Sequence[Use], waits: bool, owner: Any = None
-    ) -> None:
-        """A copy or a fill, whose uses include those of pinned memory.
+    ) -> Iterator[None]:
+        """Around a copy, whose uses include those of pinned memory. `owner` keeps that alive.
 
-        `owner` keeps a pinned source alive. With it, that is looked at again when the copy is
-        known to have ended, since the host's own writes are seen in no other way.
+        The host's own writes are seen in no other way than by a second look at a pinned source,
+        once the copy is known to have ended.
         """
-        sources = [use for use in uses if not use.writes and use.buffer.is_pinned]
-        is_upload = bool(sources) and owner is not None and not waits
-        if is_upload:
+        pinned = next((use for use in uses if use.buffer.is_pinned), None)
+        goes_on = pinned if owner is not None and not waits else None
+        is_late = goes_on and goes_on.writes and self._comes_late(name)
+        if goes_on and (is_late or not goes_on.writes):
             self._follow()
         if not self.is_following:
+            yield
             return
         with self._lock:
+            if pinned:
+                self.downloads.before_use(np.asarray(pinned.place))
             step = self.step(name, stream, uses)
-            if is_upload:
-                buffer, source = sources[0].buffer, np.asarray(sources[0].place)
-                self._uploads.append(
-                    _Upload(step, buffer.identity, source, source.tobytes(), owner)
-                )
             if waits:
                 self.host_waits_for_stream(stream)
+            yield
+            if goes_on and is_late:
+                self.downloads.hold_back(step, np.asarray(goes_on.place), owner)
+            elif goes_on and not goes_on.writes:
+                source = np.asarray(goes_on.place)
+                identity = goes_on.buffer.identity
+                self._uploads.append(_Upload(step, identity, source, source.tobytes(), owner))
+
+    def _comes_late(self, name: str) -> bool:
+        site, options = user_site(), emulator().options
+        self.downloads.lines[site] = name
+        lines = filter(None, [locate(site)])
+        return options.order is not None and not options.allows("race", name, lines)
 
     def _follow(self) -> None:
         if not self.is_following:  # waits have gone untold
@@ -179,14 +199,33 @@ class Order:
         if self._hooks is None:
             self._hooks = ExitStack()  # for as long as the process lives
             self._hooks.enter_context(emulator().observing(self._observers))
+            self._hooks.enter_context(hooked(self))
             emulator().on_wait = self.host_waits_for_all
 
     def _observers(self, launch: Launch) -> Sequence[Observer]:
-        launching = getattr(self._this_thread, "launching", None)
-        if launching and launching[0] is launch:
-            return [launching[1]]
-        self.host_waits_for_all()
-        return []
+        this = self._this_thread
+        if this.launch is not launch and self.is_following and _is_of_a_kernel_object(launch):
+            cupy = sys.modules.get("cupy")
+            this.launch, this.stream = launch, cupy.cuda.get_current_stream().ptr if cupy else 0
+        if this.launch is not launch:
+            self.host_waits_for_all()
+            return []
+        if self.downloads.late and any(pinned_at(each) for _, each in _pointers(launch)):
+            self.downloads.deliver()
+        this.footprint = Footprint()
+        return [this.footprint]
+
+    def after(self, launch: Launch) -> None:
+        this = self._this_thread
+        if this.launch is not launch or this.footprint is None:
+            return
+        footprint, this.launch, this.footprint = this.footprint, None, None
+        # A `Kernel` acts as if it were on the streams of its arguments too.
+        for other in launch.streams:
+            self.stream_waits(this.stream, self.record(other))
+        self.step(launch.kernel.name, this.stream, _uses_of(launch, footprint))
+        for other in launch.streams:
+            self.stream_waits(other, self.record(this.stream))
 
     def _history(self, buffer: SharedBuffer) -> History:
         identity = buffer.identity
@@ -214,14 +253,15 @@ class Order:
             history.on_free = self._freed, _free_list(buffer)
         history.add(step, use, clocks)
 
-    def _check_uploads(self) -> None:
+    def _settle_copies(self) -> None:
+        self.downloads.deliver(self._clocks)
         for _ in range(len(self._uploads)):
             upload = self._uploads.popleft()
             if not self._clocks.is_done(upload.step.stream, upload.step.tick):
                 self._uploads.append(upload)
             elif upload.source.tobytes() != upload.sent:
                 self._report(words.changed_on_host(upload.step), upload.step.name)
-        self.is_following = self._has_streams or bool(self._uploads)
+        self.is_following = self._has_streams or bool(self._uploads or self.downloads.late)
 
     def _report(self, fault: Fault, other_name: str) -> None:
         backend = emulator()
@@ -237,6 +277,11 @@ def _identity(handle: int) -> int:
     if handle == PER_THREAD_HANDLE:
         return -threading.get_ident()
     return LEGACY if handle == LEGACY_HANDLE else handle
+
+
+def _is_of_a_kernel_object(launch: Launch) -> bool:
+    """One of the user's `gpulib.Kernel`s, which runs on CuPy's current stream."""
+    return bool(launch.args) and launch.arrays is None and not launch.kernel.is_library
 
 
 def _free_list(buffer: SharedBuffer) -> object:

@@ -49,7 +49,7 @@ class Watched:
         return cls(use, span[1], itemsize, read)
 
     def uses(self, was_alone: bool) -> Iterator[GpuUse]:
-        """Call this once the launch has ended. Unless it was alone, another may have made a change."""
+        """Once the launch has ended. Unless it ran alone, a change may be another's."""
         use, size = self._use, self._itemsize
         if self._read is None or not was_alone:
             yield from (use, use._replace(writes=True, is_guess=True))

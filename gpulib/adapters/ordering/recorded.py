@@ -78,7 +78,7 @@ class _Reader:
         """The host's reads are not seen. It may make one once it has left the line of the copy."""
         for copy in self._downloads:
             if copy.site != site and not self._clocks.is_done(copy.stream, copy.tick):
-                yield Race(words.read_on_host(copy), False)
+                yield Race(words.read_on_host(copy.name, copy.site), False)
         self._downloads = [copy for copy in self._downloads if copy.site == site]
 
     def _stream(self, event: StreamEvent) -> int | None:

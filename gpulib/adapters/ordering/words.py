@@ -41,12 +41,12 @@ def changed_on_host(copy: Step) -> Fault:
     return Fault("race", message, kernel=copy.name, python_line=line)
 
 
-def read_on_host(copy: Step) -> Fault:
+def read_on_host(name: str, site: Site | None) -> Fault:
     message = (
-        f"The host goes on while `{copy.name}` may still be writing pinned memory.\n"
+        f"The host goes on while `{name}` may still be writing pinned memory.\n"
         "The copy does not wait. Wait for its stream, or for an event, before you read the result."
     )
-    return Fault("race", message, kernel=copy.name, python_line=locate(copy.site))
+    return Fault("race", message, kernel=name, python_line=locate(site))
 
 
 def _race(step: Step, earlier: Step, message: str, argument: str | None) -> Fault:

@@ -34,12 +34,12 @@ def _copy(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
         source = twins.on_host(src)
         if not isinstance(src, Tensor):
             src = source = torch.tensor(src, dtype=torch.float64 if type(src) is float else None)
-        uses.note_copy(self, src, non_blocking)
-        if not self.is_cuda:
-            emulator().raise_fault()
-        elif src.is_cuda and src.is_floating_point() and self.dtype in _INTEGERS:
-            source = exactness.to_integers(source, self.dtype)
-        aten.copy_.default.redispatch(HOST_KERNEL, twins.on_host(self), source)
+        with uses.copying(self, src, non_blocking):
+            if not self.is_cuda:
+                emulator().raise_fault()
+            elif src.is_cuda and src.is_floating_point() and self.dtype in _INTEGERS:
+                source = exactness.to_integers(source, self.dtype)
+            aten.copy_.default.redispatch(HOST_KERNEL, twins.on_host(self), source)
         unwritten.note_copy(self, src)
     return self
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -104,9 +105,9 @@ def _waits(op: Operator, operands: Operands) -> bool:
     return False
 
 
-def note_copy(target: Tensor, source: Tensor, non_blocking: bool) -> None:
+def copying(target: Tensor, source: Tensor, non_blocking: bool) -> AbstractContextManager[None]:
     if not (order.is_following or non_blocking):
-        return
+        return nullcontext()
     uses = _use(source, writes=False) + _use(target, writes=True)
     waits, owner = False, None
     if target.is_cuda != source.is_cuda:
@@ -118,7 +119,7 @@ def note_copy(target: Tensor, source: Tensor, non_blocking: bool) -> None:
         uses += pinned
         waits = not non_blocking or (host is target and not pinned)
         owner = host.untyped_storage()
-    order.copy("copy_", current_stream(), uses, waits, owner)
+    return order.copying("copy_", current_stream(), uses, waits, owner)
 
 
 def record_stream(tensor: Tensor, stream: Any = None) -> None:

@@ -60,7 +60,8 @@ def warnings(runs: Runs) -> list[Fault]:
 
 
 def orders(runs: Runs, told: Fault | None) -> list[str]:
-    found = {each.fault.cuda_line: each.fault for each in runs.first.all(OrderMatters)}
+    faults = (each.fault for each in runs.first.all(OrderMatters))
+    found = {each.cuda_line: each for each in faults if each.cuda_line}
     return [
         f"The result of `{short_name(each.kernel or '')}` changes with the order of its threads, "
         f"through the atomic at {line}."

@@ -1,11 +1,14 @@
 """An outcome that changes with the order of a launch's blocks and warps, on the emulator.
 
 Most sums by atomics are meant, and harmless. So one is the verdict only by experiment: the program
-fails in one order, and passes in another.
+fails in one order, and passes in another. Another order also makes copies to pinned memory arrive
+late, which shows a host that reads one before it has waited.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
+from gpulib.faults import CheckOptions, Fault
 from gpulib.triage import words
 from gpulib.triage.causes import experiments
 from gpulib.triage.finding import Finding
@@ -21,7 +24,8 @@ def find(runs: Runs) -> Finding | None:
     causes = [each.fault for each in first.all(OrderMatters)]
     if not causes or (first.fault and not experiments.fails_on_numbers(first)):
         return None
-    for seed in _SEEDS if asked is None else (None, asked + 1):
+    seeds = _SEEDS if any(cause.cuda_line for cause in causes) else _SEEDS[:1]
+    for seed in seeds if asked is None else (None, asked + 1):
         checks = replace(runs.plain.checks, order=seed)
         other = runs.copy(f"order-{seed}", "with its threads in another order", checks=checks)
         if other is None or other.problem or other.gaps:
@@ -47,8 +51,24 @@ def find(runs: Runs) -> Finding | None:
         note = f"It passes as it is, and has this fault {where}."
         return Finding(options, failing.fault, [note], is_whole_program=True)
     note = (
-        f"The program passes in one order of its threads. It fails {where}, at "
+        f"The program passes in one order of its threads and copies. It fails {where}, at "
         f"{failing.fault.python_line}: {words.first_line(failing.fault)}"
     )
-    cause = replace(causes[0], surfaced_at=failing.fault.python_line)
+    atomics = (cause for cause in causes if cause.cuda_line)
+    if not (cause := _late_copy(runs, options.checks, causes) or next(atomics, None)):
+        return None
+    cause = replace(cause, surfaced_at=failing.fault.python_line)
     return Finding(options, cause, [note], symptom=failing.fault, is_whole_program=True)
+
+
+def _late_copy(runs: Runs, checks: CheckOptions, causes: list[Fault]) -> Fault | None:
+    """A copy that is allowed to race arrives at once. This is the first that the program needs."""
+    for copy in (cause for cause in reversed(causes) if cause.kind == "race"):
+        if line := copy.python_line:
+            checks = replace(
+                checks, allow=checks.allow | {f"race:{Path(line.file).name}:{line.number}"}
+            )
+            run = runs.copy(f"early-{line}", f"with no delay at {line}", checks=checks)
+            if run and not run.fault:
+                return copy
+    return None

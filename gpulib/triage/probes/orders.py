@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from gpulib.adapters.memory import emulator
+from gpulib.adapters.ordering import order, words
 from gpulib.emulator.reordering import has_atomics, order_dependence
 from gpulib.emulator.rewind import Rewind
 from gpulib.faults import Fault
@@ -18,6 +19,8 @@ from gpulib.watch.launches import LiveLaunch, Probe
 
 @dataclass(frozen=True)
 class OrderMatters(Entry):
+    """Or it may: a `race` here is a copy to pinned memory that does not wait."""
+
     fault: Fault
 
 
@@ -59,6 +62,11 @@ class Orders(Probe):
             journal.write(OrderMatters(replace(fault, python_line=line, python_stack=live.stack)))
         rewind.run = None  # it keeps the launch's arrays alive
         self._seconds -= time.monotonic() - began
+
+    def finish(self) -> None:
+        while order.downloads.lines:
+            site, name = order.downloads.lines.popitem()
+            journal.write(OrderMatters(words.read_on_host(name, site)))
 
     def after_fault(self, live: LiveLaunch) -> None:
         self._rewinds.clear()

@@ -29,6 +29,7 @@ extern "C" __global__ void receive(float* x, int* flag) {
     __threadfence(); x[1] = x[0];
 }"""
 )
+CLEAR = gpulib.Kernel("__global__ void clear(float* x) { x[threadIdx.x] = 2; }", "clear")
 
 
 def launch(name, stream, *args, threads=32):
@@ -131,6 +132,20 @@ def test_race_of_per_thread_streams():
     thread.join()
     with cp.cuda.Stream.ptds:
         x.sum()  # second
+
+
+def test_race_of_gpulib_s_kernel():
+    a, _, x = cupy_streams()
+    CLEAR(1, 64, (x,), stream=a)  # first
+    x.sum()  # second
+
+
+def test_gpulib_s_kernel_follows_the_stream_of_its_tensor():
+    side, x = torch_stream()
+    with torch.cuda.stream(side):
+        x += 1
+        CLEAR(1, 64, (x,))
+        x += 1
 
 
 def test_the_legacy_stream_orders_blocking_streams():
