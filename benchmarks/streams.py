@@ -21,6 +21,13 @@ SCALE = cp.RawKernel(
     }""",
     "scale",
 )
+GATHER = cp.RawKernel(
+    """extern "C" __global__ void gather(const float* x, float* y, const int* at) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        y[i] = x[at[i]];
+    }""",
+    "gather",
+)
 
 
 @triton.jit
@@ -33,6 +40,7 @@ def softmax(x, y, N: tl.constexpr):
 
 def jobs():
     x, y = cp.ones(1 << 20, "f4"), cp.ones(1 << 20, "f4")
+    shuffled = cp.asarray(np.random.default_rng(0).permutation(1 << 18).astype("i4"))
     rows = torch.rand(512, 1024, device="cuda")
     out, small = torch.zeros_like(rows), x[:64]
     layers = torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1)
@@ -41,6 +49,7 @@ def jobs():
         "A launch of 32 threads": lambda: SCALE((1,), (32,), (x, y, np.int32(1))),
         "A launch of 2^20 threads": lambda: SCALE((4096,), (256,), (x, y, np.int32(1))),
         "The same on every 4th element": lambda: SCALE((1024,), (256,), (x, y, np.int32(4))),
+        "A gather of 2^18 elements": lambda: GATHER((1024,), (256,), (x, y, shuffled)),
         "Triton's softmax, 512 x 1024": lambda: softmax[(512,)](rows, out, 1024),
         "CuPy's x + x, 64 elements": lambda: small + small,
         "CuPy's x + x, 2^20 elements": lambda: x + x,
@@ -55,6 +64,8 @@ def seconds(job, repeats):
     return (time.thread_time() - started) / repeats
 
 
+torch.autograd.set_multithreading_enabled(False)  # only this thread's time is counted
+torch.set_num_threads(1)
 cp.cuda.Stream()
 for name, job in jobs().items():
     least = {}

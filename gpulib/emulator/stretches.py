@@ -29,16 +29,21 @@ class Stretches(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """All bytes from `start` to `end`, or those of them that have a bit. Quick to make."""
+    """All bytes from `start` to `end`, or some of them. Quick to make."""
 
     start: int
     end: int
-    bits: np.ndarray | None = None  # packed
+    bits: np.ndarray | None = None  # packed, the lowest first
+    pitch: int = 0  # or else `size` bytes of each so many
+    size: int = 0
 
     def stretches(self) -> Stretches:
+        if self.pitch:
+            starts = np.arange(self.start, self.end, self.pitch)
+            return Stretches(starts, starts + self.size)
         if self.bits is None:
             return Stretches(np.array([self.start]), np.array([self.end]))
-        flags = np.unpackbits(self.bits).view(bool)
+        flags = np.unpackbits(self.bits, bitorder="little").view(bool)
         turns = self.start + np.flatnonzero(np.diff(flags, prepend=False, append=False))
         return Stretches(turns[::2], turns[1::2])
 

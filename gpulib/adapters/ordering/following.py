@@ -137,7 +137,7 @@ class Order(LaunchHook):
         with self._lock:
             stream = _identity(stream)
             step = Step(name, user_site(), stream, self._clocks.step(stream))
-            uses = [use for use in uses if getattr(use.place, "size", 1)]
+            uses = [use for use in uses if not isinstance(use.place, np.ndarray) or use.place.size]
             for use in uses:
                 if use.is_atomic:
                     self._history(use.buffer).acquire(step, use, self._clocks)

@@ -124,8 +124,10 @@ class Span(Record):
     # The footprint's.
     read_from: int
     read_to: int
+    read_comb: int
     written_from: int
     written_to: int
+    written_comb: int
     touched: int
     ways: int
     lowest: int
