@@ -35,10 +35,10 @@ def reader_for(kind: type) -> ArrayReader:
         read, find_stream = _read_tensor, _tensor_stream
     else:
         read, find_stream = _read_interface, interface_stream
-    if get_backend().name == "cpu":
-        return lambda array: _if_emulated(read(array))
     if find_stream and kind is not type(None):
         stream_finders[kind] = find_stream
+    if get_backend().name == "cpu":
+        return lambda array: _if_emulated(read(array))
     return read
 
 

@@ -155,6 +155,27 @@ def test_leaving_a_view_explains_no_other_failure(found):
     assert finding.fault is None and "warning: outside_view" in said(finding)
 
 
+def test_a_transposed_array_is_the_verdict_only_if_a_contiguous_one_mends_it(found):
+    program = COLUMN.replace("[:, 0], cp.zeros(8,", ".T, cp.zeros((8, 8),").replace("(8,)", "(64,)")
+    fault = found(program).fault
+    assert (fault.kind, fault.argument, fault.python_line.number) == ("outside_view", "x", 6)
+    assert found(program.replace("y == column", "y > column")).fault.kind == "exception"
+
+
+@needs_torch
+def test_a_kernel_that_takes_only_the_stride_of_the_rows(found):
+    fault = found("""
+        import cupy as cp, numpy as np, torch
+        rows = cp.RawKernel('''extern "C" __global__ void rows(float* x, float* y, int pitch) {
+            y[blockIdx.x * 4 + threadIdx.x] = x[blockIdx.x * pitch + threadIdx.x];
+        }''', "rows")
+        x, y = torch.rand(4, 4, device="cuda").t(), torch.zeros(4, 4, device="cuda")
+        rows((4,), (4,), (cp.asarray(x), cp.asarray(y), np.int32(x.stride(0))))
+        assert torch.equal(x, y)
+    """).fault
+    assert (fault.kind, fault.argument) == ("outside_view", "x")
+
+
 TRIPLE = """
 import gpulib, torch
 kernel = gpulib.Kernel("__global__ void triple(float* x) { x[threadIdx.x] *= 3; }", "triple")

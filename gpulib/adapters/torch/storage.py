@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
-from gpulib.adapters.memory import SharedBuffer, buffer_at, copy_bytes
-from gpulib.adapters.torch.allocator import DeviceMemory, allocate, hand_over, usage
+from gpulib.adapters.memory import SharedBuffer, buffer_at
+from gpulib.adapters.ordering import copy_on
+from gpulib.adapters.torch.allocator import DeviceMemory, allocate, current_stream, hand_over, usage
 
 _NO_MEMORY = SharedBuffer(np.empty(0, np.uint8))
 HOST_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -45,7 +46,8 @@ def resize_storage(storage: UntypedStorage, nbytes: int) -> UntypedStorage:
     if not storage.resizable():
         raise RuntimeError("Trying to resize storage that is not resizable")
     resized = new_storage(nbytes)
-    copy_bytes(resized.data_ptr(), storage.data_ptr(), min(nbytes, storage.nbytes()))
+    if kept := min(nbytes, storage.nbytes()):
+        copy_on(current_stream(), resized.data_ptr(), storage.data_ptr(), kept)
     _in_cpp("take_memory")(storage, resized)
     return storage
 

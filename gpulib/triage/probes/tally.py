@@ -1,8 +1,9 @@
 """Counting each line's launches of each kernel, and noting what is odd about their arguments."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from gpulib.adapters.contiguity import is_transposed
 from gpulib.runtime.lines import Site
 from gpulib.runtime.strided import is_contiguous
 from gpulib.watch import journal, sources
@@ -23,6 +24,7 @@ class KernelUse(Entry):
     not_contiguous: dict[str, str]  # argument -> shape and strides
     autotuner: sources.Autotuner | None
     autotuned: int  # of the launches, those that it made to time the kernel
+    transposed: set[str] = field(default_factory=set)  # those arguments that leave no gap
 
 
 class Tally(Probe):
@@ -43,11 +45,14 @@ class Tally(Probe):
             if strides and not is_contiguous(array.shape, strides, array.itemsize):
                 steps = tuple(step // array.itemsize for step in strides)
                 use.not_contiguous[array.name] = f"shape {array.shape}, strides {steps} in elements"
+                if is_transposed(array):
+                    use.transposed.add(array.name)
         news = (
             use.count + 1,
             use.not_contiguous,
             tuner or use.autotuner,
             use.autotuned + bool(tuner),
+            use.transposed,
         )
         self._uses[key] = KernelUse(name, key[1], use.is_users, *news)
         self._unwritten.add(key)

@@ -286,6 +286,14 @@ def test_race_after_a_free():
     torch.zeros(64, device="cuda")  # second
 
 
+def test_race_after_a_storage_is_emptied():
+    side, x = torch_stream()
+    with torch.cuda.stream(side):
+        x.sum()  # first
+    x.untyped_storage().resize_(0)
+    torch.ones(64, device="cuda")  # second
+
+
 def test_race_of_the_host_with_torch_s_upload():
     staging = torch.zeros(64).pin_memory()
     x = staging.to("cuda", non_blocking=True)  # second
