@@ -114,7 +114,10 @@ def _prepare(run: KernelRun) -> None:
     launch.awake = run.code.awake_at_start
     if seed is not None:
         draw = np.random.default_rng(seed)
-        launch.shuffles, launch.seed = 1, int(draw.integers(1 << 62))
+        # Triton has several warps load a small tile, and uses one's values. If they ran apart,
+        # the others' loads would seem to race with a store to that tile.
+        launch.shuffles = int(not kernel.program.function.maps_tiles)
+        launch.seed = int(draw.integers(1 << 62))
         clusters = draw.permutation(np.reshape(run.blocks, (-1, run.cluster_size)))
         run.blocks = clusters.ravel()  # type: ignore[assignment]
     if not isinstance(run.blocks, range):

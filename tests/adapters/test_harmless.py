@@ -13,4 +13,4 @@ SUITES = Path(__file__).with_name("suites")
 def test_no_fault_and_no_warning(tmp_path):
     session = run_pytest(SUITES, tmp_path / "report.xml", "--gpulib-order=1", "harmless.py")
     outcomes = [each.outcome for each in session.results.values()]
-    assert outcomes == ["passed"] * 28 and "warning:" not in session.output, session.output
+    assert outcomes == ["passed"] * 29 and "warning:" not in session.output, session.output

@@ -106,6 +106,13 @@ def test_one_row_into_another():
     assert torch.equal(x[1], 2 * x[0])
 
 
+def test_in_place_on_fewer_elements_than_threads():
+    x = torch.ones(32, device="cuda")
+    for _ in range(8):
+        double[(1,)](x, x, 32)
+    assert (x == 256).all()
+
+
 def test_a_backward_pass_that_reuses_its_own_gradient():
     class Double(torch.autograd.Function):
         @staticmethod
