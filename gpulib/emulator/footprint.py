@@ -22,7 +22,7 @@ from gpulib.emulator.engine.transfer import (
 )
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP, Region
-from gpulib.emulator.native import as_bits, count, load, skip_if, store, traced, when
+from gpulib.emulator.native import Variable, as_bits, count, load, skip_if, store, traced, when
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.stretches import Marks
@@ -115,10 +115,12 @@ def _touch(m: Any, step: Any, *, width: int, skip: int, nbytes: int, way: int) -
             make_room()
             _set_bits(span, start, length, way)
             skip_if(True)
-        for _, offset in each_lane(part):
-            with when(~_extends_stretch(span, offset + skip, nbytes, way)):
-                make_room()
-                _set_bits(span, offset + skip, nbytes, way)
+        with when(span.touched == 0):  # the last, short warp of an array needs no map
+            for _, offset in each_lane(part):
+                with when(~_extends_stretch(span, offset + skip, nbytes, way)):
+                    make_room()
+            skip_if(True)
+        _set_bits_of_lanes(span, part, skip, nbytes, way)
 
 
 @solo_form(_touch)
@@ -157,6 +159,21 @@ def _set_bits(span: Any, offset: Any, nbytes: Any, way: int) -> None:
     span.ways = span.ways | 1 << way
     span.lowest = np.minimum(span.lowest, offset)
     span.highest = np.maximum(span.highest, end)
+
+
+def _set_bits_of_lanes(span: Any, part: Any, skip: int, nbytes: int, way: int) -> None:
+    """As `_set_bits` for each lane, with less to do for each, since a gather has little else."""
+    bit_map, ones = span.touched + way * _map_bytes(span), _ALL >> np.uint64(64 - nbytes)
+    lowest, highest = Variable(span.lowest), Variable(span.highest)
+    for _, offset in each_lane(part):
+        first = offset + skip
+        word, shift = bit_map + 8 * (first >> 6), first & 63
+        store(word, load(word, U64) | ones << shift.view(U64))
+        with when(shift + nbytes > 64):
+            store(word + 8, load(word + 8, U64) | ones >> (64 - shift).view(U64))
+        lowest.set(np.minimum(lowest.get(), first))
+        highest.set(np.maximum(highest.get(), first + nbytes))
+    span.ways, span.lowest, span.highest = span.ways | 1 << way, lowest.get(), highest.get()
 
 
 def _map_bytes(span: Any) -> Any:
