@@ -111,6 +111,7 @@ def launch_site(skipping: int = 1) -> Site | None:
         pass
     # PyTorch's backward pass has a thread of its own, which another waits for.
     frames = sys._current_frames()
+    del frames[threading.get_ident()]  # a cycle, which would keep the others' tensors alive
     waiting = [f for f in frames.values() if "/torch/autograd/" in f.f_code.co_filename]
     main = frames.get(threading.main_thread().ident or 0)
     return next(filter(None, map(user_site, [*waiting, main])), None)

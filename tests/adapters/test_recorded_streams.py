@@ -75,8 +75,8 @@ def test_two_kernels_on_one_array(first, second, is_sure):
     assert max(sureness(launch(1, first), launch(2, second))) == is_sure
 
 
-def test_atomics_readers_and_another_thread_s_changes_are_no_race():
+def test_atomics_readers_and_another_thread_s_changes_are_no_sure_race():
     whole = np.s_[:]
-    assert not sureness(launch(1, whole, is_atomic=True), launch(2, whole, is_atomic=True))
+    assert sureness(launch(1, whole, is_atomic=True), launch(2, whole, is_atomic=True)) == {False}
     assert not sureness(launch(1, np.s_[:0]), launch(2, np.s_[:0]))
     assert sureness(launch(1, whole, was_alone=False), launch(2, np.s_[:8])) == {False}

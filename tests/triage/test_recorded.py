@@ -18,12 +18,12 @@ from gpulib.watch.program import UserProgram
 RECORDED = [path.name.removesuffix(".tar.xz") for path in sorted(JOURNALS.glob("*.xz"))]
 # Any other program takes the one instrumented copy, and no more.
 MORE_COPIES = {
-    **dict.fromkeys(
-        ["cupy_clean", "cupy_graph_clean", "torch_graph_clean", "torch_loader_clean"], ["unmarked"]
-    ),
-    **dict.fromkeys(["cupy_polled_gpu", "cupy_streams_gpu"], ["waiting", "again"]),
+    **dict.fromkeys(["cupy_clean", "cupy_graph_clean", "cupy_one_queue_gpu"], ["waiting"]),
+    **dict.fromkeys(["cupy_polled_gpu", "cupy_streams_gpu", "triton_refill_gpu"], ["waiting"]),
+    **dict.fromkeys(["torch_freed_gpu", "torch_graph_clean", "torch_loader_clean"], ["waiting"]),
     **dict.fromkeys(["cupy_cublas", "cupy_dump_gpu", "cupy_graph"], ["dump"]),
-    "cupy_one_queue_gpu": ["unmarked", "waiting"],
+    "torch_download_gpu": ["waiting", "again"],
+    "triton_saved_gpu": ["spared"],
 }
 
 

@@ -98,7 +98,11 @@ class _Reader:
             self._downloads.append(step)
         for use in event.uses:
             if use.is_atomic:
-                self._histories[use.allocation].acquire(step, use, self._clocks)
+                # It is known only that the kernel has some atomic. This use may be a plain one.
+                history, plain = self._histories[use.allocation], use._replace(is_atomic=False)
+                for past in history.racing(step, plain, self._clocks):
+                    yield Race(words.unordered(past, step, use, {}), False)
+                history.acquire(step, use, self._clocks)
         for use in event.uses:
             history = self._histories[use.allocation]
             for past in history.racing(step, use, self._clocks):

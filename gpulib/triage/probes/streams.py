@@ -122,7 +122,8 @@ class StreamEvents(Probe):
         uses = tuple(use for each in watched for use in each.uses(was_alone))
         symbol = None if layout is cupti.GraphLaunch else call.symbol.decode()
         stream = cupti.view(layout, call.arguments).stream or default_stream
-        _write("step", stream, name=LaunchRecord(0, symbol, None).kernel, uses=uses)
+        name = LaunchRecord(0, symbol, None).kernel.partition("<")[0].rpartition("::")[2]
+        _write("step", stream, name=name, uses=uses)
         self._seconds -= time.monotonic() - began
 
     def _on_copy(self, stream: int, to: int, source: int, nbytes: int) -> None:

@@ -60,7 +60,9 @@ class Attempt:
         """What tells one exception from another. Its numbers and paths may change in a copy."""
         if fault.kind not in ("exception", "crash"):
             return ""
-        return re.sub(r"\S*[\d/]\S*", "", self.masker.in_prose(fault.message.partition("\n")[0]))
+        # Later sentences may tell of the machine, as PyTorch's OutOfMemoryError does.
+        sentence = fault.message.partition("\n")[0].partition(". ")[0]
+        return re.sub(r"\S*[\d/]\S*", "", self.masker.in_prose(sentence))
 
 
 def attempts(finding: Finding, how: RunOptions, original: Copy, masker: Masker) -> list[Attempt]:
