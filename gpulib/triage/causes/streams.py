@@ -70,7 +70,8 @@ def _waiting(runs: Runs) -> Run | None:
     closer = experiments.instrumented(runs)
     if closer is None or is_kernel_fault(closer.fault):
         return None
-    if not (closer.all(UsedStreams) or (runs.first.fault and not closer.fault)):
+    has_gone = runs.first.fault and not (closer.fault or is_kernel_fault(runs.first.fault))
+    if not (closer.all(UsedStreams) or has_gone):
         return None
     probes = (StreamEvents(runs.budget.share()),)
     return runs.copy("waiting", "to follow its streams", blocking=True, probes=probes)

@@ -1,4 +1,4 @@
-"""exception: no rule is broken, but the kernel ignores a view's strides. It says: not contiguous"""
+"""outside_view in `copy`: the kernel ignores a view's strides. It says: `x` is transposed"""
 
 import cupy
 
@@ -6,5 +6,5 @@ SOURCE = """
 extern "C" __global__ void copy(float* to, const float* x) { to[threadIdx.x] = x[threadIdx.x]; }
 """
 x, out = cupy.arange(64, dtype="f4").reshape(8, 8), cupy.zeros((8, 8), "f4")
-cupy.RawKernel(SOURCE, "copy")((1,), (64,), (out, x.T))
-assert (out == x.T).all()  # culprit
+cupy.RawKernel(SOURCE, "copy")((1,), (64,), (out, x.T))  # culprit
+assert (out == x.T).all()
