@@ -4,7 +4,7 @@ Such code is compiled as always, but for the emulator's GPU, and linked with `na
 in place of NVIDIA's library. That hands each call to Python.
 
     calls.py        receives the calls; start here
-    kernels.py, memory.py, device.py    serve them
+    kernels.py, memory.py, device.py, tensor_maps.py    serve them
     binaries.py     a compiled file's PTX, and the source that it came from
     host_lines.py   the C++ lines that a call came from
     toolkit.py      a CUDA_HOME that builds for the emulator; `nvcc.py` is its compiler

@@ -23,12 +23,9 @@ _RECIPE = re.compile(rf"^\.global[^\n=]*{RECIPE}\w*\[\d+\] = \{{([\d, ]*)\}};", 
 
 def ptx_of_library(path: str) -> Iterator[str]:
     """The PTX in all of a file's fat binaries, which lie one after another."""
-    try:
-        with open(path, "rb") as file:
-            section = ELFFile(file).get_section_by_name(".nv_fatbin")
-            data = section.data() if section else b""
-    except OSError:
-        return
+    with open(path, "rb") as file:
+        section = ELFFile(file).get_section_by_name(".nv_fatbin")
+        data = section.data() if section else b""
     start = 0
     while (start := data.find(_MAGIC, start)) >= 0:
         *_, header_size, size = HEADER.unpack_from(data, start)
