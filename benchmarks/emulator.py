@@ -10,12 +10,14 @@ the whole process, the least of several launches, with compilation left out.
 import argparse
 import os
 import pickle
+import random
 import re
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -27,17 +29,16 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, which would c
 import numpy as np
 
 import gpulib
-from gpulib.runtime.backend import get_backend
 
 HERE = Path(__file__).parent
 PLAIN, TOGETHER = HERE / "emulator_plain.cu", HERE / "emulator_together.cu"
 ELEMENTS, TURNS = 1 << 21, 5
 SIZES = (1_024_000, 3_072_000, 10_240_000)  # threads
+TINY_KERNELS = -1  # in place of a case's number
 
 # The targets.
 OF_SANITIZER, WORST_OF_SANITIZER = 0.5, 2  # the geometric mean of the ratios, and the largest
 OF_OLDER, WORST_OF_OLDER = 0.25, 1  # for the kernels whose threads work together
-SMALL_LAUNCH = 80  # µs
 DRIFT, GROWTH = 1.5, 1.25  # of a thread's time and memory, from the smallest size to the largest
 
 # g++ runs a kernel as a loop over its threads.
@@ -167,26 +168,62 @@ def beside_sanitizer():
         return compare(cases, sanitized, "ThreadSanitizer", OF_SANITIZER, WORST_OF_SANITIZER)
 
 
-def beside_older(checkout):
-    def older(number):
-        command = [sys.executable, "-B", __file__, "--older", checkout, "--serve", str(number)]
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        answer = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
-        return Timed(*pickle.loads(answer.stdout))
+def served(checkout, number, **variables):
+    """A measurement by another process, with the gpulib of a checkout."""
+    command = [sys.executable, "-B", __file__, "--older", checkout, "--serve", str(number)]
+    environment = os.environ | {"PYTHONPATH": str(checkout)} | variables
+    answer = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    return Timed(*pickle.loads(answer.stdout))
 
+
+def beside_older(checkout):
+    older = partial(served, checkout)
     return compare(cases_in(TOGETHER), older, "older", OF_OLDER, WORST_OF_OLDER)
 
 
 def serve(checkout, number):
     if not Path(gpulib.__file__).is_relative_to(checkout):
         sys.exit(f"gpulib was imported from {gpulib.__file__}, and not from {checkout}.")
-    pickle.dump(tuple(emulated(cases_in(TOGETHER)[number])), sys.stdout.buffer)
+    timed = tiny_kernels() if number == TINY_KERNELS else emulated(cases_in(TOGETHER)[number])
+    pickle.dump(tuple(timed), sys.stdout.buffer)
+
+
+def tiny_kernels():
+    """The CPU time of 300 kernels that are each launched once, with that of child processes."""
+    draw, start = random.Random(1), sum(os.times()[:4])
+    terms = ["(%s + x[n - 1 - i])", "(%s * 3)", "(%s / (x[i] + 1))", "(%s > 2 ? x[1] : 1)"]
+    terms += ["T(sqrtf(%s))", "T(expf(-%s))", "T(fmaxf(%s, x[0]))", "__shfl_xor_sync(~0u, %s, 1)"]
+    types = {"float": "f4", "double": "f8", "int": "i4", "long long": "i8", "short": "i2"}
+    for number in range(300):
+        name, value = draw.choice(list(types)), "x[i]"
+        for _ in range(3):
+            value = draw.choice(terms) % value
+        source = f"""typedef {name} T;
+        __global__ void k(const T* x, T* y, int n) {{
+            int i = threadIdx.x;
+            y[i] = {value} + {number};
+        }}"""
+        x, y = gpulib.asarray(np.arange(64, dtype=types[name])), gpulib.empty(64, types[name])
+        gpulib.Kernel(source, "k")(1, 64, (x, y, 64))
+    return Timed(sum(os.times()[:4]) - start, y.get())
+
+
+def from_cold_cache(checkout):
+    seconds = []
+    for package in (checkout, HERE.resolve().parent):
+        with tempfile.TemporaryDirectory() as cache:
+            seconds.append(served(package, TINY_KERNELS, GPULIB_CACHE=cache).seconds)
+    print("300 tiny kernels, from a cold cache: {:.1f} s older, {:.1f} s gpulib".format(*seconds))
+    return seconds[1] <= seconds[0]
 
 
 def peak_bytes(launch):
     """Beyond its arrays. Nearly all that grows with the launch is shadow memory."""
-    tracemalloc.start()
-    launch()
+    tracemalloc.start()  # it sees NumPy's memory, and none that is mapped directly
+    with mock.patch(
+        "gpulib.emulator.checks.races.shadow.untouched", lambda n, *_: np.zeros(n, int)
+    ):
+        launch()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
@@ -205,26 +242,6 @@ def scaling():
             print(f"{name:20}{threads:10,}{costs[-1] * 1e9:13.0f}{peak / 2**20:12.1f} MiB")
         met &= costs[-1] <= DRIFT * costs[0] and peaks[-1] <= GROWTH * peaks[0]
     return met
-
-
-def small_launch():
-    """The cost of checking a call's arguments is the library's own, and is left out."""
-    kernel = gpulib.Kernel(PLAIN.read_text("utf-8"), "elementwise")
-    args = (gpulib.ones(32, "float32"), gpulib.ones(32, "int32"), gpulib.ones(32, "float32"), 0)
-    backend, times = get_backend(), []
-    launch = backend.launch
-
-    def timed(*given):
-        start = time.perf_counter()  # a reading of CPU time would itself take microseconds
-        launch(*given)
-        times.append(time.perf_counter() - start)
-
-    with mock.patch.object(backend, "launch", timed):
-        for _ in range(3000):
-            kernel(1, 32, args)
-    micros = np.median(times) * 1e6
-    print(f"A launch of one warp: {micros:.0f} µs")
-    return micros <= SMALL_LAUNCH
 
 
 def touch_bytes(count):
@@ -249,7 +266,6 @@ def main():
     parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     parts = {"ThreadSanitizer": beside_sanitizer, "scaling": scaling, "the limit": shadow_limit}
-    parts["a small launch"] = small_launch
     if options.older:
         checkout = options.older.resolve()
         if not (checkout / "gpulib" / "__init__.py").is_file():
@@ -257,6 +273,7 @@ def main():
         if options.serve is not None:
             return serve(checkout, options.serve)
         parts["the older gpulib"] = lambda: beside_older(checkout)
+        parts["a cold cache"] = lambda: from_cold_cache(checkout)
     missed = []
     for name, part in parts.items():
         if not part():

@@ -55,6 +55,44 @@ KERNEL(last_block_sum) {
   if (ME == 0) out[0] = sum;
 }
 
+// launch("reduction", 2048, 256, 0)
+KERNEL(partial_sums) {  // lanes past the eighth load what nothing wrote, and that is never used
+  __shared__ float of_warp[32];
+  float sum = x[ID];
+  for (int step = 16; step; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+  if (ME % 32 == 0) of_warp[ME / 32] = sum;
+  __syncthreads();
+  if (ME >= 32) return;
+  sum = of_warp[ME];
+  for (int step = 4; step; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+  if (ME == 0) out[blockIdx.x] = sum;
+}
+
+// launch("reduction", 256, 128, 0)
+KERNEL(numbered_barriers) {
+  __shared__ float sums[128];
+  float sum = x[ID];
+  for (int step = 1; step < 64; step *= 2) {
+    sums[ME] = sum;
+    asm volatile("bar.sync %0, 64;" ::"r"(1 + ME / 64) : "memory");
+    sum += sums[ME ^ step];
+    asm volatile("bar.sync %0, 64;" ::"r"(1 + ME / 64) : "memory");
+  }
+  out[ID] = sum;
+}
+
+// launch("scan", 1024, 256, 0)
+KERNEL(two_buffer_scans) {
+  __shared__ float sums[2][256];
+  int now = 0;
+  sums[0][ME] = x[ID];
+  for (int step = 1; step < 256; step *= 2, now ^= 1) {
+    __syncthreads();
+    sums[now ^ 1][ME] = sums[now][ME] + (ME >= step ? sums[now][ME - step] : 0);
+  }
+  out[ID] = sums[now][ME];
+}
+
 // launch("scan", 1024, 256, 0)
 KERNEL(block_scans) {
   __shared__ float sums[256];

@@ -42,7 +42,6 @@ class AccessSite(NamedTuple):
     strength: str = "plain"  # or "volatile", or "atomic"
     used: tuple[int, ...] | None = None  # a vector's elements that are used, if not all are
     scope: str = "gpu"  # the threads for which it is atomic: "cta", "gpu" or "sys"
-    acquires: bool = False
     releases: bool = False
     is_barrier: bool = False  # it is to an mbarrier
 
@@ -118,22 +117,23 @@ class MemoryAccess:
     def found(self) -> Value:
         """After an atomic, what each lane found."""
         assert self.transfer.found
-        return first_guess(self.group.get(self.transfer.found, self.site.dtype))
+        return self.group.plain(self.transfer.found, self.site.dtype)
 
-    @lazy
-    def index(self) -> Value:
-        """Each lane's first element, among all copies of the region."""
-        start = self.batch.copy_seen(self.region) * self.region.data.shape[1]
+    def index_in(self, table: np.ndarray) -> Value:
+        """Each lane's first element. The table has a row for each copy, or one for them all."""
+        copy = self.batch.copy_seen(self.region) if len(table) > 1 else 0
+        start = copy * self.region.data.shape[1]
         return self.offsets + start >> self.site.dtype.itemsize.bit_length() - 1
 
     def flat_index(self) -> np.ndarray:
-        return self.lanes.pick(self.index)
+        return self.lanes.pick(self.index_in(self.region.data))
 
     def peek(self, table: np.ndarray | None = None) -> list[Value]:
         """What these addresses hold now: in memory, or in a shadow table of the same layout."""
         if table is None:
             table = self.region.data.view(self.site.dtype)
-        return [table.take(self.index + n, mode="clip") for n in range(self.site.elements)]
+        index = self.index_in(table)
+        return [table.take(index + n, mode="clip") for n in range(self.site.elements)]
 
     def scatter(self, table: np.ndarray, values: list[Value]) -> None:
         """Store into a shadow table of the memory's layout."""
@@ -195,8 +195,8 @@ def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None
             group, (row, thread) = running_group(run), divmod(m.missed, 32 * m.block_warps)
             lanes = group.lanes.where(group.batch.lane_numbers >= row * m.threads + thread)
             if guard:
-                lanes = lanes.where(first_guess(group.get(guard, BOOL)))
-            addresses = first_guess(group.get(base, I64 if base.size == 8 else U32))
+                lanes = lanes.where(group.plain(guard, BOOL))
+            addresses = group.plain(base, I64 if base.size == 8 else U32)
             found = find_region(group.batch, m.missed_address, site.space)
             stray = StrayAccess(site, writes, *found, addresses.astype(I64) + offset, lanes)
             run.observers.stray_access(group, stray)
@@ -204,7 +204,7 @@ def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None
 
     def require(group: Group) -> None:
         if guard:
-            group = group.part(group.lanes.where(first_guess(group.get(guard, BOOL))))
+            group = group.part(group.lanes.where(group.plain(guard, BOOL)))
         group.require(site.instruction, group.get(base), "an address")
 
     code.add(

@@ -71,16 +71,16 @@ class Place(NamedTuple):
 class Collective:
     """An instruction that threads carry out together.
 
-    `complete(code, sources)` adds the steps that tell which lanes lack nobody, and gives that
-    predicate. `perform(code, results, sources)` adds the steps of the instruction itself.
+    `complete(result, sources)` adds the steps that tell which lanes lack nobody, in a predicate.
+    `perform(results, sources)` adds the steps of the instruction itself.
     """
 
     instruction: Instruction
     family: Hashable  # threads at different instructions of one family can meet
     results: list[Operand]
     sources: list[Operand]
-    complete: Callable[..., Any]
-    perform: Callable[..., None]
+    complete: Callable[[Operand, list[Operand]], None]
+    perform: Callable[[list[Operand], list[Operand]], None]
     block_wide: bool = False
     counts: bool = False  # it may lack someone even if no thread is anywhere else
     met: Label = field(default_factory=Label)
@@ -378,10 +378,10 @@ class Code(Table):
         settings = collective.met, collective.block_wide, collective.counts
         self.add(control.gather, *settings, family=family)
         self.hook("steps_while_incomplete", collective)
-        complete = collective.complete(self, collective.sources)
+        collective.complete(complete := self.temporary(1), collective.sources)
         self.add(control.wait_unless, again, sources=[complete])
         self.mark(collective.met)
-        collective.perform(self, collective.results, collective.sources)
+        collective.perform(collective.results, collective.sources)
         self.mark(collective.done)
         if collective.block_wide:
             self.add(control.reshuffle)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +15,16 @@ from gpulib.emulator.observer import Observer
 from gpulib.emulator.ptx.parse import NameFile
 from gpulib.emulator.rules import check_gpu
 from gpulib.emulator.run import Describe, KernelRun
-from gpulib.emulator.scheduler import Progress, execute
+from gpulib.emulator.scheduler import execute
 from gpulib.faults import (
     Checked,
-    CheckOptions,
     DeviceError,
     Dim3,
     EmulatorRefusal,
     Fault,
-    Line,
 )
 
 MAX_THREADS = 1 << 30
-DEFAULT_OPTIONS = CheckOptions()
 
 
 class KernelFault(DeviceError):
@@ -125,23 +123,15 @@ class Device:
         shared_mem: int,
         describe: Describe,
         *,
-        name: str = "",
-        options: CheckOptions = DEFAULT_OPTIONS,
         observers: Sequence[Observer] = (),
         blocks: Iterable[int] | None = None,
-        progress: Callable[[int, int], None] | None = None,
-        cooperative: bool = False,
         cluster: Dim3 | None = None,
-        registers: Callable[[], int | None] = lambda: None,
-        quiet: bool = False,
-        relocate: Callable[[Line], Line] = lambda line: line,
+        **settings: Any,
     ) -> Checked:
         """Run a kernel to its end and say what was checked, or raise KernelFault.
 
-        `blocks` picks some to run, by their numbers with x running fastest. `progress` is told now
-        and then how many blocks have ended, and of how many. With `quiet`, `printf` prints nothing.
-        `relocate` moves a line of a source string to its Python file, for the words of a message.
-        `registers` gives those of a thread, which limit how many blocks run at once.
+        `blocks` picks some to run, by their numbers with x running fastest. `settings` are further
+        fields of `KernelRun`.
         """
         numbers = range(prod(grid)) if blocks is None else _chosen(blocks, prod(grid))
         if len(numbers) * prod(block) > MAX_THREADS:
@@ -150,29 +140,12 @@ class Device:
                 f"of {MAX_THREADS:,}. Use a smaller grid, or run it on a GPU."
             )
         kernel = module.kernel(symbol)
+        shape = grid, block, cluster or kernel.cluster, numbers, shared_mem
         run = self.run = KernelRun(
-            module=module,
-            kernel=kernel,
-            name=name or symbol,
-            grid=grid,
-            block=block,
-            parameters=bytes(params),
-            dynamic_shared=shared_mem,
-            describe=describe,
-            blocks=numbers,
-            options=options,
-            cooperative=cooperative,
-            quiet=quiet,
-            relocate=relocate,
-            checks=all_checks(),
-            cluster=cluster or kernel.cluster,
-            gpu=self.gpu,
-            registers=registers,
+            module, kernel, self.gpu, *shape, bytes(params), describe, all_checks(), **settings
         )
         try:
-            fault, checked = execute(
-                run, [*observers, Progress(progress)] if progress else observers
-            )
+            fault, checked = execute(run, observers)
         finally:
             self.run = None
         if fault:

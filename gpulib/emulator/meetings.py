@@ -73,13 +73,16 @@ def _meet(family: list[_Entry]) -> list[_Entry]:
             party.put(copy, value)
         return party.call(key, emit_all)[1]
 
+    def complete(sources: list[Operand]) -> Operand:
+        collective.complete(result := code.temporary(1), sources)
+        return result
+
     def perform(sources: list[Operand]) -> list[Operand]:
         results = [code.temporary(result.size) for result in collective.results]
-        collective.perform(code, results, sources)
+        collective.perform(results, sources)
         return results
 
-    complete = with_copies("complete", lambda sources: collective.complete(code, sources))
-    party = party.part(party.lanes.where(party.plain(complete, BOOL)))
+    party = party.part(party.lanes.where(party.plain(with_copies("complete", complete), BOOL)))
     if not party.lanes.count:
         return []
     results, released = [party.get(one) for one in with_copies("perform", perform)], []

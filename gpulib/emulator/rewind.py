@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpulib.emulator.access import Transfer
 from gpulib.emulator.background import BulkCopy
 from gpulib.emulator.code import Code
-from gpulib.emulator.engine.machine import SPACE_BITS, Request, ask
-from gpulib.emulator.engine.solo import Thread, solo_form
-from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape
+from gpulib.emulator.engine.machine import SPACE_BITS, Request
+from gpulib.emulator.engine.reach import Reach, for_each_reach
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP, Region
-from gpulib.emulator.native import load, skip_if, when
+from gpulib.emulator.native import load, when
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.values import U8
@@ -50,7 +49,7 @@ class Rewind(Observer):
     @classmethod
     def steps_before_access(cls, code: Code, transfer: Transfer) -> None:
         if transfer.writes and transfer.site.space not in ON_CHIP:
-            code.add(_find_unkept, transfer.site.width, setup=_keep_chunk)
+            code.add(_find_unkept, setup=_keep_chunk, width=transfer.site.width)
 
     def before_copy(self, group: Group, copy: BulkCopy) -> None:
         if copy.target.region.space not in ON_CHIP:
@@ -85,36 +84,17 @@ class Rewind(Observer):
             self.swap()
 
 
-def _find_unkept(m: Any, step: Any, width: Any) -> None:
+@for_each_reach
+def _find_unkept(reach: Reach, *, width: int) -> None:
     """`span.kept` has a byte for each chunk, which is 1 once that has been kept."""
-    for part, span in each_part(m):
-        skip_if(span.space > SPACE_BITS["host"])
-
-        def look_at(offset: Any, part: Any = part, span: Any = span) -> None:
-            with when(span.kept == 0):
-                _ask_for(m, step, part, offset)
-            with when(load(span.kept + (offset >> CHUNK_BITS), U8) == 0):
-                _ask_for(m, step, part, offset)
-
-        look_at(part.start)
-        with when(has_shape(part, Shape.RUN)):
-            look_at(part.start + 31 * width)
-        with when(has_shape(part, Shape.SCATTERED)):
-            for _, offset in each_lane(part):
-                look_at(offset)
-
-
-@solo_form(_find_unkept)
-def _(thread: Thread, step: Any, width: int) -> None:
-    span = thread.span
+    span = reach.span
     with when(span.space <= SPACE_BITS["host"]):
-        thread.leave_if(span.kept == 0)
-        thread.leave_if(load(span.kept + (thread.offset >> CHUNK_BITS), U8) == 0)
-
-
-def _ask_for(m: Any, step: Any, part: Any, offset: Any) -> None:
-    m.missed, m.missed_address = part.span, offset
-    ask(m, step, Request.SETUP)
+        for first, nbytes in reach.stretches(width):
+            reach.ask_if(span.kept == 0, Request.SETUP, first)
+            # Only a whole warp's can cross into the next chunk.
+            for offset in (first, first + nbytes - 1) if nbytes > width else (first,):
+                is_kept = load(span.kept + (offset >> CHUNK_BITS), U8) != 0
+                reach.ask_if(~is_kept, Request.SETUP, offset)
 
 
 def _keep_chunk(run: KernelRun) -> None:

@@ -41,21 +41,22 @@ Describe = Callable[[int, int], Sequence[Argument]]
 class KernelRun:
     module: PtxModule
     kernel: DecodedKernel
-    name: str  # the kernel's, as the user knows it
+    gpu: Gpu
     grid: Dim3
     block: Dim3
-    parameters: bytes
-    dynamic_shared: int
-    describe: Describe
-    blocks: Sequence[int]  # the numbers of those to run
-    options: CheckOptions
-    quiet: bool  # `printf` prints nothing
-    relocate: Callable[[Line], Line]  # to where the user sees it, for the words of a message
-    cooperative: bool
-    checks: Sequence[Any]  # the classes of those that it may have
-    gpu: Gpu
-    registers: Callable[[], int | None]  # of a thread on that GPU, if ptxas can tell
     cluster: Dim3  # its size, in blocks
+    blocks: Sequence[int]  # the numbers of those to run
+    dynamic_shared: int
+    parameters: bytes
+    describe: Describe
+    checks: Sequence[Any]  # the classes of those that it may have
+
+    name: str = ""  # the kernel's, as the user knows it
+    options: CheckOptions = CheckOptions()
+    cooperative: bool = False
+    quiet: bool = False  # `printf` prints nothing
+    relocate: Callable[[Line], Line] = lambda line: line  # to where the user sees it, for a message
+    registers: Callable[[], int | None] = lambda: None  # of a thread on that GPU, if ptxas can tell
     stop_at: WarningKey | None = None  # a warning that this run takes as its fault
 
     grid_workspace: int = field(init=False, default=0)  # the address that `grid.sync()` counts at

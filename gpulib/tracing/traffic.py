@@ -14,20 +14,49 @@ The ideal is what the same bytes would cost if they lay side by side, but never 
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
-from gpulib.emulator.access import MemoryAccess
+from gpulib.emulator.access import MemoryAccess, Transfer
+from gpulib.emulator.batch import Batch
+from gpulib.emulator.code import Code
+from gpulib.emulator.engine.table import Label
+from gpulib.emulator.engine.transfer import distances_of, each_part
 from gpulib.emulator.group import Group
+from gpulib.emulator.native import Record, Variable, give, record, take, when
 from gpulib.emulator.observer import Observer
 from gpulib.emulator.ptx.parse import Instruction
-from gpulib.emulator.values import by_warp, same_in_all_blocks, spread
-from gpulib.faults import Line
+from gpulib.emulator.run import KernelRun
+from gpulib.emulator.values import I64, by_warp, same_in_all_blocks, spread
+from gpulib.faults import Fault, Line
 from gpulib.tracing.widening import widened
 
 SECTOR, WAVEFRONT, BANKS = 32, 128, 32  # the first two in bytes
 IDLE = -1  # in place of the address of a lane that takes no part
 PATTERNS_KEPT = 4096
+MIX = 6364136223846793005
+
+
+@record
+class Pattern(Record):
+    """An instruction's latest access to shared memory. Most are just like the one before."""
+
+    digest: int
+    repeats: int  # since then, which Python has not heard of
+
+
+def _skip_if_repeated(m: Any, step: Any, address: Any, following: Any) -> None:
+    pattern, digest, lanes = Pattern.at(address), Variable(1), Variable(np.zeros(32, I64))
+    for part, _ in each_part(m):
+        digest.set((digest * MIX + part.start) * MIX + part.mask + (part.warp << 32))
+        lanes.set(lanes * MIX + distances_of(part))
+    for lane in range(32):
+        digest.set(digest * MIX + take(lanes.get(), lane))
+    with when(digest == pattern.digest):
+        pattern.repeats += 1
+        give(following)
+    pattern.digest = digest
 
 
 class Traffic(Observer):
@@ -37,7 +66,37 @@ class Traffic(Observer):
 
     def __init__(self) -> None:
         self.totals: dict[tuple[Line, str], np.ndarray] = defaultdict(lambda: np.zeros(3, np.int64))
-        self.known: dict[object, np.ndarray] = {}  # most accesses to shared memory repeat a pattern
+        self.known: dict[object, np.ndarray] = {}  # the cost to one block, where all do the same
+        self.latest: dict[Transfer, list[tuple[Line, np.ndarray]]] = {}  # the cost of each pattern
+
+    @classmethod
+    def steps_after_access(cls, code: Code, transfer: Transfer) -> None:
+        counted = Label()
+        if transfer.site.space == "shared" and transfer.site.instruction.line:
+            pattern = transfer.kept[cls] = Pattern()
+            code.kept.setdefault(cls, []).append(pattern)
+            code.add(_skip_if_repeated, pattern, counted)
+            code.tell(cls, lambda traffic, group: traffic.count_repeats(transfer))
+        super().steps_after_access(code, transfer)
+        code.mark(counted)
+
+    def start_launch(self, run: KernelRun) -> None:
+        for pattern in run.code.kept.get(Traffic, ()):
+            pattern.digest = pattern.repeats = 0
+
+    def count_repeats(self, transfer: Transfer) -> None:
+        pattern = transfer.kept[Traffic]
+        for line, cost in self.latest.pop(transfer, ()):
+            self.totals[line, "shared"] += pattern.repeats * cost
+        pattern.repeats = 0
+
+    def end_launch(self, run: KernelRun) -> None:
+        for transfer in list(self.latest):
+            self.count_repeats(transfer)
+
+    def faulted(self, batch: Batch, fault: Fault) -> Fault:
+        self.end_launch(batch.run)
+        return fault
 
     def after_access(self, group: Group, access: MemoryAccess) -> None:
         space = "global" if access.region.space == "host" else access.region.space
@@ -54,9 +113,12 @@ class Traffic(Observer):
                 if len(self.known) == PATTERNS_KEPT:
                     self.known.clear()
                 self.known[key] = _cost(access, space, width, (1, threads))
-            self.totals[line, space] += blocks * self.known[key]
+            cost = blocks * self.known[key]
         else:
-            self.totals[line, space] += _cost(access, space, width, (blocks, threads))
+            cost = _cost(access, space, width, (blocks, threads))
+        self.totals[line, space] += cost
+        if Traffic in access.transfer.kept:
+            self.latest.setdefault(access.transfer, []).append((line, cost))
 
 
 def _width(group: Group, access: MemoryAccess) -> int:

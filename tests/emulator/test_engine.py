@@ -297,3 +297,32 @@ kernel(1, 1, (x, 1))"""
     command = [sys.executable, "-m", "gpulib", "run", tmp_path / "program.py"]
     done = subprocess.run(command, env=os.environ | {"GPULIB_BACKEND": "cpu"}, capture_output=True)
     assert b"KeyboardInterrupt" in done.stderr and b" 500 launches were checked" in done.stderr
+
+
+REFUSED = '''
+import cupy
+kernel = cupy.RawKernel(r"""
+extern "C" __global__ void k(float* x, cudaTextureObject_t texture) {
+    x[0] = tex1Dfetch<float>(texture, 0);
+}""", "k")
+kernel((1,), (1,), (cupy.empty(1, "float32"), 0))
+'''
+
+
+def test_a_refusal_names_the_line_of_the_users_file(tmp_path):
+    (tmp_path / "program.py").write_text(REFUSED)
+    command = [sys.executable, "-m", "gpulib", "run", tmp_path / "program.py"]
+    done = subprocess.run(command, env=os.environ | {"GPULIB_BACKEND": "cpu"}, capture_output=True)
+    assert b"`tex." in done.stderr and b"program.py:5)" in done.stderr
+
+
+def test_a_shadow_that_is_used_again_forgets_the_last_launch(emulator):
+    kernel = gpulib.Kernel(
+        "__global__ void k(int* x, int a) { x[threadIdx.x * a % 64] += 1; }", "k"
+    )
+    for stride, length in ((1, 64), (3, 64), (5, 4096), (7, 64)):
+        kernel(1, 64, (gpulib.zeros(length, "int32"), stride))
+        gpulib.synchronize()
+    with pytest.raises(gpulib.DeviceError, match="race"):
+        kernel(1, 64, (gpulib.zeros(64, "int32"), 2))
+        gpulib.synchronize()

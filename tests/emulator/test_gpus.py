@@ -216,3 +216,16 @@ def test_a_case_chooses_the_gpu_over_the_command(tmp_path):
     write_notebook(tmp_path / "a.ipynb", *code, parameters='wanted = "75"', cases=cases)
     done = run([*GPULIB, "check", "a.ipynb", "--gpu", "t4", "-j", "1"], tmp_path)
     assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
+
+
+@needs_ptxas
+def test_ptxas_is_asked_only_when_its_answer_matters(emulator, monkeypatch):
+    from gpulib.runtime import loading
+
+    asked, ask = [], loading.resources_of
+    monkeypatch.setattr(loading, "resources_of", lambda *args: asked.append(1) or ask(*args))
+    kernel = gpulib.Kernel("__global__ void plain(int* x) { x[threadIdx.x] = 1; }", "plain")
+    kernel(1, 256, (gpulib.empty(256, "int32"),))
+    assert not asked
+    kernel(1, 257, (gpulib.empty(257, "int32"),))
+    assert asked == [1]

@@ -24,16 +24,8 @@ from gpulib.emulator.access import AccessSite, MemoryAccess, Transfer
 from gpulib.emulator.background import BulkCopy
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code
-from gpulib.emulator.engine.machine import SPACE_BITS, Span, ask
-from gpulib.emulator.engine.solo import Thread, solo_form
-from gpulib.emulator.engine.transfer import (
-    FURTHEST,
-    Shape,
-    distances_of,
-    each_lane,
-    each_part,
-    has_shape,
-)
+from gpulib.emulator.engine.machine import SPACE_BITS, Request, Span
+from gpulib.emulator.engine.reach import Reach, for_each_reach
 from gpulib.emulator.group import Group
 from gpulib.emulator.idioms import stores_alone
 from gpulib.emulator.instructions.asynchronous import pending_into
@@ -57,12 +49,10 @@ from gpulib.emulator.program import Program
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.values import (
     I8,
-    I32,
     SIGNED,
     U8,
     UNSIGNED,
     Lane,
-    Lanes,
     Value,
     at,
     cast,
@@ -208,62 +198,39 @@ def _has_gap(address: Any, nbytes: int) -> Any:
     return as_bits(reduce(and_, chunks) != -1) != 0
 
 
-def _known_up_to(part: Any, span: Any) -> Any:
+def _known_up_to(reach: Reach) -> Any:
     """The offset below which its block's copy is all written. Each call looks a little further."""
-    row = np.where(span.block_pitch == 0, 0, part.row)
-    start, known = row * span.block_pitch, Variable(span.known[row])
-    for _ in count(16):
-        break_if(known + 64 > span.size)
-        break_if(_has_gap(span.written + start + known, 64))
-        known.set(known + 64)
-    span.known[row] = known
+    span = reach.span
+    row = np.where(span.block_pitch == 0, 0, reach.row)
+    start, known = row * span.block_pitch, Variable(0)
+    with when(span.thread_pitch == 0):  # a local variable has a copy for each thread
+        known.set(span.known[row])
+        for _ in count(16):
+            break_if(known + 64 > span.size)
+            break_if(_has_gap(span.written + start + known, 64))
+            known.set(known + 64)
+        span.known[row] = known
     return start + known
 
 
-def find_gaps(m: Any, step: Any, *, width: int) -> None:
-    for part, span in each_part(m):
-        written = span.written
-        skip_if(written == 0)
-        for shape, nbytes in ((Shape.RUN, 32 * width), (Shape.SAME, width)):
-            with when(has_shape(part, shape)):
-                with when(_has_gap(written + part.start, nbytes)):
-                    ask(m, step)
-                skip_if(True)
-        doubtful = Variable(part.mask)
-        with when(span.thread_pitch == 0):
-            room = np.clip(_known_up_to(part, span) - width - part.start, -FURTHEST - 1, FURTHEST)
-            doubtful.set(doubtful & as_bits(distances_of(part) > room.astype(I32)))
-        for _, offset in each_lane(part, doubtful.get()):
-            with when(_has_gap(written + offset, width)):
-                ask(m, step)
+@for_each_reach
+def find_gaps(reach: Reach, *, width: int) -> None:
+    written = reach.span.written
+    with when(written):
+        for offset, nbytes in reach.stretches(width, lambda: _known_up_to(reach)):
+            reach.ask_if(_has_gap(written + offset, nbytes), Request.PYTHON)
 
 
-@solo_form(find_gaps)
-def _(thread: Thread, step: Any, *, width: int) -> None:
-    with when(thread.span.written):
-        thread.leave_if(_has_gap(thread.span.written + thread.offset, width))
-
-
-def mark(m: Any, step: Any, *, width: int, byte: int) -> None:
-    for part, span in each_part(m):
-        written = span.written
-        skip_if(written == 0)
-        span.stored += width * np.bitwise_count(part.mask)
+@for_each_reach
+def mark(reach: Reach, *, width: int, byte: int) -> None:
+    span, written, stored = reach.span, reach.span.written, Variable(0)
+    with when(written):
         if not byte:
-            span.known[part.row] = 0
-        with when(has_shape(part, Shape.RUN)):
-            store(written + part.start, traced(byte, U8, 32 * width))
-            skip_if(True)
-        for _, offset in each_lane(part):
-            store(written + offset, traced(byte, U8, width))
-
-
-@solo_form(mark)
-def _(thread: Thread, step: Any, *, width: int, byte: int) -> None:
-    thread.leave_if(not byte)
-    with when(thread.span.written):
-        thread.span.stored += width
-        store(thread.span.written + thread.offset, traced(byte, U8, width))
+            span.known[reach.row] = 0
+        for offset, nbytes in reach.stretches(width):
+            store(written + offset, traced(byte, U8, nbytes))
+            stored.set(stored + nbytes)
+        span.stored += stored
 
 
 def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
@@ -272,7 +239,10 @@ def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
     if region.written is None:
         return values
     dtype = UNSIGNED[site.dtype.itemsize]
-    gaps = [~marks for marks in access.peek(region.written.view(dtype))]
+    written = region.written
+    if region.space == "shared" and (written == written[0]).all():  # one block stands for all
+        written = written[:1]
+    gaps = [~marks for marks in access.peek(written.view(dtype))]
     if not access.lanes.full:
         gaps = [gap * access.lanes.mask for gap in gaps]
     if not any(map(np.count_nonzero, gaps)):
@@ -288,7 +258,7 @@ def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
         copy_line=group.line(copy) if copy else None,
     )
     batch.observers.undefined_made(group, site.instruction, origin)
-    is_copyable = _is_copyable(batch, access, origin.lanes, is_awaited=copy is not None)
+    is_copyable = _is_copyable(batch, access, written, is_awaited=copy is not None)
     guesses = np.where(is_copyable, undefined.copyable(dtype), undefined.arbitrary(dtype))
     return [
         cast(unsigned(value) & ~gap | guesses & gap, site.dtype) if gap.any() else value
@@ -296,7 +266,9 @@ def _with_guesses(group: Group, access: MemoryAccess) -> list[Value]:
     ]
 
 
-def _is_copyable(batch: Batch, access: MemoryAccess, lanes: Lanes, is_awaited: bool) -> Value:
+def _is_copyable(
+    batch: Batch, access: MemoryAccess, written: np.ndarray, is_awaited: bool
+) -> Value:
     """Whether the unwritten bits that a load found may go on, unchanged, into global memory."""
     region, passing = access.region, batch.state(Passing)
     holds_only_copies = not is_awaited and region not in passing.results
@@ -311,11 +283,10 @@ def _is_copyable(batch: Batch, access: MemoryAccess, lanes: Lanes, is_awaited: b
     align = min(region.align, 16)
     if region in passing.results:
         align = min(align, access.site.dtype.itemsize)
-    stretches = region.written.reshape(-1, align)
-    first = lanes.pick(access.index) * access.site.dtype.itemsize // align
+    stretches = written.reshape(-1, align)
+    first = access.index_in(written) * access.site.dtype.itemsize // align
     length = max(access.site.width // align, 1)
-    have_members = (stretches[first + n].max(axis=-1) == 255 for n in range(length))
-    return lanes.place(reduce(and_, have_members))
+    return reduce(and_, ((stretches[first + n] == 255).any(axis=-1) for n in range(length)))
 
 
 def _mark(group: Group, access: MemoryAccess) -> None:

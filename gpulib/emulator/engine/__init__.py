@@ -9,5 +9,6 @@ has to wait for LLVM.
     guesses.py     carries undefined values through the steps
     table.py       builds a table, and runs one
     transfer.py    the steps of a load, a store or an atomic
+    reach.py       a simple way to write a check of those
     solo.py        compiles a whole loop for one thread, where few lanes are left in it
 """

@@ -43,7 +43,6 @@ from gpulib.emulator.native import (
 from gpulib.emulator.ptx.parse import Instruction, integer, malformed
 from gpulib.emulator.rules import rule
 from gpulib.emulator.run import KernelRun
-from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import BOOL, I32, I64, U8, U32, address_of
 
 # A copy on its way is a word for its landing steps, a mask for each warp, and these for each warp.
@@ -187,7 +186,7 @@ def _add_landing(code: Code, into: AccessSite, copy: list[Operand]) -> None:
     words, width = [code.temporary(4) for _ in range(into.elements)], code.word(into.width)
 
     def fetch_bytes(group: Group) -> None:
-        sizes, address = first_guess(group.get(length, U32)), group.get(source)
+        sizes, address = group.plain(length, U32), group.get(source)
         for byte in range(into.width - 1):
             some = group.part(group.lanes.where((sizes > byte) & (sizes < into.width)))
             if some.lanes.count:

@@ -21,7 +21,7 @@ from gpulib.emulator.engine.table import Label
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.clusters import cluster_barrier
 from gpulib.emulator.instructions.warp import among_members
-from gpulib.emulator.native import Variable, as_bits, fill, give, record, traced, when
+from gpulib.emulator.native import Variable, as_bits, count, fill, give, record, traced, when
 from gpulib.emulator.ptx.parse import Instruction, integer
 from gpulib.emulator.rules import Unsupported, rule
 from gpulib.emulator.special import absent
@@ -69,14 +69,15 @@ def is_syncthreads(instruction: Instruction) -> bool:
     return _number(instruction) == "0" and (instruction.name == "bar" or instruction.has("aligned"))
 
 
-def _find_complete(m: Any, step: Any) -> None:
-    """In the blocks whose living threads are all running."""
-    row, missing = Variable(-1), Variable(0)
+def find_complete(m: Any, step: Any, party: Any) -> None:
+    """In each `party` warps of a block, whether the living threads are all running."""
+    end, missing = Variable(0), Variable(0)
     for warp in running(m):
-        with when(warp.row != row):
-            row.set(warp.row)
+        with when(warp.number >= end):
+            first = warp.number - (warp.first_thread >> 5 & party - 1)
+            end.set(np.minimum(first + party, (warp.row + 1) * m.block_warps))
             missing.set(0)
-            for other in warps_in(m, row):
+            for other in count(end.get(), first):
                 missing.set(missing | m.living[other] ^ m.masks[other])
         warp.write(operand(step, 0), traced(missing == 0, None, 32))
 
@@ -95,15 +96,13 @@ def _whole_block(code: Code, instruction: Instruction) -> None:
     """It waits for every thread of the block that has not ended."""
     reduction = instruction.which("popc", "and", "or")
 
-    def complete(code: Code, sources: list[Operand]) -> Operand:
-        result = code.temporary(1)
-        code.add(_find_complete, results=[result])
-        return result
+    def complete(result: Operand, sources: list[Operand]) -> None:
+        code.add(find_complete, 32, results=[result])
 
     def outcome(total: Value) -> Value:
         return {"popc": total, "or": total > 0, "and": total == 0}[reduction]
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         code.hook("steps_at_barrier", instruction)
         if reduction:
             votes, total = sources[0], code.temporary(4)
@@ -181,12 +180,10 @@ def _counted(code: Code, instruction: Instruction) -> None:
         message = f"this barrier is for {at(count, first)} threads, {WHOLE_WARPS}"
         group.report("deadlock", message, instruction, first)
 
-    def complete(code: Code, sources: list[Operand]) -> Operand:
-        result = code.temporary(1)
+    def complete(result: Operand, sources: list[Operand]) -> None:
         code.add(_find_enough, waits, results=[result], sources=sources)
-        return result
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         code.add(_pass, sources=sources)
         code.hook("steps_at_numbered_barrier", sources[0], waits)
 
@@ -213,7 +210,7 @@ def _counted(code: Code, instruction: Instruction) -> None:
     "sync warp cta aligned red popc and or arrive cluster wait relaxed acquire release",
 )
 def barrier(code: Code, instruction: Instruction) -> None:
-    def sync_warp(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def sync_warp(results: list[Operand], sources: list[Operand]) -> None:
         code.hook("steps_at_warp_sync", instruction, sources[0])
 
     if instruction.has("cluster"):

@@ -42,19 +42,17 @@ def cluster_barrier(code: Code, instruction: Instruction) -> None:
         fewest = arrivals.reshape(len(arrivals) // size, -1).min(axis=1).repeat(size)
         return passes.waits < fewest[:, None]
 
-    def complete(code: Code, sources: list[Operand]) -> Operand:
-        result = code.temporary(1)
+    def complete(result: Operand, sources: list[Operand]) -> None:
         code.python(lambda group: group.put(result, have_all_arrived(group)))
-        return result
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         code.python(count)
         code.hook("steps_at_numbered_barrier", code.word(CLUSTER_BARRIER), waits)
 
     if waits:
         code.collective(Collective(instruction, "cluster", [], [], complete, perform, True, True))
     else:
-        perform(code, [], [])
+        perform([], [])
 
 
 def _window(address: Value) -> Value:

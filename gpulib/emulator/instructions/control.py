@@ -12,7 +12,6 @@ from gpulib.emulator.memory import CODE_WINDOW
 from gpulib.emulator.ptx.lower import words
 from gpulib.emulator.ptx.parse import Instruction, Variable, malformed
 from gpulib.emulator.rules import refusal, rule
-from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import BOOL, I64, U32, U64, Value, at
 
 
@@ -40,7 +39,7 @@ def branch_by_table(code: Code, instruction: Instruction) -> None:
     targets, index = _successors(code), code.operand(instruction.operands[0], U32)
 
     def crash(group: Group) -> None:
-        number = at(first_guess(group.get(index, U32)), group.lanes.first)
+        number = at(group.plain(index, U32), group.lanes.first)
         message = f"jumped to entry {number} of a table of {len(targets)}"
         raise group.fault("crash", message, instruction, code=718)
 

@@ -21,7 +21,6 @@ from gpulib.emulator.instructions.rounding import (
 from gpulib.emulator.native import fma, traced
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.rules import Unsupported, rule
-from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, split, unsigned
 
 Arithmetic = Callable[..., Value]
@@ -104,7 +103,7 @@ def _directed_double(code: Code, instruction: Instruction, name: str) -> None:
 
     def find_rest(group: Group) -> None:
         lanes = group.lanes
-        columns = (lanes.pick(first_guess(group.get(one, F64))) for one in (nearest, *sources))
+        columns = (lanes.pick(group.plain(one, F64)) for one in (nearest, *sources))
         signs = [
             0.0 if name in ("div", "rcp") and not row[-1] else sign_of_rest(RESIDUALS[name], *row)
             for row in zip(*(column.tolist() for column in columns), strict=True)

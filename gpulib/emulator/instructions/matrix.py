@@ -26,7 +26,6 @@ from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction, malformed
 from gpulib.emulator.rules import Unsupported, rule
 from gpulib.emulator.special import absent, present
-from gpulib.emulator.undefined import first_guess
 from gpulib.emulator.values import (
     DTYPES,
     F32,
@@ -163,12 +162,10 @@ def whole_warp(code: Code, instruction: Instruction, perform: Callable[[], None]
             message += f": the block's size, {lanes.shape[1]}, is not a multiple of 32"
         group.report("partial_warp", message, instruction, first)
 
-    def complete(code: Code, sources: list[Operand]) -> Operand:
-        result = code.temporary(1)
+    def complete(result: Operand, sources: list[Operand]) -> None:
         code.move(result, _cannot_wait)
-        return result
 
-    def check_and_perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def check_and_perform(results: list[Operand], sources: list[Operand]) -> None:
         code.python_if(lambda lanes: lanes != -1, report, (present, I32))
         perform()
 
@@ -241,7 +238,7 @@ def _check_tile(code: Code, site: AccessSite, start: Operand, pitch: Operand, al
         return (address & align - 1 != 0) | (row & np.minimum(align, 16) - 1 != 0)
 
     def report(group: Group) -> None:
-        pointers, pitches = first_guess(group.get(start)), first_guess(group.get(pitch))
+        pointers, pitches = group.plain(start), group.plain(pitch)
         first = group.part(group.lanes.where(is_wrong(pointers, pitches, align)))
         address, row = at(pointers, first.lanes.first), at(pitches, first.lanes.first)
         access.load_now(first, site._replace(dtype=U8), pointers)  # it may be outside, too

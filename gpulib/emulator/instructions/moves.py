@@ -128,7 +128,6 @@ def site_of(instruction: Instruction, dtype: np.dtype, count: int, strength: str
         count,
         strength,
         scope=instruction.which("cta", "sys") or "gpu",
-        acquires=bool(instruction.which("acquire", "acq_rel")),
         releases=bool(instruction.which("release", "acq_rel")),
     )
 

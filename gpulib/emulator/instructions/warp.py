@@ -51,7 +51,7 @@ def among_members(
     members = sources[-1]
 
     def report_stranger(group: Group) -> None:
-        masks = undefined.first_guess(group.get(members))
+        masks = group.plain(members)
         lanes = np.arange(group.lanes.shape[1], dtype=I32)[None] & 31
         first = group.lanes.where(masks >> lanes & 1 == 0).first
         message = (
@@ -60,8 +60,8 @@ def among_members(
         )
         group.report("partial_warp", message, instruction, first)
 
-    def complete(code: Code, sources: list[Operand]) -> Operand:
-        return code.result_of(lambda a, b: a & b == 0, 1, (absent, I32), (sources[-1], I32))
+    def complete(result: Operand, sources: list[Operand]) -> None:
+        code.apply(lambda a, b: a & b == 0, [result], (absent, I32), (sources[-1], I32))
 
     if members != code.constant(WHOLE_WARP):
         code.require("a warp's mask", members)
@@ -72,14 +72,14 @@ def among_members(
 
 
 def _add(
-    function: Callable[..., Any], *types: np.dtype
-) -> Callable[[Code, list[Operand], list[Operand]], None]:
+    code: Code, function: Callable[..., Any], *types: np.dtype
+) -> Callable[[list[Operand], list[Operand]], None]:
     """The `perform` of a function of the sources. It gets the members that take part, as bits."""
 
     def with_present(*values: Value) -> Any:
         return function(*values[:-2], values[-2] & values[-1])
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         code.apply(with_present, results, *zip(sources, [*types, I32], strict=True), (present, I32))
 
     return perform
@@ -116,17 +116,17 @@ def shuffle(code: Code, instruction: Instruction) -> None:
         source, valid = source_lanes(mode, traced(LANE), operand, packed)
         return [members >> source & 1 == 0, take(value, source), valid]
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         lost = code.temporary(1)
 
         def make_undefined(group: Group) -> None:
-            lanes = group.lanes.where(undefined.first_guess(group.get(lost, BOOL)))
+            lanes = group.lanes.where(group.plain(lost, BOOL))
             origin = AbsentLane(lanes, group.stack(instruction))
             group.batch.observers.undefined_made(group, instruction, origin)
             group.part(lanes).put(results[0], undefined.arbitrary(I32))
 
         code.require("a shuffle's lane", *sources[1:3])
-        _add(exchange, I32, I32, I32)(code, [lost, *results], sources)
+        _add(code, exchange, I32, I32, I32)([lost, *results], sources)
         code.python_if(lambda is_lost: is_lost, make_undefined, (lost, BOOL))
 
     among_members(code, instruction, perform, I32, I32, I32)
@@ -142,7 +142,7 @@ def vote(code: Code, instruction: Instruction) -> None:
             return ayes != 0
         return (ayes == members) | (ayes == 0) & instruction.has("uni")
 
-    among_members(code, instruction, _add(outcome, BOOL), BOOL)
+    among_members(code, instruction, _add(code, outcome, BOOL), BOOL)
 
 
 @rule("elect", "sync")
@@ -151,7 +151,7 @@ def elect(code: Code, instruction: Instruction) -> None:
         leader = np.bitwise_count((members & -members) - 1).astype(I32)
         return [leader, leader == LANE]
 
-    among_members(code, instruction, _add(lowest))
+    among_members(code, instruction, _add(code, lowest))
 
 
 @rule("match", "sync any all")
@@ -165,9 +165,9 @@ def match(code: Code, instruction: Instruction) -> None:
         peers = equal & members
         return [peers] if instruction.has("any") else [peers * (peers == members), peers == members]
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         code.require("a match", sources[0])
-        _add(find_peers, dtype)(code, results, sources)
+        _add(code, find_peers, dtype)(results, sources)
 
     among_members(code, instruction, perform, dtype)
 
@@ -185,4 +185,4 @@ def reduce_warp(code: Code, instruction: Instruction) -> None:
             result.set(choose(takes_part, REDUCTIONS[name](result, take(value, lane)), result))
         return result.get()
 
-    among_members(code, instruction, _add(total, dtype), dtype)
+    among_members(code, instruction, _add(code, total, dtype), dtype)

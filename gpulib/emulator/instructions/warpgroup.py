@@ -12,13 +12,13 @@ from gpulib.emulator import undefined
 from gpulib.emulator.background import Extent, WarpgroupProduct, alone, find_extent
 from gpulib.emulator.batch import Batch
 from gpulib.emulator.code import Code, Collective
-from gpulib.emulator.engine.machine import Operand, operand, running
+from gpulib.emulator.engine.machine import Operand
 from gpulib.emulator.group import Group
 from gpulib.emulator.instructions.asynchronous import pending_into
+from gpulib.emulator.instructions.barriers import find_complete
 from gpulib.emulator.instructions.matrix import SHAPE, Fragment
 from gpulib.emulator.memory import DESCRIPTOR_BITS
 from gpulib.emulator.naming import name_region
-from gpulib.emulator.native import Variable, count, traced
 from gpulib.emulator.ptx.lower import listed
 from gpulib.emulator.ptx.parse import Instruction, integer, malformed
 from gpulib.emulator.rules import rule
@@ -212,27 +212,16 @@ def _in_warpgroup(value: Any, shape: tuple[int, int], row: int, first: int) -> n
     return planes[:, row, first : first + 128].reshape(-1, 4, 32)
 
 
-def _find_complete(m: Any, step: Any) -> None:
-    """In the warpgroups whose living threads are all running."""
-    for warp in running(m):
-        first, missing = warp.number - (warp.first_thread >> 5 & 3), Variable(0)
-        for other in count(np.minimum(first + 4, (warp.row + 1) * m.block_warps), first):
-            missing.set(missing | m.living[other] ^ m.masks[other])
-        warp.write(operand(step, 0), traced(missing == 0, None, 32))
-
-
 @rule("wgmma", f"mma_async fence commit_group wait_group sync aligned satfinite {SHAPE}")
 def warpgroup_product(code: Code, instruction: Instruction) -> None:
     if not instruction.has("mma_async"):
         return  # only the checks follow the groups
     multiply = _Multiply(code, instruction)
 
-    def complete(code: Code, sources: list[Operand]) -> Operand:
-        result = code.temporary(1)
-        code.add(_find_complete, results=[result])
-        return result
+    def complete(result: Operand, sources: list[Operand]) -> None:
+        code.add(find_complete, 4, results=[result])
 
-    def perform(code: Code, results: list[Operand], sources: list[Operand]) -> None:
+    def perform(results: list[Operand], sources: list[Operand]) -> None:
         code.python(multiply)
 
     code.collective(Collective(instruction, instruction, [], [], complete, perform, True))

@@ -83,7 +83,10 @@ class _TracedRecord:
         self.__dict__.update(_kind=kind, address=address)
 
     def __getattr__(self, name: str) -> Any:
-        return load(self.address + getattr(self._kind, name).offset)
+        return load(self._address_of(name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        store(self.address + getattr(self._kind, name).offset, traced(value, I64))
+        store(self._address_of(name), traced(value, I64))
+
+    def _address_of(self, name: str) -> Any:
+        return emit(f"add {self.address}, {getattr(self._kind, name).offset}", I64)

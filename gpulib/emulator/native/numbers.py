@@ -19,14 +19,17 @@ from gpulib.emulator.native.ir import (
 from gpulib.emulator.values import BOOL, F16, F32, F64, I32, I64, LANE, U16, U32
 
 
+def _is_word(value: Any) -> bool:
+    return isinstance(value, Traced) and value.dtype is I64 and not value.lanes
+
+
 def _alike(*values: Any) -> list[Any]:
     """The operands in their common type, and in as many lanes as any has."""
-    kinds = [value.dtype if isinstance(value, Traced) else value for value in values]
-    first = kinds[0]
-    if isinstance(first, np.dtype) and first is I64 and type(kinds[-1]) is int and len(kinds) == 2:
-        dtype = I64  # as for most addresses; asking NumPy takes longer
-    else:
-        dtype = np.result_type(*kinds)
+    first, last = values[0], values[-1]
+    # Each process traces thousands of sums of addresses, and asking NumPy takes longer.
+    if len(values) == 2 and _is_word(first) and (type(last) is int or _is_word(last)):
+        return [first, traced(last, I64)]
+    dtype = np.result_type(*(one.dtype if isinstance(one, Traced) else one for one in values))
     values = tuple(traced(value, dtype) for value in values)
     lanes = max(value.lanes for value in values)
     return [traced(value, None, lanes) for value in values]

@@ -38,7 +38,6 @@ class Scope:
 
     start: str
     end: str
-    is_function: bool
     call: tuple[int, int] | None  # the file number and the line of an inlined call
     variables: list[SourceVariable] = field(default_factory=list)
     inner: list["Scope"] = field(default_factory=list)
@@ -75,7 +74,6 @@ def _scope(dwarf: Dwarf, entry: Any) -> Scope:
     scope = Scope(
         start=dwarf.labels[attribute(entry, "low_pc", 0)],
         end=dwarf.labels[attribute(entry, "high_pc", 0)],
-        is_function=tag_of(entry) != "lexical_block",
         call=call,
     )
     variables = (_variable(dwarf, each) for each in children(entry, "formal_parameter", "variable"))

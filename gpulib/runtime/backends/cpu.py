@@ -17,6 +17,7 @@ from gpulib.emulator.gpus import Gpu, chosen_gpu
 from gpulib.emulator.memory import HOST_WINDOWS, WINDOW_BITS
 from gpulib.emulator.native.jit import Compiler
 from gpulib.emulator.ptx.parse import read_source
+from gpulib.emulator.scheduler import Progress
 from gpulib.emulator.views import outside_view
 from gpulib.faults import CheckOptions, DeviceError, EmulatorRefusal, Fault, Line
 from gpulib.runtime.backends.protocol import Function
@@ -70,7 +71,7 @@ class CpuBackend(RunTally):
         self.multiprocessors, self.shared_limit = gpu.multiprocessors, gpu.shared_limit
         self.device = Device(gpu)
         self.allocated = 0
-        self.launches_ever = self.faults_ever = 0  # neither `begin` nor `reset` clears these
+        self.launches_ever = 0  # neither `begin` nor `reset` clears this
         self.origins: dict[int, Site | Line | None] = {}  # where each allocation was made
         self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
         self.pending: BaseException | None = None  # met under C++, and left for the next wait
@@ -161,6 +162,8 @@ class CpuBackend(RunTally):
         rewind = launch.rewind = Rewind()  # lets a faulty launch run again, to show its variables
         if not launch.kernel.is_library:
             observers.insert(0, rewind)
+        if self.progress:
+            observers.append(Progress(partial(self.progress, launch.kernel.name)))
         footprint = None
         if self._views.takes(launch, self.device.heap):
             observers.append(footprint := Footprint())
@@ -177,7 +180,6 @@ class CpuBackend(RunTally):
                 options=self._options_for_launch(),
                 observers=observers,
                 blocks=launch.blocks,
-                progress=self.progress and partial(self.progress, launch.kernel.name),
                 cooperative=launch.kernel.cooperative,
                 cluster=launch.cluster,
                 registers=lambda: function.registers,
@@ -190,7 +192,6 @@ class CpuBackend(RunTally):
         except KernelFault as error:
             fault = with_variables(rewind, error.fault)
             self._fault, self.fault_is_known = launched.blame(fault), False
-            self.faults_ever += 1
             checked = error.checked
         else:
             self._fill_padding(launch)
@@ -240,7 +241,6 @@ class CpuBackend(RunTally):
         """Keep a fault that the host's own code has made, as a kernel's is kept."""
         if self._fault is None:
             self._fault, self.fault_is_known = fault, False
-            self.faults_ever += 1
 
     def _take_pending(self) -> BaseException | None:
         error, self.pending = self.pending, None
