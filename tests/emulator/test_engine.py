@@ -90,6 +90,7 @@ print(x.get()[0], len(compiled))"""
 
     def run():
         environment = os.environ | {"GPULIB_CACHE": str(tmp_path), "GPULIB_BACKEND": "cpu"}
+        environment["PATH"] = ""  # no C compiler is needed
         output = subprocess.check_output([sys.executable, "-c", script], env=environment)
         return tuple(map(int, output.split()))
 
@@ -326,3 +327,31 @@ def test_a_shadow_that_is_used_again_forgets_the_last_launch(emulator):
     with pytest.raises(gpulib.DeviceError, match="race"):
         kernel(1, 64, (gpulib.zeros(64, "int32"), 2))
         gpulib.synchronize()
+
+
+def test_two_processes_give_the_same_sum_and_name_the_same_race():
+    script = """
+import gpulib
+source = "__global__ void k(float* x) { atomicAdd(x, 1.f / (1 + x[1 + threadIdx.x % 7]++)); }"
+x = gpulib.zeros(8, "float32")
+gpulib.runtime.backend.get_backend().begin(gpulib.faults.check_options(allow="race"))
+gpulib.Kernel(source, "k")(99, 96, (x,))
+print(x.get().tobytes(), *gpulib.runtime.backend.get_backend().checked().warnings)"""
+    environment = os.environ | {"GPULIB_BACKEND": "cpu"}
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=environment | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+    assert first == second and b"race" in first
+
+
+@pytest.mark.parametrize("length", [1 << 15, 1 << 22])
+def test_the_shadow_takes_8_bytes_an_element(options, monkeypatch, length):
+    source = "__global__ void k(float* x) { x[blockIdx.x * 256 + threadIdx.x] = 1; }"
+    for limit in (8 * length, 8 * length - 1):
+        options()
+        monkeypatch.setattr("gpulib.emulator.checks.races.check.SHADOW_LIMIT", limit)
+        gpulib.Kernel(source, "k")(length // 256, 256, (gpulib.empty(length, "float32"),))
+        assert ("race" in get_backend().checked().checks) == (limit == 8 * length)

@@ -8,47 +8,50 @@ import pytest
 
 import gpulib
 
-THREADS = 64
+THREADS = 128
 
 # Each step reads from a table what its thread is to do, so that one kernel runs every program.
 SOURCE = """
-enum { REST, READ_BYTE, READ_WORD, WRITE_BYTE, WRITE_WORD, ADD, SYNC_WARP, SYNC_BLOCK };
+enum { REST, READ_BYTE, READ_WORD, WRITE_BYTE, WRITE_WORD, ADD, SYNC_WARP, SYNC_HALF, SYNC_BLOCK };
 
 __global__ void steps(const int* actions, const int* places, int count, int* out) {
   __shared__ int words[128];
   char* bytes = reinterpret_cast<char*>(words);
-  words[threadIdx.x] = words[threadIdx.x + 64] = 0;
+  words[threadIdx.x] = 0;
   __syncthreads();
   int seen = 0;
 #pragma unroll 1
   for (int step = 0; step < count; step++) {
-    int at = (blockIdx.x * count + step) * 64 + threadIdx.x;
+    int at = (blockIdx.x * count + step) * 128 + threadIdx.x;
     int action = actions[at], place = places[at];
-    int value = 1 + threadIdx.x + 64 * step;
+    int value = 1 + threadIdx.x % 8 + threadIdx.x / 32 * 8 + 32 * step;
     if (action == READ_BYTE) seen += bytes[place];
     if (action == READ_WORD) seen += words[place / 4];
     if (action == WRITE_BYTE) bytes[place] = value;
     if (action == WRITE_WORD) words[place / 4] = value * 0x01010101;
     if (action == ADD) atomicAdd(words + place / 4, 1);
     if (action == SYNC_WARP) __syncwarp();
+    if (action == SYNC_HALF)
+      asm volatile("bar.sync %0, 64;" ::"r"(1 + threadIdx.x / 64) : "memory");
     if (action == SYNC_BLOCK) __syncthreads();
   }
-  out[blockIdx.x * 64 + threadIdx.x] = seen;
+  out[blockIdx.x * 128 + threadIdx.x] = seen;
 }
 """
-REST, READ_BYTE, READ_WORD, WRITE_BYTE, WRITE_WORD, ADD, SYNC_WARP, SYNC_BLOCK = range(8)
-STEPS = 5
+REST, READ_BYTE, READ_WORD, WRITE_BYTE, WRITE_WORD, ADD, SYNC_WARP, SYNC_HALF, SYNC_BLOCK = range(9)
+STEPS = 7
 
 
 def draw_block(draw):
-    """Three steps in which a few threads crowd two words, with a sync or none between them."""
+    """Four steps in which a few threads crowd two words, with a sync or none between them."""
     actions, places = np.zeros((2, STEPS, THREADS), np.int32)
-    threads = draw.sample(draw.choice([range(32), range(THREADS)]), 4)
+    warps = draw.choice([1, 2, 4])
+    threads = [32 * draw.randrange(warps) + lane for lane in draw.sample(range(8), 4)]
     for step, thread in itertools.product(range(0, STEPS, 2), threads):
-        actions[step, thread] = draw.choices(range(6), [9, 3, 3, 2, 1, 1])[0]
+        actions[step, thread] = draw.choices(range(6), [24, 3, 3, 2, 1, 1])[0]
         places[step, thread] = draw.randrange(8)
     for step in range(1, STEPS, 2):
-        actions[step] = draw.choice([REST, SYNC_WARP, SYNC_WARP, SYNC_BLOCK])
+        actions[step] = draw.choice([REST, SYNC_WARP, SYNC_WARP, SYNC_HALF, SYNC_BLOCK])
     return actions, places
 
 
@@ -62,6 +65,7 @@ def races(actions, places):
     for (early, one), (late, other) in itertools.combinations(accesses, 2):
         pair, between = {actions[early, one], actions[late, other]}, actions[early:late, 0]
         ordered = SYNC_BLOCK in between or SYNC_WARP in between and one // 32 == other // 32
+        ordered |= SYNC_HALF in between and one // 64 == other // 64
         harmless = one == other or pair <= {READ_BYTE, READ_WORD} or pair == {ADD}
         if not ordered and not harmless and touched(early, one) & touched(late, other):
             return True

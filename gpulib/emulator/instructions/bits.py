@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from gpulib.emulator.code import Code
+from gpulib.emulator.native import highest_bit, reverse_bits
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.rules import rule
 from gpulib.emulator.values import DTYPES, I32, U32, U64, UNSIGNED, Value, choose, join, unsigned
@@ -18,8 +19,8 @@ LOGIC: dict[str, Callable[..., Value]] = {
     "not": operator.invert,
     "cnot": lambda a: (a == 0).astype(a.dtype),
     "popc": lambda a: np.bitwise_count(unsigned(a)).astype(I32),
-    "clz": lambda a: 8 * a.itemsize - _bit_length(a),
-    "brev": lambda a: _reverse(unsigned(a)),
+    "clz": lambda a: (8 * a.itemsize - 1 - highest_bit(a)).astype(I32),
+    "brev": reverse_bits,
 }
 # For each `prmt` mode and selector, the four source bytes as nibbles.
 PERMUTATIONS = {
@@ -30,21 +31,6 @@ PERMUTATIONS = {
     "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
     "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
 }
-
-
-def _bit_length(value: Value) -> Value:
-    value = unsigned(value)
-    for shift in (1, 2, 4, 8, 16, 32):
-        value = value | value >> shift
-    return np.bitwise_count(value).astype(I32)
-
-
-def _reverse(value: Value) -> Value:
-    bits = 8 * value.itemsize
-    for shift in (1, 2, 4, 8, 16, 32)[: bits.bit_length() - 1]:
-        mask = (2**bits - 1) // (2**shift + 1)
-        value = (value & mask) << shift | value >> shift & mask
-    return value
 
 
 def _ones(count: Value, dtype: np.dtype) -> Value:
@@ -100,7 +86,7 @@ def funnel_shift(code: Code, instruction: Instruction) -> None:
 @rule("bfind", "shiftamt")
 def find_top_bit(code: Code, instruction: Instruction) -> None:
     def apply(a: Value) -> Value:
-        position = _bit_length(choose(a < 0, ~a, a)) - 1
+        position = highest_bit(choose(a < 0, ~a, a)).astype(I32)
         if instruction.has("shiftamt"):
             return choose(position < 0, position, 8 * a.itemsize - 1 - position)
         return position

@@ -325,13 +325,14 @@ def _transposed(word: Value) -> Value:
     return join(*(np.where(is_odd, take(high, lanes), take(low, lanes)) for lanes in holders))
 
 
-@rule("ldmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
-def load_matrices(code: Code, instruction: Instruction) -> None:
-    names, (base, offset) = listed(instruction.operands[0]), instruction.operands[1]
+@rule("ldmatrix stmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
+def move_matrices(code: Code, instruction: Instruction) -> None:
+    loads = instruction.name == "ldmatrix"
+    data, (base, offset) = instruction.operands[:: 1 if loads else -1]
+    names, site = listed(data), AccessSite(instruction, space_of(instruction), I32, 4)
     if len(names) != int(instruction.which("x1", "x2", "x4")[1]):
         raise malformed(instruction, "needs a register for each matrix")
-    code.expect(names, "b32", results=True)
-    site = AccessSite(instruction, space_of(instruction), I32, 4)
+    code.expect(names, "b32", results=loads)
 
     def deal(*words: Value) -> list[Value]:
         """Lane `8 * matrix + row` has loaded that row."""
@@ -342,25 +343,6 @@ def load_matrices(code: Code, instruction: Instruction) -> None:
                 tile = np.where(n == LANE % 4, take(words[n], 8 * matrix + LANE // 4), tile)
             tiles.append(_transposed(tile) if instruction.has("trans") else tile)
         return tiles
-
-    def perform() -> None:
-        words = [code.temporary(4) for _ in range(4)]
-        givers = code.constant(len(names) > LANE // 8) if len(names) < 4 else None
-        sync_warp(code, instruction)
-        access.load(code, site, Pointer(code.pointer(base), offset, givers), words)
-        sync_warp(code, instruction)
-        code.apply(deal, [code.target(name) for name in names], *((word, I32) for word in words))
-
-    whole_warp(code, instruction, perform)
-
-
-@rule("stmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta")
-def store_matrices(code: Code, instruction: Instruction) -> None:
-    (base, offset), names = instruction.operands[0], listed(instruction.operands[1])
-    if len(names) != int(instruction.which("x1", "x2", "x4")[1]):
-        raise malformed(instruction, "needs a register for each matrix")
-    code.expect(names, "b32", results=False)
-    site = AccessSite(instruction, space_of(instruction), I32, 4)
 
     def collect(*tiles: Value) -> list[Value]:
         """Lane `8 * matrix + row` is to store that row."""
@@ -376,10 +358,14 @@ def store_matrices(code: Code, instruction: Instruction) -> None:
     def perform() -> None:
         words = [code.temporary(4) for _ in range(4)]
         givers = code.constant(len(names) > LANE // 8) if len(names) < 4 else None
-        code.apply(collect, words, *((code.operand(name, I32), I32) for name in names))
+        if not loads:
+            code.apply(collect, words, *((code.operand(name, I32), I32) for name in names))
         sync_warp(code, instruction)
-        access.store(code, site, Pointer(code.pointer(base), offset, givers), words)
+        move = access.load if loads else access.store
+        move(code, site, Pointer(code.pointer(base), offset, givers), words)
         sync_warp(code, instruction)
+        if loads:
+            code.apply(deal, [code.target(name) for name in names], *((one, I32) for one in words))
 
     whole_warp(code, instruction, perform)
 

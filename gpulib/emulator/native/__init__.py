@@ -40,6 +40,7 @@ from gpulib.emulator.native.numbers import (
     highest_bit,
     lowest_bit,
     quotient,
+    reverse_bits,
     take,
 )
 
@@ -66,6 +67,7 @@ __all__ = [
     "lowest_bit",
     "quotient",
     "record",
+    "reverse_bits",
     "routine",
     "skip_if",
     "store",

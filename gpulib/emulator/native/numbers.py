@@ -169,7 +169,7 @@ def quotient(a: Any, b: Any) -> Any:
     return np.where(negates, -a, result)
 
 
-fma = _called("fma")
+fma, reverse_bits = _called("fma"), _called("bitreverse")
 
 
 def lowest_bit(mask: Any) -> Any:
@@ -177,6 +177,7 @@ def lowest_bit(mask: Any) -> Any:
 
 
 def highest_bit(mask: Any) -> Any:
+    """-1 if there is none."""
     return 8 * mask.itemsize - 1 - intrinsic("ctlz", mask, flag="false")
 
 

@@ -23,7 +23,7 @@ SOURCE_FOLDER = "/gpulib-source/"
 
 # As in CuPy, a function without `__device__` is a device function.
 _DEFAULT_DEVICE = "--device-as-default-execution-space"
-_CONDITIONAL = re.compile(r"#\s*if|include")
+_MAY_NEED_ALL = re.compile(r"#\s*if|include|cuda|\b(tex|surf)", re.IGNORECASE)
 
 
 @cache
@@ -42,8 +42,8 @@ def supported_capabilities() -> list[int]:
 
 def compile_string(source: Source, arch: str) -> Compiled:
     # With -minimal, NVRTC declares no textures and no device runtime, which saves a third of a
-    # small kernel's time. Code that needs them then fails, unless it can test for their macros.
-    if arch.startswith("compute_") and not _CONDITIONAL.search(f"{source.code} {source.options}"):
+    # small kernel's time. Code that may name them, or test for their macros, gets them all.
+    if arch.startswith("compute_") and not _MAY_NEED_ALL.search(f"{source.code} {source.options}"):
         with suppress(CompileError):
             return _compile(replace(source, options=(*source.options, "-minimal")), arch)
     return _compile(source, arch)
