@@ -1,9 +1,16 @@
 """Precision is the verdict only where making a line exact cures the program."""
 
+from types import SimpleNamespace
+
 import pytest
 from triage_tools import investigate, said, script
 
 import gpulib
+from gpulib.faults import Fault
+from gpulib.triage.causes import precision
+from gpulib.triage.reading import read_program
+from gpulib.triage.runs import Runs
+from gpulib.watch.options import RunOptions
 
 pytestmark = pytest.mark.skipif(gpulib.backend_name() != "cpu", reason="these are the emulator's")
 
@@ -70,3 +77,21 @@ def test_a_cancellation_needs_exact_operands(found):
 )
 def test_a_wrong_formula_is_not_precision(found, body, check):
     assert found(body, check).fault.kind == "exception"
+
+
+def test_an_approximation_explains_only_a_difference_of_its_size(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = PROGRAM.replace("MEAN", "3").replace(
+        "BODY", "y[threadIdx.x] = __sinf(8192.f * float(*x));"
+    )
+    program = read_program(script(tmp_path, text.rpartition("np.testing")[0]), [], False)
+    with Runs(RunOptions(program, "cpu"), "end", 30, print) as emulated:
+        emulated.start()
+
+        def explained(difference):
+            failure = Fault("exception", f"Greatest absolute difference: {difference}")
+            on_gpu = SimpleNamespace(first=SimpleNamespace(fault=failure), plain=emulated.plain)
+            return precision.approximated(on_gpu, emulated)
+
+        assert "`sin.approx`" in explained(0.002).fault.message
+        assert explained(1.5) is None

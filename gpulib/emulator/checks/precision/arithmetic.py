@@ -119,7 +119,7 @@ class Sites(NamedTuple):
     """The numbers of an instruction's own sites, each where `Number.blame` has it."""
 
     rounding: Value
-    flush: Value
+    inputs: Value  # that lose bits before they are used: to a flush, or as TF32
     cancellation: Value
 
 
@@ -140,7 +140,7 @@ def follow(
         is_flushed = abs(result) < FORMATS[kind].tiny
         for one in operands if instruction.has("ftz") else ():
             is_flushed |= (abs(one.value) < FORMATS[kind].tiny) & (one.value != 0)
-        own = np.where(is_flushed, sites.flush, own)
+        own = np.where(is_flushed, sites.inputs, own)
 
     terms = [abs(one.value) for one in operands]
     if len(operands) == 3:

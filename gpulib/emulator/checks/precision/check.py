@@ -82,7 +82,7 @@ class LostPrecision(Check):
                 registers[name] = [register, *code.planes_of(register)]
             own = code.own_sites(How.SUM, instruction.types[0])
             numbers = Sites(*(code.values_of(one)[0].astype(I32) for one in own))
-            code.kept[cls, instruction] = registers, numbers, code.mode
+            code.kept[cls, instruction] = products.Wgmma(instruction, registers, numbers, code.mode)
             code.written(code.due)
 
     @classmethod
@@ -127,8 +127,9 @@ class LostPrecision(Check):
             target.of(ours)[target.index] = source.of(theirs)[source.index]
 
     def multiplied(self, group: Group, made: list[WarpgroupProduct], sums: np.ndarray) -> None:
-        if kept := self.run.code.kept.get((LostPrecision, group.place.instruction)):
-            products.of_wgmma(group, made, sums, *kept)
+        if wgmma := self.run.code.kept.get((LostPrecision, group.place.instruction)):
+            for product, its_sums in zip(made, sums, strict=True):
+                wgmma.follow(group, product, its_sums)
 
     def end_launch(self, run: KernelRun) -> None:
         found = []

@@ -13,7 +13,7 @@ from gpulib.emulator.checks.precision.shadow import (
     CANCELLER,
     FORMAT_CODES,
     HALVES,
-    SITE_BITS,
+    SITE,
     Cell,
     size_of,
     unpack,
@@ -33,7 +33,6 @@ NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16
 
 # For each site, of the elements that it has spoilt: their errors' squares, and the worst of them.
 _ROW = np.dtype([("squares", F64), ("worst", F64), ("offset", I64), ("format", I64)])
-_SITE = (1 << SITE_BITS) - 1
 
 
 @dataclass
@@ -81,7 +80,7 @@ def _tally() -> Callable[..., int]:
                 total.set(total + np.where(exact < 1e150, exact * exact, 0))
                 # One rounding is no loss, and an array that has had no more blames nobody.
                 with when(abs(error) > exact * 2.0 ** (1 - FORMATS[kind].precision)):
-                    site = np.where(blame & CANCELLER != 0, blame, blame >> 16) & _SITE
+                    site = np.where(blame & CANCELLER != 0, blame, blame >> 16) & SITE
                     row = table + _ROW.itemsize * site.astype(I64)
                     store(row, load(row, F64) + error * error)
                     with when(abs(error) > load(row + 8, F64)):
@@ -93,7 +92,7 @@ def _tally() -> Callable[..., int]:
 
 
 def measure(region: Region, planes: np.ndarray, window: slice) -> Loss | None:
-    table = np.empty(_SITE + 1, _ROW)
+    table = np.empty(SITE + 1, _ROW)
     table[: len(sites)].view(I64)[:] = 0
     memory = address_of(region.data), address_of(planes), region.data.size
     total = _tally()(*memory, window.start, window.stop, address_of(table))
@@ -106,7 +105,7 @@ def measure(region: Region, planes: np.ndarray, window: slice) -> Loss | None:
     kind = next(kind for kind in FORMAT_CODES if FORMAT_CODES[kind] == code)
     word = [one[0, offset:].view(SIGNED[size_of(kind)])[:1] for one in (region.data, *planes)]
     value, error, blame = (part.item() for part in unpack(kind, word)[0])
-    origin = blame >> 16 & _SITE
+    origin = blame >> 16 & SITE
     return Loss(errors, origin if origin < len(sites) else 0, kind, offset, value, value + error)
 
 

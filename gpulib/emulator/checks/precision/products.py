@@ -1,14 +1,14 @@
 """The shadow of a tensor core's product: the same product of the exact operands, in float64."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpulib.emulator.background import Extent, WarpgroupProduct
 from gpulib.emulator.checks.precision.arithmetic import Sites, finish, values_in
 from gpulib.emulator.checks.precision.memory import planes_at
-from gpulib.emulator.checks.precision.shadow import CANCELLER, HALVES, Number, Word, unpack
+from gpulib.emulator.checks.precision.shadow import CANCELLER, HALVES, SITE, Number, Word, unpack
 from gpulib.emulator.checks.precision.sites import Mode
 from gpulib.emulator.engine.machine import Operand
 from gpulib.emulator.group import Group
@@ -20,17 +20,13 @@ from gpulib.emulator.ptx.parse import Instruction, integer
 from gpulib.emulator.values import BOOL, F32, F64, I32, Value, at, cast
 
 
-def result_kind(instruction: Instruction) -> str:
-    return instruction.types[0]
-
-
 def _as_multiplied(kind: str, number: Number, sites: Sites, mode: Mode) -> Number:
     """A tensor core drops the last 13 bits of a float32."""
     if kind != "tf32":
         return number
     kept = cast(cast(number.value, I32) & -(1 << 13), F32)
     lost = (number.value - kept) * (mode is not Mode.ROUNDS)
-    blame = np.where(abs(lost) > abs(number.error), sites.flush, number.blame)
+    blame = np.where(abs(lost) > abs(number.error), sites.inputs, number.blame)
     return Number(kept, number.error + lost, blame)
 
 
@@ -44,7 +40,7 @@ def _sum(
     """`product` is exact. `blame` is that of its least exact operand, which stands for all."""
     new = product + addend.value - result
     rounding = (abs(result) + abs(addend.value)) * 2.0 ** (2 - FORMATS[kind].precision)
-    is_operands = (abs(new) > rounding) & (blame >> 16 << 19 != 0)
+    is_operands = (abs(new) > rounding) & (blame >> 16 & SITE != 0)
     blame = np.where(is_operands, blame & ~CANCELLER, sites.rounding)
     blame = np.where(abs(new) > abs(addend.error), blame, addend.blame)
     return Number(result, new + addend.error, blame)
@@ -93,54 +89,48 @@ def of_mma(instruction: Instruction, mode: Mode) -> Callable[..., Sequence[Word]
     return widening
 
 
-def of_wgmma(
-    group: Group,
-    products: list[WarpgroupProduct],
-    sums: np.ndarray,
-    registers: dict[str, list[Operand]],
-    sites: Sites,
-    mode: Mode,
-) -> None:
-    """`registers` has each register of the instruction, with its planes. It may correct `sums`."""
-    instruction, m = group.place.instruction, group.batch.machine
-    (result, left), (names, held, _, adds, *settings, _) = (
-        fragments_in(instruction),
-        instruction.operands,
-    )
-    sign, counts = np.prod(list(map(integer, settings[:2]))), group.read(adds, BOOL)
+class Wgmma(NamedTuple):
+    """One in a kernel's code. Like the instruction itself, its shadow is worked out in Python."""
 
-    def in_registers(fragment: Fragment, names: list[str], warps: np.ndarray) -> list[np.ndarray]:
-        planes = zip(*(registers[name] for name in names), strict=True)
-        return [as_matrix(fragment, group.get_words(list(one), warps)[0]) for one in planes]
+    instruction: Instruction
+    registers: dict[str, list[Operand]]  # each that it names, and then its planes
+    sites: Sites
+    mode: Mode
 
-    def operand(kind: str, values: np.ndarray, word: Callable[[], Word]) -> Number:
-        if kind in FP8:
-            return Number(values, values * 0, np.zeros(values.shape, I32))
-        return _as_multiplied(kind, unpack(kind, word())[0], sites, mode)
-
-    def in_memory(extent: Extent) -> Word:
-        return [extent.read(), *planes_at(extent)][: len(registers[names[0]])]
-
-    for product, its_sums in zip(products, sums, strict=True):
+    def follow(self, group: Group, product: WarpgroupProduct, sums: np.ndarray) -> None:
+        """For one warpgroup. In an experiment, it corrects `sums`."""
+        result, left = fragments_in(self.instruction)
+        names, held, _, adds, *settings, _ = self.instruction.operands
         row, first = product.lane
-        warps = row * m.block_warps + first // 32 + np.arange(4)
-        extent = product.left_extent
-        a = operand(
-            left.kind,
-            product.left,
-            lambda: in_memory(extent) if extent else in_registers(left, held, warps),  # noqa: B023
-        )
-        b = operand(instruction.types[2], product.right, lambda: in_memory(product.right_extent))  # noqa: B023
+        warps = row * group.batch.machine.block_warps + first // 32 + np.arange(4)
+        width = len(self.registers[names[0]])
+
+        def planes(names: list[str]) -> list[list[Operand]]:
+            return [[self.registers[name][n] for name in names] for n in range(width)]
+
+        def in_registers(fragment: Fragment, names: list[str]) -> Word:
+            return [as_matrix(fragment, group.get_words(one, warps)[0]) for one in planes(names)]
+
+        def operand(kind: str, values: np.ndarray, extent: Extent | None) -> Number:
+            if kind in FP8:
+                return Number(values, values * 0, np.zeros(values.shape, I32))
+            word = [extent.read(), *planes_at(extent)] if extent else in_registers(left, held)
+            return _as_multiplied(kind, unpack(kind, word[:width])[0], self.sites, self.mode)
+
+        a = operand(left.kind, product.left, product.left_extent)
+        b = operand(self.instruction.types[2], product.right, product.right_extent)
         worst = max(a, b, key=lambda one: _relative_error(one).mean())
         blame = worst.blame.flat[_relative_error(worst).argmax()]
-        exact = sign * (a.value.astype(F64) + a.error) @ (b.value.astype(F64) + b.error).T
-        (addend,) = unpack(result.kind, in_registers(result, names, warps))
-        if not at(counts, product.lane):
+        exact = (a.value.astype(F64) + a.error) @ (b.value.astype(F64) + b.error).T
+        exact *= np.prod([integer(sign) for sign in settings[:2]])
+
+        (addend,) = unpack(result.kind, in_registers(result, names))
+        if not at(group.read(adds, BOOL), product.lane):
             addend = Number(*map(np.zeros_like, addend))
-        bits = as_matrix(result, its_sums)
-        number = _sum(result.kind, values_in(result.kind, bits)[0], exact, addend, blame, sites)
-        bits, *planes = finish(result.kind, bits, [number], mode)
-        its_sums[:] = as_words(result, bits)
-        targets = list(zip(*(registers[name] for name in names), strict=True))[1:]
-        for its, plane in zip(targets, planes, strict=False):
-            group.put_words(list(its), warps, as_words(result, plane)[None])
+        bits = as_matrix(result, sums)
+        (value,) = values_in(result.kind, bits)
+        number = _sum(result.kind, value, exact, addend, blame, self.sites)
+        bits, *shadow = finish(result.kind, bits, [number], self.mode)
+        sums[:] = as_words(result, bits)
+        for registers, plane in zip(planes(names)[1:], shadow, strict=False):
+            group.put_words(registers, warps, as_words(result, plane)[None])

@@ -90,7 +90,7 @@ class ShadowedCode(Code):
         return number
 
     def own_sites(self, how: How, kind: str) -> list[Operand]:
-        """As in `Sites`. A product has TF32 inputs in the place of a flush."""
+        """As in `Sites`."""
         second = How.TF32 if flow.is_product(self.place.instruction) else How.FLUSH
         origins = (self.word(self.site(one, kind) << 16) for one in (how, second))
         return [*origins, self.word(self.site(How.CANCELLATION, kind))]
@@ -123,7 +123,7 @@ class ShadowedCode(Code):
             widening = _scaling
         elif is_due and flow.is_product(instruction):
             widening = products.of_mma(instruction, self.mode)
-            sites = self.own_sites(How.SUM, products.result_kind(instruction))
+            sites = self.own_sites(How.SUM, instruction.types[0])
         elif is_due and self._has_error(instruction):
             widening = _arithmetic(instruction, self.mode)
             how = flow.how_it_loses(self.program, instruction)

@@ -34,6 +34,7 @@ from gpulib.emulator.values import (
 
 PLANES = ("error", "blame", "rest")  # a kernel with no 16-bit arithmetic does without the last
 SITE_BITS = 13
+SITE = (1 << SITE_BITS) - 1
 FORMAT_CODES = {"f16": 1, "bf16": 2, "f32": 3, "f64": 4, "tf32": 3}
 HALVES = ("f16", "bf16")
 CANCELLER = 0xFFFF  # the bits of `Number.blame` that are not the origin
