@@ -186,6 +186,7 @@ CORRECT = {
     "a sum that is thrown away": HALF_SUM + "y[t] = s > half(0) ? v : float(s);",
     "a tail that underflows": "((half*)y)[t] = __expf(-t * v);",
     "rounding to a whole number": "y[t] = v / 3 * 100 + 12582912.f - 12582912.f + rintf(v / 3);",
+    "directed rounding": "y[t] = __fma_rd(v, 1 / 3., __dmul_ru(v, 0.1)) + __fadd_rz(v, 0.1f);",
     "fast functions": "y[t] = __expf(v) + __logf(v + 1) + __sinf(v) + __fdividef(1, v);",
     "maths": "".join(
         f"y[t] += {name}({'1.0 * ' * (name in ('exp', 'log', 'sin', 'tanh', 'erf'))}v / 3 + 2);"

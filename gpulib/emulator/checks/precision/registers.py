@@ -224,7 +224,8 @@ def _arithmetic(instruction: Instruction, mode: Mode) -> Widening:
 
     def widening(function: Callable[..., Any], words: list[Word], sites: Sites) -> Sequence[Word]:
         bits = function(*(word[0] for word in words))
-        each = list(map(numbers_in, words))
+        # A directed rounding in float64 has some values of its own before the operands.
+        each = list(map(numbers_in, words[1 - len(instruction.operands) :]))
         # A conversion of two numbers has the top one first.
         operands = each[::-1] if instruction.name == "cvt" else zip(*each, strict=True)
         numbers = [
