@@ -224,3 +224,14 @@ def test_an_error_far_into_a_large_array(run):
     _, y = run(f"{far} = v / 3 + 4096;", y=gpulib.asarray(np.zeros(1 << 20, "f4")))
     index, _, told = values_in(run(f"if (t % 2) {far} -= 4096;", y=y)[0])
     assert told == pytest.approx(X[(index - (1 << 19)) // 999] / 3)
+
+
+def test_a_line_of_an_earlier_kernel_is_named(run):
+    body = HALF_SUM + "((half*)y)[t] = s;"
+    fault, y = run(body)
+    assert fault is None  # for an array of halves, that is little
+    widen = "__global__ void widen(void* a, float* b) { b[threadIdx.x] = ((half*)a)[threadIdx.x]; }"
+    gpulib.Kernel(HEADERS["half"] + widen, "widen")(1, 32, (y, gpulib.empty(32, "f4")))
+    fault = get_backend().fault()
+    assert (fault.kernel, fault.cuda_line.number) == ("k", marked(body))
+    assert "s += half" in fault.cuda_line.text and "the later kernel `widen`" in fault.message

@@ -45,9 +45,11 @@ class LostPrecision(Check):
         self.windows: dict[Region, slice] = {}
         self.written: dict[Region, None] = {}
         code: Any = run.code
-        for number in code.sites - _shown.keys():
-            line = sites[number].line
-            _shown[number] = run.name, line and run.relocate(line)
+        if LostPrecision not in code.kept:
+            lines = {number: sites[number].line for number in code.sites}
+            shown = {n: (run.name, line and run.relocate(line)) for n, line in lines.items()}
+            code.kept[LostPrecision] = shown
+        _shown.update(code.kept[LostPrecision])
 
     def reach(self, region: Region, low: int, high: int, writes: bool) -> slice:
         """Bring a window of the planes up to date, which holds the bytes from `low` to `high`.
@@ -166,6 +168,7 @@ def _add_atomic(code: ShadowedCode, transfer: Transfer) -> None:
 
 def _fault(run: KernelRun, region: Region, loss: losses.Loss) -> Fault:
     batch, site = Batch(run, run.machine), sites[loss.site]
+    own = run.code.kept[LostPrecision]  # the sites of this kernel
     argument, what = name_region(batch, region)
     element = name_element(batch, region, loss.offset, losses.size_of(loss.kind))
     kernel, line = _shown.get(loss.site, (run.name, None))
@@ -177,7 +180,7 @@ def _fault(run: KernelRun, region: Region, loss: losses.Loss) -> Fault:
     else:
         values = f"{element} is {value}, where exact arithmetic gives {exact}."
     sentences = [f"{losses.describe(site)}.", values[0].upper() + values[1:]]
-    later = "" if kernel == run.name else f", after the later kernel `{run.name}`,"
+    later = "" if loss.site in own else f", after the later kernel `{run.name}`,"
     percent = np.format_float_positional(100 * loss.error, 2, fractional=False, trim="-")
     sentences.append(f"In all, {what}{later} is off by {percent}% of its size.")
 
@@ -187,7 +190,7 @@ def _fault(run: KernelRun, region: Region, loss: losses.Loss) -> Fault:
         if its_line != line:
             where = f"{its_line}" if its_kernel == kernel else f"{its_line}, in `{its_kernel}`"
             sentences.append(f"Most come from {where}: {losses.describe(sites[loss.origin])}.")
-            other = sites[loss.origin].line if its_kernel == kernel == run.name else None
+            other = sites[loss.origin].line if {loss.site, loss.origin} <= own.keys() else None
 
     by_line: dict[Line, float] = {}
     for number, error in loss.errors.items():
@@ -196,8 +199,8 @@ def _fault(run: KernelRun, region: Region, loss: losses.Loss) -> Fault:
     return Fault(
         "precision",
         "\n".join(sentences),
-        kernel=None if kernel == run.name else kernel,
-        cuda_line=site.line if kernel == run.name else line,
+        kernel=None if loss.site in own else kernel,
+        cuda_line=site.line if loss.site in own else line,
         other_line=other,
         argument=argument,
         errors=tuple(sorted(by_line.items(), key=lambda pair: -pair[1])[:_LINES_SHOWN]),
