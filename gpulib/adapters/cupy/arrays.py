@@ -45,13 +45,14 @@ class Flags:
 
 class ndarray:
     __module__ = "cupy"
+    __slots__ = ("__weakref__", "_buffer", "_host", "_owner", "base")  # CuPy's takes no others
     __array_priority__ = 100
     __hash__ = None  # type: ignore[assignment]
 
     _host: np.ndarray
     _buffer: SharedBuffer
-    _owner: Any = None  # keeps alive the memory that another library lent
-    base: "ndarray | None" = None
+    _owner: Any  # keeps alive the memory that another library lent
+    base: "ndarray | None"
     device = Device(0)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -83,7 +84,7 @@ class ndarray:
             memptr = pools.alloc(prod(shape) * dtype.itemsize)
         elif not isinstance(memptr, MemoryPointer):
             raise TypeError(f"memptr is a MemoryPointer, and not a {type(memptr).__name__}.")
-        self._buffer, self._owner = memptr.mem._buffer, memptr
+        self._buffer, self._owner, self.base = memptr.mem._buffer, memptr, None
         offset = memptr.mem._start + memptr._offset
         self._host = view_of(self._buffer, offset, shape, dtype, strides)
 
@@ -115,9 +116,8 @@ class ndarray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if (
-            not imports.installed()
-        ):  # it came back to a notebook, whose libraries would ask a real driver
+        # It may have come back to a notebook, whose libraries would ask a real driver.
+        if not imports.installed():
             raise TypeError(
                 "this array lies in the emulator's memory, which CuPy and other libraries reach "
                 "only in a %%isolate cell. Move this code into one, or take the values with .get()."
@@ -138,6 +138,8 @@ class ndarray:
     def __dlpack__(self, **options: Any) -> Any:
         if options.get("copy") and options.get("dl_device") != dlpack.HOST:
             raise BufferError("CuPy takes copy=True only for a copy to the CPU.")
+        if options.get("copy") is False and options.get("dl_device") == dlpack.HOST:
+            raise ValueError("a device array reaches the CPU only by a copy.")
         return dlpack.export_array(self._host, self._buffer, self, **options)
 
     toDlpack = __dlpack__
@@ -243,13 +245,15 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
         raise ValueError(f"Unsupported dtype {dtype}")
 
 
-def view(host: np.ndarray, buffer: SharedBuffer, base: ndarray | None = None) -> ndarray:
+def view(
+    host: np.ndarray, buffer: SharedBuffer, base: ndarray | None = None, owner: Any = None
+) -> ndarray:
     """The device array for `host`, which lies in `buffer`."""
     if not host.flags.writeable:  # NumPy's diagonal, for one. Any of CuPy's views can be written.
         offset = address_of(host) - buffer.host_address
         host = view_of(buffer, offset, host.shape, host.dtype, host.strides)
     array = object.__new__(ndarray)
-    array._host, array._buffer, array.base = host, buffer, base
+    array._host, array._buffer, array.base, array._owner = host, buffer, base, owner
     return array
 
 
@@ -286,11 +290,7 @@ def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> 
     if taken.buffer is None:
         raise TypeError("this DLPack tensor is not on the GPU. Copy it with cupy.asarray().")
     host = taken.as_array()
-    if copy:
-        return new_array(host.copy())
-    result = view(host, taken.buffer)
-    result._owner = host
-    return result
+    return new_array(host.copy()) if copy else view(host, taken.buffer, owner=host)
 
 
 def from_interface(owner: Any) -> ndarray:
@@ -299,9 +299,10 @@ def from_interface(owner: Any) -> ndarray:
         raise ValueError("CuPy does not support masked arrays.")
     if stream := owner.__cuda_array_interface__.get("stream"):
         ordering.order.host_waits_for_stream(stream)
-    array = view(*view_of_interface(owner))
-    array._owner = owner
-    return array
+    host, buffer = view_of_interface(owner)
+    if not host.dtype.isnative:
+        raise ValueError("CuPy does not support the big-endian byte order.")
+    return view(host, buffer, owner=owner)
 
 
 def on_device(value: Any) -> ndarray | None:

@@ -77,6 +77,7 @@ def _around(indices: Any, length: int) -> Any:
 
 
 def take(a: np.ndarray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    a = np.atleast_1d(a)
     return a.take(_around(indices, np.size(a, axis)), axis, out)
 
 

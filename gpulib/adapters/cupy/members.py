@@ -15,6 +15,7 @@ from gpulib.adapters.cupy.arrays import ndarray, on_device, view_as
 from gpulib.adapters.cupy.forwarding import call, copy_into, leaves, missing_in, words
 from gpulib.adapters.cupy.functions import Method
 from gpulib.adapters.cupy.surface import entry_of
+from gpulib.runtime.lines import warn_user
 
 
 def _get_item(self: ndarray, key: Any) -> ndarray:
@@ -44,10 +45,22 @@ class flatiter:
     """`x.flat`. Writing through it reaches `x` even if that is not contiguous."""
 
     def __init__(self, array: Any) -> None:
-        self.base = array
+        self.base, self._position = array, 0
 
     def __len__(self) -> int:
         return self.base.size
+
+    def __iter__(self) -> "flatiter":
+        return self
+
+    def __next__(self) -> ndarray:
+        if self._position == len(self):
+            raise StopIteration
+        self._position += 1
+        return self[self._position - 1]
+
+    def copy(self) -> ndarray:
+        return self.base.flatten()
 
     def __getitem__(self, key: Any) -> ndarray:
         return self.base.ravel()[self._checked(key)].copy()
@@ -114,6 +127,12 @@ def _matmul(self: ndarray, other: Any) -> Any:
 
 def _on_host(name: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: getattr(self.get(), name)(*args, **kwargs)
+
+
+def _truth(self: ndarray) -> bool:
+    if not self.size:
+        warn_user("The truth value of an empty array is ambiguous. Use .size.", DeprecationWarning)
+    return bool(self.size and self.get())
 
 
 def _part(name: str) -> property:
@@ -246,9 +265,7 @@ _OPERANDS = {
     name: entry_of("cupy", name).get("operands", {})
     for name in ("choose", "dot", "repeat", "searchsorted")
 }
-_ON_HOST = words("""
-    tolist tobytes tofile __bytes__ __int__ __float__ __complex__ __str__ __format__
-""")
+_ON_HOST = words("tolist tobytes tofile __int__ __float__ __complex__ __str__ __format__")
 
 _MEMBERS = {
     **{f"__{sign}__": _operator(name) for sign, name in _ARITHMETIC.items()},
@@ -262,7 +279,8 @@ _MEMBERS = {
     "__abs__": _unary("absolute"),
     "__invert__": _unary("invert"),
     "__pos__": lambda self: self.copy(),
-    "__bool__": lambda self: bool(self.size and self.get()),
+    "__bool__": _truth,
+    "__bytes__": lambda self: bytes(self.get()),
     **{name: _method(name) for name in _METHODS},
     **{name: _on_host(name) for name in _ON_HOST},
     **{name: _part(name) for name in ("real", "imag")},

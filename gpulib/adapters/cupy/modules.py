@@ -10,7 +10,7 @@ import builtins
 from functools import cache, partial
 from importlib import import_module, metadata
 from importlib.abc import Loader
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec as find_installed
 from importlib.util import spec_from_file_location
 from math import prod
@@ -18,6 +18,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from numpy import broadcast_shapes
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpulib.adapters import gpu, imports
@@ -41,7 +42,7 @@ from gpulib.adapters.cupy.members import flatiter
 from gpulib.adapters.cupy.random import RANDOM
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
-from gpulib.adapters.cupy.surface import MODULES, Entry, complete, entry_of, missing
+from gpulib.adapters.cupy.surface import MODULES, Entry, complete, entry_of, missing, running
 from gpulib.adapters.refusals import unserved_decorator
 from gpulib.faults import CompileError
 from gpulib.runtime.compiler import nvrtc_version
@@ -85,9 +86,12 @@ def _nvcc_path() -> str | None:
 
 # NumPy's transforms need no plans, so there are none to cache.
 _PLAN_CACHE = SimpleNamespace(**dict.fromkeys(("clear", "set_size", "set_memsize"), gpu.ignore))
-_FFT_CONFIG = SimpleNamespace(
-    get_plan_cache=lambda: _PLAN_CACHE, clear_plan_cache=gpu.ignore, set_plan_cache_size=gpu.ignore
-)
+_PLANS = {
+    "get_plan_cache": lambda: _PLAN_CACHE,
+    **dict.fromkeys(
+        ("clear_plan_cache", "set_plan_cache_size", "set_plan_cache_max_memsize"), gpu.ignore
+    ),
+}
 
 
 def _by_name(*values: Any) -> dict[str, Any]:
@@ -115,8 +119,9 @@ TABLES: dict[str, dict[str, Any]] = {
         "_default_memory_pool": pools.DEFAULT_POOL,
         "_default_pinned_memory_pool": pools.DEFAULT_PINNED_POOL,
     },
-    "cupy.fft": {"config": _FFT_CONFIG},
+    "cupy.fft": {"config": missing("cupy.fft.config", **_PLANS)},
     "cupy.random": RANDOM,
+    "cupy.random._generator": RANDOM | {"_random_states": {}},
     "cupy.cuda": {
         **_by_name(streams.Device, streams.Event, streams.Stream, streams.ExternalStream),
         **_by_name(streams.get_current_stream, streams.get_elapsed_time),
@@ -150,6 +155,7 @@ TABLES: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("empty_like_pinned", "zeros_like_pinned"), creation.zeros_like_pinned),
         "errstate": rules.errstate,
     },
+    "cupyx.cusolver": {"check_availability": lambda name: True},
     "cupyx.jit": {"rawkernel": unserved_decorator("cupyx.jit.rawkernel")},
     "cupyx.scipy": {"get_array_module": routines.get_scipy_module},
     "cupyx.scipy.fft": {"get_fft_plan": routines.Inert},
@@ -168,9 +174,11 @@ TABLES: dict[str, dict[str, Any]] = {
     "cupy._core._fusion_thread_local": {"is_fusing": lambda: False},
     "cupy._core.internal": {
         "prod": prod,
+        "_broadcast_shapes": lambda shapes: broadcast_shapes(*shapes),
         "_normalize_axis_index": normalize_axis_index,
         "_normalize_axis_indices": _normalized_axes,
     },
+    "cupy._core._memory_range": {"get_bound": routines.byte_bounds},
     "cupy._util": {
         "check_array": routines.check_array,
         "bf16_loop": lambda *args, **kwargs: (),
@@ -285,9 +293,23 @@ def _attribute(module: ModuleType, name: str) -> Any:
     if module.__name__ == "cupy" and name == "__version__" and installed:
         return installed[1]
     if name.startswith("__") if names is None else name not in names:
-        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        return _submodule(module, name)
     setattr(module, name, look_up(module.__name__, name))
     return vars(module)[name]
+
+
+def _submodule(module: ModuleType, name: str) -> ModuleType:
+    """CuPy's own Python counts on the modules that the real `import cupy` would have loaded."""
+    path = f"{module.__name__}.{name}"
+    if path not in MODULES or not running.function:
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+    return import_module(path)
+
+
+class _OwnLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = partial(_submodule, module)
+        super().exec_module(module)
 
 
 class _Loader(Loader):
@@ -302,7 +324,7 @@ class _Loader(Loader):
 def find_spec(name: str) -> ModuleSpec | None:
     """Any of CuPy's modules can be imported, so that only the use of what it lacks is refused."""
     if file := _own_file(name):
-        return spec_from_file_location(name, file)
+        return spec_from_file_location(name, file, loader=_OwnLoader(name, str(file)))
     if name not in MODULES:
         return None
     return ModuleSpec(name, _Loader(), origin="gpulib.adapters", is_package=True)

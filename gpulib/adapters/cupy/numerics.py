@@ -1,6 +1,7 @@
 """Casts, sums and arithmetic on NumPy arrays, with the results that CuPy's kernels give."""
 
 import ctypes
+import operator
 import platform
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,8 @@ import numpy as np
 
 from gpulib.adapters.cupy import complex_math
 
-WIDER = {"e": np.float64, "f": np.float64, "F": np.complex128}
+# By a dtype's letter, of which "E" is bfloat16's.
+WIDER = {"e": np.float64, "E": np.float64, "f": np.float64, "F": np.complex128}
 
 _LIBM = ctypes.PyDLL("libm.so.6")  # which keeps the GIL, as these calls are short
 _Environment = ctypes.c_uint32 * 8  # C's fenv_t
@@ -45,6 +47,8 @@ def elementwise(function: Callable[..., Any], inputs: list[np.ndarray], dtypes: 
         return [np.asarray(_flushing(function, *inputs))]
     if function in complex_math.EXPRESSIONS and inputs[0].dtype.kind == "c":
         function = partial(complex_math.compute, complex_math.EXPRESSIONS[function], dtypes[0])
+    if inputs[0].dtype.names:  # NumPy compares structs only by its operators
+        function = operator.eq if function is np.equal else operator.ne
     results = function(*map(flushed, inputs))
     pairs = zip(results if len(dtypes) > 1 else [results], dtypes, strict=True)
     return [flushed(np.asarray(result, dtype)) for result, dtype in pairs]
@@ -87,7 +91,7 @@ def accurate(reduce: Callable[..., Any]) -> Callable[..., Any]:
             return reduce(a, dtype=dtype, out=out, **options)
         result = reduce(a, dtype=WIDER[wanted.char], **options)
         if reduce in (np.var, np.std, np.nanvar, np.nanstd):
-            result, wanted = result.real, np.finfo(wanted).dtype
+            result, wanted = result.real, np.empty(0, wanted).real.dtype
         if out is None:
             return result.astype(wanted)
         if out.shape != result.shape:

@@ -1,6 +1,9 @@
 """`cupy.random`: NumPy's generators, under CuPy's names and signatures. The numbers differ."""
 
+import os
 from collections.abc import Callable
+from importlib import import_module
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -14,21 +17,29 @@ from gpulib.adapters.cupy.ufuncs import as_operand
 _BY_CURAND = ("rand", "randn", "random_sample", "random", "normal", "standard_normal", "uniform")
 
 
+def _whole(seed: Any) -> int:
+    return index(seed.item() if isinstance(seed, np.ndarray | ndarray) else seed)
+
+
 class RandomState:
     def __init__(self, seed: Any = None, method: Any = None) -> None:
         self.seed(seed)
 
     def seed(self, seed: Any = None) -> None:
-        self._numpy: Any = np.random.RandomState(None if seed is None else int(seed) % 2**32)
+        self._numpy: Any = np.random.RandomState(None if seed is None else _whole(seed) % 2**32)
 
 
 class Generator:
+    _numpy = property(lambda self: np.random.Generator(self.bit_generator))
+
     def __init__(self, bit_generator: Any) -> None:
-        self._numpy = np.random.default_rng(bit_generator)
+        self.bit_generator = bit_generator
 
 
 def default_rng(seed: Any = None) -> Generator:
-    return seed if isinstance(seed, Generator) else Generator(seed)
+    if isinstance(seed, Generator):
+        return seed
+    return Generator(np.random.default_rng(seed).bit_generator)
 
 
 def _check(name: str, arguments: dict[str, Any], dtype: Any) -> None:
@@ -72,7 +83,7 @@ def _method(name: str, parameters: str) -> Callable[..., Any]:
 def _function(name: str) -> Callable[..., Any]:
     def draw(*args: Any, **kwargs: Any) -> Any:
         signature = signature_of(entry_of("cupy.random", name)["signature"])
-        return _draw(_states[0]._numpy, name, signature.bind(*args, **kwargs).arguments)
+        return _draw(get_random_state()._numpy, name, signature.bind(*args, **kwargs).arguments)
 
     return draw
 
@@ -82,7 +93,19 @@ for _kind, _numpys in ((RandomState, np.random.RandomState), (Generator, np.rand
         if hasattr(_numpys, _name) and not hasattr(_kind, _name):
             setattr(_kind, _name, _method(_name, _parameters))
 
-_states = {0: RandomState()}  # by device
+
+def _keeper() -> Any:
+    """The module that has each device's state, which `cupy.testing.fix_random` puts back."""
+    return import_module("cupy.random._generator")
+
+
+def get_random_state() -> RandomState:
+    states = _keeper()._random_states
+    if 0 not in states:
+        seed = os.environ.get("CUPY_SEED")
+        states[0] = RandomState(int(seed) if seed else None)
+    return states[0]
+
 
 RANDOM: dict[str, Any] = {
     **{
@@ -94,7 +117,8 @@ RANDOM: dict[str, Any] = {
     "RandomState": RandomState,
     "Generator": Generator,
     "default_rng": default_rng,
-    "seed": lambda seed=None: _states[0].seed(seed),
-    "get_random_state": lambda: _states[0],
-    "set_random_state": lambda rs: _states.update({0: rs}),
+    "seed": lambda seed=None: get_random_state().seed(seed),
+    "get_random_state": get_random_state,
+    "set_random_state": lambda rs: _keeper()._random_states.update({0: rs}),
+    "reset_states": lambda: setattr(_keeper(), "_random_states", {}),
 }

@@ -14,6 +14,7 @@ from gpulib.adapters import gpu
 from gpulib.adapters.cupy import creation
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.forwarding import call, copy_into
+from gpulib.adapters.cupy.indexing import as_tuple
 from gpulib.adapters.cupy.ufuncs import as_operand
 from gpulib.adapters.ordering import order
 
@@ -35,6 +36,8 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = None) ->
         source = np.array(source, np.result_type(dst.dtype, source))
     if not np.can_cast(source.dtype, dst.dtype, casting):
         raise TypeError(f"Cannot cast {source.dtype} to {dst.dtype} in {casting} casting mode")
+    if isinstance(where, int | float):
+        where = np.bool_(where)
     if where is not None and as_operand(where, "copyto").dtype != bool:
         raise TypeError(f"copyto() takes a mask of bool, and not of {where.dtype}.")
     if where is not None:
@@ -110,6 +113,11 @@ def check_array(obj: Any, arg_name: str) -> None:
         raise TypeError(f"`{arg_name}` must be a CuPy array, and not {type(obj)}.")
 
 
+def byte_bounds(a: ndarray) -> tuple[int, ...]:
+    shift = a._buffer.ptr - a._buffer.host_address
+    return tuple(bound + shift for bound in np.lib.array_utils.byte_bounds(a._host))
+
+
 def get_array_module(*args: Any) -> Any:
     return import_module("cupy") if any(isinstance(arg, ndarray) for arg in args) else np
 
@@ -134,9 +142,8 @@ class Indexed:
         self._name = name
 
     def __getitem__(self, key: Any) -> Any:
-        has_slice = any(isinstance(part, slice) for part in (key if type(key) is tuple else [key]))
-        if has_slice and self._name in ("r_", "c_"):
-            raise NotImplementedError(f"CuPy's {self._name} takes no slice.")
+        if self._name in ("r_", "c_") and any(type(part) in (slice, str) for part in as_tuple(key)):
+            raise NotImplementedError(f"CuPy's {self._name} takes no slice and no string.")
         return call(getattr(np, self._name).__getitem__, self._name, (key,))
 
 

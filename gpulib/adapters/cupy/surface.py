@@ -66,9 +66,9 @@ class _Missing(refusals.Unserved):
         return missing(f"{cls.__name__}.{name}")
 
 
-def missing(name: str) -> Any:
-    """A placeholder for something that CuPy has. It is refused when it is called."""
-    return _Missing(name, (), {})
+def missing(name: str, **served: Any) -> Any:
+    """A placeholder for what CuPy has. A call of it, or of a member not `served`, is refused."""
+    return _Missing(name, (), served)
 
 
 class _MissingAttribute:
