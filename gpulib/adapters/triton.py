@@ -287,6 +287,19 @@ def do_bench(
     return [milliseconds] if return_mode == "all" else milliseconds
 
 
+class CublasLt:
+    """Triton's binding of cuBLAS, which gives the reference in tests of a product."""
+
+    def __init__(self, workspace: torch.Tensor) -> None:
+        pass
+
+    def matmul(self, a: torch.Tensor, b_transposed: torch.Tensor, out: torch.Tensor) -> None:
+        out.copy_(a.float() @ b_transposed.float().T)
+
+    def __getattr__(self, name: str) -> Any:
+        return unserved(f"Triton's CublasLt.{name}")
+
+
 def _adapt_autotuner() -> None:
     """Serve the option `autotune`. A configuration that does not fit the GPU does not count."""
     autotuner = triton.runtime.Autotuner
@@ -397,6 +410,7 @@ def adapt() -> None:
     triton.knobs.compilation.disable_line_info = False
     triton.runtime.driver._default = driver = Driver()
     triton.runtime.driver.set_active(driver)
+    triton._C.libtriton.nvidia.cublas.CublasLt = CublasLt
     triton.testing.do_bench = do_bench
     triton.testing.do_bench_cudagraph = unserved("a CUDA graph (triton.testing.do_bench_cudagraph)")
     _adapt_autotuner()
