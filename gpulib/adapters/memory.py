@@ -25,6 +25,7 @@ from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 
+from gpulib.array.exchange import Borrowed
 from gpulib.emulator.memory import Region
 from gpulib.emulator.values import address_of
 from gpulib.faults import BackendError, Line
@@ -207,11 +208,6 @@ class SharedBuffer(Buffer):
             self.mark_written(self.host, written)
 
 
-class _Borrowed:
-    def __init__(self, ptr: int, owner: Any) -> None:
-        self.ptr, self.owner = ptr, owner
-
-
 def buffer_at(address: int, owner: Any = None) -> SharedBuffer:
     """The allocation that an emulator address lies in. `owner` keeps another's memory alive."""
     region = emulator().device.heap.find(address)
@@ -219,7 +215,7 @@ def buffer_at(address: int, owner: Any = None) -> SharedBuffer:
         raise ValueError(f"{address:#x} is not the address of device memory, or that was freed.")
     if region.base in _adopted:
         return _adopted[region.base]
-    return SharedBuffer(region.data[0, : region.size], _Borrowed(region.base, owner))
+    return SharedBuffer(region.data[0, : region.size], Borrowed(region.base, owner))
 
 
 def pinned_at(host_address: int) -> SharedBuffer | None:
@@ -273,7 +269,7 @@ def new_pinned(nbytes: int) -> np.ndarray:
     return host
 
 
-def copy_bytes(to: Any, source: Any, nbytes: int, *ignored: Any) -> None:
+def copy_bytes(to: Any, source: Any, nbytes: int) -> None:
     """As `cudaMemcpy`: either address may be the host's or the device's. It waits."""
     emulator().synchronize()
     move_bytes(to, source, nbytes)
@@ -286,7 +282,7 @@ def move_bytes(to: Any, source: Any, nbytes: int) -> None:
     target_buffer.carry(target, source_buffer, data)
 
 
-def set_bytes(address: Any, value: int, nbytes: int, *ignored: Any) -> None:
+def set_bytes(address: Any, value: int, nbytes: int) -> None:
     target, buffer = _memory_at(address, nbytes)
     target[:] = value & 0xFF
     buffer.mark_written(target)

@@ -28,8 +28,8 @@ FFTS = words("""
 
 # These take `order`, exist to keep it, or choose it below. Every other result is in C order.
 KEEP_ORDER = (SCANS | REDUCTIONS | FFTS) | words("""
-    argsort copy eigh eye full full_like inv nan_to_num ones ones_like require reshape solve
-    tensorinv zeros_like
+    argsort astype copy eigh eye full full_like gradient inv nan_to_num ones ones_like pad require
+    reshape roll solve tensorinv zeros_like
 """)
 
 
@@ -204,10 +204,17 @@ def _tensorinv(a: np.ndarray, ind: int = 2) -> np.ndarray:
     return _inv(a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
 
 
-def _norm(x: np.ndarray, **options: Any) -> Any:
-    if x.dtype.char not in WIDER:
-        return np.linalg.norm(x, **options)
-    return np.linalg.norm(x.astype(WIDER[x.dtype.char]), **options).astype(x.real.dtype)
+def _widened(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """For a function that sums on its way, which NumPy does in the operands' own type."""
+    arrays = [each for each in (*args, *options.values()) if isinstance(each, np.ndarray)]
+    narrow = np.result_type(*arrays or [float])
+    if narrow.char not in WIDER or options.keys() & {"dtype", "out", "returned"}:
+        return function(*args, **options)
+    wide = [x.astype(WIDER[narrow.char]) if isinstance(x, np.ndarray) else x for x in args]
+    result = function(*wide, **options)
+    if any(np.may_share_memory(result, x) for x in wide if isinstance(x, np.ndarray)):
+        return function(*args, **options)  # `einsum` gives a view if it sums nothing
+    return result.astype(narrow if result.dtype.kind == "c" else np.empty(0, narrow).real.dtype)
 
 
 def _hermitian(function: Callable[..., Any], a: np.ndarray, **options: Any) -> Any:
@@ -249,7 +256,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "solve": lambda a, b: _by_columns(_unchecked(np.linalg.solve, a, b)),
     "cholesky": partial(_unchecked, np.linalg.cholesky),
     "tensorinv": _tensorinv,
-    "norm": _norm,
+    **{each.__name__: partial(_widened, each) for each in (np.linalg.norm, np.average, np.einsum)},
     "linspace": _linspace,
     **{name: partial(_hermitian, getattr(np.linalg, name)) for name in ("eigh", "eigvalsh")},
     **{name: partial(_complex, getattr(np.linalg, name)) for name in ("eig", "eigvals")},

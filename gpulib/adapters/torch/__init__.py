@@ -17,11 +17,9 @@ from gpulib.adapters.torch import allocator, cuda, distributed, glue, operations
 
 def adapt() -> None:
     glue.load()
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # a CUDA build says that its kernels are replaced
-        torch.ops.gpulib.take_over()
-        allocator.adapt()
+    torch.ops.gpulib.take_over()
+    allocator.adapt()
+    with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
         operations.adapt()
         after_import("torch.distributed.distributed_c10d", distributed.adapt)
     cuda.adapt()

@@ -248,7 +248,13 @@ void share_kernel(std::string name, std::string device_key, std::string host_key
       .impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
 }
 
+struct Silence : WarningHandler {
+  void process(const Warning&) override {}
+};
+
 void take_over() {
+  Silence silence;  // a CUDA build warns, once, that its kernels are replaced
+  WarningUtils::WarningHandlerGuard silenced(&silence);
   // PyTorch made its hooks as it was imported, and keeps them. So ours are built in their place.
   static_assert(sizeof(Hooks) == sizeof(at::CUDAHooksInterface));
   new (const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks())) Hooks;

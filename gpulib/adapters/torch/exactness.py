@@ -25,7 +25,7 @@ _HALF_SUMS = re.compile(
     r"|_index_put_impl)(_backward)?"
 )
 # Computed in float64 if their operands have 32.
-_FLOAT_SUMS = re.compile(r"norm|linalg_vector_norm|native_layer_norm_backward")
+_FLOAT_SUMS = re.compile(r"norm|linalg_vector_norm|native_layer_norm(_backward)?")
 # CUDA keeps a plain number in float32, where the CPU rounds it to the tensor's type.
 _WITH_NUMBER = {"add", "sub", "rsub"}
 # A normalisation's statistics are float32 beside 16-bit operands.
@@ -63,8 +63,12 @@ def run(op: Operator, function: Callable[..., Any], operands: Operands) -> Any:
     if not isinstance(results, tuple):
         return results.to(narrow)
     if _GIVES_STATISTICS.fullmatch(op.family):
-        return results[0].to(narrow), *results[1:]
+        return results[0].to(narrow), *(_in_float32(each) for each in results[1:])
     return tuple(each.to(narrow) if _has_type(each, wide) else each for each in results)
+
+
+def _in_float32(statistic: Tensor) -> Tensor:
+    return statistic.float() if statistic.dtype == torch.float64 else statistic
 
 
 def _has_type(value: Any, dtype: torch.dtype) -> bool:

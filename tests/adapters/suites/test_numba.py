@@ -1,9 +1,11 @@
 import math
 import os
+import runpy
 
 import numpy as np
 import pytest
 from numba import cuda, float32, int32, vectorize
+from numba.cuda.memory_management import rtsys
 from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -299,6 +301,35 @@ def test_the_device_runtime(x, monkeypatch):
     y = np.zeros(1)
     total[1, 1](x, y)
     assert_allclose(y[0], x.sum(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_device_runtime_counts_its_allocations(monkeypatch):
+    monkeypatch.setattr(cuda.config, "CUDA_ENABLE_NRT", True)
+    monkeypatch.setattr(cuda.config, "CUDA_NRT_STATS", True)
+
+    @cuda.jit
+    def count_positive(x, y):
+        y[0] = len(np.nonzero(x > 0)[0])
+
+    y = np.zeros(1)
+    count_positive[1, 1](np.array([1.0, -1.0, 2.0]), y)
+    counts = rtsys.get_allocation_stats()
+    assert y[0] == 2 and counts.alloc == counts.free > 0
+
+
+def test_a_cached_kernel_is_found_again(tmp_path):
+    path = tmp_path / "cached.py"
+    path.write_text(
+        "from numba import cuda\n@cuda.jit(cache=True)\ndef bump(y):\n"
+        "    if cuda.grid(1) == 0: y[0] += 1"
+    )
+    y = cuda.to_device(np.zeros(1))
+    for hits in (0, 1):
+        bump = runpy.run_path(str(path), run_name=__name__)["bump"]
+        bump.forall(1)(y)
+        bump[1, 1](y)
+        assert sum(bump.stats.cache_hits.values()) == hits
+    assert y[0] == 4
 
 
 def test_a_launch_that_cannot_start(x):

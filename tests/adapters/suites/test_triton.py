@@ -284,3 +284,13 @@ def test_device_properties():
 
 def test_do_bench(x):
     assert triton.testing.do_bench(lambda: axpy(0.5, x), warmup=1, rep=2) > 0
+
+
+def test_cublas_as_a_reference():
+    from triton._C.libtriton import nvidia
+
+    a, b = torch.randn(2, 32, 32, device=DEVICE, dtype=torch.float16)
+    out = torch.empty_like(a)
+    workspace = torch.empty(32 << 20, device=DEVICE, dtype=torch.uint8)
+    nvidia.cublas.CublasLt(workspace).matmul(a, b, out)
+    assert_close(out, a @ b.T, atol=0.02, rtol=0.01)

@@ -94,3 +94,51 @@ cp.cuda.runtime.cudaDevAttrMultiProcessorCount, cp.cuda.runtime.memcpyDeviceToHo
 cp.cuda.runtime.deviceGetAttribute(cp.cuda.runtime.cudaDevAttrWarpSize, 0)
 [(kind.__module__, kind.__name__) for kind in (cp.ndarray, cp.cuda.Stream, cp.cuda.Device)]
 callable(cp.testing.slow())
+
+
+cp.poly(cp.arange(1.0, 6))
+cp.linalg.eigvalsh(cp.stack([cp.eye(2), cp.ones((2, 2))]))
+np.diff(cp.byte_bounds(cp.ones(8)[::2]))
+setattr(cp.ones(1), "label", 1)  # noqa: B010
+cp.random.seed(1.5)
+bytes(cp.arange(2, dtype="int16"))
+next(cp.arange(3, 6).flat)
+cp.r_["-1", cp.ones(1), cp.ones(1)]
+cp.array(5.0).take(0, axis=0)
+cp.zeros(2, "i4,f4") == cp.ones(2, "i4,f4")
+cp.ones(1).__dlpack__(dl_device=(1, 0), copy=False)
+
+
+def a_fixed_seed_is_put_back():
+    from cupy import testing
+
+    before = cp.random.get_random_state()
+    draws = []
+
+    @testing.fix_random()
+    def test_draw(self):
+        draws.append(cp.random.rand(2))
+
+    test_draw(None)
+    test_draw(None)
+    return draws[0] == draws[1], cp.random.get_random_state() is before
+
+
+def a_generator_takes_another_source():
+    generator = cp.random.default_rng(0)
+    first = generator.random(2)
+    generator.bit_generator = cp.random.XORWOW(0)
+    return generator.random(2) == first
+
+
+def a_copy_where_a_number_says():
+    x = cp.zeros(2)
+    cp.copyto(x, cp.ones(2), where=4)
+    return x
+
+
+def long_sums_of_bfloat16():
+    from ml_dtypes import bfloat16
+
+    x = (cp.arange(4000) % 4).astype(bfloat16)
+    return x.sum(), x.mean()

@@ -30,6 +30,7 @@ cp.identity(2)
 cp.tri(2)
 cp.indices((2, 2))
 cp.hanning(4)
+float(cp.ones(1))
 cp.fft.fftfreq(4)
 cp.mgrid[0:2, 0:1:3j]
 cp.r_[cp.ones(2, "float32"), 3]

@@ -183,3 +183,42 @@ def figures_of_a_kernel():
 def registers_of_a_kernel():
     counted(1, 1)
     return min(count.get_regs_per_thread().values()) > 0
+
+
+def a_mapped_array_that_is_not_aligned():
+    host = np.zeros(1024, "int32")[1:3]
+    with cuda.mapped(host) as y:
+        count[1, 3](y)
+        cuda.synchronize()
+    return host
+
+
+def a_managed_array():
+    y = cuda.managed_array(1, "int32")
+    y[0] = 4
+    count[1, 3](y)
+    cuda.synchronize()
+    return int(y[0])
+
+
+def a_callback_sets_a_linked_variable():
+    from cuda.bindings import driver
+
+    def set_up(code):
+        _, address, size = driver.cuLibraryGetGlobal(code.handle, b"level")
+        driver.cuMemcpyHtoD(address, np.array([9], "int32"), size)
+
+    code = '__device__ int level; extern "C" __device__ int get(int* y) { *y = level; return 0; }'
+    get = cuda.declare_device("get", "int32()", link=cuda.CUSource(code, setup_callback=set_up))
+
+    @cuda.jit
+    def read(y):
+        y[0] = get()
+
+    y = np.zeros(1, "int32")
+    read[1, 1](y)
+    return y
+
+
+def a_linked_file_of_no_known_kind():
+    cuda.jit("void()", link=["library"])(lambda: None)

@@ -70,3 +70,37 @@ def a_stream_waits_at_the_end_of_its_block():
     with stream.auto_synchronize():
         host = cuda.to_device(np.arange(3), stream=stream).copy_to_host(stream=stream)
     return host
+
+
+def a_stream_calls_back():
+    stream, calls = cuda.stream(), []
+    stream.add_callback(lambda given, status, arg: calls.append((given is stream, status, arg)), 7)
+    stream.synchronize()
+    return calls
+
+
+def a_pointer_is_counted_by_its_views():
+    memory = cuda.current_context().memalloc(64)
+    part = memory.view(16)
+    return memory.refct, part.size, int(part.handle) - int(memory.handle)
+
+
+def a_free_waits_in_a_batch():
+    pending = cuda.current_context().memory_manager.deallocations
+    pending.clear()
+    grid()
+    return len(pending)
+
+
+def an_array_is_pinned_twice():
+    host = np.zeros(4096)
+    with cuda.pinned(host), cuda.pinned(host):
+        pass
+
+
+def a_view_of_cuda_core():
+    from cuda.core.utils import StridedMemoryView
+
+    x = grid()
+    view = StridedMemoryView.from_cuda_array_interface(x, stream_ptr=-1)
+    return view.shape, view.device_id, view.ptr == x.__cuda_array_interface__["data"][0]
