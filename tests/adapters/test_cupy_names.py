@@ -121,7 +121,8 @@ def test_cupy_need_not_be_installed():
 
 def test_the_tables_have_only_cupys_names():
     for module, table in modules.TABLES.items():
-        assert not table.keys() - surface.MODULES[module].keys(), module
+        if (names := surface.MODULES[module]) is not None:  # a private module's are not listed
+            assert not table.keys() - names.keys(), module
 
 
 def test_the_classes_have_only_cupys_members():

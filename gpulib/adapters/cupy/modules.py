@@ -39,7 +39,7 @@ from gpulib.adapters.cupy.elementwise import ElementwiseKernel
 from gpulib.adapters.cupy.forwarding import words
 from gpulib.adapters.cupy.functions import Function
 from gpulib.adapters.cupy.members import flatiter
-from gpulib.adapters.cupy.random import RANDOM
+from gpulib.adapters.cupy.random import RANDOM, STATES
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
 from gpulib.adapters.cupy.surface import MODULES, Entry, complete, entry_of, missing, running
@@ -121,7 +121,7 @@ TABLES: dict[str, dict[str, Any]] = {
     },
     "cupy.fft": {"config": missing("cupy.fft.config", **_PLANS)},
     "cupy.random": RANDOM,
-    "cupy.random._generator": RANDOM | {"_random_states": {}},
+    "cupy.random._generator": STATES | {"_random_states": {}},
     "cupy.cuda": {
         **_by_name(streams.Device, streams.Event, streams.Stream, streams.ExternalStream),
         **_by_name(streams.get_current_stream, streams.get_elapsed_time),

@@ -107,6 +107,13 @@ def get_random_state() -> RandomState:
     return states[0]
 
 
+STATES: dict[str, Any] = {
+    "RandomState": RandomState,
+    "seed": lambda seed=None: get_random_state().seed(seed),
+    "get_random_state": get_random_state,
+    "set_random_state": lambda rs: _keeper()._random_states.update({0: rs}),
+    "reset_states": lambda: setattr(_keeper(), "_random_states", {}),
+}
 RANDOM: dict[str, Any] = {
     **{
         name: _function(name)
@@ -114,11 +121,7 @@ RANDOM: dict[str, Any] = {
         if "signature" in entry_of("cupy.random", name)
     },
     **dict.fromkeys(("XORWOW", "MRG32k3a", "Philox4x3210"), np.random.PCG64),
-    "RandomState": RandomState,
     "Generator": Generator,
     "default_rng": default_rng,
-    "seed": lambda seed=None: get_random_state().seed(seed),
-    "get_random_state": get_random_state,
-    "set_random_state": lambda rs: _keeper()._random_states.update({0: rs}),
-    "reset_states": lambda: setattr(_keeper(), "_random_states", {}),
+    **STATES,
 }
