@@ -18,7 +18,7 @@ _BY_CURAND = ("rand", "randn", "random_sample", "random", "normal", "standard_no
 
 
 def _whole(seed: Any) -> int:
-    return index(seed.item() if isinstance(seed, np.ndarray | ndarray) else seed)
+    return index(seed.item() if hasattr(seed, "item") else seed)
 
 
 class RandomState:

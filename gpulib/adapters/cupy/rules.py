@@ -207,10 +207,11 @@ def _tensorinv(a: np.ndarray, ind: int = 2) -> np.ndarray:
 def _widened(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """For a function that sums on its way, which NumPy does in the operands' own type."""
     arrays = [each for each in (*args, *options.values()) if isinstance(each, np.ndarray)]
-    narrow = np.result_type(*arrays or [float])
+    narrow = np.result_type(*arrays) if arrays else np.dtype(float)
     if narrow.char not in WIDER or options.keys() & {"dtype", "out", "returned"}:
         return function(*args, **options)
-    wide = [x.astype(WIDER[narrow.char]) if isinstance(x, np.ndarray) else x for x in args]
+    wider: Any = WIDER[narrow.char]
+    wide: list[Any] = [x.astype(wider) if isinstance(x, np.ndarray) else x for x in args]
     result = function(*wide, **options)
     if any(np.may_share_memory(result, x) for x in wide if isinstance(x, np.ndarray)):
         return function(*args, **options)  # `einsum` gives a view if it sums nothing
