@@ -90,6 +90,24 @@ BUGS = {
         ''',
         "launch",
     ),
+    "more blocks than can meet": bug(
+        "deadlock",
+        ("blocks = 4 * 108", "blocks = 108"),
+        '''
+        import gpulib
+        SOURCE = """
+        __global__ void meet(int* arrived) {
+            if (threadIdx.x == 0) {
+                atomicAdd(arrived, 1);
+                while (atomicAdd(arrived, 0) < gridDim.x) {}
+            }
+            __syncthreads();
+        }"""
+        blocks = 4 * 108
+        gpulib.Kernel(SOURCE, "meet")(blocks, 1024, (gpulib.zeros(1, "i4"),))
+        ''',
+        "program",
+    ),
     "a class that is taken for an index": bug(
         "illegal_address",
         ("rate[month[day]]", "rate[month[day] - 1]"),
@@ -707,7 +725,7 @@ def test_a_race_between_streams_that_share_a_queue(tmp_path, monkeypatch):
 
     fault = triage(PROGRAMS.with_name("silent") / "cupy_streams_gpu.py", tmp_path, "--budget", "0")
 
-    assert "depends on the order of streams" in str(fault["notes"]), fault
+    assert fault["kind"] == "race", fault
     code = reproducer(tmp_path)
     assert not is_green(code, tmp_path / "out", monkeypatch)
     patched = code.replace("non_blocking=True", "non_blocking=False")

@@ -76,6 +76,8 @@ class LaunchShrinker:
         """Why the bug may lie outside this launch, so that the reproducer must hold more."""
         if self._finding.may_be_harmless:
             return "the program's failure may not come from this NaN"
+        if self._fault.kind == "deadlock" and self._uses_grid_size:
+            return "the cure may be another grid, which the program chooses"
         if not self._captured.sample.launch.is_whole and self.best.steering:
             return f"the launch's arrays pass a capture's {LIMIT >> 20} MiB"
         if reused := self._trials.files.taken_over(self._journal):  # it skipped what made that

@@ -47,7 +47,6 @@ def program_reproducer(
         backend=how.backend if uses_gpu and len(faults) == 1 else None,
         guard=how.guard,
         blocking=False if uses_gpu and not how.blocking else None,
-        marks=False if not (how.marks or how.blocking) else None,
         library_nan=attempt.library_nan or None,
         **chosen(how.checks),
         timeout=None if how.timeout == 60 else how.timeout,

@@ -10,7 +10,7 @@ from gpulib.watch.options import RunOptions
 from gpulib.watch.script import Files, run_files
 
 _QUIET = 5  # seconds between reports when nothing changes
-_CARRIED_OVER = ("backend", "guard", "blocking", "marks", "checks", "preload")
+_CARRIED_OVER = ("backend", "guard", "blocking", "checks", "preload")
 
 
 class OutOfTime(Exception):
