@@ -1,9 +1,10 @@
-"""What following streams costs: `gpulib run benchmarks/streams.py`.
+"""What the checks of streams and views cost: `gpulib run benchmarks/streams.py`.
 
 Each job runs in turns with and without it. A time is the least CPU time of its turns.
 """
 
 import time
+from types import SimpleNamespace
 
 import cupy as cp
 import numpy as np
@@ -11,7 +12,9 @@ import torch
 import triton
 import triton.language as tl
 
+from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
+from gpulib.runtime.views import ViewSampler
 
 TURNS = 9
 SCALE = cp.RawKernel(
@@ -57,6 +60,10 @@ def jobs():
     }
 
 
+def show(name, least):
+    print(f"{name:34} {1000 * least[False]:8.3f} ms   ratio {least[True] / least[False]:.2f}")
+
+
 def seconds(job, repeats):
     started = time.thread_time()
     for _ in range(repeats):
@@ -73,4 +80,13 @@ for name, job in jobs().items():
         order.is_following = following
         repeats = max(1, int(0.01 / least[following])) if following in least else 1
         least[following] = min(seconds(job, repeats), least.get(following, 1e9))
-    print(f"{name:34} {1000 * least[False]:8.3f} ms   ratio {least[True] / least[False]:.2f}")
+    show(name, least)
+
+# Of a kernel's launches on views, a sample is held to them. These are the first 100.
+order.is_following, least = False, {}
+column, out = cp.ones((1 << 16, 4), "f4")[:, 0], cp.ones((1 << 16, 4), "f4")[:, 0]
+for checking in (False, True) * (TURNS + 1):
+    emulator()._views = ViewSampler() if checking else SimpleNamespace(takes=lambda *_: False)
+    taken = seconds(lambda: SCALE((256,), (256,), (column, out, np.int32(4))), 100)
+    least[checking] = min(taken, least.get(checking, 1e9))
+show("Holding launches to two columns", least)

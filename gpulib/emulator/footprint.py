@@ -101,20 +101,18 @@ def _touch(m: Any, step: Any, *, width: int, skip: int, nbytes: int, way: int) -
                 m.missed = part.span
                 ask(m, step, Request.SETUP)
 
-        # A whole warp whose lanes lie `pitch` bytes apart is noted at once.
         start, is_same = part.start + skip, has_shape(part, Shape.SAME)
-        pitch = load(part.address + PART_HEAD + 4, I32)
-        is_even = (part.mask == WHOLE) & (as_bits(distances_of(part) != LANE * pitch) == 0)
-        pitch = pitch.astype(I64)
-        length = np.where(is_same, nbytes, 32 * pitch)
-        is_unbroken = is_same | (is_even & (pitch == nbytes))
-        with when(is_unbroken | (is_even & (pitch > nbytes))):
-            comb = np.where(is_unbroken, 0, pitch << 8 | nbytes)
-            skip_if(_extends_stretch(span, start, length, way, comb))
-        with when(is_unbroken):
-            make_room()
-            _set_bits(span, start, length, way)
+        with when(is_same | (has_shape(part, Shape.RUN) & (nbytes == width))):
+            length = np.where(is_same, nbytes, 32 * width)
+            with when(~_extends_stretch(span, start, length, way)):
+                make_room()
+                _set_bits(span, start, length, way)
             skip_if(True)
+        pitch = load(part.address + PART_HEAD + 4, I32)  # from the first lane to the second
+        is_even = (part.mask == WHOLE) & (as_bits(distances_of(part) != LANE * pitch) == 0)
+        with when(is_even & (pitch > nbytes)):
+            pitch = pitch.astype(I64)
+            skip_if(_extends_stretch(span, start, 32 * pitch, way, pitch << 8 | nbytes))
         with when(span.touched == 0):  # the last, short warp of an array needs no map
             for _, offset in each_lane(part):
                 with when(~_extends_stretch(span, offset + skip, nbytes, way)):
@@ -140,7 +138,7 @@ def _extends_stretch(span: Any, offset: Any, length: Any, way: int, comb: Any = 
     start = np.where(end == 0, offset, start)
     fits = its_comb == (0 if comb is None else comb)
     if comb is not None:
-        fits &= (offset - start) % np.maximum(comb >> 8, 1) == 0
+        fits &= (offset - start) % (comb >> 8) == 0
     joins = (end == 0) | (fits & (offset <= end) & (offset + length >= start))
     with when(joins):
         setattr(span, names[0], np.minimum(start, offset))

@@ -24,6 +24,8 @@ class Stretches(NamedTuple):
 
     def covers(self, other: "Stretches") -> bool:
         """Whether each of the other's lies within one of these."""
+        if np.array_equal(self.starts, other.starts):  # as when a kernel uses all of its view
+            return bool((self.ends >= other.ends).all())
         nearest = np.searchsorted(self.starts, other.starts, "right") - 1
         return bool(nearest[0] >= 0 and (self.ends[nearest] >= other.ends).all())
 
@@ -50,6 +52,8 @@ class Marks(NamedTuple):
 
 def union(sets: Sequence[Stretches]) -> Stretches:
     """With neighbours joined."""
+    if len(sets) == 1 and (sets[0].starts[1:] > sets[0].ends[:-1]).all():
+        return sets[0]
     starts, ends = (np.concatenate(each) for each in zip(*sets, strict=True))
     order = np.argsort(starts, kind="stable")
     starts, reach = starts[order], np.maximum.accumulate(ends[order])
