@@ -23,6 +23,7 @@ RULES: dict[str, KnownRule] = {}
 # The least compute capability for an instruction, by a word of its opcode.
 _NEEDS = {
     **dict.fromkeys(("e4m3", "e5m2", "e4m3x2", "e5m2x2"), 89),
+    "xorsign": 86,
     **dict.fromkeys(("wgmma", "stmatrix", "setmaxnreg", "elect", "griddepcontrol"), 90),
     **dict.fromkeys(("cluster", "shared::cluster", "mapa", "getctarank"), 90),
     **dict.fromkeys(("bulk", "tensormap", "expect_tx", "complete_tx", "try_wait"), 90),

@@ -83,7 +83,7 @@ def test_what_triton_makes_for_an_h100_is_right(tmp_path):
     pytest.importorskip("triton")
     flags = "--gpulib-nan", "--gpulib-gpu", "h100", "test_triton_hopper.py"
     session = run_pytest(SUITES, tmp_path / "report.xml", *flags)
-    assert [result.outcome for result in session.results.values()] == ["passed"] * 12, (
+    assert [result.outcome for result in session.results.values()] == ["passed"] * 19, (
         session.output
     )
     assert "warning: " not in session.output.partition("= gpulib =")[2]

@@ -25,7 +25,7 @@ from gpulib.emulator.values import DTYPES, F64, I64, Value, cast, choose, join, 
 
 Arithmetic = Callable[..., Value]
 
-FLOAT_MODIFIERS = "rn rz rm rp ftz sat relu approx full NaN"
+FLOAT_MODIFIERS = "rn rz rm rp ftz sat relu approx full NaN xorsign abs"
 
 
 def _minimum(a: Value, b: Value) -> Value:
@@ -183,13 +183,19 @@ def floating(code: Code, instruction: Instruction) -> None:
         numbers = [as_number(value, kind) for value in values]
         if instruction.has("ftz"):
             numbers = [flush(number, kind) for number in numbers]
-        result = operation(*numbers)
+        if instruction.has("xorsign"):  # `min` or `max` of the magnitudes, with the signs' product
+            result = operation(*map(abs, numbers))
+            signs = unsigned(values[0]) ^ unsigned(values[1])
+            top = 1 << 8 * signs.dtype.itemsize - 1
+            result = cast(unsigned(result) | signs & top, result.dtype)
+        else:
+            result = operation(*numbers)
         if instruction.has("NaN"):
             either = np.isnan(numbers[0]) | np.isnan(numbers[1])
             result = choose(either, narrow(traced(np.nan), kind), result)
         return finish(instruction, kind, result)
 
-    if kind == "bf16" or instruction.which("ftz", "sat", "relu", "NaN"):
+    if kind == "bf16" or instruction.which("ftz", "sat", "relu", "NaN", "xorsign"):
         function = modified
     if instruction.types[0].endswith("x2"):
         function = per_half(function, kind)

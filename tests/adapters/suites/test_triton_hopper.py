@@ -123,3 +123,36 @@ def test_sums_by_tma_and_by_vector_atomics():
     described = (TensorDescriptor.from_tensor(each, [2, 16, 32]) for each in (x, sums[0]))
     accumulate[(3,)](*described, *sums[1:])
     assert all(torch.equal(each.float(), 3 * x) for each in sums)
+
+
+@triton.jit
+def clamp(x, limit, y, NAN: tl.constexpr):
+    at = tl.arange(0, 8)
+    bound = tl.load(limit + at)
+    mode: tl.constexpr = tl.PropagateNan.ALL if NAN else tl.PropagateNan.NONE
+    tl.store(y + at, tl.clamp(tl.load(x + at), -bound, bound, propagate_nan=mode))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("keeps_nan", [False, True])
+def test_a_symmetric_clamp(dtype, keeps_nan):
+    x = torch.tensor([-3, -0.5, -0.0, 0.5, 3, -torch.inf, 2, torch.nan], dtype=dtype).cuda()
+    y = torch.empty_like(x)
+    clamp[(1,)](x, torch.full_like(x, 2), y, keeps_nan)
+    assert y[:7].tolist() == [-2, -0.5, 0, 0.5, 2, -2, 2] and y[2].signbit()
+    assert y[7].isnan() if keeps_nan else y[7].abs() == 2
+
+
+@triton.jit
+def in_steps(a, b, c):
+    m, k = tl.arange(0, 64), tl.arange(0, 128)
+    left, right = tl.load(a + m[:, None] * 128 + k), tl.load(b + m * 128 + k[:, None])
+    total = tl.dot(left, right, tl.full((64, 64), 1.0, tl.float32), max_num_imprecise_acc=64)
+    tl.store(c + m[:, None] * 64 + m, total)
+
+
+def test_a_product_that_is_summed_in_steps():
+    a, b = (random(64, 128, dtype=torch.float8_e5m2) for _ in range(2))
+    c = torch.empty(64, 64, device="cuda")
+    in_steps[(1,)](a, b, c)
+    assert_near(c, 1 + a.double() @ b.double().T)

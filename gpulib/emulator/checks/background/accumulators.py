@@ -75,7 +75,8 @@ class Accumulators(Check):
 
     @classmethod
     def watches(cls, program: Program, instruction: Instruction) -> bool:
-        return instruction in _early_reads(program)
+        # Triton leaves some waits to ptxas, and its user cannot add them.
+        return not program.function.maps_tiles and instruction in _early_reads(program)
 
     def before_step(self, group: Group, instruction: Instruction) -> None:
         clocks = group.batch.state(Clocks)

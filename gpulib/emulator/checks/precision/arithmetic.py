@@ -78,6 +78,15 @@ def _extreme(is_better: np.ufunc) -> Callable[..., Errors]:
     return rule
 
 
+def _of_magnitudes(extreme: Callable[..., Errors]) -> Callable[..., Errors]:
+    def rule(r: Value, *operands: Number) -> Errors:
+        sizes = [Number(abs(x.value), x.error * np.sign(x.value), x.blame) for x in operands]
+        brought, lost = extreme(abs(r), *sizes)
+        return [part * np.sign(r) for part in brought], lost
+
+    return rule
+
+
 def _in_float64(name: str) -> Callable[..., Errors]:
     def rule(r: Value, a: Number) -> Errors:
         actual = WIDE[name](a.value.astype(F64))
@@ -127,7 +136,8 @@ def follow(
     instruction: Instruction, result: Value, operands: Sequence[Number], sites: Sites, mode: Mode
 ) -> Number:
     name, kind = instruction.name, instruction.types[0].removesuffix("x2")
-    brought, lost = RULES[name](result, *operands)
+    rule = _of_magnitudes(RULES[name]) if instruction.has("xorsign") else RULES[name]
+    brought, lost = rule(result, *operands)
     if name in BOUNDED and kind == "f32" and mode is Mode.BOUND:
         lost = _HARDWARE_ERRORS[name](result, operands[0].value)
     inherited = sum(brought[1:], brought[0])
