@@ -57,11 +57,21 @@ def emulator() -> CpuBackend:
 class SharedBuffer(Buffer):
     """An allocation whose bytes are `host`. It enters the emulator when its address is needed."""
 
-    __slots__ = ("__weakref__", "_is_borrowed", "_origin", "_region", "host", "made", "pool")
+    __slots__ = (
+        "__weakref__",
+        "_is_borrowed",
+        "_origin",
+        "_region",
+        "host",
+        "host_address",
+        "made",
+        "pool",
+    )
 
     def __init__(self, host: np.ndarray, allocation: Any = None) -> None:
         """`allocation` is given for memory that the emulator has already, and keeps it alive."""
         self.host, self.nbytes, self.memory = host, host.size, "device"
+        self.host_address = address_of(host)
         self._allocation, self._parked = allocation, None
         self._is_borrowed = allocation is not None
         self.pool: tuple[object, int] | None = None  # that it goes back to, and for which stream
@@ -72,10 +82,6 @@ class SharedBuffer(Buffer):
         if allocation is not None:
             self._region = emulator().device.heap.find(allocation.ptr)
             self._origin = emulator().origins.get(allocation.ptr)
-
-    @property
-    def host_address(self) -> int:
-        return address_of(self.host)
 
     @property
     def identity(self) -> object:

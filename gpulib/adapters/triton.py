@@ -35,6 +35,7 @@ from gpulib.emulator.gpus import GPUS, Gpu, warps_that_fit, which_would
 from gpulib.emulator.tensor_map import HOST_KINDS, SWIZZLES, TensorMap
 from gpulib.runtime.backends.protocol import Backend
 from gpulib.runtime.compilers.ptxas import Resources
+from gpulib.runtime.entry import pack_parameters
 from gpulib.runtime.launch import (
     MAX_THREADS,
     ArrayArgument,
@@ -54,7 +55,6 @@ FLOATS = {
     "fp64": np.float64,
 }
 WORDING = {"__syncwarp() or ": "", "__syncthreads()": "tl.debug_barrier()"}
-SCRATCH = ("global_scratch", "profile_scratch")  # Triton adds these two pointers to each kernel
 
 
 class PtxValue(NamedTuple):
@@ -111,7 +111,7 @@ def _array(argument: PtxValue, position: int) -> ArrayArgument:
             return ArrayArgument(argument.name, address)
     elif tensor.is_cuda or tensor.is_pinned() or not tensor.numel():
         size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
-        strides = tuple(size * stride for stride in tensor.stride())
+        strides = tuple([size * stride for stride in tensor.stride()])
         address = tensor.data_ptr()
         return ArrayArgument(argument.name, address, dtype, tuple(tensor.shape), size, strides)
     raise ValueError(
@@ -168,33 +168,30 @@ class Launcher:
 
     def prepare(self, grid: Any, args: Sequence[Any], scratch: Any = None) -> Launch:
         layouts = iter(getattr(self.metadata, "tensordesc_meta", None) or ())
-        arguments = [
-            *flatten_arguments(self.source.signature, args, layouts),
-            *(PtxValue(*each) for each in zip(SCRATCH, "**", (scratch, None), strict=True)),
-        ]
-        params, arrays = bytearray(), []
-        for position, (slot, argument) in enumerate(
-            zip(self.kernel.slots, arguments, strict=False)
-        ):
-            params += bytes(slot.offset - len(params))
-            if argument.type.startswith("*"):
+        slots, arrays = self.kernel.slots, []
+        values: list[int | bytes] = []
+        arguments = [*flatten_arguments(self.source.signature, args, layouts)]
+        if scratch is not None:
+            arguments.append(PtxValue("global_scratch", "*", scratch))
+        for position, argument in enumerate(arguments):
+            _, kind, value = argument
+            if kind[0] == "*":
                 arrays.append(_array(argument, position))
-                params += struct.pack("<Q", arrays[-1].address)
-            elif argument.type == "map":
-                packed, tensor = argument.value
-                arrays.append(_array(argument._replace(value=tensor), position))
-                params += packed
-            elif argument.type in FLOATS:
+                values.append(arrays[-1].address)
+            elif kind == "map":
+                arrays.append(_array(argument._replace(value=value[1]), position))
+                values.append(value[0])
+            elif kind in FLOATS:
                 with np.errstate(over="ignore"):
-                    params += np.array(float(argument.value), FLOATS[argument.type]).tobytes()
+                    values.append(FLOATS[kind](float(value)).tobytes())
             else:
-                params += (int(argument.value) % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
+                values.append(int(value))
+        # Triton ends each kernel's parameters with pointers to scratch memory, which may be null.
+        params = pack_parameters(slots, [*values, 0, 0][: len(slots)])
         threads = TARGET.warp_size * self.metadata.num_warps
         grid, block, shared = check_geometry(self.kernel, grid, threads, self.metadata.shared)
         cluster = self.metadata.num_ctas, 1, 1
-        return Launch(
-            self.kernel, grid, block, bytes(params), shared, arrays=arrays, cluster=cluster
-        )
+        return Launch(self.kernel, grid, block, params, shared, arrays=arrays, cluster=cluster)
 
 
 class Utilities:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from gpulib.emulator.values import address_of, lazy
+
 WINDOW_BITS, ON_CHIP_BITS = 40, 21
 HOST_WINDOWS = 256  # every host address lies in one of these
 ON_CHIP_WINDOW = HOST_WINDOWS << WINDOW_BITS  # a generic pointer to shared or local memory
@@ -47,6 +49,10 @@ class Region:
         region = cls(0, 0, "global")
         region.size, region.data = nbytes, _host_bytes(address, nbytes)
         return region
+
+    @lazy
+    def host_address(self) -> int:
+        return address_of(self.data)
 
     def seen_from_cluster(self, rank: int, base: int) -> "Region":
         """One block's copy of a shared variable, as all blocks of its cluster reach it."""

@@ -17,7 +17,7 @@ from gpulib.emulator.rerun import RerunTooSlow, run_again
 from gpulib.emulator.rewind import Rewind
 from gpulib.emulator.run import Argument, KernelRun
 from gpulib.emulator.stretches import Stretches, stretches_of, union
-from gpulib.emulator.values import address_of, at
+from gpulib.emulator.values import at
 from gpulib.faults import Fault
 
 _MOST_ELEMENTS = 1 << 26  # of a view that is looked at
@@ -53,7 +53,7 @@ def _bytes_of_views(run: KernelRun, region: Region) -> Stretches | None:
         not each.itemsize or not 0 < prod(each.shape) <= _MOST_ELEMENTS for each in arguments
     ):
         return None
-    shift = address_of(region.data) - region.base
+    shift = region.host_address - region.base
     return union(
         [stretches_of(a.address + shift, a.shape, a.strides, a.itemsize) for a in arguments]
     )
@@ -69,7 +69,7 @@ class _Search(Observer):
         region, site, run = access.region, access.site, group.batch.run
         if region not in self.views:
             return
-        starts = access.offsets + address_of(region.data)
+        starts = access.offsets + region.host_address
         lanes = access.lanes.where(~self.views[region].meet_each(starts, starts + site.width))
         if not lanes.count:
             return

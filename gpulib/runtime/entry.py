@@ -33,9 +33,9 @@ def read_entry(ptx: str, symbol: str) -> Entry:
 
 def pack_parameters(slots: Sequence[Slot], values: Iterable[int | bytes]) -> bytes:
     """The parameter buffer. A kernel reads as many bytes of a value as its parameter has."""
-    buffer = bytearray()
+    whole = end = 0
     for slot, value in zip(slots, values, strict=True):
-        if isinstance(value, int):
-            value = (value % 2 ** (8 * slot.size)).to_bytes(slot.size, "little")
-        buffer += bytes(slot.offset - len(buffer)) + value[: slot.size].ljust(slot.size, b"\0")
-    return bytes(buffer)
+        number = value if isinstance(value, int) else int.from_bytes(value, "little")
+        whole |= (number & (1 << 8 * slot.size) - 1) << 8 * slot.offset
+        end = slot.offset + slot.size
+    return whole.to_bytes(end, "little")

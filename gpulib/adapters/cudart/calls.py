@@ -12,7 +12,7 @@ import re
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from inspect import signature
@@ -127,18 +127,21 @@ def _on_default_stream(function: Callable[..., object], waits: bool, *arguments:
         gpu.synchronize_stream(stream_of())
 
 
-def _arguments(kinds: list[Any], address: int) -> Iterator[Any]:
-    words = iter((ctypes.c_uint64 * (2 * len(kinds))).from_address(address))  # read one by one
+def _arguments(kinds: list[Any], address: int) -> list[Any]:
+    words = (ctypes.c_uint64 * (2 * len(kinds))).from_address(address)  # as far as they are read
+    values, position = [], 0
     for kind in kinds:
-        word = next(words)
+        value: Any = words[position]
         if kind is Int:
-            yield ctypes.c_int32(word).value
+            value = ctypes.c_int32(value).value
         elif kind is Stream:
-            yield stream_of(word)
-        elif kind is Dim3:
-            yield word & 0xFFFFFFFF, word >> 32, next(words) & 0xFFFFFFFF
-        else:
-            yield word
+            value = stream_of(value)
+        elif kind is Dim3:  # it takes two
+            position += 1
+            value = value & 0xFFFFFFFF, value >> 32, words[position] & 0xFFFFFFFF
+        values.append(value)
+        position += 1
+    return values
 
 
 def stream_of(handle: int = 0) -> Stream:

@@ -25,6 +25,7 @@ from gpulib.adapters.memory import address_of, buffer_at, emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse
 from gpulib.faults import CompileError, DeviceError, Dim3, Fault, Line
+from gpulib.runtime.entry import pack_parameters
 from gpulib.runtime.launch import Launch, Launched, TooManyRegisters, check_geometry
 from gpulib.runtime.lines import Site, locate, user_calls
 from gpulib.runtime.loading import KernelDescription, LoadedModule, plain_name
@@ -244,11 +245,11 @@ def _launch(
         gpu.check_cooperative(kernel, grid, block, shared)
     except ValueError as error:
         return _reject(kernel, error, in_chevrons)
-    params, pointers = bytearray(), ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
-    for position, slot in enumerate(kernel.slots):
-        params += bytes(slot.offset - len(params)) + ctypes.string_at(pointers[position], slot.size)
+    pointers = (ctypes.c_size_t * len(kernel.slots)).from_address(arguments)
+    values = map(ctypes.string_at, pointers, [slot.size for slot in kernel.slots])
+    params = pack_parameters(kernel.slots, values)
     _libc.fflush(None)  # the host's printf and the kernel's have a buffer each
-    order.launch(Launch(kernel, grid, block, bytes(params), shared, cluster=cluster), stream)
+    order.launch(Launch(kernel, grid, block, params, shared, cluster=cluster), stream)
     sys.stdout.flush()
 
 

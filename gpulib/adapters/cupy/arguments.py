@@ -88,6 +88,8 @@ def _pass(value: Any, parameter: Parameter, size: int) -> tuple[bytes, str | Non
 def _device_address(value: Any) -> int | None:
     if value is None:
         return 0
+    if isinstance(value, (int, float, np.generic)):
+        return None
     if type(value).__module__.partition(".")[0] == "cupy" and hasattr(value, "ptr"):
         return value.ptr  # a MemoryPointer, or a texture's handle
     return getattr(getattr(value, "data", None), "ptr", None)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from cuda.core._utils.cuda_utils import CUDAError
@@ -32,13 +32,6 @@ from gpulib.runtime.entry import pack_parameters
 from gpulib.runtime.launch import ArrayArgument, Launch, TooManyRegisters, check_geometry
 from gpulib.runtime.loading import KernelDescription, LoadedModule, load
 from gpulib.runtime.source import Source
-
-
-class Word(NamedTuple):
-    """The value for one parameter of the PTX: an integer, or the bytes of a float."""
-
-    value: int | bytes
-    array: ArrayArgument | None = None  # if it is the address of one
 
 
 class ObjectCode:
@@ -133,37 +126,37 @@ _name_of = cache(str)  # NumPy takes microseconds to spell a dtype
 
 def _words(
     name: str, kind: Any, value: Any, stream: Any, afterwards: list[Callable[[], Any]]
-) -> Iterator[Word]:
-    """One argument as Numba's calling convention spreads it over parameters."""
-    if isinstance(kind, types.Array | types.Record):
+) -> Iterator[int | bytes | ArrayArgument]:
+    """One argument as Numba's calling convention spreads it over parameters.
+
+    A float is its bytes, and an array stands for its address.
+    """
+    if isinstance(kind, (types.Array, types.Record)):
         array = _on_device(value, stream, afterwards)
         address, itemsize = array.device_ctypes_pointer.value or 0, array.dtype.itemsize
         layout = _name_of(array.dtype), array.shape, itemsize, array.strides
-        has_members = array.dtype.fields is not None
-        pointer = Word(address, ArrayArgument(name, address, *layout, has_members=has_members))
-        if isinstance(kind, types.Record):
+        pointer = ArrayArgument(name, address, *layout, has_members=array.dtype.fields is not None)
+        if isinstance(kind, types.Array):
+            # The first two are pointers that only the host uses.
+            yield from (0, 0, array.size, itemsize, pointer, *array.shape, *array.strides)
+        else:
             yield pointer
-            return
-        # Two pointers that only the host uses, and then the size, the data, the shape, the strides.
-        yield from map(Word, (0, 0, array.size, itemsize))
-        yield pointer
-        yield from map(Word, (*array.shape, *array.strides))
+    elif isinstance(kind, types.Float):
+        yield np.array(value, f"float{kind.bitwidth}").tobytes()
+    elif isinstance(kind, (types.Integer, types.Boolean)):
+        yield int(value)
     elif isinstance(kind, types.BaseTuple):
         for index, (part, item) in enumerate(zip(kind, value, strict=True)):
             yield from _words(f"{name}[{index}]", part, item, stream, afterwards)
     elif isinstance(kind, types.Complex):
         for part in (value.real, value.imag):
             yield from _words(name, kind.underlying_float, part, stream, afterwards)
-    elif isinstance(kind, types.Float):
-        yield Word(np.array(value, f"float{kind.bitwidth}").tobytes())
     elif isinstance(kind, types.EnumMember):
         yield from _words(name, kind.dtype, value.value, stream, afterwards)
     elif isinstance(kind, types.NPDatetime | types.NPTimedelta):
-        yield Word(int(value.view(np.int64)))
+        yield int(value.view(np.int64))
     elif isinstance(kind, types.CPointer):
-        yield Word(int(value), ArrayArgument(name, int(value)))
-    elif isinstance(kind, types.Integer | types.Boolean):
-        yield Word(int(value))
+        yield ArrayArgument(name, int(value))
     else:
         raise NotImplementedError(kind, value)
 
@@ -174,14 +167,15 @@ def _launch(
     description = _describe(kernel)
     grid, block, shared_mem = _checked_sizes(description, grid, block, shared_mem)
     afterwards: list[Callable[[], Any]] = []
-    words: list[Word] = []
+    words: list[Any] = []
     names = kernel.py_func.__code__.co_varnames  # which start with the parameters
     for name, kind, value in zip(names, kernel.argument_types, args, strict=False):
         for extension in reversed(kernel.extensions):
             kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
         words += _words(name, kind, value, stream, afterwards)
-    params = pack_parameters(description.slots, [word.value for word in words])
-    arrays = [word.array for word in words if word.array]
+    arrays = [word for word in words if type(word) is ArrayArgument]
+    values = [word.address if type(word) is ArrayArgument else word for word in words]
+    params = pack_parameters(description.slots, values)
     launch = Launch(description, grid, block, params, shared_mem, arrays=arrays)
     order.launch(launch, handle_of(stream))
     if kernel.debug:

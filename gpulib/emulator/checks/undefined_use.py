@@ -82,7 +82,8 @@ class UndefinedUse(Check):
             self.release()
 
     def end_launch(self, run: KernelRun) -> None:
-        self.release()
+        if self.held:
+            self.release()
 
     def tick(self, run: KernelRun) -> None:
         if self.held:

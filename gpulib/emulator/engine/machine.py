@@ -138,15 +138,16 @@ class Span(Record):
 
     @classmethod
     def of(cls, region: Region, threads: int = 0) -> Span:
-        span = cls(region.base, region.skip, region.size, SPACE_BITS[region.space])
+        data, space = region.host_address, SPACE_BITS[region.space]
+        span = cls(region.base, region.skip, region.size, space, data)
         span.region, span.kept_for = region, {}
-        span.point("data", region.data)
         span.extent = region.size if len(region.data) == 1 else region.data.size
         if region.space in ("shared", "local") and not region.view_of:
             pitch = region.data.shape[1]
             span.thread_pitch = pitch if region.space == "local" else 0
             span.block_pitch = span.thread_pitch * threads or pitch
-        span.refresh()
+        if region.written is not None:
+            span.refresh()
         return span
 
     def refresh(self) -> None:

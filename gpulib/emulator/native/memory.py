@@ -54,9 +54,7 @@ class Record(ctypes.Structure):
     def within(cls, array: np.ndarray, index: int) -> Self:
         return cls.from_buffer(array.data, index * ctypes.sizeof(cls))
 
-    @property
-    def address(self) -> int:
-        return ctypes.addressof(self)
+    address = property(ctypes.addressof)
 
     def point(self, name: str, array: Any) -> Any:
         """Set a field to an array's address, and keep the array alive."""

@@ -13,31 +13,33 @@ using Word = uint64_t;
 __attribute__((used, section(".gpulib"))) static const char MARK = 1;
 
 // Python's functions are looked up, so that a program with no Python still gets the message below.
+#define FIND(name) [] { static void* const found = dlsym(RTLD_DEFAULT, #name); return found; }()
+
 template <typename Result = void*, typename... Arguments>
-static Result python(const char* name, Arguments... arguments) {
-  auto function = reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_DEFAULT, name));
+static Result python(void* address, Arguments... arguments) {
+  auto function = reinterpret_cast<Result (*)(Arguments...)>(address);
   return function ? function(arguments...) : Result();
 }
 
 extern "C" Word gpulib_call(const char* name, const Word* words) {
   const Word UNLOADING = 4, UNKNOWN = 999;  // cudaErrorCudartUnloading, cudaErrorUnknown
   static bool was_served = false;
-  if (python<int>("Py_IsInitialized")) {
-    int state = python<int>("PyGILState_Ensure");
+  if (python<int>(FIND(Py_IsInitialized))) {
+    int state = python<int>(FIND(PyGILState_Ensure));
     Word result = UNKNOWN;
-    if (void* call = python("PySys_GetObject", "gpulib_cudart")) {
+    if (void* call = python(FIND(PySys_GetObject), "gpulib_cudart")) {
       was_served = true;
       using Call = void* (*)(void*, const char*, ...);
-      static auto call_function = reinterpret_cast<Call>(dlsym(RTLD_DEFAULT, "PyObject_CallFunction"));
+      auto call_function = reinterpret_cast<Call>(FIND(PyObject_CallFunction));
       if (void* returned = call_function(call, "sK", name, words)) {
-        result = python<Word>("PyLong_AsUnsignedLongLong", returned);
-        python("Py_DecRef", returned);
+        result = python<Word>(FIND(PyLong_AsUnsignedLongLong), returned);
+        python(FIND(Py_DecRef), returned);
       } else {  // Only Ctrl-C gets here. Python raises it again once the C++ has returned.
-        python("PyErr_Clear");
-        python("PyErr_SetInterrupt");
+        python(FIND(PyErr_Clear));
+        python(FIND(PyErr_SetInterrupt));
       }
     }
-    python("PyGILState_Release", state);
+    python(FIND(PyGILState_Release), state);
     if (was_served) return result;
   }
   if (was_served) return UNLOADING;  // a destructor, after Python has shut down

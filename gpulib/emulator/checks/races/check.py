@@ -160,7 +160,7 @@ class Races(Check):
         for start in run.kernel.raced_for.parameters:
             if not (span := run.bind(run.region_given(start))):
                 continue
-            if not run.may_write(span.region):
+            if start not in run.kernel.written.parameters and not run.may_write(span.region):
                 span.shadow = NOT_NEEDED
             elif span.size <= SMALL_ARRAY and not self.handovers:
                 self.small[start] = span
