@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -209,10 +210,12 @@ def tiny_kernels():
 
 
 def from_cold_cache(checkout):
-    seconds = []
-    for package in (checkout, HERE.resolve().parent):
+    def measure(package):
         with tempfile.TemporaryDirectory() as cache:
-            seconds.append(served(package, TINY_KERNELS, GPULIB_CACHE=cache).seconds)
+            return served(package, TINY_KERNELS, GPULIB_CACHE=cache).seconds
+
+    with ThreadPoolExecutor() as pool:  # side by side, so that a busy machine slows both alike
+        seconds = list(pool.map(measure, (checkout, HERE.resolve().parent)))
     print("300 tiny kernels, from a cold cache: {:.1f} s older, {:.1f} s gpulib".format(*seconds))
     return seconds[1] <= seconds[0]
 

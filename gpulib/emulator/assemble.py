@@ -126,7 +126,9 @@ def _add_solo(code: Code, latch: BasicBlock, steps: int) -> None:
     def compile_it(run: Any) -> None:
         compile_loop(solo, code, code.notes[head.note.number : first + 2], head)
 
-    code.add(run_alone, solo, code.loops[latch], steps, setup=compile_it)
+    # Arithmetic is far cheaper for one thread than an access, with its checks, is.
+    accesses = any(one.name in ("ld", "st") for block in latch.loop for one in block.code)
+    code.add(run_alone, solo, code.loops[latch], steps, 12 if accesses else 26, setup=compile_it)
 
 
 def add_instruction(code: Code, instruction: Instruction) -> None:

@@ -20,7 +20,6 @@ import numpy as np
 from gpulib.emulator.engine import control, guesses
 from gpulib.emulator.engine.control import Queued, Spin, Status
 from gpulib.emulator.engine.machine import (
-    SPACE_BITS,
     Launch,
     Machine,
     Operand,
@@ -33,8 +32,7 @@ from gpulib.emulator.engine.machine import (
     running,
 )
 from gpulib.emulator.engine.table import Calculation, Label, Note, Table, ask_if, calculate, nothing
-from gpulib.emulator.engine.transfer import find_span, fits, locate, move_in, move_out
-from gpulib.emulator.memory import ON_CHIP_WINDOW
+from gpulib.emulator.engine.transfer import LastSpan, fits, locate, move_in, move_out
 from gpulib.emulator.native import (
     Gap,
     Record,
@@ -98,9 +96,7 @@ class Thread(Warp):
             word: Variable(load(self._address(word), SIGNED[word & 31]))
             for word in _registers_of(notes)
         }
-        self._spans: dict[Note, Variable] = {
-            note: Variable(0) for note in notes if note.function is locate
-        }
+        self._spans = {note: LastSpan() for note in notes if note.function is locate}
 
         self._kept: dict[object, Any] = {}
         self._entry = Gap()
@@ -144,20 +140,14 @@ class Thread(Warp):
         self.exit_at(self.note.start or self.note).jump_if(condition)
 
     def find_span(self, address: Any, space: str, spaces: int, width: int) -> None:
-        """Most accesses reach the span that they did last time."""
         last = self._spans[self.note]
-        with when(last == 0):
-            last.set(find_span(self.m, address, space)[0])
-            self.leave_if(last == 0)
-            self.leave_if(Span.at(last.get()).space & spaces == 0)
-        span = self.span = Span.at(last.get())
-        self.offset = address - span.base
-        if not space:
-            self.offset -= np.where(span.space >= SPACE_BITS["shared"], ON_CHIP_WINDOW, 0)
-        self.leave_if(~fits(span, self.offset, width))
+        with when(~fits(last, address - last.base, width)):
+            last.look_up(self.m, address, space, spaces)
+            self.leave_if(~fits(last, address - last.base, width))
+        self.span, self.offset = Span.at(last.address.get()), address - last.base
         if space != "global":
             thread = self.first_thread + self.index
-            self.offset += self.row * span.block_pitch + thread * span.thread_pitch
+            self.offset += self.row * last.block_pitch + thread * last.thread_pitch
 
 
 def _registers_of(notes: Sequence[Note]) -> list[int]:
@@ -195,11 +185,12 @@ def compile_loop(solo: Solo, table: Table, notes: Sequence[Note], head: Label) -
     solo.function = function.address
 
 
-def run_alone(m: Any, step: Any, address: Any, loop: Any, steps: Any) -> Any:
+def run_alone(m: Any, step: Any, address: Any, loop: Any, steps: Any, worth: Any) -> Any:
     """The step before a loop's `repeat`. It asks for `compile_loop` when that is due."""
     solo, spin = Solo.at(address), Spin.at(m.spins, loop)
-    # A step costs about as much as so many lanes' alone. Threads that part take more steps.
-    few = (12 + 6 * m.active_count) * (2 + spin.splits) >> 1
+    # A step costs as much as `worth` lanes' alone, and more for each warp. Threads that part
+    # take more steps.
+    few = (worth + 6 * m.active_count) * (2 + spin.splits) >> 1
     with when(spin.lanes > few):
         give(step.next)
     lanes = control.count_lanes(m)

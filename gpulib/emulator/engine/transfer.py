@@ -139,21 +139,37 @@ def _lanes_beside(span: Any, first: Any, distances: Any, width: int) -> Any:
     """The lanes that fit, given one that does, at the offset `first`."""
     least = np.maximum(span.low - first, -FURTHEST).astype(I32)
     most = np.minimum(span.size - width - first, FURTHEST).astype(I32)
-    return as_bits((distances >= least) & (distances <= most) & (distances & width - 1 == 0))
+    is_inside = (distances - least).view(U32) <= (most - least).view(U32)
+    return as_bits(is_inside & (distances & width - 1 == 0))
+
+
+class LastSpan:
+    """Most lanes reach the span that the last did, so its fields are kept in variables."""
+
+    def __init__(self) -> None:
+        self.address, self.base, self.low, self.size = (Variable(0) for _ in range(4))
+        self.block_pitch, self.thread_pitch = Variable(0), Variable(0)
+
+    def look_up(self, m: Any, address: Any, space: str, spaces: Any) -> None:
+        """Nothing fits it, if the address has no span in one of `spaces`."""
+        where, origin = find_span(m, address, space)
+        self.size.set(0)
+        with when(where), when(Span.at(where).space & spaces):
+            span = Span.at(where)
+            self.address.set(where)
+            self.base.set(span.base + origin)
+            for name in ("low", "size", "block_pitch", "thread_pitch"):
+                getattr(self, name).set(getattr(span, name))
 
 
 def locate(
     m: Any, step: Any, offset: Any, spaces: Any, *, size: int, width: int, space: str, guarded: bool
 ) -> None:
     """Its operands are the addresses and, if it is `guarded`, which lanes take part."""
-    dtype, word, parts, found = (
-        I64 if size == 8 else U32,
-        Row.of(operand(step, 0)),
-        m.parts,
-        Variable(0),
-    )
+    dtype, word, parts = I64 if size == 8 else U32, Row.of(operand(step, 0)), m.parts
+    found, last = Variable(0), LastSpan()
     for warp in running(m):
-        left = Variable(warp.mask)
+        left, row = Variable(warp.mask), warp.row
         if guarded:
             left.set(left & as_bits(warp.read(operand(step, 1), BOOL)))
         for _ in forever():
@@ -161,28 +177,25 @@ def locate(
             lane = lowest_bit(left)
             pointer = load(row_address(warp.frame, word) + size * lane, dtype)
             address = pointer.astype(I64) + offset
-            where, origin = find_span(m, address, space)
-            span, is_good = Span.at(where), Variable(False)
-            with when(where):
-                is_good.set(fits(span, address - origin - span.base, width))
-                is_good.set(is_good & (span.space & spaces != 0))
-            with when(~is_good):
-                m.missed, m.missed_address = 32 * warp.number + lane, address
-                ask(m, step, Request.SETUP)
-            start, apart = address - origin - span.base, warp.read(word, dtype) - pointer
+            with when(~fits(last, address - last.base, width)):
+                last.look_up(m, address, space, spaces)
+                with when(~fits(last, address - last.base, width)):
+                    m.missed, m.missed_address = 32 * warp.number + lane, address
+                    ask(m, step, Request.SETUP)
+            start, apart = address - last.base, warp.read(word, dtype) - pointer
             distances = apart.astype(I32)
-            mask = _lanes_beside(span, start, distances, width) & left
+            mask = _lanes_beside(last, start, distances, width) & left
             if size == 8:
                 mask &= as_bits(distances == apart)
             if space != "global":
-                start += warp.row * span.block_pitch
+                start += row * last.block_pitch
             if space in ("", "local"):
-                start += (warp.first_thread + lane) * span.thread_pitch
-                distances += (LANE - lane.astype(I32)) * span.thread_pitch.astype(I32)
+                start += (warp.first_thread + lane) * last.thread_pitch
+                distances += (LANE - lane.astype(I32)) * last.thread_pitch.astype(I32)
             distances = np.where(as_flags(mask), distances, 0)
             is_same, is_run = as_bits(distances != 0) == 0, as_bits(distances != LANE * width) == 0
             part = part_at(parts, found)
-            part.span, part.warp, part.row, part.mask = where, warp.number, warp.row, mask
+            part.span, part.warp, part.row, part.mask = last.address, warp.number, row, mask
             part.start = start
             part.shape = is_same * Shape.SAME.value + (is_run & (mask == WHOLE)) * Shape.RUN.value
             store(part.address + PART_HEAD, distances)
