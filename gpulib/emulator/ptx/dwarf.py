@@ -6,7 +6,7 @@ addresses. Each label is given a number of its own here, so that an address lead
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from io import BytesIO
 from typing import Any
 
@@ -20,7 +20,6 @@ class Dwarf:
 
     def __init__(self, ptx: str) -> None:
         # Importing pyelftools takes longer than most launches, and many programs never need it.
-        from elftools.dwarf.dwarf_expr import DWARFExprParser
         from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
         self._addresses = {"": 0}
@@ -31,7 +30,6 @@ class Dwarf:
             sections[f"{name}_sec"] = DebugSectionDescriptor(BytesIO(data), name, 0, len(data), 0)
         self.labels = list(self._addresses)  # by address
         self._info = DWARFInfo(DwarfConfig(True, "x64", 8), **sections)
-        self._expressions = DWARFExprParser(self._info.structs)
         # By their names in the PTX: the functions that have code, and the module's variables.
         self.functions: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
@@ -41,6 +39,13 @@ class Dwarf:
                     self.functions[_symbol(entry)] = entry
                 elif entry.tag == "DW_TAG_variable" and _is_in_device_memory(entry):
                     self.variables[_symbol(entry)] = entry
+
+    @cached_property
+    def _expressions(self) -> Any:
+        """It is slow to make, and a kernel's parameters do not need it."""
+        from elftools.dwarf.dwarf_expr import DWARFExprParser
+
+        return DWARFExprParser(self._info.structs)
 
     def _assemble(self, text: str) -> bytes:
         data = bytearray()

@@ -19,6 +19,7 @@ from gpulib.runtime.source import Source
 UNCHECKED = 'registers and constant memory, which need ptxas (install gpulib\'s "nvcc" extra)'
 
 _TARGET = re.compile(r"(?<=\.target sm_)(\d+)([af]?)")
+_ASM_OR_HEADER = re.compile("asm|include")
 _CONSTANT = re.compile(r"\.const\s+\.align")
 _REGISTER_LIMIT = re.compile(r"-maxrregcount[= ]+(\d+)")
 # These are no fault of the kernel's: ptxas is older than the PTX, or is given only part of it.
@@ -45,7 +46,9 @@ def find_ptxas() -> str | None:
 def may_be_refused(source: Source, ptx: str, static_shared: int) -> bool:
     """False for what a compiler wrote by itself for this GPU, if that needs little memory."""
     has_own_target = source.arch or any("arch" in option for option in source.options)
-    is_by_hand = source.compiler is None or "// begin inline asm" in ptx
+    # The compiler's own intrinsics are inline assembly too, and it has only those that fit the GPU.
+    may_have_asm = _ASM_OR_HEADER.search(f"{source.code} {source.options}")
+    is_by_hand = source.compiler is None or may_have_asm and "// begin inline asm" in ptx
     is_large = static_shared > SHARED_WITHOUT_OPT_IN or _CONSTANT.search(ptx)
     return bool(has_own_target or is_by_hand or is_large)
 
