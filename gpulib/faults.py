@@ -154,6 +154,8 @@ class Fault:
     def __repr__(self) -> str:
         lines = dict.fromkeys((self.cuda_line, self.other_line))  # a line can race with itself
         code = [f"{line}   {line.text}" for line in lines if line]
+        if self.is_stream_race:
+            code = [f"the earlier step: {text}" for text in code]
         details = [*code, *self.message.splitlines(), format_variables(self.variables or {})]
         details += [f"called from {line}   {line.text}" for line in _callers(self.cuda_stack)]
         details.append(self.route)

@@ -25,8 +25,19 @@ _CONTAINERS = (list, tuple, set, deque, dict)
 
 def explain(error: BaseException) -> Fault | None:
     """For a library's `OutOfMemoryError`. Its traceback must still keep the variables alive."""
-    if type(error).__name__ != "OutOfMemoryError" or (live := allocations.live()) is None:
+    if type(error).__name__ != "OutOfMemoryError":
         return None
+    was_collecting = gc.isenabled()
+    gc.disable()  # what holds the memory may be a cycle that the collector had not come to yet
+    try:
+        live = allocations.live()
+        return None if live is None else _account(live, error)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _account(live: list[Allocation], error: BaseException) -> Fault:
     by_site: defaultdict[Site | None, list[Allocation]] = defaultdict(list)
     for allocation in live:
         by_site[allocation.site].append(allocation)

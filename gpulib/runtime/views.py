@@ -22,7 +22,8 @@ class ViewSampler:
         views = [
             (position, tuple(array.shape), tuple(_strides(array) or ()))
             for position, (address, nbytes, array) in enumerate(_arrays(launch))
-            if nbytes and (region := heap.find(address)) and nbytes != region.size
+            if nbytes and (region := heap.find(address))
+            if nbytes != region.size or 0 in (_strides(array) or ())  # it may be expanded
         ]
         if not views:
             return False

@@ -88,13 +88,14 @@ class Runs(ExitStack):
     def on_emulator(self) -> "Runs | None":
         """The runs of a triage without a GPU. The first is a copy too, and each has little time."""
         runs = copy.copy(self)
-        runs.plain = replace(self.plain, backend="cpu", preload=(), timeout=2 * self.budget.share())
+        limit = 2 * self.budget.share() + self.first.exit.seconds  # imports take as long there
+        runs.plain = replace(self.plain, backend="cpu", preload=(), timeout=limit)
         runs.on_gpu, runs.copies, runs.replays = False, {}, Replays()
         full = runs.checked_in_full(runs.plain)
         first = runs.copy("emulated", "on the emulator", checks=full.checks, probes=full.probes)
         if first is None:
             return None
-        runs.first = first
+        runs.first, runs.plain = first, replace(runs.plain, preload=first.libraries)
         return runs
 
     def may_copy(self) -> bool:

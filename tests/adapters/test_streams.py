@@ -45,7 +45,7 @@ def test_a_race_is_named_at_both_lines(session, test):
     result, (first, second) = session.results[f"with_streams::{test}"], marked_lines(test)
     assert result.outcome == "failure" and result.text.startswith("race in `"), result.text
     assert re.search(rf"launched at with_streams.py:{second}\b", result.text), result.text
-    assert first is None or f"\n  with_streams.py:{first} " in result.text, result.text
+    assert first is None or f"step: with_streams.py:{first} " in result.text, result.text
 
 
 MEMORY = np.arange(4 * 5 * 6, dtype=np.int16).reshape(4, 5, 6)

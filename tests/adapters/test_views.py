@@ -18,6 +18,7 @@ WIDE = r"""extern "C" __global__ void keeps_with_a_wide_load(const float4* x, fl
 x, y = cp.zeros(64, "f4"), cp.zeros(8, "f4")
 CASES = {
     "leaves_a_column": (x.reshape(8, 8)[:, 0], y, 0, 1),
+    "leaves_a_broadcast": (cp.broadcast_to(x[:4], (16, 4)), y, 0, 1),
     "leaves_a_slice": (x[:8], y, 1, 1),
     "leaves_backwards": (x[8:16], y, -1, 1),
     "leaves_to_write": (y, x[:7], 0, 1),
@@ -58,7 +59,7 @@ def session(tmp_path_factory):
 
 
 def test_only_what_leaves_its_view_is_warned_of(session):
-    assert session.status == 0 and len(session.results) == 14, session.output
+    assert session.status == 0 and len(session.results) == 15, session.output
     warned = re.findall(r"warning: outside_view in kernel `(\w+)`", session.output)
     assert warned == re.findall(r'"(leaves_\w+)"', TESTS)
 

@@ -126,6 +126,17 @@ def test_a_copy_that_the_host_reads_before_it_waits(found):
     assert (fault.kind, fault.python_line.number, fault.surfaced_at.number) == ("race", 4, 7)
 
 
+@pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs Numba")
+def test_a_copy_of_numba_s_that_the_host_reads_early(found):
+    fault = found("""
+        from numba import cuda
+        host, stream = cuda.pinned_array(8), cuda.stream()
+        cuda.to_device([1.0] * 8).copy_to_host(host, stream=stream)
+        assert host.sum() == 8
+    """).fault
+    assert (fault.kind, fault.python_line.number) == ("race", 3)
+
+
 def test_a_copy_that_goes_back_to_the_device_needs_no_wait(found):
     back = "y = cp.empty(8)\ny.set(early)\ntotal = (y + cp.asarray(late)).sum() / 2"
     finding = found(DOWNLOAD.replace("total = early.sum()", back))

@@ -23,6 +23,7 @@ MORE_COPIES = {
     **dict.fromkeys(["torch_freed_gpu", "torch_graph_clean", "torch_loader_clean"], ["waiting"]),
     **dict.fromkeys(["cupy_cublas", "cupy_dump_gpu", "cupy_graph"], ["dump"]),
     "torch_download_gpu": ["waiting", "again"],
+    "torch_escape_gpu": ["waiting"],
     "triton_saved_gpu": ["spared"],
 }
 

@@ -135,7 +135,7 @@ def handle_of(stream: Any) -> int:
 
 def _copy(to: Any, source: Any, nbytes: int, stream: Any = None) -> None:
     """With no stream it is on the legacy one, and waits."""
-    pinned = pinned_at(_address(source))
+    pinned = pinned_at(_address(source)) or pinned_at(_address(to))
     owner = _allocations.get(pinned.host_address) if pinned else None
     copy_on(handle_of(stream), _address(to), _address(source), nbytes, stream is None, owner)
 

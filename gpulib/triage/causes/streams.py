@@ -16,7 +16,7 @@ from gpulib.triage.probes.streams import OnStream, StreamEvents
 from gpulib.triage.runs import Runs
 from gpulib.watch.entries import Run, UsedStreams, is_kernel_fault
 
-_WHOLE = "The reproducer is the whole program: without any one wait it would race for ever."
+_WHOLE = "The reproducer keeps the whole program, since a cut could remove a wait that it needs."
 _WAITS_MEND = "It passes when every launch and copy waits, and fails again when they do not."
 _MAY_BE_REUSED = (
     "If an array was freed in between, a pool has handed its memory out again too early. Keep it "

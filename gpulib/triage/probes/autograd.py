@@ -61,7 +61,7 @@ class SpareCopies(Probe):
             storage = watched.tensor.untyped_storage()
             names = [a.name for a in arrays if 0 <= a.address - storage.data_ptr() < len(storage)]
             if names and _differ(watched.tensor, watched.spare):
-                watched.change = _fault(live, names[0], watched.saved_at)
+                watched.change = _fault(live, names, watched.saved_at)
 
     def _protect(self, torch: Any) -> None:
         def pack(tensor: Any) -> _Watched:
@@ -96,16 +96,17 @@ class SpareCopies(Probe):
             journal.write(Overwritten(watched.change))
 
 
-def _fault(live: LiveLaunch, argument: str, saved_at: Line | None) -> Fault:
+def _fault(live: LiveLaunch, names: list[str], saved_at: Line | None) -> Fault:
     assert live.users
     what = "an incoming gradient, which other parts of the graph may share"
     if saved_at:
         what = f"which autograd had saved at {saved_at}, for the backward pass"
+    given_as = " or ".join(f"`{name}`" for name in names)
     return Fault(
         "overwritten",
-        f"wrote to `{argument}`, {what}.\nWrite to a new tensor, or to a clone.",
+        f"wrote to {given_as}, {what}.\nWrite to a new tensor, or to a clone.",
         kernel=live.users.name,
-        argument=argument,
+        argument=names[0] if len(names) == 1 else None,
         python_line=locate(live.record.site),
         other_line=saved_at,
         python_stack=live.stack,

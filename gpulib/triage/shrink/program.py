@@ -174,7 +174,7 @@ class ProgramShrinker:
                 self._notes.append(
                     "The reproducer stops where the program does, with "
                     f"`{first_line(attempt.fault)}`. It does not report the "
-                    f"`{self._shows.kind}` that comes before, which only triage finds."
+                    f"`{self._shows.kind}` that comes before."
                 )
                 self._shows = attempt.fault
             return True
