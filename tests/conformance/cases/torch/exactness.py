@@ -32,6 +32,7 @@ def _rows(count):
 
 _is_exact(lambda x, w, b: F.layer_norm(x, (64,), w, b), float16, (3000, 64), (64,), (64,))
 _is_exact(lambda x, w, b: F.layer_norm(x, (64,), w, b), bfloat16, (3000, 64), (64,), (64,))
+_is_exact(lambda x, w: F.layer_norm(x, (8,), w), float32, (100000, 8), (8,), roundings=16)
 _is_exact(lambda x, w: F.rms_norm(x, (64,), w), bfloat16, (3000, 64), (64,))
 _is_exact(lambda x, w, b: F.group_norm(x, 2, w, b), bfloat16, (600, 4, 16), (4,), (4,))
 _is_exact(lambda x, w: F.batch_norm(x, None, None, w, training=True), bfloat16, (3000, 4), (4,))
