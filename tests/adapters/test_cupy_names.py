@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from adapter_tools import run_tests
+from adapter_tools import run_pytest, run_tests
 
 from gpulib.adapters.cupy import modules, surface
 
@@ -139,3 +139,15 @@ def test_the_functions_take_cupys_keywords():
         if parameters and module == "cupy" and "*args" not in parameters:
             wanted = list(surface.signature_of(parameters).parameters)
             assert list(inspect.signature(function).parameters) == wanted, name
+
+
+def test_scipy_takes_cupy_as_its_back_end_for_ffts(tmp_path):
+    pytest.importorskip("scipy")
+    (tmp_path / "test_it.py").write_text(
+        "import cupy as cp, cupyx.scipy.fft, scipy.fft\n"
+        "def test_fft():\n"
+        "    with scipy.fft.set_backend(cupyx.scipy.fft):\n"
+        "        assert scipy.fft.fft(cp.ones(2)).get().tolist() == [2, 0]\n"
+    )
+    session = run_pytest(tmp_path, tmp_path / "report.xml", "--gpulib")
+    assert [result.outcome for result in session.results.values()] == ["passed"], session.output

@@ -1,5 +1,6 @@
 """Compiling as CuPy does."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,15 @@ PRELUDE = ("cupy/complex.cuh", "cupy/carray.cuh", "cupy/atomics.cuh", "cupy/math
 _OVERRULED = ("ftz", "arch=", "gpu-architecture=")
 
 
+def _is_overruled(flag: str) -> bool:
+    """An architecture that NVRTC does not know is passed on, so that it says so."""
+    from cuda.bindings import nvrtc
+
+    if found := re.fullmatch(r"-+(?:arch|gpu-architecture)=[a-z]+_(\d+)[a-z]?", flag):
+        return int(found[1]) in nvrtc.nvrtcGetSupportedArchs()[1]
+    return flag.lstrip("-").startswith(_OVERRULED)
+
+
 def cupy_source(
     code: str,
     name: str,
@@ -29,7 +39,7 @@ def cupy_source(
     compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
 ) -> Source:
     """`code` with the flags and the headers that CuPy would give it. `name` names its file."""
-    kept = [flag for flag in options if not flag.lstrip("-").startswith(_OVERRULED)]
+    kept = [flag for flag in options if not _is_overruled(flag)]
     folders = [*installed_folders(), OWN_HEADERS]
     flags = (*kept, "-ftz=true", *(f"-I{folder}" for folder in folders))
     return Source(code, source_file(name), compiler, flags, tuple(name_expressions))

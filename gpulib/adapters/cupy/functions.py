@@ -18,10 +18,13 @@ import numpy as np
 
 from gpulib.adapters.cupy.arrays import ndarray
 from gpulib.adapters.cupy.forwarding import DeviceFunction, call, leaves
+from gpulib.adapters.cupy.raw import RawKernel
+from gpulib.adapters.cupy.reduction import ReductionKernel
 from gpulib.adapters.cupy.routines import ROUTINES
 from gpulib.adapters.cupy.rules import KEEP_ORDER
 from gpulib.adapters.cupy.surface import Entry, NeedsGpu, refuse, running, signature_of
 
+_USERS_CODE = FunctionType, RawKernel, ReductionKernel
 _ADVICE = {
     "host": "a host array. Copy it to the device with cupy.asarray()",
     "list": "a list. Make it an array with cupy.asarray()",
@@ -51,11 +54,9 @@ class Function(DeviceFunction):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "home" in self._entry:
-            # Starting over would call a function of the user's a second time.
-            if (
-                any(isinstance(arg, FunctionType) for arg in (*args, *kwargs.values()))
-                and self._own
-            ):
+            # Starting over would call a function of the user's again, and NumPy takes no kernel.
+            given = (*args, *kwargs.values())
+            if any(isinstance(arg, _USERS_CODE) for arg in given) and self._own:
                 return self._own(*args, **kwargs)
             outer, running.function = running.function, running.function or self.__name__
             try:

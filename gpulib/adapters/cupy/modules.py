@@ -61,7 +61,8 @@ MIRRORS = {
         """)
     },
 }
-# Where CuPy is installed, these modules are its own, and so are their functions' homes.
+# Where CuPy is installed, these modules are its own, and so are the private ones of these packages.
+OWN_PACKAGES = ("cupy.", "cupyx.scipy.ndimage.")
 OWN_MODULES = ("cupy.testing", "cupy.typing", "cupy.exceptions", "cupy.polynomial")
 
 
@@ -216,7 +217,7 @@ def _own_file(module: str) -> Path | None:
     installed, modelled = _installed(), entry_of("cupy", "__version__")["value"]
     if not (installed and imports.installed()) or installed[1][:3] != modelled[:3]:
         return None
-    is_private = module.startswith("cupy.") and "._" in module and module not in TABLES
+    is_private = module.startswith(OWN_PACKAGES) and "._" in module and module not in TABLES
     if not is_private and not module.startswith(OWN_MODULES):
         return None
     path = installed[0].parent.joinpath(*module.split("."))
@@ -264,18 +265,20 @@ def _forwarded(module: str, name: str, entry: Entry) -> Any:
         twin = partial(rules.transform, twin)
     elif twin and module in ("cupy", "cupy.linalg"):
         twin = rules.RULES.get(name, twin)
+    elif twin and module == "cupyx.scipy.ndimage":
+        twin = partial(rules.with_float16, twin)
     if module in ("cupy", "cupy.linalg"):
         twin = routines.ROUTINES.get(name, twin)
+    if module.startswith("cupyx.scipy") and entry.get("signature"):
+        first = entry["signature"].partition(",")[0].partition("=")[0]
+        entry = entry | {"operands": {first: {"host": "TypeError"}}}
     home = entry.get("home", "").partition(":")[0]
-    if module in ("cupy", "cupy.linalg") and home and _own_file(home):
+    is_tried = module in ("cupy", "cupy.linalg") or (twin and module == "cupyx.scipy.ndimage")
+    if is_tried and home and _own_file(home):
         return Function(path, entry, twin)
     if twin is None:
         return missing(path + _cure(module))
-    entry = {key: value for key, value in entry.items() if key != "home"}
-    if module.startswith("cupyx.scipy") and entry.get("signature"):
-        first = entry["signature"].partition(",")[0].partition("=")[0]
-        entry["operands"] = {first: {"host": "TypeError"}}
-    return Function(path, entry, twin)
+    return Function(path, {key: value for key, value in entry.items() if key != "home"}, twin)
 
 
 def _cure(module: str) -> str:
@@ -319,6 +322,8 @@ class _Loader(Loader):
             __getattr__=partial(_attribute, module),
             __dir__=lambda: list(MODULES[module.__name__] or ()),
         )
+        if module.__name__ == "cupyx.scipy.fft":  # it is a back end for `scipy.fft.set_backend`
+            vars(module).update(__ua_domain__="numpy.scipy.fft", __ua_function__=routines.scipy_fft)
 
 
 def find_spec(name: str) -> ModuleSpec | None:

@@ -126,6 +126,11 @@ def get_scipy_module(*args: Any) -> Any:
     return import_module("scipy" if get_array_module(*args) is np else "cupyx.scipy")
 
 
+def scipy_fft(method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    own = getattr(import_module("cupyx.scipy.fft"), method.__name__, None)
+    return own(*args, **kwargs) if own and isinstance(args[0], ndarray) else NotImplemented
+
+
 def memoize(for_each_device: bool = False) -> Callable[[Any], Any]:
     return cache
 

@@ -218,6 +218,27 @@ def _widened(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return result.astype(narrow if result.dtype.kind == "c" else np.empty(0, narrow).real.dtype)
 
 
+def with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """SciPy's `ndimage` lacks float16, and CuPy's has it."""
+    are_half = [getattr(each, "dtype", None) == np.float16 for each in args]
+    wide = [x.astype(np.float32) if half else x for x, half in zip(args, are_half, strict=True)]
+    result = function(*wide, **options)
+    is_like_input = any(are_half[:1]) and "output" not in options
+    is_widened = is_like_input and getattr(result, "dtype", None) == np.float32
+    return result.astype(np.float16) if is_widened else result
+
+
+def _histogram(x: Any, weights: Any = None, **options: Any) -> Any:
+    """CuPy adds weights in the widest type of their kind."""
+    if weights is not None:
+        weights = weights.astype({"f": float, "c": complex}.get(weights.dtype.kind, int))
+    return np.histogram(x, weights=weights, **options)
+
+
+def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+    return (np.may_share_memory if max_work == "MAY_SHARE_BOUNDS" else np.shares_memory)(a, b)
+
+
 def _hermitian(function: Callable[..., Any], a: np.ndarray, **options: Any) -> Any:
     """Unlike the rest of `linalg`, these take float16."""
     result = function(a.astype(np.float32) if a.dtype == np.float16 else a, **options)
@@ -259,6 +280,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "tensorinv": _tensorinv,
     **{each.__name__: partial(_widened, each) for each in (np.linalg.norm, np.average, np.einsum)},
     "linspace": _linspace,
+    "histogram": _histogram,
+    "shares_memory": _shares_memory,
     **{name: partial(_hermitian, getattr(np.linalg, name)) for name in ("eigh", "eigvalsh")},
     **{name: partial(_complex, getattr(np.linalg, name)) for name in ("eig", "eigvals")},
 }

@@ -115,6 +115,8 @@ def _on_device(value: Any, stream: Any, afterwards: list[Callable[[], Any]]) -> 
     """A host array is copied to the device, and back after the launch, as Numba copies it."""
     host = value.value if isinstance(value, ArgHint) else value
     array, is_copy = devicearray.auto_device(host, stream, copy=type(value) is not Out)
+    if is_copy and handle_of(stream):  # Numba takes this view, which some releases fail to make
+        devicearray._make_strided_memory_view(host, stream_ptr=stream.handle)
     if is_copy and not isinstance(value, In) and host.flags.writeable:
         afterwards.append(partial(array.copy_to_host, host, stream))
     afterwards.append(lambda: array)  # keeps it alive until then

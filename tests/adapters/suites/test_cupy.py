@@ -323,3 +323,9 @@ def test_memoized_kernel_factory():
         return cp.RawKernel(SAXPY, "saxpy")
 
     assert kernel() is kernel() and kernel().max_threads_per_block == 1024
+
+
+def test_memory_is_shared_by_bounds_or_exactly():
+    x = cp.zeros(8)
+    assert cp.shares_memory(x[::2], x[1::2], "MAY_SHARE_BOUNDS")
+    assert not cp.shares_memory(x[::2], x[1::2])

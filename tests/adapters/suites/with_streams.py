@@ -458,7 +458,6 @@ def test_numba_s_chunks_and_events():
 
 
 @pytest.mark.filterwarnings("ignore:.*Host array used")
-def test_a_host_array_follows_numba_s_launch():
-    host = np.zeros(32, "f4")
-    increase[1, 32, cuda.external_stream(torch.cuda.Stream().cuda_stream)](host)
-    assert host.sum() == 32
+def test_numba_fails_to_take_a_host_array_on_a_stream():
+    with pytest.raises(RuntimeError, match="NumPy only supports stream=None"):
+        increase[1, 32, cuda.stream()](np.zeros(32, "f4"))
