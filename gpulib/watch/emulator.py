@@ -17,6 +17,7 @@ from gpulib.watch.entries import (
     Began,
     Checking,
     Finished,
+    Interrupted,
     Isolated,
     LeftOut,
     Unserved,
@@ -136,6 +137,9 @@ class EmulatorWatcher(Watcher):
         if checked.configs_left_out > self._left_out:
             journal.write(LeftOut(checked.configs_left_out - self._left_out))
             self._left_out = checked.configs_left_out
+        if backend.interrupted:
+            journal.write(Interrupted(backend.interrupted))
+            backend.interrupted = None
         if refusals.recorded or backend.refusal:
             for refusal in filter(None, [*refusals.recorded, backend.refusal]):
                 journal.write(Unserved(str(refusal)))

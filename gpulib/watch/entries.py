@@ -34,6 +34,13 @@ class Finished(Entry):
 
 
 @dataclass(frozen=True)
+class Interrupted(Entry):
+    """Ctrl-C has ended a launch on the emulator. It does not count as checked."""
+
+    kernel: str
+
+
+@dataclass(frozen=True)
 class Checking(Entry):
     """The kinds of fault that the emulator has looked for in all of the process's launches."""
 
@@ -229,7 +236,9 @@ class Run(Journal):
         """What the journal cannot vouch for. A run with any is never clean."""
         if not self.is_whole:
             return ["part of the run, whose journal could not be written to the temporary folder"]
-        found = []
+        has_timed_out = self.fault and self.fault.kind == "timeout"  # which names the kernel itself
+        interrupted = [] if has_timed_out else sorted({one.kernel for one in self.all(Interrupted)})
+        found = [f"the rest of a launch of `{name}`, which was interrupted" for name in interrupted]
         finished = self.latest(Finished)
         is_under_way = any(
             pid not in finished or finished[pid].number < began.number

@@ -7,7 +7,7 @@ from gpulib.emulator.gpus import chosen_gpu
 from gpulib.faults import CheckOptions, Fault, describe_left_out
 from gpulib.runtime.compilers.ptxas import UNCHECKED, find_ptxas
 from gpulib.watch.emulator import with_nan_as_warning
-from gpulib.watch.entries import Faulted, Isolated, Run
+from gpulib.watch.entries import Faulted, Interrupted, Isolated, Run
 from gpulib.watch.journal import Entry
 
 _FOLDER = os.getcwd()  # the program may leave it, or remove it
@@ -55,6 +55,8 @@ def coverage(run: Run, asked: CheckOptions) -> list[str]:
         count = "1 launch was" if launches == 1 else f"{launches:,} launches were"
         kinds = ", ".join(kind for kind in run.checks if asked.nan or kind != "nan")
         sentences = [f"{count} checked on the emulator{f', for {kinds}' if kinds else ''}."]
+    elif run.all(Interrupted):
+        sentences = ["No launch ran to its end."]
     else:
         sentences = ["No kernel was launched, so nothing was checked."] if run.is_whole else []
     if faulted := handled(run):

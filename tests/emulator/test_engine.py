@@ -298,6 +298,7 @@ kernel(1, 1, (x, 1))"""
     command = [sys.executable, "-m", "gpulib", "run", tmp_path / "program.py"]
     done = subprocess.run(command, env=os.environ | {"GPULIB_BACKEND": "cpu"}, capture_output=True)
     assert b"KeyboardInterrupt" in done.stderr and b" 500 launches were checked" in done.stderr
+    assert b"a launch of `k`, which was interrupted" in done.stderr
 
 
 REFUSED = '''

@@ -74,6 +74,7 @@ class CpuBackend(RunTally):
         self.launches_ever = 0  # neither `begin` nor `reset` clears this
         self.origins: dict[int, Site | Line | None] = {}  # where each allocation was made
         self.refusal: EmulatorRefusal | None = None  # the last, in case the program swallowed it
+        self.interrupted: str | None = None  # the last kernel that Ctrl-C ended
         self.pending: BaseException | None = None  # met under C++, and left for the next wait
         self.progress: Callable[[str, int, int], None] | None = None  # kernel, blocks done, of
         self.on_wait: Callable[[], None] | None = None  # the host has waited for all streams
@@ -188,6 +189,9 @@ class CpuBackend(RunTally):
         except EmulatorRefusal as refusal:
             launch.kernel.relocate(refusal)
             self.refusal = refusal
+            raise
+        except KeyboardInterrupt:
+            self.interrupted = launch.kernel.name
             raise
         except KernelFault as error:
             fault = with_variables(rewind, error.fault)
