@@ -4,11 +4,13 @@ import ctypes
 import os
 import sys
 from collections import defaultdict
+from functools import wraps
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from gpulib.adapters import gpu
 from gpulib.adapters.ordering import order
@@ -31,6 +33,10 @@ class Stream(torch.Stream):
         stream.priority = priority
         return stream
 
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
     def record_event(self, event: Any = None) -> Any:
         event = event or Event()
         event.record(self)
@@ -51,6 +57,7 @@ class ExternalStream(Stream):
 
 
 class Event(torch.Event):
+    cuda_event = property(lambda event: event.event_id)
     ipc_handle = from_ipc_handle = unserved_method("an event that processes share")
 
     def __new__(cls, enable_timing: bool = False, *args: Any, **kwargs: Any) -> "Event":
@@ -125,6 +132,7 @@ def _properties(index: int) -> SimpleNamespace:
 _BINDINGS = {
     "_has_cuda": True,
     "_has_cudnn": False,
+    "_is_flash_attention_available": lambda: True,
     "_cuda_getDeviceCount": lambda: 1,
     "_cuda_getDevice": lambda: 0,
     "_cuda_hasPrimaryContext": lambda device: torch.cuda.is_initialized(),
@@ -194,6 +202,33 @@ def _after_fork() -> None:
         torch.cuda._is_in_bad_fork = lambda: True
 
 
+def _as_with_cudnn(forward: Any) -> Any:
+    """A GPU runs a recurrent layer through cuDNN, which keeps nothing for a gradient in `eval`."""
+
+    def fail(_grad: Any) -> None:
+        raise RuntimeError("cudnn RNN backward can only be called in training mode")
+
+    @wraps(forward)
+    def run(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        results = forward(layer, *args, **kwargs)
+        if not layer.training and torch.backends.cudnn.enabled:
+            for each in tree_leaves(results):
+                if torch.is_tensor(each) and each.is_cuda and each.requires_grad:
+                    each.register_hook(fail)
+        return results
+
+    return run
+
+
+_OLD_TYPES = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
+
+
+def _set_default_tensor_type(kind: Any) -> None:
+    if "cuda" in str(kind):
+        refuse("a default tensor type on `cuda`", "Use torch.set_default_device.")
+    torch._C._set_default_tensor_type(kind)
+
+
 class _TensorType(type):
     """The type of the old constructors, such as `torch.cuda.FloatTensor`."""
 
@@ -248,11 +283,12 @@ def adapt() -> None:
     torch.cuda.nvtx._nvtx = SimpleNamespace(**dict.fromkeys(marks, gpu.ignore))
     if not torch.version.cuda:  # what a CPU build leaves out
         torch.version.cuda = "{}.{}".format(*nvrtc_version())
-        for kind in ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double"):
-            members = {"on_host": getattr(torch, f"{kind}Tensor")}
-            setattr(
-                torch.cuda, f"{kind}Tensor", _TensorType(f"torch.cuda.{kind}Tensor", (), members)
-            )
+        for kind in (f"{name}Tensor" for name in _OLD_TYPES):
+            members = {"on_host": getattr(torch, kind)}
+            setattr(torch.cuda, kind, _TensorType(f"torch.cuda.{kind}", (), members))
+        torch.set_default_tensor_type = _set_default_tensor_type
+    for layer in torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU:
+        layer.forward = _as_with_cudnn(layer.forward)
     _adapt_storages()
     os.register_at_fork(after_in_child=_after_fork)
     # `DataParallel` deals a batch out to the devices, of which there is one.

@@ -27,7 +27,7 @@ _HALF_SUMS = re.compile(
 # Computed in float64 if their operands have 32.
 _FLOAT_SUMS = re.compile(r"norm|linalg_vector_norm|native_layer_norm(_backward)?")
 # CUDA keeps a plain number in float32, where the CPU rounds it to the tensor's type.
-_WITH_NUMBER = {"add", "sub", "rsub"}
+_WITH_NUMBER = {"add", "sub", "rsub", "clamp", "clamp_min", "clamp_max"}
 # A normalisation's statistics are float32 beside 16-bit operands.
 _STATISTICS = {"mean", "rstd", "save_mean", "save_invstd", "running_mean", "running_var"}
 _GIVES_STATISTICS = re.compile(r"\w*_(layer|batch)_norm(_legit|_with_update)?")
@@ -80,7 +80,7 @@ def _type_to_widen(op: Operator, operands: Operands) -> torch.dtype | None:
     if not (wider := _wider_types(op.family)) or "out_dtype" in operands:
         return None
     tensors = [each for name, each in tensors_in(operands, op.tensors) if name not in _STATISTICS]
-    if op.family in _WITH_NUMBER and isinstance(operands["other"], Tensor | complex):
+    if op.family in _WITH_NUMBER and not any(type(x) in (int, float) for x in operands.values()):
         return None
     if op.family == "_index_put_impl" and not operands.get("accumulate"):
         return None
@@ -90,6 +90,30 @@ def _type_to_widen(op: Operator, operands: Operands) -> torch.dtype | None:
     if len(types) != 1 or not any(each.dtype in wider for each in tensors):
         return None
     return types.pop()
+
+
+def follow_scaling(op: Operator, operands: Operands, on_host: Operands) -> Any:
+    """Make `mul` and `div` round as CUDA's do, since a quantising kernel is held to the bit.
+
+    This may change `on_host`, and gives the operator to run on it.
+    """
+    if op.family not in ("mul", "div") or "rounding_mode" in operands:
+        return op.overload
+    tensor, other = operands["self"], operands["other"]
+    if not (isinstance(tensor, Tensor) and tensor.is_floating_point()) or _is_complex(other):
+        return op.overload
+    if isinstance(other, Tensor) and other.is_cuda:
+        if tensor.dim() > other.dim() == 0:  # the CPU would keep it wide, as a plain number
+            on_host["other"] = on_host["other"].to(tensor.dtype)
+    elif op.family == "div" and other != 0 and tensor.dim() and tensor.layout is torch.strided:
+        on_host["other"] = 1 / float(other)  # CUDA multiplies by a plain number's reciprocal
+        product = getattr(torch.ops.aten, op.name.replace("div", "mul"))
+        return product.out if op.outs else product.Tensor
+    return op.overload
+
+
+def _is_complex(value: Any) -> bool:
+    return value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
 
 
 def softmax(self: Tensor, dim: int, half_to_float: bool, *, log: bool = False) -> Tensor:

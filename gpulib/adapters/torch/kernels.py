@@ -106,6 +106,24 @@ def _sort(self: Tensor, stable: bool | None, **options: Any) -> tuple[Tensor, Te
     return aten.sort.stable(self, stable=True, **options)
 
 
+def _least_squares(driver: str | None = None, **operands: Any) -> tuple[Tensor, ...]:
+    if driver not in (None, "gels"):
+        raise RuntimeError("torch.linalg.lstsq: on CUDA, the only `driver` is `gels`")
+    return aten.linalg_lstsq.out(**operands, driver="gels")
+
+
+def _contiguous(overload: Any, /, **operands: Any) -> Tensor:
+    """The CPU's kernel would keep the channels last."""
+    return overload(**operands).contiguous()
+
+
+def _like_input(overload: Any, /, **operands: Any) -> tuple[Tensor, ...]:
+    """CUDA's kernel keeps its input's layout."""
+    output, *others = overload(**operands)
+    like = torch.empty_like(next(iter(operands.values())))
+    return output if like.stride() == output.stride() else like.copy_(output), *others
+
+
 def _lstm_cell(inputs: Tensor, hidden: Tensor, cell: Tensor, *biases: Any) -> tuple[Tensor, ...]:
     gates = sum((bias for bias in biases if bias is not None), inputs + hidden)
     enter, forget, candidate, leave = gates.chunk(4, 1)
@@ -123,6 +141,10 @@ def _gru_cell(
     return candidate + update * (state - candidate), inputs
 
 
+_PADS = [f"{kind}_pad{axes}d" for kind in ("reflection", "replication") for axes in (2, 3)]
+_CONTIGUOUS = (*_PADS, *(f"{pad}_backward" for pad in _PADS), "channel_shuffle", "max_unpool2d")
+_LIKE_INPUT = ("log_sigmoid_forward", "native_batch_norm")
+
 # These get twins, and their results become the device's.
 ON_TWINS: dict[str, Callable[..., Any] | None] = {
     # Left to itself, PyTorch would pick among convolutions that only a GPU has.
@@ -130,6 +152,9 @@ ON_TWINS: dict[str, Callable[..., Any] | None] = {
     "convolution_backward": None,
     "histc": _histc,
     "sort.stable": _sort,
+    "linalg_lstsq.out": _least_squares,
+    **{name: partial(_contiguous, getattr(aten, name)) for name in _CONTIGUOUS},
+    **{name: partial(_like_input, getattr(aten, name)) for name in _LIKE_INPUT},
     "_softmax": exactness.softmax,
     "_log_softmax": partial(exactness.softmax, log=True),
     "_softmax_backward_data": exactness.softmax_backward,

@@ -36,8 +36,9 @@ _OTHER_STRUCTURE = re.compile(
     r"(copy\w*|_to_copy|clone|empty\w*|\w*resize\w*|\w+_with_dims\w*|_nested_tensor_s\w+|_nnz"
     r"|sparse_dim|dense_dim|_dim[IV]|is_coalesced|_coalesced_)(\.\w+)?"
 )
-_NO_HOST_TYPE = re.compile(
+_NOT_ON_HOST = re.compile(
     r"""for 'ComplexHalf'|"max_unpool.d" not impl|sampled_addmm: .* got (Half|BF)"""
+    r"|is not implemented on the CPU|is only supported on CUDA"
 )
 # A CUDA build has kernels in these namespaces too, which would reach for a real GPU.
 _PREBUILT = ("symm_mem", "quantized", "quantization", "fsdp")
@@ -74,8 +75,8 @@ class HostKernel:
                 results = self._run(operands)
             except RuntimeError as error:
                 check_host_error(error)
-                if _NO_HOST_TYPE.search(str(error)):
-                    refuse(f"PyTorch's {op.name} for this type, which only a GPU has,")
+                if _NOT_ON_HOST.search(str(error)):
+                    refuse(f"PyTorch's {op.name} for this type or option, which only a GPU has,")
                 raise
             note_results(results)
             if order.is_following:
@@ -94,7 +95,8 @@ class HostKernel:
             on_host["generator"] = kernels.host_generator(operands.get("generator"))
         written = [twin for _, twin in tensors_in(on_host, op.written)]
         endings = [see(f"aten.{op.name}", _inputs(op, on_host), written) for see in observers]
-        results = exactness.run(op, self._function or op.overload, on_host)
+        function = self._function or exactness.follow_scaling(op, operands, on_host)
+        results = exactness.run(op, function, on_host)
         for end in endings:
             end(written or ([results] if type(results) is torch.Tensor else tree_leaves(results)))
         given = tensors_in(operands, op.written), tensors_in(on_host, op.written)

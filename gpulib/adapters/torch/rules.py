@@ -24,9 +24,14 @@ _NO_HALVES = {"igamma", "igammac", "angle", "_ctc_loss", "histc"}
 _ONE_TYPE = {"native_layer_norm", "native_group_norm"}
 # Their CUDA kernels add in an order that changes from run to run.
 _NOT_DETERMINISTIC = re.compile(
-    r"histc|(adaptive_max_pool2d|_adaptive_avg_pool[23]d|fractional_max_pool[23]d|avg_pool3d"
-    r"|grid_sampler_[23]d|reflection_pad[13]d|_ctc_loss)_backward"
+    r"histc|nll_loss2d_forward|(adaptive_max_pool2d|_adaptive_avg_pool[23]d|avg_pool3d|_ctc_loss"
+    r"|fractional_max_pool[23]d|max_pool3d_with_indices|grid_sampler_[23]d|reflection_pad[13]d"
+    r"|upsample_(bi|tri)?(linear|cubic)\dd)_backward"
 )
+# The CPU has these for FP8 or the wider unsigned integers. CUDA gains a few with each release.
+_FLOAT8_IN_DOUBT = re.compile(r"abs|mm|bmm|addmm|baddbmm|addmv|dot")
+_UNSIGNED_IN_DOUBT = re.compile(r"mul|bitwise_\w+|index|sort")
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 def check(op: Operator, operands: Operands) -> None:
@@ -52,9 +57,34 @@ def check(op: Operator, operands: Operands) -> None:
         refuse("torch._scaled_mm, which needs a newer GPU,", "Choose one, as with --gpu h100.")
     if op.family == "_int_mm":
         _check_integer_product(operands["self"], operands["mat2"])
-    is_checked = dtype.is_floating_point and torch.are_deterministic_algorithms_enabled()
-    if is_checked and _matches(_NOT_DETERMINISTIC, op.family):
+    if op.family == "fill" and dtype is torch.float16 and type(operands["value"]) in (int, float):
+        # This raises at an overflow. The CPU's kernel would not, for a single element.
+        torch.full((2,), operands["value"], dtype=dtype, device="cpu")
+    is_sparse_product = op.family in ("mm", "addmm") and any(x.is_sparse for _, x in tensors)
+    if _is_in_doubt(op, dtype) or (is_sparse_product and dtype.itemsize == 2):
+        refuse(f"PyTorch's {op.name} for {dtype}, which CUDA may lack,")
+    if torch.are_deterministic_algorithms_enabled() and _depends_on_order(op, operands, dtype):
         torch._prims_common.alert_not_deterministic(op.name)
+
+
+def _is_in_doubt(op: Operator, dtype: torch.dtype) -> bool:
+    if dtype is torch.bfloat16:
+        return op.family == "_amp_foreach_non_finite_check_and_unscale"
+    if dtype.is_floating_point:
+        return dtype.itemsize == 1 and _matches(_FLOAT8_IN_DOUBT, op.family)
+    return dtype in _WIDE_UNSIGNED and _matches(_UNSIGNED_IN_DOUBT, op.family)
+
+
+def _depends_on_order(op: Operator, operands: Operands, dtype: torch.dtype) -> bool:
+    if op.family == "bincount":
+        return operands.get("weights") is not None
+    if op.family in ("median", "nanmedian"):
+        return "dim" in operands
+    if op.family == "scatter_reduce":
+        return operands["reduce"] == "prod"
+    if operands.get("reduction") == 0:  # a loss that adds nothing up
+        return False
+    return dtype.is_floating_point and _matches(_NOT_DETERMINISTIC, op.family)
 
 
 def _lacks_type(op: Operator, dtype: torch.dtype) -> bool:
