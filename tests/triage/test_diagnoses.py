@@ -17,6 +17,11 @@ def found(tmp_path, monkeypatch):
     return lambda text, **options: investigate(script(tmp_path, text), **options)
 
 
+def test_the_filling_of_an_unwritten_array_is_no_nan(found):
+    finding = found("import cupy as cp\nassert cp.roll(cp.ones((8, 8)), 1, 0).sum() == 0")
+    assert finding.fault.kind == "exception" and "NaN" not in " ".join(finding.told)
+
+
 LEAK = """
 import cupy as cp
 cp.get_default_memory_pool().set_limit(10 << 20)

@@ -74,13 +74,14 @@ def call(
     except np._core._exceptions._ArrayMemoryError as error:  # type: ignore[attr-defined]
         size = prod(error.shape) * error.dtype.itemsize
         raise OutOfMemoryError(size, pools.DEFAULT_POOL.used_bytes()) from None
-    afterwards(host_args[:1] if result is None else result)
-    result = _wrap(result, inputs, keep_order)
-    if order.is_following:
+    on_host, result = result, _wrap(result, inputs, keep_order)
+    if order.is_following or observers:
         outputs = _arrays_in(args[:1] if result is None else result)
-        if not _are_views(outputs, args, kwargs, result):
-            unread = (0,) if name in NO_READ else ()
-            uses.note_call(name, inputs, [] if is_scratch else outputs, unread, result is None)
+        if not _are_views(outputs, args, kwargs, result):  # which read nothing
+            afterwards(host_args[:1] if on_host is None else on_host)
+            if order.is_following:
+                unread = (0,) if name in NO_READ else ()
+                uses.note_call(name, inputs, [] if is_scratch else outputs, unread, result is None)
     if not all(each._buffer.all_written for each in inputs if isinstance(each, ndarray)):
         _track_unwritten(function, name, args, kwargs, result)
     return result
@@ -101,7 +102,8 @@ def copy_into(target: ndarray, source: ndarray | np.ndarray, name: str = "copy")
 
 
 def _observe(name: str, inputs: Any) -> Callable[[Any], None]:
-    reports = [observe(running.function or name, list(leaves(inputs))) for observe in observers]
+    watching = [] if name in NO_READ else observers  # its array may be unwritten, and so hold NaN
+    reports = [observe(running.function or name, list(leaves(inputs))) for observe in watching]
 
     def afterwards(result: Any) -> None:
         for report in reports:
