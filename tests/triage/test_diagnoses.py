@@ -178,6 +178,20 @@ def test_a_transposed_array_is_the_verdict_only_if_a_contiguous_one_mends_it(fou
     assert found(program.replace("y == column", "y > column")).fault.kind == "exception"
 
 
+# Only a program's first run fails at this, so every experiment's copy passes.
+ONLY_ONCE = """
+state = open("state.txt").read()
+open("state.txt", "w").write("warm")
+assert state == "warm"
+"""
+
+
+def test_a_transposed_array_is_not_blamed_if_any_copy_passes(found, tmp_path):
+    (tmp_path / "state.txt").write_text("cold")
+    program = COLUMN.replace("[:, 0], cp.zeros(8,", ".T, cp.zeros((8, 8),").partition("assert")[0]
+    assert found(program + ONLY_ONCE).fault.kind == "exception"
+
+
 @needs_torch
 def test_a_kernel_that_takes_only_the_stride_of_the_rows(found):
     fault = found("""
@@ -228,3 +242,9 @@ def test_a_kernel_overwrites_what_autograd_saved(found):
 def test_a_gradient_that_is_safely_reused_is_not_blamed(found):
     fault = found(TRIPLE + "Triple.apply(x).backward(ones)\nassert x.grad[0] == 2").fault
     assert fault.kind == "exception"
+
+
+@needs_torch
+def test_a_reused_gradient_is_not_blamed_if_any_copy_passes(found, tmp_path):
+    (tmp_path / "state.txt").write_text("cold")
+    assert found(TRIPLE + "Triple.apply(x).backward(ones)" + ONLY_ONCE).fault.kind == "exception"

@@ -20,9 +20,10 @@ def find(runs: Runs) -> Finding | None:
         return None
     purpose = "with autograd's tensors kept safe"
     spared = runs.copy("spared", purpose, blocking=True, probes=(SpareCopies(),))
-    if spared is None or spared.fault or spared.problem or not spared.all(Overwritten):
+    changes = spared.all(Overwritten) if spared and experiments.passes(spared) else []
+    if not (changes and experiments.repeats(runs)):
         return None
-    cause, *others = (each.fault for each in spared.all(Overwritten))
+    cause, *others = (each.fault for each in changes)
     finding = experiments.behind_failure(runs, cause, runs.plain, _PASSES)
     finding.leads += [f"It may as well be this: {other!r}" for other in others[:3]]
     finding.is_whole_program = True

@@ -78,6 +78,17 @@ def ends_alike(first: Run, later: Run) -> bool:
     return ending(first.fault) == ending(later.fault) and not later.problem
 
 
+def passes(run: Run | None) -> bool:
+    """Whether an experiment's copy was watched to its end, and did not fail."""
+    return run is not None and not (run.fault or run.problem or run.gaps)
+
+
+def repeats(runs: Runs) -> bool:
+    """An experiment's control: being a copy, or chance, must not be what changed the ending."""
+    again = runs.copy("again", "as it is")
+    return again is not None and ends_alike(runs.first, again)
+
+
 def captures_of(
     runs: Runs, launch: LaunchRecord, options: RunOptions, traced: bool = False
 ) -> list[tuple[Run, Captured]]:

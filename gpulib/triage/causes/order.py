@@ -40,9 +40,7 @@ def find(runs: Runs) -> Finding | None:
     assert failing.fault
     if not (is_kernel_fault(failing.fault) or experiments.fails_on_numbers(failing)):
         return None
-    # Being a copy, or chance, must not be what made the difference.
-    again = runs.copy("again", "as it is")
-    if again is None or not experiments.ends_alike(first, again):
+    if not experiments.repeats(runs):
         return None
     options = replace(runs.plain, checks=checks) if failing is other else runs.plain
     order = options.checks.order
@@ -69,6 +67,6 @@ def _late_copy(runs: Runs, checks: CheckOptions, causes: list[Fault]) -> Fault |
                 checks, allow=checks.allow | {f"race:{Path(line.file).name}:{line.number}"}
             )
             run = runs.copy(f"early-{line}", f"with no delay at {line}", checks=checks)
-            if run and not run.fault:
+            if experiments.passes(run):
                 return copy
     return None

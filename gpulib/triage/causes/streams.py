@@ -78,10 +78,7 @@ def _waiting(runs: Runs) -> Run | None:
 
 
 def _waits_mend(runs: Runs, waiting: Run) -> bool:
-    if waiting.fault or not runs.first.fault:
-        return False
-    again = runs.copy("again", "as it is")
-    return again is not None and experiments.ends_alike(runs.first, again)
+    return bool(runs.first.fault) and not waiting.fault and experiments.repeats(runs)
 
 
 @cache

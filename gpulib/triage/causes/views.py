@@ -45,7 +45,9 @@ def find(runs: Runs) -> Finding | None:
         return None
     suspects = [(use, name) for use in uses_in(runs.first) for name in sorted(use.transposed)]
     probes = [InCOrder(), CopiedTransposes()] if "torch" in runs.first.libraries else [InCOrder()]
-    if not (suspects and any(_passes_with(probe, runs) for probe in probes)):
+    purpose = "with transposed arrays made contiguous"
+    copies = (runs.copy(type(probe).__name__, purpose, probes=(probe,)) for probe in probes)
+    if not (suspects and any(map(experiments.passes, copies)) and experiments.repeats(runs)):
         return None
     use, name = suspects[-1]
     message = (
@@ -60,8 +62,3 @@ def find(runs: Runs) -> Finding | None:
         f"It may as well be `{name}` of `{use.name}`." for use, name in suspects[-4:-1]
     ]
     return finding
-
-
-def _passes_with(probe: Probe, runs: Runs) -> bool:
-    run = runs.copy(type(probe).__name__, "with transposed arrays made contiguous", probes=(probe,))
-    return run is not None and not (run.fault or run.problem or run.gaps)
