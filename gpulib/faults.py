@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
@@ -156,6 +157,8 @@ class Fault:
         code = [f"{line}   {line.text}" for line in lines if line]
         if self.is_stream_race:
             code = [f"the earlier step: {text}" for text in code]
+        elif self.kind == "out_of_memory":
+            code = [f"kept by {text}" for text in code]
         details = [*code, *self.message.splitlines(), format_variables(self.variables or {})]
         details += [f"called from {line}   {line.text}" for line in _callers(self.cuda_stack)]
         details.append(self.route)
@@ -257,7 +260,8 @@ def short_name(kernel: str) -> str:
 
 def _callers(stack: tuple[Line, ...] | None) -> list[Line]:
     """The nearest few calls that led to a stack's last line, innermost first."""
-    return list(reversed((stack or ())[:-1]))[:_CALLERS_SHOWN]
+    callers = reversed((stack or ())[:-1])
+    return [line for line, _ in groupby(callers)][:_CALLERS_SHOWN]  # a comprehension repeats one
 
 
 def format_value(value: Any) -> str:

@@ -85,7 +85,7 @@ class _Search(Observer):
         if rank in self.found:
             return
         argument, what = name_region(group.batch, access.region)
-        message = f"an atomic on {what} lets the first thread to come go first"
+        message = f"what an atomic on {what} gives or keeps depends on which thread comes first"
         if is_sum:
             message = f"an atomic adds floats to {what} in no fixed order, and each sum is rounded"
         message += ".\nIt is no race. The same launch gave another result in another order."

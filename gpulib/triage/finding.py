@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gpulib.faults import Fault
+from gpulib.faults import DIAGNOSES, Fault
 from gpulib.watch.launches import LaunchRecord
 from gpulib.watch.options import RunOptions
 
@@ -22,6 +22,12 @@ class Finding:
     leads: list[str] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)  # each can follow "Not looked at:"
     verdict: str = ""  # what to say when there is no fault
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the cause is named, so that the report needs no leads."""
+        is_named = self.fault and (self.fault.kernel or self.fault.kind in DIAGNOSES)
+        return bool(is_named) and not self.may_be_harmless
 
     @property
     def told(self) -> list[str]:

@@ -239,6 +239,29 @@ def test_a_kernel_overwrites_what_autograd_saved(found):
 
 
 @needs_torch
+def test_a_backward_pass_overwrites_what_it_saved_and_is_run_twice(found):
+    fault = found("""
+        import gpulib, torch
+        double = gpulib.Kernel("__global__ void twice(float* x) { *x *= 2; }", "twice")
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x * x
+            @staticmethod
+            def backward(ctx, grad):
+                (x,) = ctx.saved_tensors
+                double(1, 1, (x.detach(),))
+                return x * grad
+        x = torch.ones(1, device="cuda", requires_grad=True)
+        y = Square.apply(x)
+        y.backward(retain_graph=True), y.backward()
+        assert x.grad == 4
+    """).fault
+    assert (fault.kind, fault.kernel, fault.python_line.number) == ("overwritten", "twice", 11)
+
+
+@needs_torch
 def test_a_gradient_that_is_safely_reused_is_not_blamed(found):
     fault = found(TRIPLE + "Triple.apply(x).backward(ones)\nassert x.grad[0] == 2").fault
     assert fault.kind == "exception"

@@ -79,6 +79,12 @@ def test_a_wrong_formula_is_not_precision(found, body, check):
     assert found(body, check).fault.kind == "exception"
 
 
+def test_a_loss_that_no_experiment_cures_is_a_lead(found):
+    finding = found(MEAN, "mean(1) * 2, rtol=1e-5")
+    assert finding.fault.kind == "exception"
+    assert "main.py:6 loses precision, which was not seen to be the cause" in said(finding)
+
+
 def test_an_approximation_explains_only_a_difference_of_its_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = PROGRAM.replace("MEAN", "3").replace(

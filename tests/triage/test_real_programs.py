@@ -176,7 +176,7 @@ def test_the_report_is_the_cause_then_leads_then_what_was_not_seen(tmp_path):
     lines += [*["kernels.poke(1, 1, (x, 0))"] * 10, "os.system('true')", "raise MemoryError"]
     *leads, unseen = investigate(script(tmp_path, "\n".join(lines))).told
     assert leads[0].count("`poke`, 1 time") == 4 and leads[1].startswith("11 launches ran")
-    assert leads[2:] == ["The limits were those of an A100."]
+    assert len(leads) == 3 and leads[2].startswith("The limits were those of an A100. Streams")
     assert unseen.startswith("Not looked at: `true`")
 
 

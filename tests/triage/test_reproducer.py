@@ -139,7 +139,7 @@ def test_a_reproducer_that_gives_only_the_symptom_says_so(tmp_path):
     shown, _, cause = (tmp_path / "out/repro.py").read_text().partition("not report the cause")
     assert "RuntimeError: no shares" in shown and "nan" not in shown and "nan in kernel" in cause
     report = (tmp_path / "out/report.md").read_text()
-    assert "with `RuntimeError: no shares`. It does not report the `nan`" in report
+    assert "the program's own failure, and not for the `nan`" in report
 
 
 @pytest.mark.parametrize("program", [["tools/fail.py"], ["tools.fail", "-m"]], ids=["file", "-m"])

@@ -21,7 +21,7 @@ from gpulib.watch.launches import LaunchRecord
 
 def add(runs: Runs, finding: Finding) -> None:
     first, fault = runs.first, finding.fault
-    if fault and fault.kernel and not finding.may_be_harmless:
+    if fault and finding.is_settled:
         if fault.code and not finding.symptom:
             finding.unseen += _of_copies(runs)
         return
@@ -45,7 +45,9 @@ def _add_for_emulator(runs: Runs, finding: Finding) -> None:
     kinds = ", ".join(kind for kind in first.checks if follows_nan or kind != "nan")
     checked = f", checked for {kinds}" if kinds else ""
     finding.leads.append(f"{_launches(first)} ran on the emulator{checked}.")
-    finding.leads.append(f"The limits were those of {chosen_gpu().title}.")
+    finding.leads.append(
+        f"The limits were those of {chosen_gpu().title}. Streams were checked for missing waits."
+    )
     if not find_ptxas():
         finding.unseen.append(UNCHECKED)
     if first.configs_left_out:

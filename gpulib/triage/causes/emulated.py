@@ -45,5 +45,5 @@ def find(runs: Runs) -> Finding | None:
             return finding
     if not run.fault and (approximated := precision.approximated(runs, emulated)):
         return approximated
-    unexplained.leads += leads.orders(emulated, None)
+    unexplained.leads += leads.orders(emulated, None) + precision.leads(emulated)
     return unexplained

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpulib.faults import Fault, short_name
 from gpulib.triage import words
-from gpulib.triage.causes import streams
+from gpulib.triage.causes import precision, streams
 from gpulib.triage.causes.experiments import follows_nan, fullest
 from gpulib.triage.finding import Finding
 from gpulib.triage.probes.orders import OrderMatters
@@ -29,10 +29,10 @@ def add(runs: Runs, finding: Finding) -> None:
     told = fault and (fault.kind, fault.cuda_line)
     shown = [each for each in warnings(runs) if (each.kind, each.cuda_line) != told]
     finding.leads += [f"warning: {warning!r}" for warning in shown[:_LISTED]]
-    if fault and fault.kernel and not finding.may_be_harmless:
+    if fault and finding.is_settled:
         finding.leads += orders(runs, fault) if fault.kind == "nondeterminism" else []
         return
-    finding.leads += orders(runs, fault)
+    finding.leads += orders(runs, fault) + precision.leads(runs)
     finding.leads += [f"At {each.python_line}, {each.message}" for each in rejected[:_LISTED]]
     finding.leads += _escapes(run) + streams.leads(runs)
     if (follows_nan(runs) or (fault and not runs.on_gpu)) and not finding.may_be_harmless:

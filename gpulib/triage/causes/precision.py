@@ -61,6 +61,17 @@ def approximated(runs: Runs, emulated: Runs) -> Finding | None:
     return None
 
 
+def leads(runs: Runs) -> list[str]:
+    """Where no experiment has made the loss a verdict, but `--precision` would report it."""
+    watched = runs.copies.get("shadowed")
+    return [
+        f"The line at {lost.fault.cuda_line} loses precision, which was not seen to be the cause. "
+        "Run triage with --precision for the values."
+        for lost in (_suspects(runs, watched)[:1] if watched else ())
+        if lost.excess > 1 and lost.fault.cuda_line
+    ]
+
+
 def _suspects(runs: Runs, watched: Run) -> list[Lost]:
     """The worst loss of each line, the worst first."""
     by_place = {lost.place: lost for lost in sorted(watched.all(Lost), key=lambda one: one.excess)}

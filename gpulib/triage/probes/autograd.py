@@ -45,6 +45,7 @@ class _Watched:
     spare: Any
     saved_at: Line | None  # None for an incoming gradient
     change: Fault | None = None
+    handed_out: "_Watched | None" = None  # the copy that a backward pass last got
 
 
 class SpareCopies(Probe):
@@ -52,6 +53,7 @@ class SpareCopies(Probe):
 
     def start(self) -> None:
         self._watched: weakref.WeakSet[_Watched] = weakref.WeakSet()
+        self._in_backward: list[Fault] = []  # changes to the copies that were handed out
         self._told: set[Fault] = set()
         after_import("torch", self._protect)
 
@@ -62,15 +64,23 @@ class SpareCopies(Probe):
             names = [a.name for a in arrays if 0 <= a.address - storage.data_ptr() < len(storage)]
             if names and _differ(watched.tensor, watched.spare):
                 watched.change = _fault(live, names, watched.saved_at)
+                if any(watched is each.handed_out for each in self._watched):
+                    self._in_backward.append(watched.change)
+
+    def finish(self) -> None:
+        """These go last, since a backward pass most often reuses a saved tensor on purpose."""
+        for change in self._in_backward:
+            self._tell(change)
 
     def _protect(self, torch: Any) -> None:
         def pack(tensor: Any) -> _Watched:
             return self._watch(tensor.detach(), _copy(tensor), locate(user_site()))
 
         def unpack(watched: _Watched) -> Any:
-            self._tell(watched)
+            self._tell(watched.change)
             # A copy again, since a backward pass may use the memory, and may be run twice.
-            return _copy(watched.spare)
+            watched.handed_out = self._watch(_copy(watched.spare), watched.spare, watched.saved_at)
+            return watched.handed_out.tensor
 
         usual = torch.autograd.function.BackwardCFunction.apply
 
@@ -78,7 +88,7 @@ class SpareCopies(Probe):
             given = [self._watch(_copy(each), each, None) for each in gradients]
             results = usual(context, *(each.tensor for each in given))
             for watched in given:
-                self._tell(watched)
+                self._tell(watched.change)
             return results
 
         torch.autograd.function.BackwardCFunction.apply = apply
@@ -90,10 +100,10 @@ class SpareCopies(Probe):
             self._watched.add(watched)
         return watched
 
-    def _tell(self, watched: _Watched) -> None:
-        if watched.change and watched.change not in self._told:
-            self._told.add(watched.change)
-            journal.write(Overwritten(watched.change))
+    def _tell(self, change: Fault | None) -> None:
+        if change and change not in self._told:
+            self._told.add(change)
+            journal.write(Overwritten(change))
 
 
 def _fault(live: LiveLaunch, names: list[str], saved_at: Line | None) -> Fault:

@@ -21,7 +21,6 @@ from gpulib.triage.shrink.listing import program_reproducer
 from gpulib.triage.shrink.outline import Outline, Statement, Texts, closed_up
 from gpulib.triage.shrink.slicing import Slicer
 from gpulib.triage.shrink.trials import Trials
-from gpulib.triage.words import first_line
 from gpulib.watch.entries import Joined, Rejected, Run, is_kernel_fault
 from gpulib.watch.launches import Probe
 
@@ -172,9 +171,8 @@ class ProgramShrinker:
             self._best = self._attempt.copy.texts
             if attempt.fault is self._finding.symptom:
                 self._notes.append(
-                    "The reproducer stops where the program does, with "
-                    f"`{first_line(attempt.fault)}`. It does not report the "
-                    f"`{self._shows.kind}` that comes before."
+                    "The reproducer checks for the program's own failure, and not for the "
+                    f"`{self._shows.kind}` that triage found behind it."
                 )
                 self._shows = attempt.fault
             return True
