@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from math import prod
-from operator import index
 from typing import Any, Self
 
 import numpy as np
@@ -77,7 +76,7 @@ class ndarray:
         order: Any = "C",
     ) -> None:
         shape, dtype = as_shape(shape), as_dtype(dtype)
-        if strides is None and is_fortran(order):
+        if is_fortran(order) and strides is None:
             strides = c_strides(shape[::-1], dtype.itemsize)[::-1]
         if memptr is None:
             check_dtype(dtype)
@@ -136,6 +135,8 @@ class ndarray:
         return dlpack.DEVICE
 
     def __dlpack__(self, **options: Any) -> Any:
+        if options.get("dl_device") not in (None, dlpack.DEVICE, dlpack.HOST):
+            raise BufferError("unsupported device requested. It is this GPU, or the CPU.")
         if options.get("copy") and options.get("dl_device") != dlpack.HOST:
             raise BufferError("CuPy takes copy=True only for a copy to the CPU.")
         if options.get("copy") is False and options.get("dl_device") == dlpack.HOST:
@@ -221,10 +222,7 @@ def _check_alike(array: ndarray, host: Any, target: Any) -> None:
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    sizes = tuple(map(index, shape if np.iterable(shape) else [shape]))
-    if min(sizes, default=0) < 0:
-        raise ValueError(f"Negative dimensions are not allowed: {sizes}.")
-    return sizes
+    return np.empty(shape, dtype=[]).shape  # whose elements take no memory
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
@@ -241,7 +239,8 @@ def is_fortran(order: str | None) -> bool:
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
-    if dtype.hasobject or dtype.char in "SUTmMgG" or not dtype.isnative:
+    is_one_value = dtype.itemsize and not dtype.shape
+    if dtype.hasobject or dtype.char in "SUTmMgG" or not (dtype.isnative and is_one_value):
         raise ValueError(f"Unsupported dtype {dtype}")
 
 
@@ -284,8 +283,11 @@ def new_array(host: np.ndarray) -> ndarray:
 
 
 def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
-    if not hasattr(array, "__dlpack__") and type(array).__name__ != "PyCapsule":
+    is_capsule = type(array).__name__ == "PyCapsule"
+    if not hasattr(array, "__dlpack__") and not is_capsule:
         raise ValueError(f"this {type(array).__name__} has no __dlpack__, and is no capsule.")
+    if is_capsule and "used_dltensor" in repr(array):
+        raise ValueError("A DLPack tensor object cannot be consumed multiple times.")
     taken = dlpack.Taken(array)
     if taken.buffer is None:
         raise TypeError("this DLPack tensor is not on the GPU. Copy it with cupy.asarray().")

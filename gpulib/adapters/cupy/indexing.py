@@ -34,6 +34,8 @@ def as_tuple(key: Any) -> tuple[Any, ...]:
 
 def is_basic(key: Any) -> bool:
     """Whether it has no index array and no mask, and so selects a view."""
+    if isinstance(key, list) and key and isinstance(key[0], str):  # some fields of a struct
+        return True
     return all(
         part is None or part is ... or isinstance(part, slice) or _is_number(part)
         for part in as_tuple(key)

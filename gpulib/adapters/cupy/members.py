@@ -122,7 +122,7 @@ def _item_if_on_host(value: Any) -> Any:
 def _matmul(self: ndarray, other: Any) -> Any:
     if _defers_to(other):
         return NotImplemented
-    return call(np.matmul, "matmul", (self, ufuncs.as_operand(other, "matmul")))
+    return call(rules.matmul, "matmul", (self, ufuncs.as_operand(other, "matmul")))
 
 
 def _on_host(name: str) -> Callable[..., Any]:

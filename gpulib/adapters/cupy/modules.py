@@ -7,6 +7,7 @@ refused when it is called.
 """
 
 import builtins
+from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module, metadata
 from importlib.abc import Loader
@@ -15,7 +16,7 @@ from importlib.util import find_spec as find_installed
 from importlib.util import spec_from_file_location
 from math import prod
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from numpy import broadcast_shapes
@@ -39,12 +40,12 @@ from gpulib.adapters.cupy.elementwise import ElementwiseKernel
 from gpulib.adapters.cupy.forwarding import words
 from gpulib.adapters.cupy.functions import Function
 from gpulib.adapters.cupy.members import flatiter
-from gpulib.adapters.cupy.random import RANDOM, STATES
+from gpulib.adapters.cupy.random import RANDOM, STATES, make_checker
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
 from gpulib.adapters.cupy.surface import MODULES, Entry, complete, entry_of, missing, running
 from gpulib.adapters.refusals import unserved_decorator
-from gpulib.faults import CompileError
+from gpulib.faults import CompileError, EmulatorRefusal
 from gpulib.runtime.compiler import nvrtc_version
 from gpulib.runtime.compilers.headers import include_folders
 from gpulib.runtime.compilers.nvcc import find_nvcc
@@ -64,6 +65,17 @@ MIRRORS = {
 # Where CuPy is installed, these modules are its own, and so are the private ones of these packages.
 OWN_PACKAGES = ("cupy.", "cupyx.scipy.ndimage.")
 OWN_MODULES = ("cupy.testing", "cupy.typing", "cupy.exceptions", "cupy.polynomial")
+# So are these names, each from that module.
+OWN_NAMES = {
+    **dict.fromkeys(("cupy.mgrid", "cupy.ogrid"), "cupy._creation.ranges"),
+    "cupy.who": "cupy._misc.who",
+    "cupy.fft.config": "cupy.fft._config",
+    **{
+        f"cupy.random.{name}": home.partition(":")[0]
+        for name in RANDOM
+        if (home := entry_of("cupy.random", name).get("home"))
+    },
+}
 
 
 def _library_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -86,9 +98,9 @@ def _nvcc_path() -> str | None:
 
 
 # NumPy's transforms need no plans, so there are none to cache.
-_PLAN_CACHE = SimpleNamespace(**dict.fromkeys(("clear", "set_size", "set_memsize"), gpu.ignore))
+_SETTERS = dict.fromkeys(("clear", "set_size", "set_memsize"), gpu.ignore)
 _PLANS = {
-    "get_plan_cache": lambda: _PLAN_CACHE,
+    "get_plan_cache": partial(missing, "cupy.fft's PlanCache", **_SETTERS),
     **dict.fromkeys(
         ("clear_plan_cache", "set_plan_cache_size", "set_plan_cache_max_memsize"), gpu.ignore
     ),
@@ -121,6 +133,7 @@ TABLES: dict[str, dict[str, Any]] = {
         "_default_pinned_memory_pool": pools.DEFAULT_PINNED_POOL,
     },
     "cupy.fft": {"config": missing("cupy.fft.config", **_PLANS)},
+    "cupy.fft._cache": _PLANS,
     "cupy.random": RANDOM,
     "cupy.random._generator": STATES | {"_random_states": {}},
     "cupy.cuda": {
@@ -217,7 +230,7 @@ def _own_file(module: str) -> Path | None:
     installed, modelled = _installed(), entry_of("cupy", "__version__")["value"]
     if not (installed and imports.installed()) or installed[1][:3] != modelled[:3]:
         return None
-    is_private = module.startswith(OWN_PACKAGES) and "._" in module and module not in TABLES
+    is_private = module.startswith(OWN_PACKAGES) and "._" in module and module != "cupy._core"
     if not is_private and not module.startswith(OWN_MODULES):
         return None
     path = installed[0].parent.joinpath(*module.split("."))
@@ -239,6 +252,8 @@ def look_up(module: str, name: str) -> Any:
     entry, path = entry_of(module, name), f"{module}.{name}"
     if module not in MODULES:  # it is NumPy's own
         return getattr(import_module(module), name)
+    if path in OWN_NAMES and _own_file(OWN_NAMES[path]):
+        return getattr(import_module(OWN_NAMES[path]), name)
     if described in _SERVED:
         return _SERVED[described]
     if "value" in entry:
@@ -309,10 +324,31 @@ def _submodule(module: ModuleType, name: str) -> ModuleType:
     return import_module(path)
 
 
+def _pass_refusals_on(module: ModuleType) -> None:
+    """`cupy.testing` would take a refusal for an error that NumPy lacks, and fail the test."""
+
+    def call(*args: Any, own: Any = module._call_func) -> Any:
+        result, error = own(*args)
+        if isinstance(error, EmulatorRefusal):
+            raise error
+        return result, error
+
+    vars(module)["_call_func"] = call
+
+
+# What is done to one of CuPy's own modules, once it is loaded.
+_CHANGES: dict[str, Callable[[ModuleType], None]] = {
+    "cupy.fft._config": lambda own: setattr(own.config, "_enable_nd_planning", rules.ND_PLANNING),
+    "cupy.random._generator": make_checker,
+    "cupy.testing._loops": _pass_refusals_on,
+}
+
+
 class _OwnLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = partial(_submodule, module)
         super().exec_module(module)
+        _CHANGES.get(module.__name__, gpu.ignore)(module)
 
 
 class _Loader(Loader):

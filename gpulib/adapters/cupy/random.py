@@ -1,24 +1,23 @@
-"""`cupy.random`: NumPy's generators, under CuPy's names and signatures. The numbers differ."""
+"""`cupy.random`: NumPy's generators, under CuPy's names and signatures. The numbers differ.
+
+Where CuPy is installed, the module's functions are its own, and its own `RandomState` checks the
+arguments of each method here.
+"""
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
-from operator import index
-from typing import Any
+from types import ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 
-from gpulib.adapters.cupy.arrays import ndarray, new_array
+from gpulib.adapters.cupy.arrays import as_shape, ndarray, new_array
 from gpulib.adapters.cupy.forwarding import call
-from gpulib.adapters.cupy.surface import entry_of, signature_of
+from gpulib.adapters.cupy.surface import NeedsGpu, entry_of, signature_of
 from gpulib.adapters.cupy.ufuncs import as_operand
-
-# cuRAND makes these itself, and only as float32 and float64.
-_BY_CURAND = ("rand", "randn", "random_sample", "random", "normal", "standard_normal", "uniform")
-
-
-def _whole(seed: Any) -> int:
-    return index(seed.item() if hasattr(seed, "item") else seed)
 
 
 class RandomState:
@@ -26,7 +25,9 @@ class RandomState:
         self.seed(seed)
 
     def seed(self, seed: Any = None) -> None:
-        self._numpy: Any = np.random.RandomState(None if seed is None else _whole(seed) % 2**32)
+        _check("seed", seed)
+        words = None if seed is None else np.array([seed], np.uint64).ravel() % 2**32
+        self._numpy: Any = np.random.RandomState(words)
 
 
 class Generator:
@@ -42,30 +43,57 @@ def default_rng(seed: Any = None) -> Generator:
     return Generator(np.random.default_rng(seed).bit_generator)
 
 
-def _check(name: str, arguments: dict[str, Any], dtype: Any) -> None:
-    if name in _BY_CURAND and dtype is not None and np.dtype(dtype).char not in "fd":
-        raise TypeError("cupy.random only supports float32 and float64")
-    if name in ("shuffle", "permutation", "normal"):
-        for key in arguments.keys() - {"size"}:
-            as_operand(arguments[key], name)
-    if name == "choice" and arguments.get("size") is None:
-        raise NotImplementedError("CuPy's choice() needs a size.")
-    if name == "choice" and arguments.get("p") is not None and not arguments.get("replace", True):
-        raise NotImplementedError("CuPy's choice() does not take `p` with replace=False.")
+def make_checker(module: ModuleType) -> None:
+    """Replace CuPy's own `RandomState`, and keep one whose methods stop where they need a state."""
+
+    def stop(self: Any, name: str) -> NoReturn:
+        raise NeedsGpu
+
+    checker = object.__new__(type("Checker", (module.RandomState,), {"__getattr__": stop}))
+    vars(module).update(RandomState=RandomState, _checker=checker)
+
+
+def _check(name: str, /, *args: Any, **kwargs: Any) -> None:
+    with suppress(NeedsGpu):
+        if method := getattr(vars(_keeper()).get("_checker"), name, None):
+            method(*args, **kwargs)
+
+
+def _dirichlet(generator: Any, alpha: Any, size: Any = None) -> np.ndarray:
+    """NumPy's takes only a vector for `alpha`."""
+    drawn = generator.standard_gamma(alpha, as_shape(size or ()) + np.shape(alpha))
+    return drawn / np.sum(drawn, axis=-1, keepdims=True)
+
+
+def _hypergeometric(generator: Any, size: Any = None, **counts: Any) -> np.ndarray:
+    """CuPy takes floats, and a sample that is larger than the whole."""
+    good, bad, sample = (np.asarray(counts[name], int) for name in ("ngood", "nbad", "nsample"))
+    return generator.hypergeometric(good, bad, np.minimum(sample, good + bad), size)
+
+
+_WIDER_THAN_NUMPYS: dict[str, Callable[..., Any]] = {
+    "dirichlet": _dirichlet,
+    "hypergeometric": _hypergeometric,
+}
 
 
 def _draw(generator: Any, name: str, arguments: dict[str, Any]) -> Any:
     """Each of CuPy's distributions takes a dtype, which few of NumPy's do."""
     arguments |= arguments.pop("kwarg", {})
-    dtype = arguments.pop("dtype", None)
-    arguments.pop("method", None)
-    _check(name, arguments, dtype)
     args = arguments.pop("size", ()) if name in ("rand", "randn") else ()
     if name in ("shuffle", "permutation"):
-        args = (arguments.pop("a"),)
+        args = (as_operand(arguments.pop("a"), name),)
+    if isinstance(generator, RandomState):
+        _check(name, *args, **arguments)
+    dtype = arguments.pop("dtype", None)
+    arguments.pop("method", None)
+    if isinstance(generator, Generator) and name != "uniform":
+        for key in arguments.keys() - {"size", "high", "out"}:
+            as_operand(arguments[key], name)
     if dtype is not None and (name in ("randint", "integers") or "out" in arguments):
         arguments["dtype"] = dtype
-    drawn = call(getattr(generator, name), name, args, arguments)
+    function = _WIDER_THAN_NUMPYS.get(name) or getattr(type(generator._numpy), name)
+    drawn = call(partial(function, generator._numpy), name, args, arguments)
     if isinstance(drawn, int | float):
         drawn = new_array(np.array(drawn))
     is_cast = dtype is not None and isinstance(drawn, ndarray)
@@ -75,7 +103,7 @@ def _draw(generator: Any, name: str, arguments: dict[str, Any]) -> Any:
 def _method(name: str, parameters: str) -> Callable[..., Any]:
     def draw(*args: Any, **kwargs: Any) -> Any:
         arguments = signature_of(parameters).bind(*args, **kwargs).arguments
-        return _draw(arguments.pop("self")._numpy, name, arguments)
+        return _draw(arguments.pop("self"), name, arguments)
 
     return draw
 
@@ -83,7 +111,7 @@ def _method(name: str, parameters: str) -> Callable[..., Any]:
 def _function(name: str) -> Callable[..., Any]:
     def draw(*args: Any, **kwargs: Any) -> Any:
         signature = signature_of(entry_of("cupy.random", name)["signature"])
-        return _draw(get_random_state()._numpy, name, signature.bind(*args, **kwargs).arguments)
+        return _draw(get_random_state(), name, signature.bind(*args, **kwargs).arguments)
 
     return draw
 

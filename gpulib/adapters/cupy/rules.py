@@ -7,6 +7,7 @@ arrays. It gets CuPy's required arguments by position, and the rest by CuPy's ke
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from math import prod
 from typing import Any
@@ -25,6 +26,7 @@ BY_CUB = words("sum prod mean amax amin max min ptp")
 FFTS = words("""
     fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft
 """)
+ND_PLANNING = ContextVar("cupy.fft.config.enable_nd_planning", default=True)
 
 # These take `order`, exist to keep it, or choose it below. Every other result is in C order.
 KEEP_ORDER = (SCANS | REDUCTIONS | FFTS) | words("""
@@ -146,7 +148,8 @@ def transform(function: Callable[..., Any], a: Any, **options: Any) -> np.ndarra
         result = result.astype(np.float16)
     first, last, is_real = min(axes), max(axes), "rfft" in name
     are_neighbours = 1 < len(axes) == last - first + 1 <= 3 and (first == 0 or last == a.ndim - 1)
-    if are_neighbours and not (is_real and (a.flags.f_contiguous or axes[-1] != last)):
+    is_at_once = are_neighbours and ND_PLANNING.get()
+    if is_at_once and not (is_real and (a.flags.f_contiguous or axes[-1] != last)):
         return np.asarray(result, order="F" if a.flags.f_contiguous else "C")
     final = axes[-2] if name.startswith("rfft") and len(axes) > 1 else axes[-1]
     order = list(range(a.ndim))
@@ -228,6 +231,13 @@ def with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> An
     return result.astype(np.float16) if is_widened else result
 
 
+def matmul(a: np.ndarray, b: np.ndarray, *out: Any, **options: Any) -> Any:
+    """NumPy's product of bfloat16 is float32."""
+    result = np.matmul(a, b, *out, **options)
+    is_widened = a.dtype == b.dtype and a.dtype.char == "E" and not (out or options)
+    return result.astype(a.dtype) if is_widened else result
+
+
 def _histogram(x: Any, weights: Any = None, **options: Any) -> Any:
     """CuPy adds weights in the widest type of their kind."""
     if weights is not None:
@@ -274,6 +284,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "take": indexing.take,
     "take_along_axis": indexing.take_along_axis,
     "put": indexing.put,
+    "matmul": matmul,
     "inv": _inv,
     "solve": lambda a, b: _by_columns(_unchecked(np.linalg.solve, a, b)),
     "cholesky": partial(_unchecked, np.linalg.cholesky),

@@ -171,6 +171,7 @@ class Stream(_BaseStream):
 
     null: "Stream"
     ptds: "Stream"
+    _foreign_stream_ref: Any  # keeps another library's stream alive
 
     def __init__(
         self,
@@ -188,9 +189,9 @@ class Stream(_BaseStream):
     @classmethod
     def from_external(cls, obj: Any) -> Self:
         if not hasattr(obj, "__cuda_stream__"):
-            raise TypeError(f"this {type(obj).__name__} has no __cuda_stream__, so is no stream.")
+            raise TypeError(f"this {type(obj).__name__} does not implement __cuda_stream__.")
         stream = cls(null=True)
-        stream.ptr = obj.__cuda_stream__()[1]
+        stream.ptr, stream._foreign_stream_ref = obj.__cuda_stream__()[1], obj
         return stream
 
 
