@@ -64,6 +64,16 @@ def test_device_property():
 def test_member():
     cp.cuda.Device().cublas_handle
 
+def test_plan_cache():
+    cp.fft.config.get_plan_cache().get_size()
+
+def test_own_memory():
+    cp.cuda.Memory(8).ptr = 4096
+
+@cp.testing.numpy_cupy_array_equal()
+def test_beside_numpy(xp):
+    return xp.poly1d([1, 2]).coeffs
+
 def test_cuda_core():
     pytest.importorskip("cuda.core").Device().set_current()
 """
@@ -96,7 +106,7 @@ def session(tmp_path_factory):
 
 
 def test_what_is_served(session):
-    assert "= 7 passed, 4 skipped" in session.output, session.output
+    assert "= 7 passed, 7 skipped" in session.output, session.output
 
 
 @pytest.mark.parametrize(
@@ -105,6 +115,9 @@ def test_what_is_served(session):
         ("imported_class", "csr_matrix"),
         ("device_property", "maxTexture1D"),
         ("member", "Device.cublas_handle"),
+        ("plan_cache", "PlanCache.get_size"),
+        ("own_memory", "BaseMemory"),
+        ("beside_numpy", "cupy.poly1d"),
         ("cuda_core", "cuda.core"),
     ],
 )

@@ -233,9 +233,10 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 def is_fortran(order: str | None) -> bool:
     """For a new array, CuPy takes every order but "C" as Fortran's."""
-    if order is not None and order.upper() not in ("C", "F", "A", "K"):
+    letter = (order or "C")[0].upper()
+    if letter not in "CFAK":
         raise ValueError(f"order not understood: {order!r}")
-    return order not in (None, "C", "c")
+    return letter != "C"
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
@@ -288,11 +289,13 @@ def from_dlpack(array: Any, *, device: Any = None, copy: bool | None = None) -> 
         raise ValueError(f"this {type(array).__name__} has no __dlpack__, and is no capsule.")
     if is_capsule and "used_dltensor" in repr(array):
         raise ValueError("A DLPack tensor object cannot be consumed multiple times.")
-    taken = dlpack.Taken(array)
+    if device is not None:
+        raise NotImplementedError("CuPy's from_dlpack() does not support device yet.")
+    taken = dlpack.Taken(array.__dlpack__(copy=True) if copy and not is_capsule else array)
     if taken.buffer is None:
         raise TypeError("this DLPack tensor is not on the GPU. Copy it with cupy.asarray().")
     host = taken.as_array()
-    return new_array(host.copy()) if copy else view(host, taken.buffer, owner=host)
+    return view(host, taken.buffer, owner=host)
 
 
 def from_interface(owner: Any) -> ndarray:

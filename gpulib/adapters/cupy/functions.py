@@ -22,7 +22,7 @@ from gpulib.adapters.cupy.raw import RawKernel
 from gpulib.adapters.cupy.reduction import ReductionKernel
 from gpulib.adapters.cupy.routines import ROUTINES
 from gpulib.adapters.cupy.rules import KEEP_ORDER
-from gpulib.adapters.cupy.surface import Entry, NeedsGpu, refuse, running, signature_of
+from gpulib.adapters.cupy.surface import Entry, refuse, signature_of, until_it_needs_a_gpu
 
 _USERS_CODE = FunctionType, RawKernel, ReductionKernel
 _ADVICE = {
@@ -58,14 +58,9 @@ class Function(DeviceFunction):
             given = (*args, *kwargs.values())
             if any(isinstance(arg, _USERS_CODE) for arg in given) and self._own:
                 return self._own(*args, **kwargs)
-            outer, running.function = running.function, running.function or self.__name__
-            try:
+            with until_it_needs_a_gpu(self.__name__):
                 if self._own:
                     return self._own(*args, **kwargs)
-            except NeedsGpu:
-                pass
-            finally:
-                running.function = outer
         if self._by_numpy is None:
             refuse(self._path)
         arguments = self._bind(args, kwargs)

@@ -7,7 +7,7 @@ import numpy as np
 
 def _wrapped_index(key: Any, shape: tuple[int, ...]) -> Any:
     """CuPy wraps an index array around, where NumPy raises: of 4 items, `x[[5]]` is `x[[1]]`."""
-    parts = [np.asarray(p) if isinstance(p, list) and p else p for p in as_tuple(key)]
+    parts = [np.asarray(p) if isinstance(p, list) and np.size(p) else p for p in as_tuple(key)]
     widths = [_axes_taken(part) for part in parts]
     axis, wrapped = 0, []
     for part, width in zip(parts, widths, strict=True):
@@ -61,6 +61,10 @@ def get_item(host: np.ndarray, key: Any) -> Any:
         result = host[key]
     except IndexError:
         return host[_wrapped_index(key, host.shape)]
+    if isinstance(key, str) and result.ndim != host.ndim:
+        raise ValueError("CuPy does not yet support accessing nested subarrays.")
+    if isinstance(key, str) and not result.flags.aligned:
+        raise ValueError(f"The result array with {key!r} is not sufficiently aligned for GPU use.")
     # NumPy copies a single element out. In CuPy it is a 0-d view, which a kernel may write to.
     return host[(*as_tuple(key), ...)] if isinstance(result, np.generic) else result
 

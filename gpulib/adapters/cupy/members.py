@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.adapters.cupy import creation, indexing, rules, ufuncs
+from gpulib.adapters.cupy import creation, indexing, numerics, rules, ufuncs
 from gpulib.adapters.cupy.arrays import ndarray, on_device, view_as
 from gpulib.adapters.cupy.forwarding import call, copy_into, leaves, missing_in, words
 from gpulib.adapters.cupy.functions import Method
 from gpulib.adapters.cupy.surface import entry_of
 from gpulib.runtime.lines import warn_user
+
+_CLIP = ufuncs.ufunc("clip", entry_of("cupy._core._routines_math", "clip"), numerics.clip)
 
 
 def _get_item(self: ndarray, key: Any) -> ndarray:
@@ -106,7 +108,10 @@ def _unary(name: str) -> Callable[..., Any]:
 
 def _comparison(name: str) -> Callable[..., Any]:
     def method(self: ndarray, other: Any) -> Any:
-        is_plain_object = other is None or type(other).__eq__ is object.__eq__
+        asked = ["__eq__", "__ne__"] if name == "not_equal" else ["__eq__"]
+        is_plain_object = other is None or all(
+            getattr(type(other), each) is getattr(object, each) for each in asked
+        )
         if name in ("equal", "not_equal") and is_plain_object and on_device(other) is None:
             return creation.array(np.full(self.shape, name == "not_equal"))
         return _operator(name)(self, _item_if_on_host(other))
@@ -185,8 +190,14 @@ def _reduced_view(self: Any) -> ndarray:
 
 
 def _clip(self: ndarray, min: Any = None, max: Any = None, out: Any = None) -> ndarray:
-    raised = self if min is None else ufuncs.named("maximum")(self, min)
-    return ufuncs.named("minimum")(raised, raised if max is None else max, out=out)
+    low, high = _extremes(self.dtype)
+    return _CLIP(self, low if min is None else min, high if max is None else max, out=out)
+
+
+def _extremes(dtype: np.dtype[Any]) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-np.inf, np.inf) if dtype.kind == "f" else (None, None)
 
 
 def _compress(self: Any, condition: Any, axis: Any = None, out: Any = None) -> ndarray:
@@ -206,7 +217,8 @@ def _array_ufunc(self: ndarray, function: np.ufunc, method: str, *args: Any, **k
     if function.__name__ in _COMPARISONS.values():
         args = tuple(map(_item_if_on_host, args))
     if function is np.matmul:
-        return _matmul(ufuncs.as_operand(args[0], "matmul"), args[1])
+        options = kwargs | {"out": kwargs.get("out", [None])[0]}
+        return _array_function(self, function, (), args, options)
     name = entry_of("cupy", function.__name__).get("is", function.__name__).removeprefix("cupy:")
     if "ufunc" in entry_of("cupy", name):
         return getattr(ufuncs.named(name), method)(*args, **kwargs)
@@ -217,7 +229,7 @@ def _array_ufunc(self: ndarray, function: np.ufunc, method: str, *args: Any, **k
 def _array_function(self: ndarray, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """NumPy's function, given a CuPy array, calls CuPy's of the same name."""
     modules = import_module("gpulib.adapters.cupy.modules")  # which imports this one
-    module = function.__module__.replace("numpy", "cupy", 1)
+    module = getattr(function, "__module__", "numpy").replace("numpy", "cupy", 1)
     if not all(issubclass(kind, ndarray | np.ndarray) for kind in types):
         return NotImplemented
     if not entry_of(module, function.__name__):

@@ -64,7 +64,9 @@ MIRRORS = {
 }
 # Where CuPy is installed, these modules are its own, and so are the private ones of these packages.
 OWN_PACKAGES = ("cupy.", "cupyx.scipy.ndimage.")
-OWN_MODULES = ("cupy.testing", "cupy.typing", "cupy.exceptions", "cupy.polynomial")
+OWN_MODULES = tuple(
+    f"cupy.{name}" for name in words("testing typing exceptions polynomial lib.stride_tricks")
+)
 # So are these names, each from that module.
 OWN_NAMES = {
     **dict.fromkeys(("cupy.mgrid", "cupy.ogrid"), "cupy._creation.ranges"),
@@ -286,7 +288,8 @@ def _forwarded(module: str, name: str, entry: Entry) -> Any:
         twin = routines.ROUTINES.get(name, twin)
     if module.startswith("cupyx.scipy") and entry.get("signature"):
         first = entry["signature"].partition(",")[0].partition("=")[0]
-        entry = entry | {"operands": {first: {"host": "TypeError"}}}
+        operands = {"matrix": {"host": "ValueError"}, first: {"host": "TypeError"}}
+        entry = entry | {"operands": operands}
     home = entry.get("home", "").partition(":")[0]
     is_tried = module in ("cupy", "cupy.linalg") or (twin and module == "cupyx.scipy.ndimage")
     if is_tried and home and _own_file(home):

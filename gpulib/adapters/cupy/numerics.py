@@ -47,7 +47,7 @@ def elementwise(function: Callable[..., Any], inputs: list[np.ndarray], dtypes: 
         return [np.asarray(_flushing(function, *inputs))]
     if function in complex_math.EXPRESSIONS and inputs[0].dtype.kind == "c":
         function = partial(complex_math.compute, complex_math.EXPRESSIONS[function], dtypes[0])
-    if inputs[0].dtype.names:  # NumPy compares structs only by its operators
+    if inputs[0].dtype.char == "V":  # NumPy compares structs only by its operators
         function = operator.eq if function is np.equal else operator.ne
     results = function(*map(flushed, inputs))
     pairs = zip(results if len(dtypes) > 1 else [results], dtypes, strict=True)
@@ -118,6 +118,11 @@ def power(x: np.ndarray, y: np.ndarray) -> Any:
     if y.dtype.kind != "i":
         return np.power(x, y)
     return np.where((y < 0) & (abs(x) != 1), 0, np.power(x, abs(y)))
+
+
+def clip(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> Any:
+    """A bound that is NaN has no effect."""
+    return np.where(low > high, high, np.where(x < low, low, np.where(x > high, high, x)))
 
 
 def sinc(x: np.ndarray) -> Any:

@@ -16,6 +16,7 @@ from gpulib.adapters.memory import (
     new_pinned,
 )
 from gpulib.adapters.ordering import copy_on, fill_on
+from gpulib.adapters.refusals import refuse
 from gpulib.array.exchange import Borrowed
 
 
@@ -32,6 +33,10 @@ class BaseMemory:
     @property
     def ptr(self) -> int:
         return self._buffer.ptr + self._start
+
+    @ptr.setter
+    def ptr(self, ptr: int) -> None:
+        refuse("a subclass of cupy.cuda.BaseMemory", "Wrap the address in an UnownedMemory.")
 
     def __int__(self) -> int:
         return self.ptr
@@ -143,6 +148,7 @@ class PinnedMemoryPointer(np.ndarray):
 
     ptr = property(address_of)
     mem = property(lambda self: self)
+    __repr__ = __str__ = object.__repr__
 
     def size(self) -> int:  # type: ignore[override]
         return self.nbytes

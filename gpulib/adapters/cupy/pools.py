@@ -109,6 +109,8 @@ def get_allocator() -> Allocator:
 
 
 def set_allocator(allocator: Allocator | None = None) -> None:
+    if _allocators.of_thread:
+        raise ValueError("Can't change the global allocator inside `using_allocator`.")
     _Allocators.of_process = allocator or pointers.malloc
 
 

@@ -6,7 +6,6 @@ arguments of each method here.
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -16,7 +15,7 @@ import numpy as np
 
 from gpulib.adapters.cupy.arrays import as_shape, ndarray, new_array
 from gpulib.adapters.cupy.forwarding import call
-from gpulib.adapters.cupy.surface import NeedsGpu, entry_of, signature_of
+from gpulib.adapters.cupy.surface import NeedsGpu, entry_of, signature_of, until_it_needs_a_gpu
 from gpulib.adapters.cupy.ufuncs import as_operand
 
 
@@ -26,7 +25,7 @@ class RandomState:
 
     def seed(self, seed: Any = None) -> None:
         _check("seed", seed)
-        words = None if seed is None else np.array([seed], np.uint64).ravel() % 2**32
+        words = None if seed is None else np.array([seed], np.uint64).ravel().astype(np.uint32)
         self._numpy: Any = np.random.RandomState(words)
 
 
@@ -49,14 +48,22 @@ def make_checker(module: ModuleType) -> None:
     def stop(self: Any, name: str) -> NoReturn:
         raise NeedsGpu
 
-    checker = object.__new__(type("Checker", (module.RandomState,), {"__getattr__": stop}))
+    checker: Any = object.__new__(type("Checker", (module.RandomState,), {"__getattr__": stop}))
     vars(module).update(RandomState=RandomState, _checker=checker)
 
 
 def _check(name: str, /, *args: Any, **kwargs: Any) -> None:
-    with suppress(NeedsGpu):
+    with until_it_needs_a_gpu(name):
         if method := getattr(vars(_keeper()).get("_checker"), name, None):
             method(*args, **kwargs)
+
+
+def _check_as_compiled_code(name: str, arguments: dict[str, Any]) -> None:
+    """What `Generator` and cuRAND demand, which have no Python that could check it."""
+    if name != "integers" and np.dtype(arguments.get("dtype")).char not in "fd":
+        raise TypeError("cupy.random only supports float32 and float64")
+    for key in arguments.keys() - {"size", "low", "high", "dtype", "method", "out"}:
+        as_operand(arguments[key], name)
 
 
 def _dirichlet(generator: Any, alpha: Any, size: Any = None) -> np.ndarray:
@@ -85,11 +92,10 @@ def _draw(generator: Any, name: str, arguments: dict[str, Any]) -> Any:
         args = (as_operand(arguments.pop("a"), name),)
     if isinstance(generator, RandomState):
         _check(name, *args, **arguments)
+    if isinstance(generator, Generator) or name in ("normal", "lognormal"):
+        _check_as_compiled_code(name, arguments)
     dtype = arguments.pop("dtype", None)
     arguments.pop("method", None)
-    if isinstance(generator, Generator) and name != "uniform":
-        for key in arguments.keys() - {"size", "high", "out"}:
-            as_operand(arguments[key], name)
     if dtype is not None and (name in ("randint", "integers") or "out" in arguments):
         arguments["dtype"] = dtype
     function = _WIDER_THAN_NUMPYS.get(name) or getattr(type(generator._numpy), name)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
-from functools import cache
+from functools import cache, partial, update_wrapper
 from importlib import import_module
 from math import prod
 from typing import Any, NamedTuple
@@ -136,8 +136,12 @@ def memoize(for_each_device: bool = False) -> Callable[[Any], Any]:
 
 
 def fuse(*args: Any, kernel_name: str | None = None) -> Any:
-    """Fusing changes no result, so the function stays as it is."""
-    return args[0] if args else fuse
+    """Fusing changes no result, so the function runs as it is."""
+    if not args:
+        return fuse
+    fused: Any = update_wrapper(partial(args[0]), args[0])
+    fused.clear_cache = gpu.ignore
+    return fused
 
 
 class Indexed:

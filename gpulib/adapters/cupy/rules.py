@@ -30,8 +30,8 @@ ND_PLANNING = ContextVar("cupy.fft.config.enable_nd_planning", default=True)
 
 # These take `order`, exist to keep it, or choose it below. Every other result is in C order.
 KEEP_ORDER = (SCANS | REDUCTIONS | FFTS) | words("""
-    argsort astype copy eigh eye full full_like gradient inv nan_to_num ones ones_like pad require
-    reshape roll solve tensorinv zeros_like
+    argsort astype copy eigh eye full full_like gradient inv lu_factor nan_to_num ones ones_like pad
+    require reshape roll solve tensorinv zeros_like
 """)
 
 
@@ -245,6 +245,11 @@ def _histogram(x: Any, weights: Any = None, **options: Any) -> Any:
     return np.histogram(x, weights=weights, **options)
 
 
+def _min_scalar_type(a: Any) -> np.dtype[Any]:
+    """CuPy does not look at an array's value."""
+    return np.asarray(a).dtype if isinstance(a, np.ndarray | list) else np.min_scalar_type(a)
+
+
 def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     return (np.may_share_memory if max_work == "MAY_SHARE_BOUNDS" else np.shares_memory)(a, b)
 
@@ -285,6 +290,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "take_along_axis": indexing.take_along_axis,
     "put": indexing.put,
     "matmul": matmul,
+    "min_scalar_type": _min_scalar_type,
     "inv": _inv,
     "solve": lambda a, b: _by_columns(_unchecked(np.linalg.solve, a, b)),
     "cholesky": partial(_unchecked, np.linalg.cholesky),

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
+from functools import total_ordering
 from typing import Any, NoReturn, Self
 
 from gpulib.adapters import gpu
@@ -33,11 +34,12 @@ def check_device(device: int) -> None:
         raise CUDARuntimeError(INVALID_DEVICE, f"The emulator has device 0, and no {device}.")
 
 
+@total_ordering
 class Device:
     __module__ = "cupy.cuda.device"
 
     pci_bus_id = "0000:00:00.0"
-    attributes = property(lambda self: Attributes(gpu.attributes()))
+    attributes = property(lambda self: self.use() and Attributes(gpu.attributes()))
     compute_capability = property(lambda self: "".join(map(str, gpu.COMPUTE_CAPABILITY)))
     mem_info = property(lambda self: gpu.memory_info())
 
@@ -62,6 +64,9 @@ class Device:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and other.id == self.id
+
+    def __lt__(self, other: object) -> bool:
+        return self.id < other.id if isinstance(other, Device) else NotImplemented
 
     def __hash__(self) -> int:
         return self.id

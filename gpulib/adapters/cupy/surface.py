@@ -16,6 +16,8 @@
 import inspect
 import json
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -47,6 +49,18 @@ class _Running(threading.local):
 
 
 running = _Running()
+
+
+@contextmanager
+def until_it_needs_a_gpu(function: str) -> Iterator[None]:
+    """Run CuPy's own Python for `function`, and leave it at its first kernel or library."""
+    outer, running.function = running.function, running.function or function
+    try:
+        yield
+    except NeedsGpu:
+        pass
+    finally:
+        running.function = outer
 
 
 def refuse(what: str) -> NoReturn:

@@ -1,7 +1,10 @@
+import weakref
+
 import cupy as cp
 import numpy as np
 import pytest
 from cupy import testing
+from cupy.lib.stride_tricks import sliding_window_view
 
 SAXPY = r"""
 extern "C" __global__ void saxpy(float a, const float* x, float* y, int n) {
@@ -329,3 +332,125 @@ def test_memory_is_shared_by_bounds_or_exactly():
     x = cp.zeros(8)
     assert cp.shares_memory(x[::2], x[1::2], "MAY_SHARE_BOUNDS")
     assert not cp.shares_memory(x[::2], x[1::2])
+
+
+@pytest.mark.parametrize(
+    "error, wrong",
+    [
+        (ValueError, lambda: cp.random.logseries(cp.zeros(2))),
+        (ValueError, lambda: cp.random.randint(3, 3, size=0)),
+        (ValueError, lambda: cp.random.RandomState(-1)),
+        (TypeError, lambda: cp.random.exponential(1, 2, "float16")),
+        (TypeError, lambda: cp.random.default_rng(0).standard_gamma(1.0, 2, "int32")),
+        (TypeError, lambda: cp.random.default_rng(0).poisson([1.0, 2.0])),
+        (TypeError, lambda: cp.empty(None)),
+        (ValueError, lambda: cp.empty(2, "V")),
+        (ValueError, lambda: cp.empty(2, "3i")),
+        (ValueError, lambda: cp.ndarray(2, "f", strides=(4,), order="?")),
+        (ValueError, lambda: cp.zeros(2, "u1,f8")["f1"]),
+        (ValueError, lambda: cp.zeros(2, "i4,3i4")["f1"]),
+        (TypeError, lambda: cp.ones(2, "complex64").clip(0, 1)),
+        (BufferError, lambda: cp.ones(2).__dlpack__(dl_device=(2, 5))),
+        (BufferError, lambda: cp.from_dlpack(cp.ones(2), copy=True)),
+        (NotImplementedError, lambda: cp.from_dlpack(cp.ones(2), device=cp.cuda.Device())),
+        (NotImplementedError, lambda: sliding_window_view(cp.ones(3), 2, writeable=True)),
+        (cp.cuda.runtime.CUDARuntimeError, lambda: cp.cuda.Device(99).attributes),
+    ],
+)
+def test_what_numpy_would_take(error, wrong):
+    with pytest.raises(error):
+        wrong()
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+@pytest.mark.parametrize("make", [cp.random.RandomState, cp.random.default_rng])
+def test_draws_that_numpy_would_refuse(make):
+    assert make(0).hypergeometric(3.0, 0.0, 2.0, size=2).tolist() == [2, 2]
+    testing.assert_allclose(make(0).dirichlet(cp.ones((2, 3)), 4).sum(2), np.ones((4, 2)))
+    assert make(0).dirichlet(2, 3).shape == (3,)
+    assert cp.random.random_integers(4, 4, 2).tolist() == [4, 4]
+
+
+def test_an_array_is_a_seed():
+    first, second = (cp.random.RandomState(np.arange(40)).randn(3) for _ in range(2))
+    assert first.tolist() == second.tolist()
+
+
+def test_a_grid_between_device_numbers():
+    x = cp.array([3.0, 1.0])
+    assert cp.mgrid[x.min() : x.max() : 3j].tolist() == [1, 2, 3]
+    assert cp.ogrid[x.min() : x.max() : 2j, 0:1:2j][0].tolist() == [[1], [3]]
+
+
+def test_windows_overlap():
+    assert sliding_window_view([1.0, 2.0, 3.0], 2).strides == (8, 8)
+
+
+def test_numpys_matmul_keeps_its_options():
+    x, out = cp.ones((2, 3, 5)), cp.zeros((2, 2))
+    assert np.matmul(x, x.swapaxes(0, 1), axes=[(0, 1)] * 3).shape == (2, 2, 5)
+    np.matmul(x[..., 0], x[..., 0].T, out=out)
+    assert out.tolist() == [[3, 3], [3, 3]]
+
+
+def test_types_of_results():
+    x = cp.ones((2, 2)).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    assert (x @ x).dtype == cp.matmul(x, x).dtype == x.dtype
+    assert cp.min_scalar_type(cp.array(1)) == cp.int64
+    assert cp.ndarray((2, 3), order="Fortran").strides == (8, 16)
+
+
+def test_structs_and_bytes():
+    x = cp.zeros(2, "i4,f4,i4,f4")
+    x["f2"], x["f3"] = 5, 6
+    x[["f0", "f1"]] = x[["f2", "f3"]].copy()
+    assert x.get().tolist() == [(5, 6, 5, 6)] * 2
+    assert (cp.array([b"ab", b"cd"], "V2") == cp.array([b"ab", b"xx"], "V2")).tolist() == [1, 0]
+
+
+def test_an_empty_nested_index():
+    x = cp.ones(3)
+    cp.minimum.at(x, [[]], 0)
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_another_objects_inequality_is_not_guessed():
+    with pytest.raises(TypeError):
+        _ = cp.ones(2) != type("Unequal", (), {"__ne__": lambda self, other: False})()
+
+
+def test_a_capsule_is_taken_once():
+    capsule = cp.ones(2).__dlpack__()
+    assert cp.from_dlpack(capsule).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="multiple times"):
+        cp.from_dlpack(capsule)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_ffts_axis_by_axis(monkeypatch):
+    x = cp.ones((2, 4), "complex64")
+    assert cp.fft.fft2(x, axes=(1, 0)).strides == (32, 8)
+    monkeypatch.setattr(cp.fft.config, "enable_nd_planning", False)
+    assert cp.fft.fft2(x, axes=(1, 0)).strides == (8, 16)
+
+
+def test_a_fused_functions_cache():
+    double = cp.fuse()(lambda x: x + x)
+    double.clear_cache()
+    assert double(cp.ones(1)).tolist() == [2]
+
+
+def test_who_sees_its_callers_names(capsys):
+    exec("cp.who()", {"cp": cp, "weights": cp.ones(3)})
+    assert "weights" in capsys.readouterr().out
+
+
+def test_devices_streams_and_allocators():
+    assert cp.cuda.Device(0) <= cp.cuda.Device(0) < cp.cuda.Device(1)
+    assert "PinnedMemoryPointer" in repr(cp.cuda.alloc_pinned_memory(8))
+    foreign = cp.cuda.Stream()
+    stream, alive = cp.cuda.Stream.from_external(foreign), weakref.ref(foreign)
+    del foreign
+    assert alive().ptr == stream.ptr
+    with cp.cuda.using_allocator(cp.cuda.MemoryPool().malloc), pytest.raises(ValueError):
+        cp.cuda.set_allocator(None)
