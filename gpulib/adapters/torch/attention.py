@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._C import _SDPBackend
 
 from gpulib.adapters import gpu
+from gpulib.adapters.refusals import refuse
 from gpulib.adapters.torch.exactness import HALVES
 from gpulib.adapters.torch.kernels import host_generator
 
@@ -123,6 +124,9 @@ def _forward(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> tuple[Tensor, ...]:
+    if attn_bias is not None and attn_bias.dtype != query.dtype:
+        what = f"attention of {query.dtype} with a mask of {attn_bias.dtype}, which a GPU misreads,"
+        refuse(what, "Give the mask the query's type.")
     attention = _Attention(query, key, value, scale)
     weights, log_sum_exp = attention.weights(attn_bias, is_causal)
     seed = torch.tensor(host_generator(None).initial_seed() % 2**32 if dropout_p else 0)
@@ -162,7 +166,7 @@ def _backward(
     return *(_heads_inside(each, query.dtype) for each in (of_query, of_key, of_value)), of_bias
 
 
-ON_TWINS: dict[str, Callable[..., Any] | None] = {
+ON_TWINS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_efficient_attention": _forward,
     "_scaled_dot_product_efficient_attention_backward": _backward,
 }

@@ -5,11 +5,14 @@ Their parameters have the names that PyTorch's schemas give them.
 
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 from math import prod
+from operator import ge
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.utils._pytree import tree_map_only
 
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.torch import exactness, unwritten, uses
@@ -124,6 +127,21 @@ def _like_input(overload: Any, /, **operands: Any) -> tuple[Tensor, ...]:
     return output if like.stride() == output.stride() else like.copy_(output), *others
 
 
+def _convolution(overload: Any, /, **operands: Any) -> Any:
+    """Only cuDNN keeps the channels last. It takes neither float64 nor a wide output padding."""
+    results, given = overload(**operands), (operands["input"], operands["weight"])
+    if given[0].dim() < 4:
+        return results
+    layouts = set(map(torch._prims_common.suggest_memory_format, given))
+    is_padded = any(map(ge, operands["output_padding"], cycle(operands["stride"])))
+    if given[0].dtype is torch.float64 or is_padded or not torch.backends.cudnn.enabled:
+        layouts.clear()
+    layout = next(iter(layouts - {torch.contiguous_format}), torch.contiguous_format)
+    return tree_map_only(
+        Tensor, lambda x: x.contiguous(memory_format=layout) if x.dim() > 1 else x, results
+    )
+
+
 def _lstm_cell(inputs: Tensor, hidden: Tensor, cell: Tensor, *biases: Any) -> tuple[Tensor, ...]:
     gates = sum((bias for bias in biases if bias is not None), inputs + hidden)
     enter, forget, candidate, leave = gates.chunk(4, 1)
@@ -146,10 +164,10 @@ _CONTIGUOUS = (*_PADS, *(f"{pad}_backward" for pad in _PADS), "channel_shuffle",
 _LIKE_INPUT = ("log_sigmoid_forward", "native_batch_norm")
 
 # These get twins, and their results become the device's.
-ON_TWINS: dict[str, Callable[..., Any] | None] = {
+ON_TWINS: dict[str, Callable[..., Any]] = {
     # Left to itself, PyTorch would pick among convolutions that only a GPU has.
-    "convolution": None,
-    "convolution_backward": None,
+    "convolution": partial(_convolution, aten.convolution.default),
+    "convolution_backward": partial(_convolution, aten.convolution_backward.default),
     "histc": _histc,
     "sort.stable": _sort,
     "linalg_lstsq.out": _least_squares,
