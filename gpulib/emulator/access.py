@@ -15,21 +15,13 @@ from gpulib.emulator.batch import Batch, running_group
 from gpulib.emulator.code import Code
 from gpulib.emulator.engine import transfer
 from gpulib.emulator.engine.machine import SPACE_BITS, Operand, Span
+from gpulib.emulator.engine.transfer import PART_BYTES
 from gpulib.emulator.group import Group
 from gpulib.emulator.memory import ON_CHIP, ON_CHIP_BITS, ON_CHIP_WINDOW, WINDOW_BITS, Region
 from gpulib.emulator.ptx.parse import Instruction
 from gpulib.emulator.run import KernelRun
 from gpulib.emulator.undefined import first_guess
-from gpulib.emulator.values import (
-    BOOL,
-    I64,
-    U8,
-    U32,
-    Lanes,
-    Value,
-    at,
-    lazy,
-)
+from gpulib.emulator.values import BOOL, I64, U8, U32, Lanes, Value, address_of, at, lazy
 
 
 class AccessSite(NamedTuple):
@@ -151,7 +143,8 @@ class _Latest:
     def of(self, transfer: Transfer, group: Group) -> list[MemoryAccess]:
         m, run = group.batch.machine, group.batch.run
         if self.number != m.accesses:
-            spans = m.array("parts")[: m.part_count, 0]  # the first field of a `Part`
+            first = (m.parts - address_of(m.array("parts"))) // PART_BYTES
+            spans = m.array("parts")[first : first + m.part_count, 0]  # a `Part`'s first field
             is_one = spans.tobytes() == spans[:1].tobytes() * len(spans)
             distinct = dict.fromkeys((spans[:1] if is_one else spans).tolist())
             self.accesses = [MemoryAccess(group, transfer, run.span_at(one)) for one in distinct]
@@ -211,6 +204,7 @@ def locate(code: Code, site: AccessSite, pointer: Pointer, writes: bool) -> None
         transfer.locate,
         offset,
         transfer.spaces_for(site.space, writes),
+        code.memo_for(base) if site.space == "shared" and not guard else 0,
         sources=[base, guard] if guard else [base],
         setup=missed,
         on_doubt=require,

@@ -1,5 +1,6 @@
 """Turns a kernel's functions into steps, by the rules of `instructions/`."""
 
+from collections.abc import Container
 from typing import Any
 
 from gpulib.emulator import instructions  # noqa: F401  (fills the table of rules)
@@ -21,6 +22,7 @@ BLOCKS_A_FUNCTION = 1 << 24  # so that no two functions' blocks share a rank
 
 
 def assemble(code: Code) -> None:
+    early = _done_early(code)
     for number, program in enumerate(code.kernel.programs):
         code.rank = number * BLOCKS_A_FUNCTION
         _add_prologue(code, program)
@@ -28,16 +30,25 @@ def assemble(code: Code) -> None:
         joins = _repeated(ways_in)
         for block, following in zip(program.blocks, [*program.blocks[1:], None], strict=True):
             code.rank = number * BLOCKS_A_FUNCTION + block.rank
-            _add_block(code, program, block)
+            _add_block(code, program, block, early)
             falls_through = block.code and block.code[-1].name not in JUMPS
             if falls_through and (block.successors[0] is not following or following in joins):
                 code.add(control.jump, code.labels[block.successors[0]])
             elif code.has_loose_labels:  # a block's steps must have its own rank
                 code.add(nothing)
-    _add_start(code)
+    _add_start(code, early)
     code.mark(code.pick)
     code.add(control.pick_next)
     code.link()
+
+
+def _done_early(code: Code) -> dict[Instruction, Place]:
+    """The instructions whose results the first batch leaves to all that follow it."""
+    program = code.kernel.program
+    if any(cls.watches(program, one) for cls in code.observers for one in program.invariants):
+        return {}
+    blocks = {one: block for block in program.blocks for one in block.code}
+    return {one: Place(program, blocks[one], one) for one in program.invariants}
 
 
 def _repeated(blocks: list[BasicBlock]) -> set[BasicBlock]:
@@ -74,12 +85,16 @@ def _reset(m: Any, step: Any, *, kind: type[MachineState]) -> None:
     kind.reset(m)
 
 
-def _add_start(code: Code) -> None:
-    """What each batch begins with."""
+def _add_start(code: Code, early: dict[Instruction, Place]) -> None:
+    """What a machine's first batch begins with, and then what each does."""
     program = code.kernel.program
     code.rank = 0
-    code.begin(Place(program, program.blocks[0], _first_instruction(program.blocks[0])))
     code.mark(code.start)
+    for instruction, place in early.items():
+        code.begin(place)
+        add_instruction(code, instruction)
+    code.begin(Place(program, program.blocks[0], _first_instruction(program.blocks[0])))
+    code.mark(code.restart)
     code.hook("steps_at_start")
     for kind in MachineState.kinds:
         if kind in code.states:
@@ -88,14 +103,18 @@ def _add_start(code: Code) -> None:
     code.add(control.goto, code.entries[program])
 
 
-def _add_block(code: Code, program: Program, block: BasicBlock) -> None:
+def _add_block(
+    code: Code, program: Program, block: BasicBlock, early: Container[Instruction]
+) -> None:
     first = _first_instruction(block)
     ends = bool(block.code) and first.name in ("ret", "exit") and program is code.kernel.program
     code.mark(code.labels[block], ends)
     for instruction in block.code:
         code.begin(Place(program, block, instruction))
         code.hook("steps_before", instruction)
-        add_instruction(code, instruction)
+        results = program.effects[instruction].results
+        if not (instruction in early and program.steady.issuperset(results)):
+            add_instruction(code, instruction)
         if instruction.name not in JUMPS:
             code.hook("steps_after", instruction)
     if block.loop:

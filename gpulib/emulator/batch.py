@@ -42,10 +42,8 @@ class Batch:
         self.shape: tuple[int, int] = (machine.rows, machine.threads)
         self.requests = 0
         self._states: dict[object, Any] = {}
-        self._lanes = (
-            machine.array("full")[: machine.rows * machine.block_warps].tobytes(),
-            Lanes(self.shape),
-        )
+        full = machine.array("full")[: machine.rows * machine.block_warps]
+        self._lanes = full.tobytes(), Lanes(self.shape)
 
     def state(self, kind: Callable[[Batch], State]) -> State:
         """This batch's one instance of a class, in which an observer or a rule keeps its state."""
@@ -129,12 +127,12 @@ class Batch:
 
     def call(self, group: Group, start: int) -> None:
         """Run side code for a group, and come back to what the machine was doing."""
-        m, names = self.machine, ("step", "resume", "depth", "excused")
+        m, names = self.machine, ("step", "resume", "depth", "excused", "is_aside")
         masks, saved = m.array("masks")[: m.warps].copy(), [getattr(m, name) for name in names]
         for kind in self.run.code.states:
             m.state(kind)
         m.run_only(m.masks_of(group.lanes))
-        m.depth, m.excused = group.depth, 0
+        m.depth, m.excused, m.is_aside = group.depth, 0, 1
         drive(self.run, m, start)  # a fault leaves the machine where it happened
         m.run_only(masks)
         for name, value in zip(names, saved, strict=True):

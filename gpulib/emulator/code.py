@@ -127,12 +127,13 @@ class Code(Table):
         self.frame_bytes = SLOT_BYTES * (self.first_register + kernel.registers)
         self.labels = {block: Label() for each in kernel.programs for block in each.blocks}
         self.entries = {program: Label() for program in kernel.programs}
-        self.start = Label()
+        self.start, self.restart = Label(), Label()  # of a machine's first batch, and of the others
         self.pick = Label()  # where to go on when no thread is running
         self.return_sites: list[Label] = []
         self.collectives: dict[BasicBlock, Collective] = {}
         self.places: dict[Place, int] = {}  # that checks remember, numbered from 1
         self.states: set[type[MachineState]] = set()
+        self.memo_count = 0
         self.kept: dict[object, Any] = {}  # by the checks, from one hook to the next
         latches = [block for each in kernel.programs for block in each.blocks if block.loop]
         self.loops = {latch: number for number, latch in enumerate(latches, 1)}
@@ -140,6 +141,7 @@ class Code(Table):
         self._innermost = {block: latch for latch in by_size for block in latch.loop}
         self.windows = _windows(kernel)
         self.bases = _bases(kernel, self.windows)
+        self._steady = {self.register(kernel.program, name) for name in kernel.program.steady}
         self._families: dict[Hashable, int] = {}
         self._side_code: dict[Hashable, tuple[Label, Any]] = {}
         self._temporaries: dict[int, int] = {}
@@ -157,6 +159,14 @@ class Code(Table):
         return self.places.get(self.place) or self.places.setdefault(
             self.place, min(len(self.places) + 1, MAX_PLACES)
         )
+
+    def memo_for(self, pointer: Operand) -> int:
+        """A new memo's number, for a pointer that is the same in every batch. Otherwise 0."""
+        is_steady = self.program is self.kernel.program and pointer in self._steady
+        if not (pointer.is_constant or is_steady) or self._first_temporary:
+            return 0  # side code comes when machines have been made, with no room for it
+        self.memo_count += 1
+        return self.memo_count
 
     def loop_kept_to(self) -> int:
         """For a jump: the number of its innermost loop, or 0 if it can leave that."""
@@ -371,10 +381,8 @@ class Code(Table):
 
     def collective(self, collective: Collective) -> None:
         self.collectives[self.place.block] = collective
-        family, again = (
-            self._families.setdefault(collective.family, len(self._families) + 1),
-            self.mark(),
-        )
+        family = self._families.setdefault(collective.family, len(self._families) + 1)
+        again = self.mark()
         settings = collective.met, collective.block_wide, collective.counts
         self.add(control.gather, *settings, family=family)
         self.hook("steps_while_incomplete", collective)

@@ -6,7 +6,14 @@ import numpy as np
 
 from gpulib.emulator.code import on_chip_key
 from gpulib.emulator.engine.control import Queued, Spin
-from gpulib.emulator.engine.machine import PLANES, WHOLE, Machine, MachineState, untouched
+from gpulib.emulator.engine.machine import (
+    PLANES,
+    SLOT_BYTES,
+    WHOLE,
+    Machine,
+    MachineState,
+    untouched,
+)
 from gpulib.emulator.engine.transfer import PART_BYTES
 from gpulib.emulator.memory import ON_CHIP_BITS, ON_CHIP_WINDOWS, Region
 from gpulib.emulator.module import RESERVED
@@ -47,7 +54,8 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
     code, threads = run.code, run.threads
     m = Machine(capacity=rows, threads=threads, block_warps=-(-threads // 32), windows=1)
     m.placed, m.spans, m.kept, m.batch = {}, {}, {}, None
-    m.start, m.spin_count = code.start.address, len(code.loops) + 1
+    m.start, m.restart = code.start.address, code.restart.address
+    m.spin_count = len(code.loops) + 1
     warps = rows * m.block_warps
     lanes = 32 * warps
 
@@ -59,7 +67,8 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
     full[m.block_warps - 1 :: m.block_warps] >>= -threads % 32
 
     m.frame_bytes = code.frame_bytes
-    m.warp_bytes = m.frame_bytes * (run.kernel.depth + 2)  # the deepest still passes arguments
+    slots = m.frame_bytes // SLOT_BYTES * (run.kernel.depth + 2)  # the deepest passes arguments too
+    m.warp_bytes = SLOT_BYTES * (slots | 1)  # an odd number spreads the warps over a cache
     m.plane_bytes = warps * m.warp_bytes
     m.point("registers", untouched(PLANES * m.plane_bytes, U8))
     m.point("has_guesses", untouched(m.warp_bytes >> 5, U8))
@@ -67,12 +76,15 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
     m.queued_masks = untouched((lanes + 1, warps))  # each thread could be a group of its own
     queue = m.point("queue", np.zeros((lanes + 1, Queued.nbytes() // 8), I64))
     queue[:, -1] = address_of(m.queued_masks) + 8 * warps * np.arange(lanes + 1)
-    m.point("parts", untouched((lanes, PART_BYTES // 8)))
+    m.memo_count = code.memo_count
+    m.point("parts", untouched((m.memo_count * warps + lanes, PART_BYTES // 8)))
+    m.fresh_parts = m.parts + m.memo_count * warps * PART_BYTES
     lengths: dict[str, Any] = {
         "masks": 2 * warps,  # see `scratch_masks`
         "active": warps + 1,
         "living": warps,
         "barriers": warps,
+        "memos": m.memo_count + 1,
         "block_index": 3 * rows,
         "spins": m.spin_count * Spin.nbytes() // 8,
         "on_chip": ON_CHIP_WINDOWS.stop,
@@ -108,4 +120,6 @@ def _add_cluster_views(m: Machine, windows: int) -> None:
             is_shared = region.space == "shared"
             view = region.seen_from_cluster(rank, base) if is_shared else Region(base, 0, "local")
             m.place((key, "of rank", rank), view)
+    for span in m.spans.values():
+        span.is_aliased = True
     m.is_spoilt = True  # no step resets the views

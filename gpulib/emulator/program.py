@@ -26,6 +26,8 @@ from gpulib.emulator.values import BOOL, DTYPES, F32, F64, SIGNED, UNSIGNED, Val
 
 Analysis = TypeVar("Analysis", bound=Callable[..., Any])
 
+MAX_INVARIANTS = 128  # each keeps a slot to itself
+
 
 def literal(text: str, dtype: np.dtype) -> Value:
     if dtype is not BOOL and FLOAT_BITS.fullmatch(text):
@@ -84,8 +86,11 @@ class Program:
         self.read = {name for _, sources in self.effects.values() for name in sources}
         flow.find_live(self.blocks, self.effects)
         used = self.read.union(*(results for results, _ in self.effects.values()))
+        self.invariants = self.dataflow.invariants()[:MAX_INVARIANTS] if function.is_kernel else []
+        lasting = {name for one in self.invariants for name in self.effects[one].results}
+        self.steady = {name for name in lasting if len(self.writers[name]) == 1}  # never changed
         self.slots = flow.assign_slots(
-            self.blocks, self.effects, {name: self.size(name) for name in used}
+            self.blocks, self.effects, {name: self.size(name) for name in used}, lasting
         )
         self.parameter_words = [
             word for variable in function.parameters for word in words(variable.name, variable)

@@ -24,6 +24,7 @@ from gpulib.emulator.values import U8
 # Memory is copied in chunks, so that a small launch on a large array stays cheap.
 CHUNK_BITS = 17
 CHUNK = 1 << CHUNK_BITS
+READ_AHEAD = 8  # chunks
 LIMIT = 256 << 20  # bytes of a launch's output, past which a fault has no variables
 
 
@@ -99,17 +100,19 @@ def _find_unkept(reach: Reach, *, width: int) -> None:
 
 def _keep_chunk(run: KernelRun) -> None:
     span, number = run.span_at(run.machine.missed), run.machine.missed_address >> CHUNK_BITS
-    kept = span.array("kept")
-    if kept is None:
-        kept = span.point("kept", bytearray((span.size >> CHUNK_BITS) + 1))
-    kept[number] = 1
-    for rewind in run.observers.of(Rewind):
-        rewind.keep(span.region, number << CHUNK_BITS)
+    kept = span.array("kept") or span.point("kept", bytearray((span.size >> CHUNK_BITS) + 1))
+    end = number + 1
+    if number:  # stores mostly go on, so keep as many more as have been kept just before this one
+        end = min(end + kept.count(1, max(number - READ_AHEAD, 0), number), len(kept))
+    for chunk in range(number, end):
+        kept[chunk] = 1
+        for rewind in run.observers.of(Rewind):
+            rewind.keep(span.region, chunk << CHUNK_BITS)
 
 
 def _span(region: Region, start: int) -> slice:
     """Around registered host memory lie bytes that are not the region's."""
-    return slice(max(start, region.skip), min(start + CHUNK, region.size))
+    return slice(start or region.skip, min(start + CHUNK, region.size))
 
 
 def _copy(region: Region, start: int) -> Chunk:

@@ -31,10 +31,7 @@ from gpulib.faults import KINDS, Checked, DeviceError, EmulatorRefusal, Fault
 
 GRID_WORKSPACE_BYTES = 64
 LARGEST_CLUSTER = 16  # an H100 takes more than 8 blocks only on request
-FEWEST_WARPS, MOST_WARPS = (
-    32,
-    512,
-)  # in a batch, if its blocks are smaller than that
+FEWEST_WARPS, MOST_WARPS = 32, 512  # in a batch, if its blocks are smaller than that
 
 
 class Progress(Observer):

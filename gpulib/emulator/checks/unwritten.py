@@ -13,7 +13,7 @@ In global memory, though, an undefined value is a wrong result, unless it is onl
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import and_, or_
 from typing import Any
 
@@ -198,26 +198,27 @@ def _has_gap(address: Any, nbytes: int) -> Any:
     return as_bits(reduce(and_, chunks) != -1) != 0
 
 
-def _known_up_to(reach: Reach) -> Any:
-    """The offset below which its block's copy is all written. Each call looks a little further."""
+def _is_written_to(reach: Reach, end: Any) -> Any:
+    """Whether its block's copy is known to be all written below `end`. Each call looks further."""
     span = reach.span
-    row = np.where(span.block_pitch == 0, 0, reach.row)
-    start, known = row * span.block_pitch, Variable(0)
-    with when(span.thread_pitch == 0):  # a local variable has a copy for each thread
-        known.set(span.known[row])
+    row = reach.row & span.row_mask
+    known = Variable(span.known[row])
+    with when(known < end), when(span.thread_pitch | span.is_aliased == 0):
+        start = row * span.block_pitch
+        known.set(np.maximum(known, start))
         for _ in count(16):
-            break_if(known + 64 > span.size)
-            break_if(_has_gap(span.written + start + known, 64))
+            break_if((known + 64 > start + span.size) | (known >= end))
+            break_if(_has_gap(span.written + known, 64))
             known.set(known + 64)
         span.known[row] = known
-    return start + known
+    return known >= end
 
 
 @for_each_reach
 def find_gaps(reach: Reach, *, width: int) -> None:
     written = reach.span.written
     with when(written):
-        for offset, nbytes in reach.stretches(width, lambda: _known_up_to(reach)):
+        for offset, nbytes in reach.stretches(width, partial(_is_written_to, reach)):
             reach.ask_if(_has_gap(written + offset, nbytes), Request.PYTHON)
 
 
@@ -226,8 +227,9 @@ def mark(reach: Reach, *, width: int, byte: int) -> None:
     span, written, stored = reach.span, reach.span.written, Variable(0)
     with when(written):
         if not byte:
-            span.known[reach.row] = 0
-        for offset, nbytes in reach.stretches(width):
+            span.known[reach.row & span.row_mask] = 0
+        is_done_to = partial(_is_written_to, reach) if byte else None
+        for offset, nbytes in reach.stretches(width, is_done_to):
             store(written + offset, traced(byte, U8, nbytes))
             stored.set(stored + nbytes)
         span.stored += stored

@@ -210,8 +210,8 @@ def _may_meet(m: Any) -> Any:
 
 
 @routine
-def begin_batch(m: Any) -> Any:
-    """Set up the blocks from number `first` on, and give the step to start at."""
+def begin_batch(m: Any) -> None:
+    """Set up the blocks from number `first` on."""
     launch = Launch.at(m.launch)
     m.warps = m.rows * m.block_warps
     for row in count(m.rows):
@@ -230,7 +230,6 @@ def begin_batch(m: Any) -> Any:
     fill(m.spins, m.spin_count * Spin.nbytes())
     m.active_count, m.depth, m.doubts, m.lowest, m.focus = m.warps, 0, 0, NEVER, ANY_WARP
     m.in_step = launch.shuffles == 0
-    return m.start
 
 
 @routine
@@ -239,7 +238,8 @@ def _next_batch(m: Any, step: Any) -> Any:
         ask(m, step, Request.END)
     m.first += m.rows
     m.rows = np.minimum(m.capacity, m.limit - m.first)
-    return begin_batch(m)
+    begin_batch(m)
+    return m.restart
 
 
 @routine

@@ -15,7 +15,7 @@ it gives another, or stops to ask Python:
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from math import prod
@@ -109,7 +109,9 @@ class Span(Record):
     block_pitch: int  # bytes between the copies of a shared or a local variable
     thread_pitch: int
     written: int
-    known: int  # for each block's copy, up to where all is known to be written
+    known: int  # for each block's copy, the offset up to which it is known to be all written
+    is_aliased: int  # in a cluster, other spans change its bytes, so `known` is of no use
+    row_mask: int  # all ones if `known` has an entry for each block, or else 0
     stored: int
     shadow: int  # the race check's
     kept: int  # the rewind's
@@ -157,6 +159,7 @@ class Span(Record):
             self.point("written", written)
             copies = len(self.region.data) if self.space == SPACE_BITS["shared"] else 1
             self.point("known", np.zeros(copies, I64))
+            self.row_mask = -(copies > 1)
 
 
 SPACE_BITS = {"global": 1, "host": 2, "const": 4, "shared": 8, "local": 16, "param": 32}
@@ -211,6 +214,7 @@ class Machine(Record):
     windows: int
     states: int  # see `MachineState`
     start: int  # the kernel's first step
+    restart: int  # where the batches that it goes on to by itself begin
 
     # The registers.
     registers: int
@@ -228,6 +232,7 @@ class Machine(Record):
     living: int
     queue: int  # the others: see `control.py`
     queued: int
+    is_aside: int  # side code is running, maybe for only some of the threads
     lowest: int
     focus: int
     barriers: int  # how many each warp has passed, if warps run in a random order
@@ -240,6 +245,9 @@ class Machine(Record):
     # The access that is under way: see `transfer.py`.
     parts: int
     part_count: int
+    fresh_parts: int  # room for any access. Each memo has a part for each warp, just before it
+    memos: int  # how many parts each holds
+    memo_count: int
     accesses: int  # how many there have been
     cursor: int
     missed: int  # for a `SETUP` request: the lane or the span that lacks something
@@ -304,11 +312,13 @@ def untouched(shape: Any, dtype: np.dtype = I64, in_huge_pages: bool = False) ->
     nbytes = (shape if isinstance(shape, int) else prod(shape)) * dtype.itemsize
     if nbytes < (HUGE_PAGE if in_huge_pages else 1 << 16):
         return np.zeros(shape, dtype)
-    memory = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE)
+    # Linux aligns only a whole number of huge pages.
+    length = -(-nbytes // HUGE_PAGE) * HUGE_PAGE if in_huge_pages else nbytes
+    memory = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE)
     if in_huge_pages:
         with suppress(OSError):  # Linux may be built without them
             memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memory, dtype, nbytes // dtype.itemsize).reshape(shape)
 
 
 # What follows is for steps' functions.
@@ -387,20 +397,26 @@ def frame_of(m: Any, warp: Any) -> Any:
     return m.registers + m.depth * m.frame_bytes + warp * m.warp_bytes
 
 
+def warp_finder(m: Any) -> Callable[[Any, Any], Warp]:
+    """Given a number and a mask. It reads the machine's fields once, and not for each warp."""
+    frames, warp_bytes, living = frame_of(m, 0), m.warp_bytes, m.living
+    return lambda number, mask: Warp(m, number, frames + number * warp_bytes, mask, living)
+
+
 def running(m: Any) -> Iterator[Warp]:
-    frames, warp_bytes, active, masks = frame_of(m, 0), m.warp_bytes, m.active, m.masks
-    living = m.living
+    find_warp, active, masks = warp_finder(m), m.active, m.masks
     for position in count(m.active_count):
         number = active[position]
-        yield Warp(m, number, frames + number * warp_bytes, masks[number], living)
+        yield find_warp(number, masks[number])
 
 
 def running_rows(m: Any) -> Iterator[Any]:
-    last = Variable(-1)
-    for warp in running(m):
-        skip_if(warp.row == last)
-        last.set(warp.row)
-        yield last.get()
+    is_all, last = m.active_count == m.warps, Variable(-1)
+    for position in count(m.active_count, 0, np.where(is_all, m.block_warps, 1)):
+        row = m.row_of[m.active[position]]
+        skip_if(row == last)
+        last.set(row)
+        yield row
 
 
 def warps_in(m: Any, row: Any) -> Iterator[Any]:

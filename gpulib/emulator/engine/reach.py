@@ -15,16 +15,8 @@ import numpy as np
 
 from gpulib.emulator.engine.machine import Request, ask
 from gpulib.emulator.engine.solo import Thread, solo_form
-from gpulib.emulator.engine.transfer import (
-    FURTHEST,
-    Shape,
-    distances_of,
-    each_lane,
-    each_part,
-    has_shape,
-)
-from gpulib.emulator.native import Variable, as_bits, when
-from gpulib.emulator.values import I32
+from gpulib.emulator.engine.transfer import Shape, each_lane, each_part, has_shape
+from gpulib.emulator.native import skip_if, when
 
 
 class Reach:
@@ -34,21 +26,17 @@ class Reach:
         self.m, self.step, self.part, self.span, self.row = m, step, part, span, part.row
 
     def stretches(
-        self, width: int, matters_from: Callable[[], Any] | None = None
+        self, width: int, is_done_to: Callable[[Any], Any] | None = None
     ) -> Iterator[tuple[Any, int]]:
-        """Each one's offset and bytes. Those that end before `matters_from()` may be left out."""
+        """Each one's offset and bytes. They may be left out if `is_done_to(their end)`."""
         part, is_run = self.part, has_shape(self.part, Shape.RUN)
+        if is_done_to:
+            skip_if(is_done_to(part.end))
         with when(is_run):
             yield part.start, 32 * width
         with when(~is_run):
-            lanes = Variable(
-                np.where(has_shape(part, Shape.SAME), part.mask & -part.mask, part.mask)
-            )
-            if matters_from:
-                with when(lanes & lanes - 1):  # for one lane, it is not worth working out
-                    room = np.clip(matters_from() - width - part.start, -FURTHEST - 1, FURTHEST)
-                    lanes.set(lanes & as_bits(distances_of(part) > room.astype(I32)))
-            for _, offset in each_lane(part, lanes.get()):
+            lanes = np.where(has_shape(part, Shape.SAME), part.mask & -part.mask, part.mask)
+            for _, offset in each_lane(part, lanes):
                 yield offset, width
 
     def ask_if(self, condition: Any, request: Request, offset: Any = 0) -> None:
@@ -62,7 +50,7 @@ class _OneThread(Reach):
     def __init__(self, thread: Thread) -> None:
         self.thread, self.span, self.row = thread, thread.span, thread.row
 
-    def stretches(self, width: int, matters_from: Any = None) -> Iterator[tuple[Any, int]]:
+    def stretches(self, width: int, is_done_to: Any = None) -> Iterator[tuple[Any, int]]:
         yield self.thread.offset, width
 
     def ask_if(self, condition: Any, request: Request, offset: Any = 0) -> None:

@@ -276,6 +276,7 @@ def _(
     step: Any,
     offset: int,
     spaces: int,
+    memo: int,
     *,
     size: int,
     width: int,

@@ -19,7 +19,9 @@ from gpulib.emulator.engine.machine import (
     Step,
     Warp,
     ask,
+    frame_of,
     operand,
+    row_address,
     running,
 )
 from gpulib.emulator.native import (
@@ -29,13 +31,22 @@ from gpulib.emulator.native import (
     break_if,
     callable_from_python,
     compile_function,
+    count,
+    fill,
     forever,
+    give,
+    load,
+    store,
     traced,
     when,
 )
 from gpulib.emulator.values import BOOL, I64, SIGNED, U8, address_of, cast, resize
 
 Supplier = Callable[[Warp], Any]  # works an operand out, as for a special register
+
+# With so few, finding a warp's rows takes as long as the calculation. So that gets a second loop,
+# for when all threads run.
+FEW_OPERANDS = 4
 
 _functions: dict[Hashable, int] = {}
 
@@ -100,8 +111,26 @@ class Calculation:
             warp.write(operand(step, position), resize(value, size))
 
 
+class _WholeWarp(Warp):
+    """One whose living threads all run. In place of operands, it takes their rows' addresses."""
+
+    def read(self, address: Any, dtype: np.dtype) -> Any:
+        return load(address, dtype, 32)
+
+    def write(self, address: Any, value: Any) -> None:
+        store(address, value)
+
+
 def calculate(m: Any, step: Any, *, calculation: Calculation) -> None:
     operands = Operands.of(step, calculation.operands)
+    if calculation.operands <= FEW_OPERANDS:
+        with when((m.queued | m.is_aside == 0) & (m.active_count == m.warps)):
+            frame, masks, words = frame_of(m, 0), m.masks, operands.operands
+            rows = [(row_address(frame, one), m.warp_bytes & one.of_frame) for one in words]
+            for number in count(m.warps):
+                addresses = Operands([first + number * pitch for first, pitch in rows])
+                calculation.carry_out(_WholeWarp(m, number, None, masks[number]), addresses)
+            give(step.next)
     for warp in running(m):
         calculation.carry_out(warp, operands)
 
@@ -271,7 +300,9 @@ def run_from(machine: Any, first: Any) -> None:
     """
     m, following = Machine.at(machine), Variable(first)
     with when(first == 0):
-        following.set(control.begin_batch(m))
+        control.begin_batch(m)
+        fill(m.memos, 8 * (m.memo_count + 1))  # they may be another launch's
+        following.set(m.start)
     for _ in forever():
         step = following.get()
         break_if(step == 0)

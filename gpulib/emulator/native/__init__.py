@@ -32,16 +32,18 @@ from gpulib.emulator.native.control import (
 )
 from gpulib.emulator.native.ir import Traced, traced
 from gpulib.emulator.native.jit import call, callable_from_python, compile_function, routine
-from gpulib.emulator.native.memory import Record, fill, load, record, store
+from gpulib.emulator.native.memory import Record, fill, load, load_where, record, store, store_where
 from gpulib.emulator.native.numbers import (
     as_bits,
     as_flags,
+    extremes,
     fma,
     highest_bit,
     lowest_bit,
     quotient,
     reverse_bits,
     take,
+    take_by_halves,
 )
 
 __all__ = [
@@ -58,12 +60,14 @@ __all__ = [
     "callable_from_python",
     "compile_function",
     "count",
+    "extremes",
     "fill",
     "fma",
     "forever",
     "give",
     "highest_bit",
     "load",
+    "load_where",
     "lowest_bit",
     "quotient",
     "record",
@@ -71,7 +75,9 @@ __all__ = [
     "routine",
     "skip_if",
     "store",
+    "store_where",
     "take",
+    "take_by_halves",
     "traced",
     "when",
 ]

@@ -27,6 +27,22 @@ def store(address: Any, value: Any) -> None:
     statement(f"store {value}, {_pointer(address, value.type)}, align 1")
 
 
+def load_where(flags: Any, address: Any, others: Any) -> Any:
+    """Integers for the flagged lanes, and `others` in the rest, whose memory need not exist."""
+    kind = others.type
+    name = f"{kind} @llvm.masked.load.v32{type_name(others.dtype)}.p0"
+    writing[-1].declarations[f"declare {name}({kind}*, i32, {flags.type}, {kind})"] = None
+    operands = f"{_pointer(address, kind)}, i32 1, {flags}, {others}"
+    return emit(f"call {name}({operands})", others.dtype, 32)
+
+
+def store_where(flags: Any, address: Any, value: Any) -> None:
+    kind = value.type
+    name = f"void @llvm.masked.store.v32{type_name(value.dtype)}.p0"
+    writing[-1].declarations[f"declare {name}({kind}, {kind}*, i32, {flags.type})"] = None
+    statement(f"call {name}({value}, {_pointer(address, kind)}, i32 1, {flags})")
+
+
 def fill(address: Any, nbytes: Any, byte: int = 0) -> None:
     writing[-1].declarations["declare i8* @memset(i8*, i32, i64)"] = None
     emit(f"call i8* @memset({_pointer(address, 'i8')}, i32 {byte}, {traced(nbytes, I64)})", I64)

@@ -15,6 +15,7 @@ from gpulib.emulator.native.ir import (
     intrinsic,
     traced,
     type_name,
+    writing,
 )
 from gpulib.emulator.values import BOOL, F16, F32, F64, I32, I64, LANE, U16, U32
 
@@ -181,6 +182,16 @@ def highest_bit(mask: Any) -> Any:
     return 8 * mask.itemsize - 1 - intrinsic("ctlz", mask, flag="false")
 
 
+def extremes(vector: Any) -> list[Any]:
+    """The least and the largest of 32 signed integers."""
+    kind, found = type_name(vector.dtype), []
+    for which in ("smin", "smax"):
+        name = f"{kind} @llvm.vector.reduce.{which}.v32{kind}"
+        writing[-1].declarations[f"declare {name}({vector.type})"] = None
+        found.append(emit(f"call {name}({vector})", vector.dtype))
+    return found
+
+
 def as_bits(flags: Any) -> Any:
     """A bit for each of 32 lanes, in a 64-bit integer."""
     return emit(f"bitcast {traced(flags, BOOL, 32)} to i32", U32).astype(I64)
@@ -209,11 +220,16 @@ def take(vector: Any, lanes: Any) -> Any:
                 f"insertelement {result}, {picked}, i32 {lane}", vector.dtype, lanes.lanes
             )
         return result
-    low, high = _halves(vector)
-    first, second = (
-        np.where(some < 16, take(low, some), take(high, some)) for some in _halves(lanes)
-    )
-    return emit(f"shufflevector {first}, {second}, {traced(LANE)}", vector.dtype, 32)
+    return take_by_halves([vector, vector], lanes)
+
+
+def take_by_halves(vectors: list[Any], lanes: Any) -> Any:
+    """As `take`, but each half of the 32 lanes picks from a vector of its own."""
+    picked = []
+    for vector, some in zip(vectors, _halves(lanes), strict=True):
+        low, high = _halves(vector)
+        picked.append(np.where(some < 16, take(low, some), take(high, some)))
+    return emit(f"shufflevector {picked[0]}, {picked[1]}, {traced(LANE)}", picked[0].dtype, 32)
 
 
 def _halves(vector: Any) -> list[Any]:

@@ -4,6 +4,7 @@ The order of the instructions is ignored: a register may hold what any of its wr
 answer can name too much, but never too little.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,9 @@ _KEEPS_POINTER = (
     *("add", "sub", "and", "or", "xor", "min", "max"),
 )
 _MAKES_OFFSET = ("mul", "shl", "shr", "neg", "not", "div", "rem", "abs", "bfe")
+_HARMLESS = {*_KEEPS_POINTER, *_MAKES_OFFSET, "mad", "setp"} - {"div", "rem"}  # on any integers
+_INTEGER_TYPE = re.compile(r"[sub]\d+|pred")
+_SAME_IN_EACH_BLOCK = ("%tid.", "%ntid.", "%nctaid.", "%laneid", "%lanemask_")
 
 
 @dataclass
@@ -36,7 +40,7 @@ class DataFlow:
             for block in self.blocks
             for instruction in block.code
         }
-        self._registers = body.registers
+        self._registers, self._variables = body.registers, body.variables
         self._offsets = function.offsets if function.is_kernel else {}
 
     @cached_property
@@ -69,6 +73,45 @@ class DataFlow:
             return wide
 
         self._walk(addresses(names), lambda one: addresses(self._step_back(one, found)))
+        return found
+
+    def invariants(self) -> list[Instruction]:
+        """A kernel's instructions that give each thread one result, the same in every block.
+
+        Such as the address of `tile[threadIdx.x]`. Each comes after those that it needs.
+        """
+        found: list[Instruction] = []
+        known: set[str] = set()  # the registers whose only writer so far is among them
+        jumps = [(to.rank, block.rank) for block in self.blocks for to in block.successors]
+        in_loops = {rank for head, tail in jumps for rank in range(head, tail + 1)}
+
+        def is_known(name: str, block: flow.BasicBlock) -> bool:
+            if name in self._registers:  # in a loop, a later writer may have run too
+                return name in known and (
+                    len(self.writers[name]) == 1 or block.rank not in in_loops
+                )
+            variable = self._variables.get(name.partition("+")[0])
+            is_local = variable is not None and variable.space == "local"
+            return name.startswith(_SAME_IN_EACH_BLOCK) or not (name[0] in "%!" or is_local)
+
+        def qualifies(one: Instruction, block: flow.BasicBlock) -> bool:
+            if one.name == "ld":
+                return one.has("param") and one.operands[1].base in self._offsets
+            return (
+                one.name in _HARMLESS
+                and (one.name == "mov" or all(map(_INTEGER_TYPE.fullmatch, one.types)))
+                and all(is_known(name, block) for name in names_in(one.operands[1:]))
+            )
+
+        for block in self.blocks:
+            for one in block.code:
+                results = self.effects[one].results
+                is_first = all(self.writers[name][0] is one for name in results)
+                if is_first and qualifies(one, block) and self.blocks[0].live.isdisjoint(results):
+                    found.append(one)
+                    known.update(results)
+                else:
+                    known.difference_update(results)
         return found
 
     def _walk(

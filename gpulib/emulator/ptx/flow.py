@@ -148,9 +148,12 @@ def find_live(blocks: list[BasicBlock], table: Effects) -> None:
 
 
 def assign_slots(
-    blocks: list[BasicBlock], table: Effects, sizes: Mapping[str, int]
+    blocks: list[BasicBlock], table: Effects, sizes: Mapping[str, int], lasting: set[str]
 ) -> dict[str, int]:
-    """Number the registers of each size. Those that are never live together share a number."""
+    """Number the registers of each size. Those that are never live together share a number.
+
+    The `lasting` ones count as live throughout.
+    """
     spans: dict[str, list[int]] = {}
     clock = 0
     for block in blocks:
@@ -161,6 +164,7 @@ def assign_slots(
             clock += 1
             for name in names:
                 spans.setdefault(name, [clock, clock])[1] = clock
+    spans |= {name: [0, clock] for name in lasting}
     events = sorted(
         (time, ends, name) for name, span in spans.items() for ends, time in enumerate(span)
     )

@@ -25,9 +25,12 @@ from gpulib.emulator.native import (
     Variable,
     as_flags,
     bits,
+    break_if,
     count,
     fill,
+    forever,
     load,
+    lowest_bit,
     record,
     skip_if,
     store,
@@ -73,11 +76,14 @@ class Clock(MachineState):
         clock.time = clock.has_pairs = clock.has_warps = 0
 
 
-def pass_barrier(m: Any) -> None:
-    clock = Clock.of(m)
+def pass_barrier(m: Any) -> Any:
+    """Gives the number of blocks that do."""
+    clock, rows = Clock.of(m), Variable(0)
     clock.time += 1
     for row in running_rows(m):
         clock.barrier[row] = clock.time
+        rows.set(rows + 1)
+    return rows.get()
 
 
 def sync_lanes(m: Any, step: Any) -> None:
@@ -86,8 +92,9 @@ def sync_lanes(m: Any, step: Any) -> None:
     clock.time += 1
     for warp in running(m):
         left, rows = Variable(warp.mask), clock.pairs + warp.number * 32 * 32 * 4
-        for lane in bits(warp.mask):
-            skip_if(left >> lane & 1 == 0)
+        for _ in forever():
+            break_if(left == 0)
+            lane = lowest_bit(left)
             members = load(row_address(warp.frame, operand(step, 0)) + 4 * lane, U32).astype(I64)
             party = left & (members | 1 << lane)
             left.set(left ^ party)

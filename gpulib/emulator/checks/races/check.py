@@ -20,7 +20,7 @@ from gpulib.emulator.checks.races.block_order import (
 from gpulib.emulator.checks.races.comparing import Findings, Site
 from gpulib.emulator.checks.races.handover import Handovers, Threads
 from gpulib.emulator.checks.races.kinds import KINDS, Kind, Rival, is_strong, kind_of, report_race
-from gpulib.emulator.checks.races.phases import only_reading
+from gpulib.emulator.checks.races.phases import free_of_races
 from gpulib.emulator.checks.races.screening import ATOMIC, READ, STORE
 from gpulib.emulator.checks.races.shadow import (
     NEVER,
@@ -111,7 +111,7 @@ class Races(Check):
     @classmethod
     def steps_before_access(cls, code: Code, transfer: Transfer) -> None:
         space = transfer.site.space
-        if space == "shared" and code.place.block in only_reading(code.program):
+        if space == "shared" and code.place.block in free_of_races(code.program):
             return
         if space in ("", "global", "shared"):
             transfer.kept[cls] = _sites(code, transfer)
@@ -244,11 +244,8 @@ class _Pairs:
         self.handovers = None if self.in_shared else races.handovers
         self.shadow: Shadow = span.kept_for[Races]
         self.site = transfer.kept[Races][self.in_shared]
-        self.theirs, self.mine, self.table = (
-            KINDS[kind],
-            KINDS[self.site.kind],
-            self.shadow.made[kind],
-        )
+        self.theirs, self.mine = KINDS[kind], KINDS[self.site.kind]
+        self.table = self.shadow.made[kind]
         m = self.batch.machine
         self.unpack = partial(Stamp.of, shift=m.state(Findings).shift, block_warps=m.block_warps)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpulib.emulator.checks.races.block_order import Clock, pass_barrier
-from gpulib.emulator.checks.races.screening import is_suspected, screen, suspect
+from gpulib.emulator.checks.races.screening import Moment, is_suspected, screen, suspect
 from gpulib.emulator.checks.races.shadow import (
     CROWDED,
     LISTED,
@@ -37,16 +37,13 @@ from gpulib.emulator.engine.machine import (
     frame_of,
     operand,
     row_address,
-    running_rows,
     untouched,
 )
 from gpulib.emulator.engine.solo import Thread, solo_form
 from gpulib.emulator.engine.transfer import (
     PART_BYTES,
-    PART_HEAD,
     Part,
     Shape,
-    distances_of,
     each_part,
     has_shape,
     offset_of,
@@ -109,7 +106,7 @@ class Findings(MachineState):
     @classmethod
     def make(cls, machine: Machine) -> Self:
         state = cls()
-        state.point("log", untouched(LOG_BYTES + PART_BYTES, U8))
+        state.point("log", untouched(LOG_BYTES, U8))
         state.point("suspects", untouched((2 * SUSPECTS, SUSPECT_FIELDS)))
         return state
 
@@ -220,10 +217,8 @@ def _look_into(m: Any, step: Any, part: Any, site: Any, kind: Any, byte: Any, la
 def _compare(m: Any, step: Any, part: Any, site: Any, kinds: Any) -> None:
     shadow, view = Shadow.at(Span.at(part.span).shadow), Viewpoint(m, part.warp, part.row)
     for kind in bits(kinds):
-        highest, is_row = (
-            Table.at(shadow.tables[kind]).highest,
-            is_row_of_cells(part, site, shadow),
-        )
+        highest = Table.at(shadow.tables[kind]).highest
+        is_row = is_row_of_cells(part, site, shadow)
         for byte in each_byte(site, shadow):
             lanes = Variable(0)
             with when(is_row):
@@ -303,18 +298,6 @@ def _record_log(m: Any) -> None:
     state.log_end = state.log
 
 
-def _log(m: Any, part: Any, site: Any, moment: Any) -> None:
-    """An entry is the part, with the site and the moment in the spare words of its head."""
-    state = Findings.of(m)
-    with when(state.log_end - state.log >= LOG_BYTES - PART_BYTES):
-        _record_log(m)
-    entry = state.log_end
-    for word in range(Part.nbytes() // 8):
-        entry[word] = part.address[word]
-    entry[6], entry[7], state.log_end = site.address, moment, entry + PART_BYTES
-    store(entry + PART_HEAD, distances_of(part))
-
-
 def _moment(m: Any, part: Any, site: Any) -> Any:
     place = Variable(site.place)
     with when(place == 0):
@@ -330,10 +313,37 @@ def _each_followed(m: Any, sites: Any, first: Any = 0) -> Any:
         yield part, Shadow.at(span.shadow), Site.at(sites, span.space == SHARED)
 
 
+@routine
+def _screen_and_log(m: Any, sites: Any) -> Any:
+    """Gives 1 if every part is cleared. If not, none is logged.
+
+    An entry is the part, with the site and the moment in the last two words of its head.
+    """
+    state, site, is_cleared = Findings.of(m), Site.at(sites, 1), Variable(True)
+    with when(state.log_end - state.log + m.part_count * PART_BYTES > LOG_BYTES):
+        _record_log(m)
+    entry, now = Variable(state.log_end), Moment(m)
+    for part, shadow, _ in _each_followed(m, sites):
+        with when(shadow.words == 0):
+            is_cleared.set(False)
+            skip_if(True)
+        with when(screen(now, part, site, shadow) | is_suspected(m, shadow, part.row)):
+            suspect(m, shadow, part.row)
+            is_cleared.set(False)
+        store(entry, load(part.address, I64, PART_BYTES // 8))
+        entry[6], entry[7] = site.address, _moment(m, part, site)
+        entry.set(entry + PART_BYTES)
+    with when(is_cleared):
+        state.log_end, state.is_crowded = entry, 0
+        give(1)
+
+
 def _prepare(m: Any, step: Any, sites: Any) -> None:
     """Ask for what the shadows lack, and give up at once if there are none."""
-    is_followed = Variable(False)
+    is_followed, last = Variable(False), Variable(0)
     for part, span in each_part(m):
+        skip_if(part.span == last)
+        last.set(part.span)
         site = Site.at(sites, span.space == SHARED)
         skip_if((span.space & (GLOBAL | SHARED) == 0) | (span.shadow == NEVER))
         skip_if((span.shadow == NOT_NEEDED) & (site.needs_shadow == 0))
@@ -401,25 +411,19 @@ def check_access(m: Any, step: Any, sites: Any) -> None:
     _prepare(m, step, sites)
     with when((m.cursor == 0) & (Site.at(sites).stores != 0)), when(_claim(m, sites)):
         give(step.next)
-    with when(m.cursor == 0):
-        for part, shadow, site in _each_followed(m, sites):
-            with when(shadow.words), when(~is_suspected(m, shadow, part.row)):
-                screen(m, part, site, shadow)
+    with when((m.cursor == 0) & (Site.at(sites, 1).width != 0)), when(_screen_and_log(m, sites)):
+        give(step.next)
     for part, shadow, site in _each_followed(m, sites, m.cursor):
         with when(shadow.words):
-            skip_if(~is_suspected(m, shadow, part.row))
             _record_log(m)
+            skip_if(~is_suspected(m, shadow, part.row))
         skip_if(shadow.kinds & site.rivals == 0)
         _compare(m, step, part, site, shadow.kinds & site.rivals)
         _ask_about_suspects(m, step, _number(m, part) + 1, SUSPECTS)
     _ask_about_suspects(m, step, m.part_count, 1)
     Findings.of(m).is_crowded = 0
-    for part, shadow, site in _each_followed(m, sites):
-        moment = _moment(m, part, site)
-        with when(shadow.words), when(~is_suspected(m, shadow, part.row)):
-            _log(m, part, site, moment)
-            skip_if(True)
-        with when(_record(m, part, site, moment)):
+    for part, _, site in _each_followed(m, sites):
+        with when(_record(m, part, site, _moment(m, part, site))):
             m.cursor, m.missed, m.missed_address = m.part_count, part.span, 1
             ask(m, step, Request.SETUP)
     m.cursor = 0
@@ -502,11 +506,7 @@ def see_flag(m: Any, step: Any, sites: Any, flag_kinds: Any, writes: Any) -> Non
 
 
 def at_barrier(m: Any, step: Any) -> None:
-    pass_barrier(m)
-    rows = Variable(0)
-    for _ in running_rows(m):
-        rows.set(rows + 1)
-    with when(rows == m.rows):
+    with when(pass_barrier(m) == m.rows):
         Findings.of(m).log_end = Findings.of(m).log
 
 

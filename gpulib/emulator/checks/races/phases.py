@@ -1,8 +1,8 @@
-"""Finds the loads from shared memory that cannot race, whatever their addresses.
+"""Finds the accesses to shared memory that cannot race, whatever their addresses.
 
 Between two barriers, the threads of a block stay within one phase: a set of basic blocks that are
-connected without passing a `__syncthreads()`. If nothing in a phase writes shared memory, as in
-the inner loop of a tiled product, its loads need no check.
+connected without passing a `__syncthreads()`. A phase needs no check if it only reads shared
+memory, as in the inner loop of a tiled product, or has only atomics there, as in a histogram.
 """
 
 from gpulib.emulator.instructions.barriers import is_syncthreads
@@ -11,17 +11,21 @@ from gpulib.emulator.ptx.flow import BasicBlock
 from gpulib.emulator.ptx.parse import Address, Instruction
 
 
-def _may_write_shared(instruction: Instruction) -> bool:
+def _use_of_shared(instruction: Instruction) -> str | None:
+    """It is "read", "atomic" or "other", or None if there can be none."""
     if instruction.name in ("call", "cp"):
-        return True
-    reads = instruction.name in ("ld", "ldu", "ldmatrix") or instruction.has("load")
+        return "other"
     has_address = any(isinstance(operand, Address) for operand in instruction.operands)
-    return has_address and not (reads or instruction.which("global", "local"))
+    if not has_address or instruction.which("global", "local", "param", "const"):
+        return None
+    if instruction.name in ("ld", "ldu", "ldmatrix") or instruction.has("load"):
+        return "read"
+    return "atomic" if instruction.name in ("atom", "red") else "other"
 
 
 @remembered
-def only_reading(program: Program) -> set[BasicBlock]:
-    """The blocks of a kernel's phases that write no shared memory."""
+def free_of_races(program: Program) -> set[BasicBlock]:
+    """The blocks of a kernel's phases that need no check."""
     if not program.function.is_kernel or any(one.has("arrive") for one in program.effects):
         return set()  # threads that only arrive at a barrier stay in the phase before it
     neighbours: dict[BasicBlock, set[BasicBlock]] = {
@@ -33,10 +37,12 @@ def only_reading(program: Program) -> set[BasicBlock]:
         for successor in filter(neighbours.__contains__, block.successors):
             neighbours[block].add(successor)
             neighbours[successor].add(block)
-    writing = {block for block in neighbours if any(map(_may_write_shared, block.code))}
-    pending = list(writing)
-    while pending:
-        further = neighbours[pending.pop()] - writing
-        writing |= further
-        pending += further
-    return neighbours.keys() - writing
+    free: set[BasicBlock] = set()
+    while neighbours:
+        phase = [next(iter(neighbours))]
+        for block in phase:  # it grows
+            phase += neighbours.pop(block, ())
+        uses = {_use_of_shared(one) for block in set(phase) for one in block.code} - {None}
+        if uses in ({"read"}, {"atomic"}):
+            free.update(phase)
+    return free

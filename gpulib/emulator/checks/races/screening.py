@@ -10,8 +10,19 @@ from typing import Any
 import numpy as np
 
 from gpulib.emulator.checks.races.block_order import Clock
-from gpulib.emulator.checks.races.shadow import each_byte, each_cell, is_row_of_cells, outer_lanes
-from gpulib.emulator.native import Variable, as_bits, load, routine, store, when
+from gpulib.emulator.checks.races.shadow import each_byte, each_cell, outer_lanes
+from gpulib.emulator.engine.transfer import Shape, has_shape, run_start
+from gpulib.emulator.native import (
+    Variable,
+    as_bits,
+    as_flags,
+    load,
+    load_where,
+    skip_if,
+    store,
+    store_where,
+    when,
+)
 from gpulib.emulator.values import I32, LANE
 
 # A word, from its lowest bit: the ways of use, whether there were several threads, the latest
@@ -22,6 +33,14 @@ THREAD, WARP = 1023 << THREAD_AT, 31 << THREAD_AT + 5
 LATEST = (1 << 31 - TIME_AT) - 2
 
 
+class Moment:
+    """What `screen` needs of the machine. It is read once, and not for each part."""
+
+    def __init__(self, m: Any) -> None:
+        clock, self.block_warps = Clock.of(m), m.block_warps
+        self.time, self.barrier, self.warp_met = clock.time, clock.barrier, clock.warp_met
+
+
 def suspect(m: Any, shadow: Any, row: Any) -> None:
     shadow.suspected[row] = Clock.of(m).barrier[row] + 1
 
@@ -30,31 +49,40 @@ def is_suspected(m: Any, shadow: Any, row: Any) -> Any:
     return shadow.suspected[row] > Clock.of(m).barrier[row]
 
 
-@routine
-def screen(m: Any, part: Any, site: Any, shadow: Any) -> None:
-    clock, words, clashes = Clock.of(m), shadow.words, Variable(Clock.of(m).time > LATEST)
+def screen(now: Moment, part: Any, site: Any, shadow: Any) -> Any:
+    """Whether the part clashes with an access since its block's last barrier."""
+    words, clashes = shadow.words, Variable(now.time > LATEST)
     barrier, warp_met = (
         (time + 1 << TIME_AT).astype(I32)
-        for time in (clock.barrier[part.row], clock.warp_met[part.warp])
+        for time in (now.barrier[part.row], now.warp_met[part.warp])
     )
-    first_thread = 32 * (part.warp - part.row * m.block_warps)
-    first = (clock.time + 1 << TIME_AT | first_thread << THREAD_AT | site.way).astype(I32)
+    first_thread = 32 * (part.warp - part.row * now.block_warps)
+    first = (now.time + 1 << TIME_AT | first_thread << THREAD_AT | site.way).astype(I32)
 
-    def use(address: Any, lane: Any, lanes: int = 0) -> Any:
-        mine, found = first | lane << THREAD_AT, load(address, I32, lanes)
-        found = np.where(found < barrier, mine, found)
+    def after(found: Any, mine: Any) -> Any:
+        """A cell's word after another use since the barrier."""
         is_ordered = (found ^ mine) & np.where(found < warp_met, np.int32(WARP), THREAD) == 0
-        word = mine | found & (STORE | SEVERAL) | np.where(is_ordered, np.int32(0), SEVERAL)
-        store(address, word)
+        return mine | found & (STORE | SEVERAL) | np.where(is_ordered, np.int32(0), SEVERAL)
+
+    def is_clash(word: Any) -> Any:
         return word & (STORE | SEVERAL) == STORE | SEVERAL
 
-    is_row = is_row_of_cells(part, site, shadow)
+    grain_bits = shadow.grain_bits & 7
+    is_run = has_shape(part, Shape.RUN) | has_shape(part, Shape.GAPPED)
+    is_row = is_run & (site.width == 1 << grain_bits)
     with when(is_row):
-        row = words + 4 * (part.start >> shadow.grain_bits)
-        clashes.set(clashes | (as_bits(use(row, LANE, 32)) != 0))
+        row, flags = words + 4 * (run_start(part, site.width) >> grain_bits), as_flags(part.mask)
+        mine = first | LANE << THREAD_AT
+        found = load_where(flags, row, mine)
+        used = np.where(found < barrier, mine, after(found, mine))
+        store_where(flags, row, used)
+        clashes.set(clashes | (as_bits(is_clash(used)) != 0))
     with when(~is_row):
         for byte in each_byte(site, shadow):
             for lane, cell in each_cell(part, shadow, byte, outer_lanes(part)):
-                clashes.set(clashes | use(words + 4 * cell, lane.astype(I32)))
-    with when(clashes):
-        suspect(m, shadow, part.row)
+                mine, found = first | lane.astype(I32) << THREAD_AT, load(words + 4 * cell, I32)
+                store(words + 4 * cell, mine)
+                skip_if(found < barrier)
+                store(words + 4 * cell, used := after(found, mine))
+                clashes.set(clashes | is_clash(used))
+    return clashes.get()
