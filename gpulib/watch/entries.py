@@ -236,7 +236,8 @@ class Run(Journal):
         """What the journal cannot vouch for. A run with any is never clean."""
         if not self.is_whole:
             return ["part of the run, whose journal could not be written to the temporary folder"]
-        has_timed_out = self.fault and self.fault.kind == "timeout"  # which names the kernel itself
+        # A timeout names the kernel itself.
+        has_timed_out = any(each.fault.kind == "timeout" for each in self.all(Faulted))
         interrupted = [] if has_timed_out else sorted({one.kernel for one in self.all(Interrupted)})
         found = [f"the rest of a launch of `{name}`, which was interrupted" for name in interrupted]
         finished = self.latest(Finished)
