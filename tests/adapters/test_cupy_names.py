@@ -33,7 +33,7 @@ def test_fft_plans():
 def test_an_archive_gives_device_arrays(tmp_path):
     cp.savez(tmp_path / "a.npz", x=cp.arange(2))
     with cp.load(tmp_path / "a.npz") as archive:
-        assert archive["x"].get().tolist() == [0, 1]
+        assert archive["x"].get().tolist() == [0, 1] and not hasattr(archive, "keys")
 
 def test_a_probe_does_not_find_nccl():
     from cupy.cuda import nccl
@@ -85,6 +85,7 @@ find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name == "cupy" else find(name, *rest)
 import gpulib.adapters
 gpulib.adapters.install()
+import io
 import cupy as cp, numpy as np
 
 x = cp.arange(6, dtype="float16").reshape(2, 3)
@@ -95,6 +96,8 @@ assert total(x.T, axis=0).tolist() == cp.sum(x, axis=1).tolist() == [3, 12]
 assert cp.roll(x, 1).tolist() == [[5, 0, 1], [2, 3, 4]] and not hasattr(cp, "insert")
 for wrong in (lambda: cp.sum(x, where=True), lambda: cp.concatenate([x, x.get()])):
     np.testing.assert_raises(TypeError, wrong)
+np.savez(archive := io.BytesIO(), x=1)
+np.testing.assert_raises_regex(Exception, "NpzFile is not", cp.load, io.BytesIO(archive.getvalue()))
 assert not any("site-packages/cupy" in str(m) for m in list(__import__("sys").modules.values()))
 cp.testing.for_all_dtypes()
 """
@@ -152,6 +155,38 @@ def test_the_functions_take_cupys_keywords():
         if parameters and module == "cupy" and "*args" not in parameters:
             wanted = list(surface.signature_of(parameters).parameters)
             assert list(inspect.signature(function).parameters) == wanted, name
+
+
+WITH_SCIPY = """
+import cupy as cp, pytest
+from cupyx.scipy import interpolate, linalg, signal
+
+def test_a_batch_of_vectors():
+    a, b = cp.stack([cp.eye(2), 2 * cp.eye(2)]), cp.array([[1.0, 2.0], [6.0, 8.0]])
+    assert linalg.solve_triangular(a, b).tolist() == [[1, 2], [3, 4]]
+
+def test_cupys_own_checks():
+    with pytest.raises(ValueError):
+        linalg.solve_triangular(cp.eye(2), cp.ones((3, 2, 2)))
+
+def test_arrays_in_a_dict():
+    _, found = signal.find_peaks(cp.array([0.0, 2.0, 0.0]), height=1)
+    assert found["peak_heights"].get().tolist() == [2]
+
+def test_state():
+    signal.sosfilt(cp.ones((1, 6)), cp.ones(4), zi=cp.zeros((1, 4)))
+
+def test_object():
+    interpolate.make_interp_spline(cp.arange(5.0), cp.arange(5.0))
+"""
+
+
+def test_scipy_computes_only_what_means_the_same(tmp_path):
+    pytest.importorskip("scipy")
+    session = run_tests(tmp_path, WITH_SCIPY)
+    assert "= 3 passed, 2 skipped" in session.output, session.output
+    assert "a filter's state" in session.results["test_it::test_state"].text
+    assert "BSpline" in session.results["test_it::test_object"].text
 
 
 def test_scipy_takes_cupy_as_its_back_end_for_ffts(tmp_path):

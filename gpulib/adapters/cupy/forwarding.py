@@ -17,7 +17,7 @@ from gpulib.adapters.cupy import pools, uses
 from gpulib.adapters.cupy.arrays import ndarray, new_array, on_device, view, view_as
 from gpulib.adapters.cupy.errors import OutOfMemoryError
 from gpulib.adapters.cupy.numerics import cast
-from gpulib.adapters.cupy.surface import running
+from gpulib.adapters.cupy.surface import refuse, running
 from gpulib.adapters.memory import address_of, warn_if_unwritten
 from gpulib.adapters.ordering import order
 
@@ -201,6 +201,10 @@ def _wrap(result: Any, inputs: list[Any], keep_order: bool) -> Any:
     if isinstance(result, tuple | list):
         items = [_wrap(item, inputs, keep_order) for item in result]
         return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)
+    if type(result) is dict:
+        return {key: _wrap(value, inputs, keep_order) for key, value in result.items()}
+    if type(result).__module__.startswith(("scipy", "numpy.lib.npyio")):  # it holds host arrays
+        refuse(f"a result of the class {type(result).__name__}")
     if isinstance(result, np.generic):
         return new_array(np.array(result))
     if not isinstance(result, np.ndarray):

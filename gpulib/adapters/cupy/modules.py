@@ -7,6 +7,7 @@ refused when it is called.
 """
 
 import builtins
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module, metadata
@@ -63,7 +64,7 @@ MIRRORS = {
     },
 }
 # Where CuPy is installed, these modules are its own, and so are the private ones of these packages.
-OWN_PACKAGES = ("cupy.", "cupyx.scipy.ndimage.")
+OWN_PACKAGES = ("cupy.", *(f"{name}." for name in MIRRORS if name.startswith("cupyx.scipy")))
 OWN_MODULES = tuple(
     f"cupy.{name}" for name in words("testing typing exceptions polynomial lib.stride_tricks")
 )
@@ -117,7 +118,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cupy": {
         **_by_name(arrays.ndarray, arrays.from_dlpack, flatiter, ufuncs.ufunc),
         **_by_name(RawKernel, RawModule, ElementwiseKernel, ReductionKernel),
-        **_by_name(creation.array, creation.asarray, creation.asnumpy, creation.load),
+        **_by_name(creation.array, creation.asarray, creation.asnumpy),
         **_by_name(creation.ascontiguousarray, creation.asfortranarray),
         **_by_name(creation.empty, creation.empty_like, creation.zeros),
         "get_array_module": routines.get_array_module,
@@ -282,8 +283,8 @@ def _forwarded(module: str, name: str, entry: Entry) -> Any:
         twin = partial(rules.transform, twin)
     elif twin and module in ("cupy", "cupy.linalg"):
         twin = rules.RULES.get(name, twin)
-    elif twin and module == "cupyx.scipy.ndimage":
-        twin = partial(rules.with_float16, twin)
+    elif twin and module in rules.AROUND_SCIPY:
+        twin = partial(rules.AROUND_SCIPY[module], twin)
     if module in ("cupy", "cupy.linalg"):
         twin = routines.ROUTINES.get(name, twin)
     if module.startswith("cupyx.scipy") and entry.get("signature"):
@@ -291,7 +292,7 @@ def _forwarded(module: str, name: str, entry: Entry) -> Any:
         operands = {"matrix": {"host": "ValueError"}, first: {"host": "TypeError"}}
         entry = entry | {"operands": operands}
     home = entry.get("home", "").partition(":")[0]
-    is_tried = module in ("cupy", "cupy.linalg") or (twin and module == "cupyx.scipy.ndimage")
+    is_tried = module in ("cupy", "cupy.linalg") or (twin and module.startswith("cupyx.scipy"))
     if is_tried and home and _own_file(home):
         return Function(path, entry, twin)
     if twin is None:
@@ -361,6 +362,8 @@ class _Loader(Loader):
             __getattr__=partial(_attribute, module),
             __dir__=lambda: list(MODULES[module.__name__] or ()),
         )
+        if module.__name__ == "cupy.fft":  # CuPy lets this object be imported as a module
+            sys.modules["cupy.fft.config"] = module.config
         if module.__name__ == "cupyx.scipy.fft":  # it is a back end for `scipy.fft.set_backend`
             vars(module).update(__ua_domain__="numpy.scipy.fft", __ua_function__=routines.scipy_fft)
 

@@ -18,6 +18,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from gpulib.adapters.cupy import indexing
 from gpulib.adapters.cupy.forwarding import words
 from gpulib.adapters.cupy.numerics import WIDER, accurate
+from gpulib.adapters.cupy.surface import refuse
 
 SCANS = words("cumsum cumprod nancumsum nancumprod")
 SUMS = words("sum prod mean var std nansum nanprod nanmean nanvar nanstd")
@@ -30,8 +31,8 @@ ND_PLANNING = ContextVar("cupy.fft.config.enable_nd_planning", default=True)
 
 # These take `order`, exist to keep it, or choose it below. Every other result is in C order.
 KEEP_ORDER = (SCANS | REDUCTIONS | FFTS) | words("""
-    argsort astype copy eigh eye full full_like gradient inv lu_factor nan_to_num ones ones_like pad
-    require reshape roll solve tensorinv zeros_like
+    argsort astype copy eigh eye full full_like gradient inv lu_factor lu_solve nan_to_num ones
+    ones_like pad require reshape roll solve tensorinv zeros_like
 """)
 
 
@@ -119,10 +120,6 @@ def _quantile(function: Callable[..., Any], a: np.ndarray, q: Any, **options: An
     """NumPy cannot interpolate between bools."""
     is_interpolated = options.get("method", "linear") in ("linear", "midpoint")
     return function(a.astype(float) if a.dtype == bool and is_interpolated else a, q, **options)
-
-
-def _unique_values(x: np.ndarray) -> np.ndarray:
-    return np.unique(x, equal_nan=False)
 
 
 def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -221,7 +218,7 @@ def _widened(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return result.astype(narrow if result.dtype.kind == "c" else np.empty(0, narrow).real.dtype)
 
 
-def with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """SciPy's `ndimage` lacks float16, and CuPy's has it."""
     are_half = [getattr(each, "dtype", None) == np.float16 for each in args]
     wide = [x.astype(np.float32) if half else x for x, half in zip(args, are_half, strict=True)]
@@ -229,6 +226,28 @@ def with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> An
     is_like_input = any(are_half[:1]) and "output" not in options
     is_widened = is_like_input and getattr(result, "dtype", None) == np.float32
     return result.astype(np.float16) if is_widened else result
+
+
+def _without_state(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """A filter's state has other elements in CuPy than in SciPy."""
+    if "zi" in options or function.__name__ in ("lfilter_zi", "sosfilt_zi", "lfiltic"):
+        refuse(f"a filter's state, as in cupyx.scipy.signal.{function.__name__},")
+    return function(*args, **options)
+
+
+def _with_vectors(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """SciPy would take a batch of right-hand vectors for one matrix."""
+    if function.__name__ == "solve_triangular" and 1 < args[1].ndim < args[0].ndim:
+        return function(args[0], args[1][..., None], **options)[..., 0]
+    return function(*args, **options)
+
+
+# Each gets SciPy's function of that module, and then the arguments.
+AROUND_SCIPY: dict[str, Callable[..., Any]] = {
+    "cupyx.scipy.linalg": _with_vectors,
+    "cupyx.scipy.ndimage": _with_float16,
+    "cupyx.scipy.signal": _without_state,
+}
 
 
 def matmul(a: np.ndarray, b: np.ndarray, *out: Any, **options: Any) -> Any:
@@ -285,16 +304,15 @@ RULES: dict[str, Callable[..., Any]] = {
     **{name: partial(_quantile, getattr(np, name)) for name in ("quantile", "percentile")},
     "count_nonzero": _as_array(np.count_nonzero),
     "argsort": _argsort,
-    "unique_values": _unique_values,
     "take": indexing.take,
     "take_along_axis": indexing.take_along_axis,
     "put": indexing.put,
     "matmul": matmul,
     "min_scalar_type": _min_scalar_type,
     "inv": _inv,
+    "tensorinv": _tensorinv,
     "solve": lambda a, b: _by_columns(_unchecked(np.linalg.solve, a, b)),
     "cholesky": partial(_unchecked, np.linalg.cholesky),
-    "tensorinv": _tensorinv,
     **{each.__name__: partial(_widened, each) for each in (np.linalg.norm, np.average, np.einsum)},
     "linspace": _linspace,
     "histogram": _histogram,

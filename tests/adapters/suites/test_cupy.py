@@ -428,6 +428,9 @@ def test_a_capsule_is_taken_once():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_ffts_axis_by_axis(monkeypatch):
+    from cupy.fft.config import get_plan_cache
+
+    get_plan_cache().clear()
     x = cp.ones((2, 4), "complex64")
     assert cp.fft.fft2(x, axes=(1, 0)).strides == (32, 8)
     monkeypatch.setattr(cp.fft.config, "enable_nd_planning", False)
