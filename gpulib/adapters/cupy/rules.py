@@ -140,7 +140,7 @@ def transform(function: Callable[..., Any], a: Any, **options: Any) -> np.ndarra
     else:
         axes = normalize_axis_tuple(options.get("axis", -1), a.ndim)
     if not axes:
-        return result
+        return a
     if a.dtype == np.float16 and result.dtype.kind == "f" and len(axes) == 1:
         result = result.astype(np.float16)
     first, last, is_real = min(axes), max(axes), "rfft" in name

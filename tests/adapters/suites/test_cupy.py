@@ -396,6 +396,7 @@ def test_numpys_matmul_keeps_its_options():
 def test_types_of_results():
     x = cp.ones((2, 2)).astype(pytest.importorskip("ml_dtypes").bfloat16)
     assert (x @ x).dtype == cp.matmul(x, x).dtype == x.dtype
+    assert cp.fft.fft2(cp.ones((2, 2), "float16"), axes=()).dtype == cp.float16
     assert cp.min_scalar_type(cp.array(1)) == cp.int64
     assert cp.ndarray((2, 3), order="Fortran").strides == (8, 16)
 
