@@ -5,6 +5,7 @@ arrays. It gets CuPy's required arguments by position, and the rest by CuPy's ke
 """
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -130,7 +131,8 @@ def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
 def transform(function: Callable[..., Any], a: Any, **options: Any) -> np.ndarray:
     """One of the FFTs. cuFFT does neighbouring axes at once, and any other on a swapped copy."""
     a, name = np.asarray(a), function.__name__
-    result = function(a.astype(np.float32) if a.dtype == np.float16 else a, **options)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # CuPy has none
+        result = function(a.astype(np.float32) if a.dtype == np.float16 else a, **options)
     if name.endswith(("2", "n")):
         count = 2 if name.endswith("2") else len(options.get("s") or a.shape)
         given = options.get("axes")

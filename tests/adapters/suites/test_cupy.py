@@ -438,6 +438,11 @@ def test_ffts_axis_by_axis(monkeypatch):
     assert cp.fft.fft2(x, axes=(1, 0)).strides == (8, 16)
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_an_ffts_lengths_need_no_axes():
+    assert cp.fft.fftn(cp.ones((2, 3)), s=(1, None)).shape == (1, 3)
+
+
 def test_a_fused_functions_cache():
     double = cp.fuse()(lambda x: x + x)
     double.clear_cache()
