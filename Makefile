@@ -21,7 +21,7 @@ lint: .venv
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-libraries: .venv  ## add PyTorch and Triton, for the tests of their adapters
+libraries: .venv  ## add PyTorch, Triton and SciPy, for the tests of the adapters
 	$(UV_PIP) install -q --python $(BIN)/python --compile-bytecode -r requirements-libraries.txt
 
 outputs: .venv  ## run the notebooks on the emulator, and store their outputs

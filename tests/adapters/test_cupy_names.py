@@ -97,7 +97,10 @@ assert cp.roll(x, 1).tolist() == [[5, 0, 1], [2, 3, 4]] and not hasattr(cp, "ins
 for wrong in (lambda: cp.sum(x, where=True), lambda: cp.concatenate([x, x.get()])):
     np.testing.assert_raises(TypeError, wrong)
 np.savez(archive := io.BytesIO(), x=1)
-np.testing.assert_raises_regex(Exception, "NpzFile is not", cp.load, io.BytesIO(archive.getvalue()))
+assert cp.load(io.BytesIO(archive.getvalue()))["x"].get() == 1
+assert cp.unique_values(cp.array([4, 1, 3, 1, 2])).tolist() == [1, 2, 3, 4]
+np.testing.assert_raises(NotImplementedError, cp.random.choice, 5)
+np.testing.assert_raises(TypeError, cp.random.rand, 2, dtype="float16")
 assert not any("site-packages/cupy" in str(m) for m in list(__import__("sys").modules.values()))
 cp.testing.for_all_dtypes()
 """

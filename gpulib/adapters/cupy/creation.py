@@ -150,3 +150,26 @@ def zeros_like_pinned(
 ) -> np.ndarray:
     like = np.empty_like(getattr(a, "_host", a), dtype, order, shape=shape)
     return zeros_pinned(like.shape, like.dtype, "F" if like.flags.fnc else "C")
+
+
+def load(file: Any, mmap_mode: Any = None, allow_pickle: Any = None) -> Any:
+    loaded = np.load(file, mmap_mode, bool(allow_pickle))
+    if isinstance(loaded, np.lib.npyio.NpzFile):
+        return _Archive(loaded)
+    return array(loaded) if isinstance(loaded, np.ndarray) else loaded
+
+
+class _Archive:
+    """What `cupy.load` gives for an .npz file. It is no mapping, as NumPy's is."""
+
+    def __init__(self, file: Any) -> None:
+        self.npz_file, self.close = file, file.close
+
+    def __getitem__(self, name: str) -> ndarray:
+        return array(self.npz_file[name])
+
+    def __enter__(self) -> "_Archive":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

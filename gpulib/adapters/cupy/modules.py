@@ -118,7 +118,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cupy": {
         **_by_name(arrays.ndarray, arrays.from_dlpack, flatiter, ufuncs.ufunc),
         **_by_name(RawKernel, RawModule, ElementwiseKernel, ReductionKernel),
-        **_by_name(creation.array, creation.asarray, creation.asnumpy),
+        **_by_name(creation.array, creation.asarray, creation.asnumpy, creation.load),
         **_by_name(creation.ascontiguousarray, creation.asfortranarray),
         **_by_name(creation.empty, creation.empty_like, creation.zeros),
         "get_array_module": routines.get_array_module,

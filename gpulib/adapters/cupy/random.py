@@ -18,6 +18,9 @@ from gpulib.adapters.cupy.forwarding import call
 from gpulib.adapters.cupy.surface import NeedsGpu, entry_of, signature_of, until_it_needs_a_gpu
 from gpulib.adapters.cupy.ufuncs import as_operand
 
+# cuRAND makes these itself.
+_BY_CURAND = ("rand", "randn", "random_sample", "random", "normal", "standard_normal", "lognormal")
+
 
 class RandomState:
     def __init__(self, seed: Any = None, method: Any = None) -> None:
@@ -92,8 +95,10 @@ def _draw(generator: Any, name: str, arguments: dict[str, Any]) -> Any:
         args = (as_operand(arguments.pop("a"), name),)
     if isinstance(generator, RandomState):
         _check(name, *args, **arguments)
-    if isinstance(generator, Generator) or name in ("normal", "lognormal"):
+    if isinstance(generator, Generator) or name in _BY_CURAND:
         _check_as_compiled_code(name, arguments)
+    if name == "choice" and arguments.get("size") is None:  # also where CuPy is not installed
+        raise NotImplementedError("CuPy's choice() needs a size.")
     dtype = arguments.pop("dtype", None)
     arguments.pop("method", None)
     if dtype is not None and (name in ("randint", "integers") or "out" in arguments):

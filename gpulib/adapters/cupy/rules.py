@@ -313,6 +313,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "min_scalar_type": _min_scalar_type,
     "inv": _inv,
     "tensorinv": _tensorinv,
+    "unique_values": lambda x: np.unique(x, equal_nan=False),  # NumPy's own is not sorted
     "solve": lambda a, b: _by_columns(_unchecked(np.linalg.solve, a, b)),
     "cholesky": partial(_unchecked, np.linalg.cholesky),
     **{each.__name__: partial(_widened, each) for each in (np.linalg.norm, np.average, np.einsum)},
