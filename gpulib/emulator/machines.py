@@ -32,7 +32,8 @@ def _key(run: KernelRun, rows: int) -> object:
 
 def get_machine(run: KernelRun, rows: int) -> Machine:
     m = _idle.pop(_key(run, rows), None) or _new_machine(run, rows)
-    m.launch = run.launch.address
+    goes_on = m.launch == run.launch.address and m is getattr(run, "machine", None)
+    m.launch, m.start = run.launch.address, m.restart if goes_on else run.code.start.address
     for region in m.placed.values():
         if region.space == "param":
             start = run.kernel.program.function.offsets[region.name]
@@ -54,8 +55,7 @@ def _new_machine(run: KernelRun, rows: int) -> Machine:
     code, threads = run.code, run.threads
     m = Machine(capacity=rows, threads=threads, block_warps=-(-threads // 32), windows=1)
     m.placed, m.spans, m.kept, m.batch = {}, {}, {}, None
-    m.start, m.restart = code.start.address, code.restart.address
-    m.spin_count = len(code.loops) + 1
+    m.restart, m.spin_count = code.restart.address, len(code.loops) + 1
     warps = rows * m.block_warps
     lanes = 32 * warps
 

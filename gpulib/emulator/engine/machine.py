@@ -213,8 +213,8 @@ class Machine(Record):
     on_chip: int  # the spans of shared and local variables, by their windows
     windows: int
     states: int  # see `MachineState`
-    start: int  # the kernel's first step
-    restart: int  # where the batches that it goes on to by itself begin
+    start: int  # the first step of the batch that Python has given it
+    restart: int  # that of any batch but its first of a launch
 
     # The registers.
     registers: int
