@@ -5,10 +5,12 @@ find the user's line behind each line that it generates. The last serves on a GP
 """
 
 import linecache
+import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from traceback import walk_stack
@@ -21,6 +23,7 @@ from gpulib.runtime.lines import Site, count_as_generated, is_users, locate
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 _INDEXING = re.compile("index|embedding|gather|scatter|take")  # operators that Inductor asserts for
+_BOUND = re.compile(r'device_assert.* < (\w+)"')
 _CALLED = re.compile(r"(\w+)\(")
 _SIGNS = {" / ": "div", " // ": "div", " % ": "remainder", " - ": "sub", " + ": "add", " * ": "mul"}
 
@@ -31,6 +34,7 @@ class _Operation(NamedTuple):
     name: str  # such as "sqrt"
     site: Site  # the innermost of the user's lines
     root: tuple[str, str]  # the file and the name of the function that was compiled
+    bounds: list[str]  # the size of each axis that it takes indices for
 
 
 # By the text of a kernel. Several functions may have compiled to the same one.
@@ -56,7 +60,7 @@ def _compile_here(config: Any) -> None:
 
 
 def _note_folder(codecache: Any) -> None:
-    count_as_generated(codecache.cache_dir())
+    count_as_generated(os.path.join(codecache.cache_dir(), ""))
 
 
 def _note_fusions(module: Any) -> None:
@@ -78,11 +82,40 @@ def _body(code: str) -> str:
 def _operations(nodes: Sequence[Any]) -> Iterator[_Operation]:
     from torch._inductor.utils import aggregate_origins
 
-    for node in sorted(aggregate_origins(list(nodes)), key=lambda node: node._sort_key):
+    for node in _as_evaluated(aggregate_origins(list(nodes))):
         frames = [each for each in _FRAME.findall(node.stack_trace or "") if is_users(each[0])]
         if frames and node.op == "call_function":
             name = getattr(node.target, "__name__", "").partition(".")[0]
-            yield _Operation(name, (frames[-1][0], int(frames[-1][1])), frames[0][::2])
+            site = frames[-1][0], int(frames[-1][1])
+            yield _Operation(name, site, frames[0][::2], _bounds(node, name))
+
+
+def _as_evaluated(fused: Collection[Any]) -> list[Any]:
+    """A graph's nodes in their kernel's order: for `b + a`, first `b`, whichever came first."""
+    ordered: dict[Any, None] = {}
+
+    def visit(node: Any) -> None:
+        if node in fused and node not in ordered:
+            for operand in node.all_input_nodes:
+                visit(operand)
+            ordered[node] = None
+
+    in_graph = sorted(fused, key=lambda node: node._sort_key)
+    results = [node for node in in_graph if not any(user in fused for user in node.users)]
+    with suppress(RecursionError):  # a very long chain keeps the graph's order
+        for node in results:
+            visit(node)
+    return list(ordered | dict.fromkeys(in_graph))
+
+
+def _bounds(node: Any, name: str) -> list[str]:
+    if not _INDEXING.search(name) or len(node.args) < 2:
+        return []
+    table, second, *_ = node.args
+    shape = [str(size) for size in getattr(getattr(table, "meta", {}).get("val"), "shape", ())]
+    if isinstance(second, list | tuple):  # x[rows, :, columns]
+        return [size for size, index in zip(shape, second, strict=False) if index is not None]
+    return [shape[second if isinstance(second, int) else 0]] if shape else []
 
 
 def users_lines(file: str) -> dict[Site, Line]:
@@ -102,8 +135,16 @@ def _generated_lines(text: str) -> Iterator[tuple[int, Site]]:
     running = {(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in walk_stack(None)}
     operations = ([each for each in fusions if each[0].root in running] or fusions)[-1]
     first = text.count("\n", 0, text.rindex(body)) + 1
+    unasserted = [(bound, each) for each in operations for bound in each.bounds]
     for number, line in enumerate(body.split("\n"), first):
-        yield number, _likeliest(line, operations).site
+        # An index's assert names its bound. Those with the same bound come in the operators' order.
+        asserts = _BOUND.search(line)
+        if asserts and unasserted:
+            pair = next((each for each in unasserted if each[0] == asserts[1]), unasserted[0])
+            unasserted.remove(pair)
+            yield number, pair[1].site
+        else:
+            yield number, _likeliest(line, operations).site
 
 
 def _likeliest(line: str, operations: list[_Operation]) -> _Operation:

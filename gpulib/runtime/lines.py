@@ -42,9 +42,9 @@ def count_as_users(folder: str) -> None:
     is_users.cache_clear()
 
 
-def count_as_generated(folder: str) -> None:
-    """Take the code in `folder` for a library's, which writes it there."""
-    _generated.add(folder.rstrip("/") + "/")
+def count_as_generated(start: str) -> None:
+    """Take the files whose paths start so for a library's, which has written them."""
+    _generated.add(start)
     is_users.cache_clear()
 
 

@@ -35,6 +35,8 @@ def run(program: UserProgram, checks: CheckOptions) -> int:
 def _ending(journal: Run) -> tuple[str, int]:
     status = journal.exit.status
     if faults := summary.faults(journal):
+        if faults[0].kind == "launch_error":
+            return "a launch failed", FAULT
         return "a kernel faulted" if faults[0].kernel else "a copy or a free was wrong", FAULT
     if journal.refusals:
         return "the program needs something that is not served", NOT_CHECKED

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from gpulib.faults import GpulibError
-from gpulib.runtime.lines import cell_names, current_shell
+from gpulib.runtime.lines import cell_names, count_as_generated, current_shell
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class UserProgram:
             linecache.cache[file] = (len(text), None, [f"{s}\n" for s in text.split("\n")], file)
             if file != str(self.path):
                 cell_names[file] = file
+            elif self.is_cuda:  # the user has no such file
+                count_as_generated(file)
 
     def execute(self) -> None:
         """Run it in this process's `__main__`, which must be empty."""

@@ -5,6 +5,7 @@ A build against PyTorch's headers is slow, so there are few, and PyTorch's cache
 
 import re
 import shutil
+import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -151,6 +152,14 @@ def test_an_extension_passes_between_isolated_cells_and_is_traced(emulated):
     assert "thread=(3, 0, 0)" in written and "value=96" in written and at.endswith(f":{step}")
     assert headline.startswith("race in kernel `reverse`") and at in line
     assert again == "race"
+
+
+def test_an_unchanged_extension_is_not_built_again(emulated, tmp_path):
+    shutil.copy(SUITES / "inline_extension.py", tmp_path)
+    asking = "import inline_extension\nprint(inline_extension.extension().__file__)"
+    run = python(tmp_path, "-m", "gpulib", "run", script(tmp_path, asking))
+    plan = subprocess.check_output(["ninja", "-n"], cwd=Path(run.stdout.strip()).parent, text=True)
+    assert "no work to do" in plan
 
 
 def test_a_launch_that_ignores_pytorchs_stream_is_a_race(emulated, tmp_path):

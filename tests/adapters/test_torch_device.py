@@ -38,6 +38,26 @@ def written(x):
 def at(*indices):
     return torch.tensor(indices).cuda()
 
+@pytest.mark.parametrize("use", [
+    lambda x: x[at(3)], lambda x: F.embedding(at(3), x), lambda x: x.gather(0, at(3, 0)[None]),
+    lambda x: F.cross_entropy(x, at(0, 1, 2)),
+])
+def test_a_bad_index_that_is_caught_leaves_a_warning(use):
+    with pytest.raises((IndexError, RuntimeError)):
+        use(torch.ones(3, 2, device="cuda"))
+    assert [each.kind for each in emulator().checked().warnings] == ["device_assert"]
+
+def test_a_bad_axis_is_only_an_error():
+    with pytest.raises(IndexError):
+        torch.ones(3, device="cuda").sum(2)
+    assert not emulator().checked().warnings
+
+def test_the_profiler_sees_the_host(capfd):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.ones(2, device="cuda") + 1
+    assert "aten::add" in profile.key_averages().table() and "frame #" not in capfd.readouterr().err
+    assert [each.kind for each in emulator().checked().warnings] == ["unchecked"]
+
 def warnings():
     return [warning.message for warning in emulator().checked().warnings]
 

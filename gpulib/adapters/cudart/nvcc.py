@@ -104,6 +104,8 @@ def main(nvcc: str, arch: str, libraries: str, *words: str) -> int:
         is_listed = outputs and not _DEPENDENCIES.isdisjoint(words)
         header = Path(f"{outputs[0]}.recipe.h" if is_listed else f"{scratch}/recipe.h")
         header.write_text(_recipe_header(words), "utf-8")
+        # To ninja, a header that is newer than the start of its compile makes the object stale.
+        os.utime(header, (1, 1))
         return subprocess.call([*command, "-include", str(header.absolute())])
 
 

@@ -93,7 +93,7 @@ class Usage:
 usage = Usage()
 
 
-def check_host_error(error: RuntimeError) -> None:
+def check_host_error(error: Exception) -> None:
     """If the host ran out of memory, either the GPU would have too, or the emulator is at fault."""
     if failed := re.search(r"can't allocate memory: you tried to allocate (\d+) bytes", str(error)):
         nbytes = int(failed[1])

@@ -13,10 +13,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from gpulib.adapters import gpu
+from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.refusals import refuse, unserved, unserved_method
 from gpulib.adapters.torch import glue, storage
 from gpulib.adapters.torch.allocator import current_stream, usage
+from gpulib.faults import Fault
 from gpulib.runtime.compiler import nvrtc_version
 
 _CUDA_TYPE = torch._C._autograd.DeviceType.CUDA.value
@@ -262,6 +264,17 @@ def _adapt_storages() -> None:
     torch.UntypedStorage._share_cuda_ = unserved_method("a CUDA tensor that processes share")
 
 
+def _profile_host_only(profile: Any) -> None:
+    usual, host_only = profile.__init__, {"use_device": None, "use_cuda": False, "use_cpu": True}
+
+    def start(self: Any, *args: Any, **options: Any) -> None:
+        if options.get("use_device") or options.get("use_cuda"):
+            emulator().warn(Fault("unchecked", "PyTorch's profiler sees only the host here."))
+        usual(self, *args, **{name: host_only.get(name, each) for name, each in options.items()})
+
+    profile.__init__ = start
+
+
 def adapt() -> None:
     glue.serve("synchronize() -> ()", gpu.synchronize)
     glue.serve("new_stream() -> int", lambda: order.new_stream(non_blocking=True))
@@ -290,6 +303,7 @@ def adapt() -> None:
     for layer in torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU:
         layer.forward = _as_with_cudnn(layer.forward)
     _adapt_storages()
+    _profile_host_only(torch.autograd.profiler.profile)
     os.register_at_fork(after_in_child=_after_fork)
     # `DataParallel` deals a batch out to the devices, of which there is one.
     torch.nn.parallel.comm.scatter = lambda tensor, *args, **kwargs: (tensor.cuda(),)

@@ -25,7 +25,9 @@ from gpulib.adapters.torch import attention, exactness, kernels, rules, unwritte
 from gpulib.adapters.torch.allocator import check_host_error
 from gpulib.adapters.torch.schemas import Operands, Operator, tensors_in
 from gpulib.adapters.torch.storage import Twins
+from gpulib.faults import Fault
 from gpulib.runtime.cache import cache_path, read_cached, write_cached
+from gpulib.runtime.lines import locate, user_site
 
 LAYOUTS = ("", "Sparse", "SparseCsr", "NestedTensor", "Quantized")  # each has a CPU and a CUDA key
 
@@ -40,6 +42,10 @@ _NOT_ON_HOST = re.compile(
     r"""for 'ComplexHalf'|"max_unpool.d" not impl|sampled_addmm: .* got (Half|BF)"""
     r"|is not implemented on the CPU|is only supported on CUDA"
 )
+_BAD_INDEX = re.compile(
+    r"index out of range in self|(index|Target) -?\d+ is out of bounds|tried to access index"
+)
+_FATAL = "An index is out of range. A GPU asserts, and then no `except` lets the process go on."
 # A CUDA build has kernels in these namespaces too, which would reach for a real GPU.
 _PREBUILT = ("symm_mem", "quantized", "quantization", "fsdp")
 _HOST_AUTOCAST = torch._C.DispatchKeySet(DispatchKey.AutocastCPU)
@@ -73,8 +79,11 @@ class HostKernel:
             note_results = unwritten.before(op, operands)
             try:
                 results = self._run(operands)
-            except RuntimeError as error:
+            except (IndexError, RuntimeError) as error:
                 check_host_error(error)
+                if _BAD_INDEX.search(str(error)):
+                    line = locate(user_site())
+                    emulator().warn(Fault("device_assert", _FATAL, None, op.name, python_line=line))
                 if _NOT_ON_HOST.search(str(error)):
                     refuse(f"PyTorch's {op.name} for this type or option, which only a GPU has,")
                 raise

@@ -37,6 +37,8 @@ def add(runs: Runs, finding: Finding) -> None:
     finding.leads += _escapes(run) + streams.leads(runs)
     if (follows_nan(runs) or (fault and not runs.on_gpu)) and not finding.may_be_harmless:
         finding.leads += _nans(run, "nan" in runs.plain.checks.allow)
+    if fault and fault.kind == "crash" and runs.plain.program.is_cuda and "SEGV" in fault.message:
+        finding.leads.append("The host crashes so if it reads through a pointer from `cudaMalloc`.")
     uses = [use for use in uses_in(run) if use.is_users]
     if uses and fault:
         finding.leads += [lead for use in uses for lead in _oddities(use)][-_LISTED:]

@@ -114,6 +114,13 @@ def test_a_programs_reproducer_holds_its_bug(tmp_path):
     assert mended.returncode == 0, mended.stderr
 
 
+def test_a_crash_on_the_host_names_no_file_that_the_user_lacks(tmp_path):
+    (tmp_path / "it.cu").write_text("int main() { int* x; cudaMalloc(&x, 4); return *x; }")
+    run = gpulib(tmp_path, "triage", "it.cu", "--budget", "0", GPULIB_BACKEND="cpu")
+    assert "crash" in run.stdout and "a pointer from `cudaMalloc`" in run.stdout, run.stdout
+    assert "it.cu.py" not in run.stdout
+
+
 LIBRARY = """
 __global__ void fill(int* x) { x[threadIdx.x] = 1; }
 extern "C" void launch(int threads) {

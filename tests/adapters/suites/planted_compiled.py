@@ -15,6 +15,28 @@ def test_device_assert():
     embed(torch.ones(10, 8, device="cuda"), torch.arange(10, device="cuda")).cpu()
 
 
+def test_device_assert_in_the_smaller_table():
+    @torch.compile
+    def embed(words, places, tokens):
+        meaning = torch.embedding(words, tokens)
+        position = torch.embedding(places, tokens)  # device_assert_in_the_smaller_table
+        return meaning + position
+
+    tables = torch.ones(50, 4, device="cuda"), torch.ones(8, 4, device="cuda")
+    embed(*tables, torch.arange(9, device="cuda")).cpu()
+
+
+def test_device_assert_in_a_like_table():
+    @torch.compile
+    def pick(table, good, bad):
+        first = table[good]
+        second = table[bad]  # device_assert_in_a_like_table
+        return second - first
+
+    at = torch.arange(8, device="cuda")
+    pick(torch.ones(8, 4, device="cuda"), at, at + 1).cpu()
+
+
 def test_nan():
     @torch.compile
     def spread(x):
