@@ -39,7 +39,7 @@ class Surroundings:
         self._made: set[Path] = set()
         self.read: set[Path] = set()  # by Python, in any run
         self.written: set[Path] = set()  # made, changed or removed by the first run
-        self.used_up: list[Path] = []  # what the first run started from, and no copy can
+        self.used_up: list[str] = []  # what the first run started from, and no copy can
         self.environment = dict(os.environ)  # as the program left it
         self.caches = Caches(program, self.environment)
         self._list()
@@ -72,7 +72,7 @@ class Surroundings:
         self.written = {path for path in {*changes, *changed} if path not in self.caches}
         self.learn_reads(run)
         self.used_up = sorted(
-            path
+            os.path.relpath(path, self._program.folder)
             for path in self.written
             if not self.is_new(path) and (path in self.read or not os.path.lexists(path))
         )

@@ -116,7 +116,7 @@ def _of_copies(runs: Runs) -> list[str]:
     else:
         went = f"was seen to make {copy.launches:,} of the {first.launches:,} launches"
     if runs.files.used_up:
-        why = f"The first run changed {words.names(path.name for path in runs.files.used_up)}"
+        why = f"The first run changed {words.names(runs.files.used_up)}"
     elif runs.input.too_large:
         why = f"It got only the first {LIMIT >> 20} MiB of the standard input"
     elif failure:

@@ -97,7 +97,7 @@ def verified(attempt: Attempt, trials: Trials, timeout: float) -> tuple[Attempt,
         run = trials.run(copy.files, attempt.how, timeout, probes=(Files(),), **attempt.given)
         if (seen := run.fault) and attempt.resembles(seen):
             notes = [
-                f"It lacks the statement at {statement!r}, which fails in a copy alone: {failure}"
+                f"It lacks the statement at {statement!r}, which fails only in a copy: {failure}"
                 for statement, failure in left_out.items()
             ]
             return replace(attempt, copy=copy, fault=seen), run, notes

@@ -47,7 +47,7 @@ class ProgramShrinker:
         self._needed: set[str] = set()  # the data files, once the reproducer has been seen to open
         self._unsafe: set[str] = set()  # those that could not be searched or masked
         self._is_finished = False
-        self._notes = ["The program is whole, and has not been seen to fail from here."]
+        self._notes = ["The reproducer holds the uncut program, and has not been seen to fail."]
         builds = any(each.path.endswith(".cu") for each in runs.first.all(Read))
         self._spare_seconds = _SPARE_SECONDS + _BUILD_SECONDS * builds
         self.leads: list[str] = []
@@ -165,7 +165,7 @@ class ProgramShrinker:
             try:
                 found = verified(attempt, self._trials, self._limit)
             except CopyDiffers as ending:
-                self._notes[1:] = [f"A copy gave {ending}"]
+                self._notes[1:] = [f"In a folder of its own, it gave {ending}"]
                 continue
             self._attempt, self._whole, self._notes = found
             self._best = self._attempt.copy.texts
@@ -209,7 +209,7 @@ class ProgramShrinker:
                 f"It takes these files as given: {_listed(captured)}. If one is a result of an "
                 "earlier run, a patch to the code that made it has no effect here."
             )
-        if changed := {path.name for path in self._trials.files.used_up}:
+        if changed := self._trials.files.used_up:
             yield f"The first run changed or removed {_listed(changed)}: no copy starts as it did."
         if self._unsafe:
             yield (
