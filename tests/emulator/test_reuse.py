@@ -7,7 +7,7 @@ import gpulib
 
 BLOCKS, THREADS = 70, 128  # several batches, of which the last is short
 SOURCE = """__global__ void k(const int* x, int* y, int n) {
-  [[maybe_unused]] __shared__ int a[128], b[128];
+  [[maybe_unused]] __shared__ __align__(16) int a[128], b[128];
   int t = threadIdx.x, i = blockIdx.x * 128 + t;
   %s
 }"""
@@ -77,6 +77,18 @@ WRONG = {
     "runs with gaps that meet": (
         "a[t] = 0; __syncthreads(); if (t % 2 == 0) a[t] += a[t + 1];"
         "if (t % 4 == 0 && n && blockIdx.x == 50) y[i] = a[t + 2]; __syncthreads(); y[i] += a[0];",
+        "race",
+        50,
+    ),
+    "the last word of a vector that neighbours share": (
+        "a[t] = 0; __syncthreads(); int4 v = ((int4*)a)[t / 8]; y[i] = v.x + v.y + v.z + v.w;"
+        "if (i == 6419 && n) a[11] = 1; __syncthreads(); y[i] += a[0];",
+        "race",
+        50,
+    ),
+    "a vector after a store into its last word": (
+        "a[t] = 0; __syncthreads(); if (i == 6500 && n) a[11] = 1; int4 v = ((int4*)a)[t / 8];"
+        "y[i] = v.x + v.y + v.z + v.w;",
         "race",
         50,
     ),

@@ -21,9 +21,10 @@ from gpulib.emulator.native import (
     skip_if,
     store,
     store_where,
+    take,
     when,
 )
-from gpulib.emulator.values import I32, LANE
+from gpulib.emulator.values import BOOL, I32, LANE
 
 # A word, from its lowest bit: the ways of use, whether there were several threads, the latest
 # thread, and 1 more than the time of its access. Two different ways together count as a store.
@@ -77,7 +78,16 @@ def screen(now: Moment, part: Any, site: Any, shadow: Any) -> Any:
         used = np.where(found < barrier, mine, after(found, mine))
         store_where(flags, row, used)
         clashes.set(clashes | (as_bits(is_clash(used)) != 0))
-    with when(~is_row):
+    is_quad = (site.width == 4 << grain_bits) & (site.used + 1 == 1 << (site.width & 63))
+    with when(is_quad):  # as a float4 among floats: a lane's four cells go together
+        found_clash = Variable(np.zeros(4, BOOL))
+        for lane, cell in each_cell(part, shadow, 0, outer_lanes(part)):
+            mine, found = first | lane.astype(I32) << THREAD_AT, load(words + 4 * cell, I32, 4)
+            store(words + 4 * cell, used := np.where(found < barrier, mine, after(found, mine)))
+            found_clash.set(found_clash | is_clash(used))
+        for position in range(4):
+            clashes.set(clashes | take(found_clash, position))
+    with when(~is_row & ~is_quad):
         for byte in each_byte(site, shadow):
             for lane, cell in each_cell(part, shadow, byte, outer_lanes(part)):
                 mine, found = first | lane.astype(I32) << THREAD_AT, load(words + 4 * cell, I32)

@@ -18,10 +18,10 @@ import numpy as np
 
 from gpulib.emulator.checks.races.kinds import KINDS
 from gpulib.emulator.engine.machine import untouched
-from gpulib.emulator.engine.transfer import Shape, each_lane, has_shape
+from gpulib.emulator.engine.transfer import Shape, distances_of, each_lane, has_shape
 from gpulib.emulator.memory import Region
-from gpulib.emulator.native import Record, count, highest_bit, lowest_bit, record, skip_if, traced
-from gpulib.emulator.values import I32, I64
+from gpulib.emulator.native import Record, as_bits, count, record, skip_if, take, traced
+from gpulib.emulator.values import I32, I64, LANE
 
 PLACE_BITS = 16
 CROWDED = 1 << 62  # in the highest stamp of a cell that also has a lowest
@@ -170,6 +170,7 @@ def is_row_of_cells(part: Any, site: Any, shadow: Any) -> Any:
 
 
 def outer_lanes(part: Any) -> Any:
-    """Its lanes. Where all have one address, the first and the last stand for them."""
-    both = 1 << lowest_bit(part.mask) | 1 << highest_bit(part.mask)
-    return np.where(has_shape(part, Shape.SAME), both, part.mask)
+    """Its lanes. Where neighbours have one address, the first and the last stand for them."""
+    distances, mask = distances_of(part), part.mask
+    follows = as_bits(distances == take(distances, LANE - 1 & 31)) & mask & mask << 1
+    return mask & ~(follows & follows >> 1)
