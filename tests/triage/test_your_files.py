@@ -210,7 +210,13 @@ def test_the_files_are_as_after_one_plain_run(seed, tmp_path):
 
     wait_for(lambda: not any(scratch.iterdir()), seconds=30)
     assert files_in(tmp_path / "by_triage") == files_in(tmp_path / "by_python")
-    assert number or json.loads((tmp_path / "out/fault.json").read_text())["kind"] == kind
+    if number:
+        return
+    # On a GPU it takes a copy to find a NaN, and a copy ends where Python writes outside.
+    if kind == "nan" and EFFECTS["outside"] in before and gpulib.backend_name() == "cuda":
+        kind = "exception"
+        assert "failed in another way" in (tmp_path / "out/report.md").read_text()
+    assert json.loads((tmp_path / "out/fault.json").read_text())["kind"] == kind
 
 
 WRITES_ELSEWHERE = """
