@@ -24,7 +24,7 @@ MORE_COPIES = {
     **dict.fromkeys(["cupy_cublas", "cupy_dump_gpu", "cupy_graph"], ["dump"]),
     "torch_download_gpu": ["waiting", "again"],
     "torch_escape_gpu": ["waiting"],
-    "triton_saved_gpu": ["spared"],
+    "triton_saved_gpu": ["spared", "again"],
 }
 
 
