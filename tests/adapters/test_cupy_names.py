@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from adapter_tools import run_pytest, run_tests
@@ -190,6 +191,14 @@ def test_scipy_computes_only_what_means_the_same(tmp_path):
     assert "= 3 passed, 2 skipped" in session.output, session.output
     assert "a filter's state" in session.results["test_it::test_state"].text
     assert "BSpline" in session.results["test_it::test_object"].text
+
+
+@pytest.mark.parametrize("options", [["--gpulib"], pytest.param([], marks=pytest.mark.gpu)])
+def test_cupys_scipy_is_as_on_a_gpu(options, tmp_path):
+    pytest.importorskip("scipy")
+    suites = Path(__file__).with_name("suites")
+    session = run_pytest(suites, tmp_path / "report.xml", *options, "test_cupy_scipy.py")
+    assert {result.outcome for result in session.results.values()} == {"passed"}, session.output
 
 
 def test_scipy_takes_cupy_as_its_back_end_for_ffts(tmp_path):

@@ -42,6 +42,10 @@ class Flags:
         return {field.upper(): value for field, value in vars(self).items()}[name]
 
 
+class _Flags(Flags):
+    """As in CuPy, any other flag, such as NumPy's `writeable`, can be set, to no effect."""
+
+
 class ndarray:
     __module__ = "cupy"
     __slots__ = ("__weakref__", "_buffer", "_host", "_owner", "base")  # CuPy's takes no others
@@ -93,7 +97,7 @@ class ndarray:
     size = property(lambda self: self._host.size)
     itemsize = property(lambda self: self._host.itemsize)
     nbytes = property(lambda self: self._host.nbytes)
-    flags = property(lambda self: Flags(self._c_contiguous, self._f_contiguous, self.base is None))
+    flags = property(lambda self: _Flags(self._c_contiguous, self._f_contiguous, self.base is None))
     _c_contiguous = property(lambda self: self._host.flags.c_contiguous)
     _f_contiguous = property(lambda self: self._host.flags.f_contiguous)
 

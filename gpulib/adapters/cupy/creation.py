@@ -16,6 +16,7 @@ from gpulib.adapters.cupy.arrays import (
 from gpulib.adapters.cupy.forwarding import call, copy_into, leaves
 from gpulib.adapters.cupy.pointers import alloc_pinned_memory
 from gpulib.adapters.cupy.streams import handle_of
+from gpulib.adapters.cupy.surface import running
 
 
 def empty(shape: Any, dtype: Any = float, order: str = "C") -> ndarray:
@@ -71,6 +72,8 @@ def array(
     if source is None and _is_nest_on_device(obj):
         source, copy = call(np.array, "stack", (obj,)), None
     if source is None:
+        if running.function:
+            running.uploaded.append(obj)
         if order in (None, "K", "A"):
             order = "F" if isinstance(obj, np.ndarray) and obj.flags.fnc else "C"
         if isinstance(obj, np.ndarray):

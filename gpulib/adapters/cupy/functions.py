@@ -53,18 +53,19 @@ class Function(DeviceFunction):
             return None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        uploaded: list[Any] = []
         if "home" in self._entry:
             # Starting over would call a function of the user's again, and NumPy takes no kernel.
             given = (*args, *kwargs.values())
             if any(isinstance(arg, _USERS_CODE) for arg in given) and self._own:
                 return self._own(*args, **kwargs)
-            with until_it_needs_a_gpu(self.__name__):
+            with until_it_needs_a_gpu(self.__name__) as uploaded:
                 if self._own:
                     return self._own(*args, **kwargs)
         if self._by_numpy is None:
             refuse(self._path)
         arguments = self._bind(args, kwargs)
-        stays_on_host = self._check_operands(arguments)
+        stays_on_host = self._check_operands(arguments, uploaded)
         args, kwargs = self._for_numpy(arguments)
         if self._by_numpy in ROUTINES.values():
             return self._by_numpy(*args, **kwargs)
@@ -95,7 +96,7 @@ class Function(DeviceFunction):
                 kwargs[name] = value
         return tuple(args), kwargs
 
-    def _check_operands(self, arguments: dict[str, Any]) -> bool:
+    def _check_operands(self, arguments: dict[str, Any], uploaded: list[Any]) -> bool:
         """Raise what CuPy would. Says whether CuPy would leave this call's result on the host."""
         stays_on_host = False
         rules = {"out": {"host": "TypeError"}} | self._entry.get("operands", {})
@@ -103,7 +104,7 @@ class Function(DeviceFunction):
             value = arguments.get(parameter.lstrip("*"))
             is_several = parameter.startswith("*") and isinstance(value, tuple | list)
             for operand in value if is_several else [value]:  # type: ignore[union-attr]
-                kind = _kind_of(operand)
+                kind = "device" if any(operand is each for each in uploaded) else _kind_of(operand)
                 if outcomes.get(kind) == "host":
                     stays_on_host = True
                 elif outcomes.get(kind) == "ValueError" and getattr(operand, "size", 0) == 1:

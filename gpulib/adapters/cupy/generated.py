@@ -57,6 +57,7 @@ class Declared:
 
     # As CuPy's ParameterInfo has them.
     dtype = property(lambda self: np.dtype(self.type) if len(self.type) > 1 else None)
+    is_const = property(lambda self: not self.is_output)
     ctype = property(lambda self: C_TYPES.get(self.type, self.type))
 
 

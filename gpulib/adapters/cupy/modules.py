@@ -20,7 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from numpy import broadcast_shapes
+from numpy import broadcast_shapes, dtype
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpulib.adapters import gpu, imports
@@ -28,6 +28,7 @@ from gpulib.adapters.cupy import (
     arrays,
     creation,
     errors,
+    fft_plans,
     numerics,
     pointers,
     pools,
@@ -40,11 +41,20 @@ from gpulib.adapters.cupy import (
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
 from gpulib.adapters.cupy.forwarding import words
 from gpulib.adapters.cupy.functions import Function
+from gpulib.adapters.cupy.generated import C_TYPES
 from gpulib.adapters.cupy.members import flatiter
 from gpulib.adapters.cupy.random import RANDOM, STATES, make_checker
 from gpulib.adapters.cupy.raw import RawKernel, RawModule
 from gpulib.adapters.cupy.reduction import ReductionKernel
-from gpulib.adapters.cupy.surface import MODULES, Entry, complete, entry_of, missing, running
+from gpulib.adapters.cupy.surface import (
+    MODULES,
+    Entry,
+    complete,
+    entry_of,
+    missing,
+    refuse,
+    running,
+)
 from gpulib.adapters.refusals import unserved_decorator
 from gpulib.faults import CompileError, EmulatorRefusal
 from gpulib.runtime.compiler import nvrtc_version
@@ -73,6 +83,7 @@ OWN_NAMES = {
     **dict.fromkeys(("cupy.mgrid", "cupy.ogrid"), "cupy._creation.ranges"),
     "cupy.who": "cupy._misc.who",
     "cupy.fft.config": "cupy.fft._config",
+    "cupyx.scipy.fft.get_fft_plan": "cupyx.scipy.fftpack._fft",
     **{
         f"cupy.random.{name}": home.partition(":")[0]
         for name in RANDOM
@@ -93,6 +104,11 @@ def _normalized_axes(axes: Any, ndim: int, sort_axes: bool = True) -> tuple[int,
     return tuple(sorted(normalized)) if sort_axes else normalized
 
 
+def _type_name(kind: Any, declarations: Any = None) -> str:
+    name = C_TYPES.get(dtype(kind).name) or refuse(f"a C++ name for the dtype {kind}")
+    return name.replace("complex", "thrust::complex")
+
+
 def _nvcc_path() -> str | None:
     try:
         return find_nvcc()
@@ -100,10 +116,8 @@ def _nvcc_path() -> str | None:
         return None
 
 
-# NumPy's transforms need no plans, so there are none to cache.
-_SETTERS = dict.fromkeys(("clear", "set_size", "set_memsize"), gpu.ignore)
 _PLANS = {
-    "get_plan_cache": partial(missing, "cupy.fft's PlanCache", **_SETTERS),
+    "get_plan_cache": fft_plans.PlanCache,
     **dict.fromkeys(
         ("clear_plan_cache", "set_plan_cache_size", "set_plan_cache_max_memsize"), gpu.ignore
     ),
@@ -136,7 +150,8 @@ TABLES: dict[str, dict[str, Any]] = {
         "_default_pinned_memory_pool": pools.DEFAULT_PINNED_POOL,
     },
     "cupy.fft": {"config": missing("cupy.fft.config", **_PLANS)},
-    "cupy.fft._cache": _PLANS,
+    "cupy.fft._cache": _PLANS | _by_name(fft_plans.PlanCache),
+    "cupy.fft._callback": {"get_current_callback_manager": gpu.ignore},
     "cupy.random": RANDOM,
     "cupy.random._generator": STATES | {"_random_states": {}},
     "cupy.cuda": {
@@ -156,6 +171,10 @@ TABLES: dict[str, dict[str, Any]] = {
         "get_local_runtime_version": gpu.cuda_version,
     },
     "cupy.cuda.compiler": _by_name(errors.CompileException),
+    "cupy.cuda.cufft": {
+        **_by_name(fft_plans.Plan1d, fft_plans.PlanNd),
+        "get_current_plan": fft_plans.current.get,
+    },
     "cupy.cuda.device": {"get_compute_capability": lambda: streams.Device().compute_capability},
     "cupy.cuda.memory": _by_name(errors.OutOfMemoryError),
     "cupy.cuda.nvtx": dict.fromkeys(words("Mark MarkC RangePush RangePushC RangePop"), gpu.ignore),
@@ -195,6 +214,7 @@ TABLES: dict[str, dict[str, Any]] = {
         "_normalize_axis_index": normalize_axis_index,
         "_normalize_axis_indices": _normalized_axes,
     },
+    "cupy._core._scalar": {"get_typename": _type_name},
     "cupy._core._memory_range": {"get_bound": routines.byte_bounds},
     "cupy._util": {
         "check_array": routines.check_array,
@@ -292,7 +312,7 @@ def _forwarded(module: str, name: str, entry: Entry) -> Any:
         operands = {"matrix": {"host": "ValueError"}, first: {"host": "TypeError"}}
         entry = entry | {"operands": operands}
     home = entry.get("home", "").partition(":")[0]
-    is_tried = module in ("cupy", "cupy.linalg") or (twin and module.startswith("cupyx.scipy"))
+    is_tried = twin or module in ("cupy", "cupy.linalg")
     if is_tried and home and _own_file(home):
         return Function(path, entry, twin)
     if twin is None:

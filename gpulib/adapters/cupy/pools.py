@@ -17,6 +17,7 @@ from gpulib.adapters.cupy.pointers import MemoryPointer
 from gpulib.adapters.cupy.streams import handle_of
 from gpulib.adapters.memory import SharedBuffer
 from gpulib.adapters.ordering import order
+from gpulib.adapters.refusals import refuse
 
 Allocator = Callable[[int], MemoryPointer]
 
@@ -87,7 +88,8 @@ class PinnedMemoryPool:
     free_all_blocks = gpu.ignore
 
     def __init__(self, allocator: Any = None) -> None:
-        pass
+        if allocator is not None:
+            refuse("a PinnedMemoryPool with an allocator of its own")
 
     def n_free_blocks(self) -> int:
         return 0

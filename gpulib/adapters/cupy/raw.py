@@ -236,6 +236,8 @@ class RawKernel:
     def __call__(
         self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None
     ) -> None:
+        if running.function:  # one of CuPy's own kernels, which something else had compiled
+            raise NeedsGpu
         kernel = self._description
         grid, block = self._sizes("grid", grid), self._sizes("block", block)
         if not isinstance(args, tuple | list):

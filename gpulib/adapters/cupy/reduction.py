@@ -76,7 +76,7 @@ class ReductionKernel(GeneratedKernel):
         }
         super().__init__(in_params, out_params, name, reduce_dims, options, snippets)
         self.identity = "" if identity is None else str(identity)
-        self.reduce_type, self.options = reduce_type, options
+        self.reduce_type, self.options = reduce_type or self.out_params[0].ctype, options
         vars(self).update(snippets)
 
     def __call__(self, *args: Any, stream: Any = None, **options: Any) -> ndarray:
@@ -121,7 +121,7 @@ class ReductionKernel(GeneratedKernel):
             inputs, in_shape = flattened(inputs, in_shape)
             results, out_shape = flattened(results, out_shape)
         template = TEMPLATE.format(
-            reduce_type=self.reduce_type or results[0].c_type,
+            reduce_type=self.reduce_type,
             identity=self.identity,
             max_threads=MAX_THREADS,
             inputs=" ".join(each.element("_in_ind") for each in inputs if each.is_walked),

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from inspect import signature
 from math import prod
 from typing import Any
 
@@ -33,7 +34,7 @@ ND_PLANNING = ContextVar("cupy.fft.config.enable_nd_planning", default=True)
 # These take `order`, exist to keep it, or choose it below. Every other result is in C order.
 KEEP_ORDER = (SCANS | REDUCTIONS | FFTS) | words("""
     argsort astype copy eigh eye full full_like gradient inv lu_factor lu_solve nan_to_num ones
-    ones_like pad require reshape roll solve tensorinv zeros_like
+    ones_like pad require reshape roll solve spectrogram stft tensorinv zeros_like
 """)
 
 
@@ -143,7 +144,8 @@ def transform(function: Callable[..., Any], a: Any, **options: Any) -> np.ndarra
         axes = normalize_axis_tuple(options.get("axis", -1), a.ndim)
     if not axes:
         return a
-    if a.dtype == np.float16 and result.dtype.kind == "f" and len(axes) == 1:
+    is_like_numpy = function.__module__.startswith("numpy")  # `cupyx.scipy.fft` keeps float32
+    if is_like_numpy and a.dtype == np.float16 and result.dtype.kind == "f" and len(axes) == 1:
         result = result.astype(np.float16)
     first, last, is_real = min(axes), max(axes), "rfft" in name
     are_neighbours = 1 < len(axes) == last - first + 1 <= 3 and (first == 0 or last == a.ndim - 1)
@@ -221,13 +223,24 @@ def _widened(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 def _with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """SciPy's `ndimage` lacks float16, and CuPy's has it."""
+    """Where SciPy's function lacks float16, and CuPy's has it."""
     are_half = [getattr(each, "dtype", None) == np.float16 for each in args]
     wide = [x.astype(np.float32) if half else x for x, half in zip(args, are_half, strict=True)]
     result = function(*wide, **options)
     is_like_input = any(are_half[:1]) and "output" not in options
     is_widened = is_like_input and getattr(result, "dtype", None) == np.float32
     return result.astype(np.float16) if is_widened else result
+
+
+def _with_boxes(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """For binary morphology, CuPy takes a size or a shape as a `structure` of ones."""
+    if own := options.keys() - signature(function).parameters.keys():  # such as `texture_memory`
+        refuse(f"the option `{min(own)}` of cupyx.scipy.ndimage.{function.__name__}")
+    shape = options.get("structure")
+    if function.__name__.startswith("binary_") and isinstance(shape, int | tuple | list):
+        rank = np.size(options["axes"]) if "axes" in options else args[0].ndim
+        options["structure"] = np.ones((shape,) * rank if isinstance(shape, int) else shape, bool)
+    return _with_float16(function, *args, **options)
 
 
 def _without_state(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -241,13 +254,15 @@ def _with_vectors(function: Callable[..., Any], *args: Any, **options: Any) -> A
     """SciPy would take a batch of right-hand vectors for one matrix."""
     if function.__name__ == "solve_triangular" and 1 < args[1].ndim < args[0].ndim:
         return function(args[0], args[1][..., None], **options)[..., 0]
+    if function.__name__ == "bandwidth":
+        return _with_float16(function, *args, **options)
     return function(*args, **options)
 
 
 # Each gets SciPy's function of that module, and then the arguments.
 AROUND_SCIPY: dict[str, Callable[..., Any]] = {
     "cupyx.scipy.linalg": _with_vectors,
-    "cupyx.scipy.ndimage": _with_float16,
+    "cupyx.scipy.ndimage": _with_boxes,
     "cupyx.scipy.signal": _without_state,
 }
 
@@ -257,6 +272,22 @@ def matmul(a: np.ndarray, b: np.ndarray, *out: Any, **options: Any) -> Any:
     result = np.matmul(a, b, *out, **options)
     is_widened = a.dtype == b.dtype and a.dtype.char == "E" and not (out or options)
     return result.astype(a.dtype) if is_widened else result
+
+
+def _dot(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> Any:
+    """CuPy's `out` may have any shape."""
+    result = np.dot(a, b)
+    if out is None:
+        return result
+    if out.size != result.size or out.dtype != result.dtype or not out.flags.c_contiguous:
+        raise ValueError("`out` must have the result's size and dtype, and be in C order.")
+    out[...] = np.reshape(result, out.shape)
+    return out
+
+
+def _can_cast(source: Any, target: Any, **options: Any) -> bool:
+    """To NumPy, a device array is an object with a dtype, and so it may be the target too."""
+    return np.can_cast(source, target.dtype if type(target) is np.ndarray else target, **options)
 
 
 def _histogram(x: Any, weights: Any = None, **options: Any) -> Any:
@@ -310,6 +341,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "take_along_axis": indexing.take_along_axis,
     "put": indexing.put,
     "matmul": matmul,
+    "dot": _dot,
+    "can_cast": _can_cast,
     "min_scalar_type": _min_scalar_type,
     "inv": _inv,
     "tensorinv": _tensorinv,

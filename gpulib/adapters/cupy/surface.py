@@ -46,21 +46,26 @@ class NeedsGpu(BaseException):
 
 class _Running(threading.local):
     function: str | None = None  # the outermost function whose Python is CuPy's own
+    uploaded: list[Any]  # what that Python has copied to the device, during the innermost
 
 
 running = _Running()
 
 
 @contextmanager
-def until_it_needs_a_gpu(function: str) -> Iterator[None]:
-    """Run CuPy's own Python for `function`, and leave it at its first kernel or library."""
-    outer, running.function = running.function, running.function or function
+def until_it_needs_a_gpu(function: str) -> Iterator[list[Any]]:
+    """Run CuPy's own Python for `function`, and leave it at its first kernel or library.
+
+    Gives the host's values that it has copied to the device by then.
+    """
+    outer, before = running.function, getattr(running, "uploaded", [])
+    running.function, running.uploaded = outer or function, []
     try:
-        yield
+        yield running.uploaded
     except NeedsGpu:
         pass
     finally:
-        running.function = outer
+        running.function, running.uploaded = outer, before
 
 
 def refuse(what: str) -> NoReturn:

@@ -463,3 +463,39 @@ def test_devices_streams_and_allocators():
     assert alive().ptr == stream.ptr
     with cp.cuda.using_allocator(cp.cuda.MemoryPool().malloc), pytest.raises(ValueError):
         cp.cuda.set_allocator(None)
+
+
+def test_an_fft_is_held_to_its_plan():
+    from cupyx.scipy.fft import get_fft_plan
+
+    x = cp.ones((2, 4), "complex64")
+    with get_fft_plan(x, axes=1):
+        assert cp.fft.fft(x).tolist() == [[4, 0, 0, 0]] * 2
+        for other in (x[:1], x[:, :2], x.astype("complex128")):
+            with pytest.raises(ValueError):
+                cp.fft.fft(other)
+    with get_fft_plan(x):
+        assert cp.fft.fft2(x)[0, 0] == 8
+        with pytest.raises(ValueError):
+            cp.fft.fft2(x.reshape(4, 2))
+    assert cp.fft.fft(x[:1]).shape == (1, 4)
+
+
+def test_dots_out_may_have_another_shape():
+    x, out = cp.arange(3.0), cp.zeros(1)
+    assert cp.dot(x, x, out=out).size == 1 and out.tolist() == [5]
+    for wrong in (cp.zeros(2), cp.zeros(1, "float32")):
+        with pytest.raises(ValueError):
+            cp.dot(x, x, out=wrong)
+
+
+def test_an_array_may_stand_for_its_dtype_in_can_cast():
+    assert cp.can_cast(cp.ones(1, "i4"), cp.ones(1)) and not cp.can_cast("f8", cp.ones(1, "f4"))
+
+
+def test_flags_that_cupy_lacks_can_be_set():
+    x = cp.ones(1)
+    x.flags.writeable = False
+    x[0] = 2
+    with pytest.raises(AttributeError):
+        x.flags.c_contiguous = False
