@@ -180,8 +180,8 @@ class CheckOptions:
         """Whether a fault in `kernel`, at any of `lines`, is only a warning."""
         if kind in self.allow:
             return True
-        places = list(lines)
-        patterns = (entry.partition(":")[2] for entry in self.allow if entry.startswith(f"{kind}:"))
+        patterns = [entry.partition(":")[2] for entry in self.allow if entry.startswith(f"{kind}:")]
+        places = list(lines) if patterns else []  # to find a line may take a search
         return any(_matches(pattern, kernel, places) for pattern in patterns)
 
 

@@ -15,9 +15,14 @@ class Placed:
 
     def __init__(self, code: KernelCode, captured: CapturedLaunch, backend: Backend) -> None:
         module = LoadedModule(code.source, backend)
-        options = {"symbol": code.symbol, "origins": code.origins, "cooperative": code.cooperative}
-        kernel = KernelDescription(module, code.name, **options)  # type: ignore[arg-type]
-        kernel.users_lines = lambda: dict(code.users_lines)
+        kernel = KernelDescription(
+            module,
+            code.name,
+            symbol=code.symbol,
+            origins=lambda: code.origins,
+            users_lines=lambda: dict(code.users_lines),
+            cooperative=code.cooperative,
+        )
         if sum(slot.offset + slot.size for slot in kernel.slots[-1:]) != len(captured.params):
             raise ValueError("it takes other parameters when it is compiled for the emulator")
         self._captured = captured

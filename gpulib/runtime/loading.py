@@ -167,7 +167,7 @@ class KernelDescription:
         *,
         symbol: str | None = None,
         parameters: Sequence[Parameter] | None = None,
-        origins: Mapping[int, Line] | None = None,
+        origins: Callable[[], Mapping[int, Line]] = dict,
         wording: Mapping[str, str] | None = None,
         users_lines: Callable[[], Mapping[Site, Line]] = dict,
         cooperative: bool = False,
@@ -178,7 +178,7 @@ class KernelDescription:
         self.module, self.name = module, name
         self.source, self.backend = module.source, module.backend
         self.symbol = symbol or module.compiled.symbols.get(name, name)
-        self.origins, self.wording = origins or {}, wording or {}
+        self._find_origins, self.wording = origins, wording or {}
         self.users_lines = users_lines
         self.cooperative = cooperative  # all its blocks run at once, so `grid.sync()` works
         self.starts_early = starts_early  # it waits for the kernel before it by itself
@@ -200,6 +200,11 @@ class KernelDescription:
             self.function = _SizedByPtxas(self.function, lambda: resources or ask())
         if parameters is not None:
             self.parameters = tuple(parameters)
+
+    @cached_property
+    def origins(self) -> Mapping[int, Line]:
+        """The search may read all of the user's modules, so it waits until a line is wanted."""
+        return self._find_origins()
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:

@@ -8,6 +8,7 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 import gpulib
+from gpulib.adapters.cupy import raw
 from gpulib.adapters.cupy.arguments import ArgumentMismatch
 from gpulib.adapters.cupy.creation import asarray, empty
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
@@ -162,6 +163,19 @@ def origins_in(tmp_path, program):
 def test_a_line_is_found_where_it_was_typed(tmp_path, program, number):
     line = origins_in(tmp_path, program)["int second = 2;"]
     assert (line.file, line.number) == (str(tmp_path / "program.py"), number)
+
+
+def test_lines_are_looked_for_only_at_a_fault(monkeypatch):
+    searches = []
+    monkeypatch.setattr(raw, "find_origins", lambda *args: searches.append(args) or {})
+    kernel = RawKernel('extern "C" __global__ void put(int* x) { x[threadIdx.x] = 1; }', "put")
+    kernel((1,), (2,), (empty(2, "i4"),))
+    emulator().synchronize()
+    assert not searches
+    with pytest.raises(gpulib.DeviceError):
+        kernel((1,), (3,), (empty(2, "i4"),))
+        emulator().synchronize()
+    assert len(searches) == 1
 
 
 def test_a_line_is_found_in_a_cuda_file(tmp_path):

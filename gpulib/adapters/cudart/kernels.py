@@ -95,7 +95,11 @@ class HostKernel:
     def _describe(self, cooperative: bool) -> KernelDescription:
         module, name = self.binary.module, plain_name(self.symbol)
         return KernelDescription(
-            module, name, symbol=self.symbol, origins=self.binary.origins, cooperative=cooperative
+            module,
+            name,
+            symbol=self.symbol,
+            origins=lambda: self.binary.origins,
+            cooperative=cooperative,
         )
 
     @property

@@ -9,7 +9,7 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -215,17 +215,22 @@ class GeneratedKernel:
     def _kernel(self, template: str) -> KernelDescription:
         if template not in self._kernels:
             lines: list[str] = []
-            origins: dict[int, Line] = {}
+            starts: list[tuple[str, int]] = []
             for line in template.split("\n"):
                 key = line.strip().removeprefix("@")
                 if key in self._snippets:
-                    origins |= {len(lines) + n: found for n, found in self._origins[key].items()}
+                    starts.append((key, len(lines)))
                     lines += self._snippets[key].split("\n")
                 else:
                     lines.append(line)
             module = load_source(cupy_source("\n".join(lines), self.name, self._options))
+            origins = partial(self._origins_from, starts)
             self._kernels[template] = KernelDescription(module, self.name, origins=origins)
         return self._kernels[template]
+
+    def _origins_from(self, starts: list[tuple[str, int]]) -> dict[int, Line]:
+        """For a source that has each of these snippets after so many lines."""
+        return {at + n: line for key, at in starts for n, line in self._origins[key].items()}
 
 
 def _described(bound: Bound) -> ArrayArgument:

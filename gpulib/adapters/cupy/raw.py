@@ -198,7 +198,7 @@ class RawKernel:
                 module,
                 demangle(self._plain_name),
                 symbol=self.name,
-                origins=self._module._origins,
+                origins=lambda: self._module._origins,
                 cooperative=self.enable_cooperative_groups,
             )
         except CompileError as error:
