@@ -42,4 +42,4 @@ jobs:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - run: make .venv
-      - run: .venv/bin/pytest tests/install -rs
+      - run: .venv/bin/pytest -n 2 -rs tests/install

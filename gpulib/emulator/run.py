@@ -192,7 +192,9 @@ class KernelRun:
 
 
 def warning_key(fault: Fault) -> WarningKey:
-    return fault.kind, frozenset((fault.cuda_line, fault.other_line))
+    """Only a race is in two places. A value's later use may have another line in each build."""
+    lines = [fault.cuda_line, fault.other_line] if fault.kind == "race" else [fault.cuda_line]
+    return fault.kind, frozenset(lines)
 
 
 def _index(number: int, extent: Dim3) -> Dim3:

@@ -76,3 +76,20 @@ def test_the_variables_are_the_sources():
     fault = gpulib.isolate(logarithm, backend="cpu", nan=True).fault
     del fault.variables["x"]
     assert fault.variables == dict(n=2, shifts=True, row=0, column=2, total=-0.5, step=1)
+
+
+def test_a_fault_in_shared_memory_has_its_variables():
+    def overrun():
+        from numba import cuda, int32
+
+        @cuda.jit
+        def shift(x):
+            staged, t = cuda.shared.array(32, int32), cuda.threadIdx.x
+            staged[t + 1] = x[t]
+            cuda.syncthreads()
+            x[t] = staged[t + 1]
+
+        shift[1, 32](np.arange(32, dtype="i4"))
+
+    fault = gpulib.isolate(overrun, backend="cpu").fault
+    assert (fault.kind, fault.variables["t"]) == ("illegal_address", 31)

@@ -57,3 +57,16 @@ def test_a_warning_has_the_variables_of_the_turn_that_went_wrong(kind, line):
     ).value
     assert traced.warnings[0].variables["turn"] == 5
     assert "<div>turn = 5</div>" in traced._repr_html_()
+
+
+def test_a_warning_has_its_variables_when_the_optimiser_moves_the_use():
+    source = """__global__ void k(int* y, int zero) {
+        y[threadIdx.x] = threadIdx.x / zero;
+        y[threadIdx.x] += 100;
+    }"""
+    outcome = gpulib.isolate(
+        lambda: gpulib.Kernel(source, "k")(1, 32, (gpulib.zeros(32, "i4"), 0)),
+        backend="cpu",
+        allow="division_by_zero",
+    )
+    assert [warning.variables["zero"] for warning in outcome.warnings] == [0]

@@ -47,7 +47,7 @@ def is_same_fault(fault: Fault, again: Fault | None) -> bool:
         who: object = fault.cuda_line, fault.block, fault.thread
         if fault.other_thread:  # a race's accesses may come in the other order, from other threads
             who = {(fault.cuda_line, fault.block), (fault.other_line, fault.other_block)}
-        return fault.kind, fault.argument, offset, who
+        return fault.kind, offset, who  # Numba gives a shared array another name in each build
 
     return again is not None and essence(fault) == essence(again)
 
