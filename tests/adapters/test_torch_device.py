@@ -174,6 +174,7 @@ def test_gloo_takes_device_tensors():
     model(torch.ones(3, 2).cuda()).sum().backward()
     gathered = [torch.empty(1, device="cuda")]
     dist.all_gather(gathered, model.module.bias.grad)
+    del model  # if it outlives the group, PyTorch may deadlock in joining Gloo's threads
     dist.destroy_process_group()
     assert gathered[0].tolist() == [3]
 
