@@ -43,7 +43,10 @@ class Flags:
 
 
 class _Flags(Flags):
-    """As in CuPy, any other flag, such as NumPy's `writeable`, can be set, to no effect."""
+    """As in CuPy, any other flag, such as NumPy's `writeable`, can be set, to no effect.
+
+    A frozen dataclass refuses any attribute, but its subclass only the fields.
+    """
 
 
 class ndarray:

@@ -21,6 +21,24 @@ PRELUDE = ("cupy/complex.cuh", "cupy/carray.cuh", "cupy/atomics.cuh", "cupy/math
 # The emulator chooses the architecture, and CuPy always flushes subnormal floats to zero.
 _OVERRULED = ("ftz", "arch=", "gpu-architecture=")
 
+C_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned int",
+    "uint64": "unsigned long long",
+    "float16": "float16",
+    "bfloat16": "bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "complex<float>",
+    "complex128": "complex<double>",
+}
+
 
 def _is_overruled(flag: str) -> bool:
     """An architecture that NVRTC does not know is passed on, so that it says so."""

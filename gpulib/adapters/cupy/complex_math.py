@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulib.adapters.cupy.compiling import cupy_source
+from gpulib.adapters.cupy.compiling import C_TYPES, cupy_source
 from gpulib.adapters.memory import address_of
 from gpulib.emulator import Device, PtxModule
 from gpulib.emulator.gpus import DEFAULT, GPUS
@@ -18,7 +18,6 @@ from gpulib.runtime.compiler import compile_source
 
 EXPRESSIONS: dict[Any, str] = {np.divide: "x[i] / y[i]", np.absolute: "abs(x[i])"}
 
-_C_TYPES = {"f": "float", "d": "double", "F": "complex<float>", "D": "complex<double>"}
 _CODE = """
 #include <cupy/complex.cuh>
 extern "C" __global__ void compute(size_t n, {result}* out, const {given}* x, const {given}* y) {{
@@ -30,7 +29,7 @@ _THREADS = 256
 
 @cache
 def _loaded(expression: str, given: str, result: str) -> tuple[Device, PtxModule]:
-    code = _CODE.format(expression=expression, given=_C_TYPES[given], result=_C_TYPES[result])
+    code = _CODE.format(expression=expression, given=C_TYPES[given], result=C_TYPES[result])
     source, device = cupy_source(code, "compute"), Device()
     return device, device.load(compile_source(source, GPUS[DEFAULT].arch).ptx, source.file)
 
@@ -40,7 +39,7 @@ def compute(expression: str, dtype: np.dtype[Any], *operands: np.ndarray) -> np.
     out = np.empty(inputs[0].shape, dtype)
     if not out.size:
         return out
-    device, module = _loaded(expression, inputs[0].dtype.char, dtype.char)
+    device, module = _loaded(expression, inputs[0].dtype.name, dtype.name)
     addresses = [device.adopt(address_of(each), each.nbytes) for each in (out, *inputs)]
     params = struct.pack("<4q", out.size, *addresses[:2], addresses[-1])
     grid = -(-out.size // _THREADS), 1, 1

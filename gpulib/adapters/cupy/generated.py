@@ -17,8 +17,8 @@ import numpy as np
 
 from gpulib.adapters.cupy.arguments import pack_array
 from gpulib.adapters.cupy.arrays import ndarray, view
-from gpulib.adapters.cupy.compiling import PRELUDE, cupy_source, load_source
-from gpulib.adapters.cupy.surface import NeedsGpu, running
+from gpulib.adapters.cupy.compiling import C_TYPES, PRELUDE, cupy_source, load_source
+from gpulib.adapters.cupy.surface import leave_cupys_python
 from gpulib.adapters.cupy.ufuncs import as_operand
 from gpulib.adapters.origins import calling_sites, find_origins
 from gpulib.adapters.refusals import refuse
@@ -26,24 +26,6 @@ from gpulib.faults import Line
 from gpulib.runtime.entry import pack_parameters
 from gpulib.runtime.launch import ArrayArgument, Launch, check_geometry
 from gpulib.runtime.loading import KernelDescription
-
-C_TYPES = {
-    "bool": "bool",
-    "int8": "signed char",
-    "int16": "short",
-    "int32": "int",
-    "int64": "long long",
-    "uint8": "unsigned char",
-    "uint16": "unsigned short",
-    "uint32": "unsigned int",
-    "uint64": "unsigned long long",
-    "float16": "float16",
-    "bfloat16": "bfloat16",
-    "float32": "float",
-    "float64": "double",
-    "complex64": "complex<float>",
-    "complex128": "complex<double>",
-}
 
 
 @dataclass(frozen=True)
@@ -157,8 +139,7 @@ class GeneratedKernel:
         values = [as_operand(value, self.name) for value in args]
         if not all(isinstance(value, ndarray) for value in values[self.nin :]):
             raise TypeError(f"The outputs of {self.name}() must be CuPy arrays.")
-        if running.function:  # the kernel is one of CuPy's own
-            raise NeedsGpu
+        leave_cupys_python()
         return values
 
     def _dtypes(self, values: Sequence[Any]) -> dict[str, np.dtype[Any]]:

@@ -38,10 +38,10 @@ from gpulib.adapters.cupy import (
     streams,
     ufuncs,
 )
+from gpulib.adapters.cupy.compiling import C_TYPES
 from gpulib.adapters.cupy.elementwise import ElementwiseKernel
 from gpulib.adapters.cupy.forwarding import words
 from gpulib.adapters.cupy.functions import Function
-from gpulib.adapters.cupy.generated import C_TYPES
 from gpulib.adapters.cupy.members import flatiter
 from gpulib.adapters.cupy.random import RANDOM, STATES, make_checker
 from gpulib.adapters.cupy.raw import RawKernel, RawModule

@@ -21,7 +21,7 @@ from gpulib.adapters.cupy.errors import (
 )
 from gpulib.adapters.cupy.pointers import MemoryPointer, UnownedMemory
 from gpulib.adapters.cupy.streams import Device, Properties, handle_of
-from gpulib.adapters.cupy.surface import NeedsGpu, running
+from gpulib.adapters.cupy.surface import leave_cupys_python
 from gpulib.adapters.memory import emulator
 from gpulib.adapters.ordering import order
 from gpulib.adapters.origins import calling_sites, find_origins
@@ -73,8 +73,7 @@ class RawModule:
 
     @cached_property
     def _loaded(self) -> LoadedModule:
-        if running.function:
-            raise NeedsGpu
+        leave_cupys_python()
         return load_source(self._source(), self._jitify)
 
     def _source(self) -> Source:
@@ -236,8 +235,7 @@ class RawKernel:
     def __call__(
         self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None
     ) -> None:
-        if running.function:  # one of CuPy's own kernels, which something else had compiled
-            raise NeedsGpu
+        leave_cupys_python()  # something else may have compiled one of CuPy's own kernels
         kernel = self._description
         grid, block = self._sizes("grid", grid), self._sizes("block", block)
         if not isinstance(args, tuple | list):

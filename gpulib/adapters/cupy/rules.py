@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from inspect import signature
 from math import prod
 from typing import Any
@@ -232,10 +232,15 @@ def _with_float16(function: Callable[..., Any], *args: Any, **options: Any) -> A
     return result.astype(np.float16) if is_widened else result
 
 
-def _with_boxes(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """For binary morphology, CuPy takes a size or a shape as a `structure` of ones."""
-    if own := options.keys() - signature(function).parameters.keys():  # such as `texture_memory`
+@cache
+def _parameters_of(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(signature(function).parameters)
+
+
+def _around_ndimage(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    if own := options.keys() - _parameters_of(function):  # such as `texture_memory`
         refuse(f"the option `{min(own)}` of cupyx.scipy.ndimage.{function.__name__}")
+    # For binary morphology, CuPy takes a size or a shape as a `structure` of ones.
     shape = options.get("structure")
     if function.__name__.startswith("binary_") and isinstance(shape, int | tuple | list):
         rank = np.size(options["axes"]) if "axes" in options else args[0].ndim
@@ -250,8 +255,8 @@ def _without_state(function: Callable[..., Any], *args: Any, **options: Any) -> 
     return function(*args, **options)
 
 
-def _with_vectors(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """SciPy would take a batch of right-hand vectors for one matrix."""
+def _around_linalg(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    # SciPy would take a batch of right-hand vectors for one matrix.
     if function.__name__ == "solve_triangular" and 1 < args[1].ndim < args[0].ndim:
         return function(args[0], args[1][..., None], **options)[..., 0]
     if function.__name__ == "bandwidth":
@@ -261,8 +266,8 @@ def _with_vectors(function: Callable[..., Any], *args: Any, **options: Any) -> A
 
 # Each gets SciPy's function of that module, and then the arguments.
 AROUND_SCIPY: dict[str, Callable[..., Any]] = {
-    "cupyx.scipy.linalg": _with_vectors,
-    "cupyx.scipy.ndimage": _with_boxes,
+    "cupyx.scipy.linalg": _around_linalg,
+    "cupyx.scipy.ndimage": _around_ndimage,
     "cupyx.scipy.signal": _without_state,
 }
 

@@ -46,7 +46,7 @@ class NeedsGpu(BaseException):
 
 class _Running(threading.local):
     function: str | None = None  # the outermost function whose Python is CuPy's own
-    uploaded: list[Any]  # what that Python has copied to the device, during the innermost
+    uploaded: list[Any] = []  # what the innermost such function has copied to the device
 
 
 running = _Running()
@@ -58,7 +58,7 @@ def until_it_needs_a_gpu(function: str) -> Iterator[list[Any]]:
 
     Gives the host's values that it has copied to the device by then.
     """
-    outer, before = running.function, getattr(running, "uploaded", [])
+    outer, before = running.function, running.uploaded
     running.function, running.uploaded = outer or function, []
     try:
         yield running.uploaded
@@ -68,10 +68,15 @@ def until_it_needs_a_gpu(function: str) -> Iterator[list[Any]]:
         running.function, running.uploaded = outer, before
 
 
-def refuse(what: str) -> NoReturn:
-    """Refuse what the user asked for. If CuPy's own Python asked, NumPy takes over."""
+def leave_cupys_python() -> None:
+    """If it is CuPy's own Python that has come this far, stop it, and let NumPy take over."""
     if running.function:
         raise NeedsGpu
+
+
+def refuse(what: str) -> NoReturn:
+    """Refuse what the user asked for."""
+    leave_cupys_python()
     refusals.refuse(what)
 
 
